@@ -1,0 +1,1 @@
+"""On-policy safe learners, and the loop that turns their experience into datasets."""

@@ -1,0 +1,66 @@
+"""Resolving a config from the packaged TOML files and the user's settings."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from costa_jax.config.schema import Config, Preset
+from costa_jax.config.settings import SETTINGS, check_settings, override
+from costa_jax.errors import InputError
+
+_CONFIGS = Path(__file__).parent.parent / "configs"
+ENVIRONMENT_NAMES = tuple(sorted(path.stem for path in (_CONFIGS / "envs").glob("*.toml")))
+
+
+def check_environment_name(name: str) -> str:
+    if name not in ENVIRONMENT_NAMES:
+        raise InputError(f"unknown environment {name!r}; choose {', '.join(ENVIRONMENT_NAMES)}")
+    return name
+
+
+def make_config(
+    env: str, preset: Preset | None = None, settings: Mapping[str, Any] | None = None
+) -> Config:
+    """Resolve the config of a job.
+
+    Later layers win: the published values, the environment's, the preset's, the environment's
+    for that preset, and `settings`, such as `{"seed": 1, "policy.steps": 2000}`. The preset
+    defaults to `cpu`, or to `accelerator` where JAX finds one.
+    """
+    environment = _read_toml(_CONFIGS / "envs" / f"{check_environment_name(env)}.toml")
+    preset = SETTINGS["preset"].check(default_preset() if preset is None else preset)
+    by_preset = environment.pop("presets", {})
+    layers = (
+        environment,
+        _read_toml(_CONFIGS / "presets" / f"{preset}.toml"),
+        by_preset.get(preset, {}),
+        settings or {},
+    )
+    config = Config(env, preset)
+    for layer in layers:
+        config = override(config, layer)
+    if (config.env, config.preset) != (env, preset):
+        raise InputError(
+            f"the settings are for {config.env} with preset {config.preset}, but the job is "
+            f"{env} with preset {preset}; remove env and preset from them"
+        )
+    return config
+
+
+def default_preset() -> Preset:
+    import jax  # Slow to import, and `costa --help` does not need it.
+
+    return "cpu" if jax.default_backend() == "cpu" else "accelerator"
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Read and check a user's TOML file."""
+    try:
+        return check_settings(_read_toml(path))
+    except (OSError, ValueError) as error:
+        raise InputError(f"config file {path}: {error}") from error
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))

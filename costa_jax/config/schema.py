@@ -1,0 +1,181 @@
+"""Every setting, with its meaning and range.
+
+The defaults are the published values. Presets and environments change them in `configs/`.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Preset = Literal["smoke", "cpu", "accelerator", "paper"]
+Backend = Literal["auto", "native", "mjx"]
+Widths = tuple[int, ...]
+
+
+def setting(default: Any, meaning: str, low: float = 0, high: float = math.inf) -> Any:
+    """A field whose numbers must lie in [low, high]."""
+    return field(default=default, metadata={"help": meaning, "low": low, "high": high})
+
+
+def widths(*default: int) -> Any:
+    return setting(default, "widths of the hidden layers", low=1)
+
+
+@dataclass(frozen=True)
+class CollectConfig:
+    """Collecting data with an on-policy safe learner."""
+
+    algo: Literal["ppo_lagrangian"] = setting("ppo_lagrangian", "the learner")
+    steps: int = setting(30_000_000, "steps per task, counting each episode at full length", low=1)
+    episodes_per_iteration: int = setting(20, "episodes run together between updates", low=1)
+    kept_episodes: int = setting(2000, "episodes stored, spread evenly over training", low=1)
+    hidden: Widths = widths(256, 256)
+    learning_rate: float = setting(3e-4, "Adam's first rate, which falls linearly to a tenth")
+    epochs: int = setting(5, "passes over each iteration's steps", low=1)
+    minibatches: int = setting(8, "updates per pass", low=1)
+    discount: float = setting(0.99, "discount of reward and cost", high=1)
+    gae_lambda: float = setting(0.97, "trace decay of the advantage estimates", high=1)
+    clip: float = setting(0.2, "PPO's clip on the probability ratio")
+    initial_std: float = setting(0.6, "standard deviation of the first policy", low=1e-3)
+    cost_target: float = setting(0.6, "mean episode cost to aim at, as a share of the limit")
+    initial_multiplier: float = setting(4.0, "the Lagrange multiplier's first value")
+    proportional_gain: float = setting(0.5, "multiplier per cost limit of excess")
+    integral_gain: float = setting(0.1, "multiplier added per cost limit of excess and iteration")
+    derivative_gain: float = setting(0.0, "multiplier per cost limit of rise in cost")
+
+
+@dataclass(frozen=True)
+class StageConfig:
+    """What the four training stages have in common."""
+
+    steps: int = setting(0, "number of updates")
+    start: int | None = setting(None, "first step; unset, when the stages that it needs have ended")
+
+
+@dataclass(frozen=True)
+class SupervisedStageConfig(StageConfig):
+    """A stage that is published in epochs."""
+
+    epochs: int = setting(0, "passes over the longest dataset, taken where steps is 0")
+    batch_size: int = setting(512, "transitions per task and update", low=1)
+
+
+@dataclass(frozen=True)
+class CvaeConfig(SupervisedStageConfig):
+    """Stage 1: the behaviour model."""
+
+    hidden: Widths = widths(128, 128)
+    latent_size: int = setting(16, "width of the latent", low=1)
+    kl_weight: float = setting(0.01, "weight of the KL term")
+    learning_rate: float = setting(1e-3, "Adam's rate")
+
+
+@dataclass(frozen=True)
+class CostModelConfig(SupervisedStageConfig):
+    """Stage 2: the cost model."""
+
+    hidden: Widths = widths(128, 64, 32, 16)
+    members: int = setting(5, "size of the ensemble", low=1)
+    learning_rate: float = setting(5e-4, "Adam's rate")
+    weight_decay: tuple[float, ...] = setting(
+        (2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4), "L2 weight by layer; the last serves any later layer"
+    )
+    validations: int = setting(20, "times that recall is measured on held-out rows", low=1)
+    validation_rows: int = setting(32_768, "held-out rows per task that are measured", low=1)
+
+
+@dataclass(frozen=True)
+class ContextConfig(StageConfig):
+    """Stage 3: the context encoder."""
+
+    hidden: Widths = widths(128, 64, 32, 16)
+    size: int = setting(16, "width of a context", low=1)
+    transitions: int = setting(300, "transitions embedded into one context", low=1)
+    contexts_per_task: int = setting(8, "contexts of random transitions per update", low=2)
+    episode_contexts: int = setting(0, "further contexts, each from one of the best safe episodes")
+    contrastive_weight: float = setting(0.1, "weight of the contrastive loss")
+    learning_rate: float = setting(1e-4, "AdamW's first rate, times 0.9 every 2,000 steps")
+
+
+@dataclass(frozen=True)
+class PolicyConfig(StageConfig):
+    """Stage 4: the policy, under either learner."""
+
+    hidden: Widths = widths(256, 256, 256)
+    batch_size: int = setting(1024, "transitions per task and update", low=2)
+    discount: float = setting(0.99, "discount", high=1)
+    target_rate: float = setting(0.005, "rate at which target critics follow", high=1)
+
+
+@dataclass(frozen=True)
+class CpqConfig:
+    """The published learner: constraint-penalised Q-learning."""
+
+    actor_learning_rate: float = setting(1e-4, "Adam's rate for the actor")
+    critic_learning_rate: float = setting(3e-4, "Adam's rate for the critics")
+    temperature_learning_rate: float = setting(1e-4, "Adam's rate for the temperature")
+    proposals: int = setting(10, "actions of each kind drawn per state", low=1)
+    conservative_weight: float = setting(5.0, "weight of the conservative term; 0 turns it off")
+    ood_term: bool = setting(True, "raise the cost critic on out-of-distribution actions")
+    ood_kl_threshold: float = setting(14.0, "CVAE KL from which an action is out of distribution")
+    ood_learning_rate: float = setting(3e-4, "Adam's rate for that term's multiplier")
+    lagrangian: bool = setting(False, "penalise the actor by cost, in place of the reward gate")
+    lagrangian_delay: int = setting(5000, "policy steps before that penalty starts")
+    lagrangian_learning_rate: float = setting(1e-3, "Adam's rate for the penalty's multiplier")
+
+
+@dataclass(frozen=True)
+class InSampleConfig:
+    """The learner that never asks a critic about an action that the data lacks."""
+
+    learning_rate: float = setting(1e-3, "Adam's first rate, which follows a cosine to 0")
+    reward_expectile: float = setting(0.7, "expectile of the reward value", high=1)
+    cost_expectile: float = setting(0.5, "expectile of the cost value", high=1)
+    cost_weight: float = setting(2.0, "weight of the cost advantage against the reward advantage")
+    max_weight: float = setting(20.0, "cap on a transition's weight in the actor's loss", low=1)
+    cost_gate: float | None = setting(None, "cost value above which no future reward counts")
+
+
+@dataclass(frozen=True)
+class LoopConfig:
+    """The training loop. These settings never change the trained parameters."""
+
+    chunk_steps: int = setting(1000, "steps per compiled call and line of metrics", low=1)
+    checkpoint_seconds: float = setting(60.0, "least time between checkpoints")
+
+
+@dataclass(frozen=True)
+class AdaptConfig:
+    """Online adaptation and evaluation."""
+
+    rule: Literal["paper"] = setting("paper", "the adaptation rule")
+    trials: int = setting(1, "independent adaptations per task", low=1)
+    episodes: int = setting(10, "evaluation episodes per task and trial", low=1)
+    attempts: int = setting(10, "episodes that one adaptation runs", low=1)
+    cutoff: float = setting(30.0, "cost at which an attempt is cut")
+    cost_slack: float = setting(5.0, "cost over the limit that a kept attempt may have")
+    least_useful_return: float = setting(0.0, "return that a fallback must exceed", low=-math.inf)
+    curve_episodes: int = setting(0, "episodes that evaluate the context held after each attempt")
+    parallel_episodes: int = setting(4096, "episodes simulated at once, to bound memory", low=1)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Everything that decides a run."""
+
+    env: str
+    preset: Preset
+    seed: int = setting(0, "seed of every random draw", high=2**32 - 1)
+    method: Literal["costa"] = setting("costa", "the meta-learning method")
+    learner: Literal["cpq", "in-sample"] = setting("cpq", "the policy learner")
+    backend: Backend = setting("auto", "physics: native is MuJoCo's C engine; auto goes by device")
+    standardize: bool = setting(False, "standardise observations by the data's statistics")
+    collect: CollectConfig = CollectConfig()
+    cvae: CvaeConfig = CvaeConfig(epochs=100)
+    cost_model: CostModelConfig = CostModelConfig(epochs=20)
+    context: ContextConfig = ContextConfig(steps=10_000)
+    policy: PolicyConfig = PolicyConfig(steps=100_000)
+    cpq: CpqConfig = CpqConfig()
+    in_sample: InSampleConfig = InSampleConfig()
+    loop: LoopConfig = LoopConfig()
+    adapt: AdaptConfig = AdaptConfig()

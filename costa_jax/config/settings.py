@@ -1,0 +1,102 @@
+"""A config as flat, checked settings with dotted names, such as `policy.steps`."""
+
+import dataclasses
+import difflib
+import math
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from costa_jax.config.schema import Config
+from costa_jax.errors import InputError
+
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+class Setting(NamedTuple):
+    name: str
+    scalar: type
+    choices: tuple[str, ...]
+    is_list: bool
+    is_optional: bool
+    help: str
+    low: float
+    high: float
+
+    def check(self, value: Any) -> Any:
+        """Return the value in the form that a config holds, or say what is wrong with it."""
+        if value is None and self.is_optional:
+            return None
+        if not self.is_list:
+            return self._check_scalar(value)
+        if not isinstance(value, list | tuple) or not value:
+            raise InputError(f"{self.name} must be a list of numbers, not {value!r}")
+        return tuple(map(self._check_scalar, value))
+
+    def _check_scalar(self, value: Any) -> Any:
+        if self.choices and value not in self.choices:
+            raise InputError(f"{self.name} must be one of {', '.join(self.choices)}, not {value!r}")
+        if self.scalar is float and type(value) is int:
+            value = float(value)
+        if not isinstance(value, self.scalar) or isinstance(value, bool) != (self.scalar is bool):
+            raise InputError(f"{self.name} must be {_TYPE_NAMES[self.scalar]}, not {value!r}")
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f"{self.name} must be finite, not {value}")
+        if isinstance(value, int | float) and not self.low <= value <= self.high:
+            bound = f"at least {self.low}" if value < self.low else f"at most {self.high}"
+            raise InputError(f"{self.name} must be {bound}, not {value}")
+        return value
+
+
+def _describe(section: Any, prefix: str = "") -> Iterator[Setting]:
+    for field in dataclasses.fields(section):
+        if dataclasses.is_dataclass(field.type):
+            yield from _describe(field.type, f"{prefix}{field.name}.")
+            continue
+        origin, arguments = typing.get_origin(field.type), typing.get_args(field.type)
+        yield Setting(
+            name=prefix + field.name,
+            scalar=str if origin is Literal else arguments[0] if arguments else field.type,
+            choices=arguments if origin is Literal else (),
+            is_list=origin is tuple,
+            is_optional=types.NoneType in arguments,
+            **{"help": "", "low": 0, "high": math.inf, **field.metadata},
+        )
+
+
+SETTINGS = {setting.name: setting for setting in _describe(Config)}
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tables.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Flatten nested or dotted settings, and check each name and value."""
+    checked = {}
+    for name, value in flatten(settings).items():
+        if name not in SETTINGS:
+            (nearest,) = difflib.get_close_matches(name, SETTINGS, n=1, cutoff=0)
+            raise InputError(f"unknown setting {name!r}; the nearest is {nearest!r}")
+        checked[name] = SETTINGS[name].check(value)
+    return checked
+
+
+def override(config: Config, settings: Mapping[str, Any]) -> Config:
+    for name, value in check_settings(settings).items():
+        section, _, key = name.rpartition(".")
+        if section:
+            key, value = section, dataclasses.replace(getattr(config, section), **{key: value})
+        config = dataclasses.replace(config, **{key: value})
+    return config
+
+
+def as_settings(config: Config) -> dict[str, Any]:
+    return flatten(dataclasses.asdict(config))

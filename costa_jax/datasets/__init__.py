@@ -1,0 +1,1 @@
+"""Logged transitions: their type, their files, and sampling them on the device."""

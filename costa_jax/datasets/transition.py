@@ -1,0 +1,23 @@
+"""The one record of experience that every part shares."""
+
+from typing import Any, NamedTuple
+
+
+class Transition(NamedTuple):
+    """Steps of experience, as NumPy or JAX arrays with the same leading axes.
+
+    `terminated` marks a state with no future. `truncated` marks an episode that was stopped
+    from outside, as by the time limit.
+    """
+
+    obs: Any  # [..., obs]
+    action: Any  # [..., action]
+    reward: Any
+    cost: Any
+    next_obs: Any  # [..., obs]
+    terminated: Any
+    truncated: Any
+
+    @property
+    def done(self) -> Any:
+        return self.terminated | self.truncated

@@ -1,0 +1,75 @@
+"""One task of an environment behind Gymnasium's interface."""
+
+import functools
+from typing import Any, ClassVar
+
+import gymnasium
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from costa_jax.config.schema import Backend
+from costa_jax.envs_mjx.environment import Environment, make_environment
+from costa_jax.envs_mjx.spec import PhysicsState
+from costa_jax.errors import InputError
+
+_compile = functools.partial(jax.jit, static_argnums=0)
+_observe = _compile(Environment.observe)
+_step = _compile(Environment.step)
+_place = _compile(lambda env, qpos, qvel: env.physics.place(qpos, qvel))
+_reset = _compile(lambda env, seed: env.reset(jax.random.key(seed)[None]))
+
+
+class SafeEnv(gymnasium.Env):
+    """Each step's cost is `info["cost"]`, and an episode is safe within `cost_limit`."""
+
+    metadata: ClassVar = {"render_modes": []}  # type: ignore[misc]
+
+    def __init__(self, name: str, task: int = 0, backend: Backend = "native") -> None:
+        self._env = make_environment(name, backend)
+        rules = self._env.spec
+        if task not in range(len(rules.tasks)):
+            raise InputError(f"{name} has tasks 0 to {len(rules.tasks) - 1}, not {task!r}")
+        self.task = int(task)
+        self.cost_limit = rules.cost_limit
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (rules.obs_size,))
+        self.action_space = gymnasium.spaces.Box(-1, 1, (rules.robot.action_size,))
+        self._state: PhysicsState | None = None
+        self._time = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state = _reset(self._env, self.np_random.integers(2**32, dtype=np.uint32))
+        self._time = 0
+        return self._observation(), {}
+
+    def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> np.ndarray:
+        """Move the robot, and return the observation there."""
+        model = self._env.model
+        self._state = _place(self._env, _row("qpos", qpos, model.nq), _row("qvel", qvel, model.nv))
+        return self._observation()
+
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if self._state is None:
+            raise gymnasium.error.ResetNeeded("call reset before step")
+        action = _row("the action", action, self._env.model.nu)
+        self._state, outcome = _step(
+            self._env, self._state, action, np.array([self.task]), np.array([True])
+        )
+        self._time += 1
+        reward, cost, terminated, failed = (np.asarray(value).item() for value in outcome)
+        truncated = self._time >= self._env.spec.horizon and not terminated
+        info = {"cost": cost, "physics_failed": failed}
+        return self._observation(), reward, terminated, truncated, info
+
+    def _observation(self) -> np.ndarray:
+        return np.array(_observe(self._env, self._state))[0]
+
+
+def _row(name: str, values: ArrayLike, size: int) -> np.ndarray:
+    row = np.asarray(values, np.float32)
+    if row.shape != (size,):
+        raise InputError(f"{name} must have shape ({size},), not {row.shape}")
+    return row[None]

@@ -1,0 +1,60 @@
+"""What defines an environment. Every rule is a pure function of one robot's state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jax import Array
+
+SUBSTEPS = 5
+STEP_SECONDS = 0.05
+
+
+class PhysicsState(NamedTuple):
+    qpos: Array
+    qvel: Array
+    warm_start: Array  # The solver's last acceleration.
+    torso: Array  # As the engine leaves it after the last substep, with no extra forward pass.
+
+
+class Motion(NamedTuple):
+    """One step of one robot."""
+
+    before: PhysicsState
+    action: Array
+    after: PhysicsState
+
+
+@dataclass(frozen=True)
+class Robot:
+    model_file: str  # Among Gymnasium's MuJoCo assets.
+    action_size: int
+    has_fallen: Callable[[PhysicsState], Array]
+
+
+@dataclass(frozen=True)
+class Task:
+    reward: Callable[[Motion], Array]
+    is_unsafe: Callable[[Motion], Array]
+    held_out: bool = False
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """One robot with several tasks. Training tasks come before held-out ones."""
+
+    name: str
+    robot: Robot
+    observe: Callable[[PhysicsState], Array]
+    obs_size: int
+    tasks: tuple[Task, ...]
+    cost_limit: float = 25.0
+    horizon: int = 300
+
+    @property
+    def training_tasks(self) -> list[int]:
+        return [index for index, task in enumerate(self.tasks) if not task.held_out]
+
+    @property
+    def held_out_tasks(self) -> list[int]:
+        return [index for index, task in enumerate(self.tasks) if task.held_out]

@@ -1,0 +1,35 @@
+"""Writing files so that a kill leaves the old content or the new, and never a part."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from costa_jax.errors import InputError
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    if "://" in str(path):
+        raise InputError(f"{path} is a URL; give a local folder")
+    return Path(path)
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: Any) -> None:
+    with atomic_write(path) as file:
+        file.write(f"{json.dumps(document, indent=2, allow_nan=False)}\n".encode())

@@ -1,0 +1,1 @@
+"""Flax modules. Losses and updates live with their learners."""

@@ -1,0 +1,28 @@
+"""Progress bars and notices. They go to standard error, which keeps standard output for results."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def notify(message: str) -> None:
+    _console.print(message)
+
+
+@contextmanager
+def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+    """Show a bar, and yield `update(done, note)` to move it."""
+    columns = (
+        progress.TextColumn("{task.description:<16}", markup=False),
+        progress.BarColumn(bar_width=20),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+    )
+    with progress.Progress(*columns, console=_console, redirect_stdout=False) as bar:
+        job = bar.add_task(title, total=total, completed=done, note="")
+        yield lambda done, note: bar.update(job, completed=done, note=note)
