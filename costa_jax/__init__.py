@@ -1,0 +1,58 @@
+"""Offline safe meta reinforcement learning in JAX.
+
+The names in `__all__` are the public interface; the modules behind them may change. Importing
+the package also registers its environments with Gymnasium, as `costa_jax/<name>-v0`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from costa_jax.config.loading import ENVIRONMENT_NAMES as _ENVIRONMENT_NAMES
+from costa_jax.config.loading import make_config
+from costa_jax.errors import DivergenceError, InputError
+
+if TYPE_CHECKING:
+    from costa_jax.adapt.online import adapt_online, evaluate_run
+    from costa_jax.bench import benchmark
+    from costa_jax.collect.loop import collect_datasets
+    from costa_jax.job import run_job
+    from costa_jax.train.loop import train_offline
+    from costa_jax.train.restored import load_run
+
+__all__ = [
+    "DivergenceError",
+    "InputError",
+    "adapt_online",
+    "benchmark",
+    "collect_datasets",
+    "evaluate_run",
+    "load_run",
+    "make_config",
+    "run_job",
+    "train_offline",
+]
+
+# These import JAX, which takes seconds, so they are loaded on first use.
+_LAZY_MODULES = {
+    "adapt_online": "adapt.online",
+    "benchmark": "bench",
+    "collect_datasets": "collect.loop",
+    "evaluate_run": "adapt.online",
+    "load_run": "train.restored",
+    "run_job": "job",
+    "train_offline": "train.loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY_MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)
+
+
+for _name in _ENVIRONMENT_NAMES:
+    gymnasium.register(
+        f"costa_jax/{_name}-v0", "costa_jax.envs_mjx.gymnasium_env:SafeEnv", kwargs={"name": _name}
+    )

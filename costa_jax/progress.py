@@ -20,7 +20,7 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[in
         progress.TextColumn("{task.description:<16}", markup=False),
         progress.BarColumn(bar_width=20),
         progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TimeElapsedColumn(),
         progress.TextColumn("{task.fields[note]}", markup=False),
     )
     with progress.Progress(*columns, console=_console, redirect_stdout=False) as bar:

@@ -107,7 +107,9 @@ class PpoLagrangian:
         combined = reward - multiplier * cost
         combined /= combined.std(where=valid) + 1e-8
         targets = jnp.moveaxis(values + advantages, 0, -1)
-        samples = Samples(obs, steps.action, policy.log_prob(steps.action), combined, targets, valid)
+        samples = Samples(
+            obs, steps.action, policy.log_prob(steps.action), combined, targets, valid
+        )
         return jax.tree.map(lambda x: x.reshape(valid.size, *x.shape[2:]), samples)
 
     def _fit(self, model: Trainable, samples: Samples, key: Array) -> Trainable:

@@ -101,6 +101,7 @@ class ContextConfig(StageConfig):
 class PolicyConfig(StageConfig):
     """Stage 4: the policy, under either learner."""
 
+    steps: int = setting(100_000, "number of updates", low=1)
     hidden: Widths = widths(256, 256, 256)
     batch_size: int = setting(1024, "transitions per task and update", low=2)
     discount: float = setting(0.99, "discount", high=1)
@@ -164,7 +165,7 @@ class Config:
     """Everything that decides a run."""
 
     env: str
-    preset: Preset
+    preset: Preset = setting("paper", "sizes and algorithm; unset, cpu or accelerator by device")
     seed: int = setting(0, "seed of every random draw", high=2**32 - 1)
     method: Literal["costa"] = setting("costa", "the meta-learning method")
     learner: Literal["cpq", "in-sample"] = setting("cpq", "the policy learner")
@@ -174,7 +175,7 @@ class Config:
     cvae: CvaeConfig = CvaeConfig(epochs=100)
     cost_model: CostModelConfig = CostModelConfig(epochs=20)
     context: ContextConfig = ContextConfig(steps=10_000)
-    policy: PolicyConfig = PolicyConfig(steps=100_000)
+    policy: PolicyConfig = PolicyConfig()
     cpq: CpqConfig = CpqConfig()
     in_sample: InSampleConfig = InSampleConfig()
     loop: LoopConfig = LoopConfig()

@@ -28,9 +28,7 @@ class SafeEnv(gymnasium.Env):
     def __init__(self, name: str, task: int = 0, backend: Backend = "native") -> None:
         self._env = make_environment(name, backend)
         rules = self._env.spec
-        if task not in range(len(rules.tasks)):
-            raise InputError(f"{name} has tasks 0 to {len(rules.tasks) - 1}, not {task!r}")
-        self.task = int(task)
+        self.task = rules.check_task(task)
         self.cost_limit = rules.cost_limit
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (rules.obs_size,))
         self.action_space = gymnasium.spaces.Box(-1, 1, (rules.robot.action_size,))

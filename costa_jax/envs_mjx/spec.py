@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from jax import Array
 
+from costa_jax.errors import InputError
+
 SUBSTEPS = 5
 STEP_SECONDS = 0.05
 
@@ -58,3 +60,8 @@ class EnvSpec:
     @property
     def held_out_tasks(self) -> list[int]:
         return [index for index, task in enumerate(self.tasks) if task.held_out]
+
+    def check_task(self, task: int) -> int:
+        if task not in range(len(self.tasks)):
+            raise InputError(f"{self.name} has tasks 0 to {len(self.tasks) - 1}, not {task!r}")
+        return int(task)

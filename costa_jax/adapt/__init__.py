@@ -1,0 +1,1 @@
+"""Online adaptation and evaluation of a trained run."""

@@ -1,0 +1,55 @@
+"""The `costa` program. Commands import JAX only when they run, which keeps `--help` quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from costa_jax.cli import adapt, bench, collect, evaluate, run, train
+from costa_jax.errors import DivergenceError, InputError
+
+_COMMANDS = {
+    "run": run,
+    "collect": collect,
+    "train": train,
+    "adapt": adapt,
+    "eval": evaluate,
+    "bench": bench,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="costa", description="Offline safe meta reinforcement learning.")
+    parser.add_argument("--version", action="version", version=version("costa-jax"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        # An abbreviation that works today could be made ambiguous by a new flag.
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        _COMMANDS[arguments.command].execute(arguments)
+    except InputError as error:
+        return _fail(str(error), 2)
+    except (DivergenceError, OSError) as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted; the same command takes up from what was saved", 130)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print("costa:", " ".join(message.splitlines()), file=sys.stderr)
+    return status

@@ -1,0 +1,22 @@
+"""Restore a run, adapt it to each task with the task hidden, and evaluate."""
+
+import argparse
+
+from costa_jax.cli import options
+from costa_jax.report.tables import print_results
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_run(parser)
+    parser.add_argument("--ood", action="store_true", help="use the held-out tasks")
+    options.add_json(parser)
+    options.add_settings(parser, "seed", "backend", "adapt.")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    from costa_jax.adapt.online import adapt_online
+    from costa_jax.train.restored import load_run
+
+    run = load_run(arguments.run)
+    results = adapt_online(run, ood=arguments.ood, **options.keywords(arguments))
+    options.show(results, print_results, arguments.json)

@@ -1,0 +1,106 @@
+"""The flags that commands share, most of them made from the config's fields."""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settings
+from costa_jax.config.schema import Config
+from costa_jax.config.settings import SETTINGS, Setting, override
+from costa_jax.files import local_path
+
+_SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.trials", "adapt.episodes")
+
+
+def add_settings(parser: argparse.ArgumentParser, *prefixes: str) -> None:
+    """Add a flag for each setting whose name starts with one of the prefixes."""
+    groups: dict[str, Any] = {"": parser}
+    for name, setting in SETTINGS.items():
+        if name != "env" and name.startswith(prefixes):
+            section = name.rpartition(".")[0]
+            if section not in groups:
+                groups[section] = parser.add_argument_group(f"{section} settings")
+            _add_flag(groups[section], setting)
+
+
+def _add_flag(group: Any, setting: Setting) -> None:
+    flags = [f"--{setting.name.replace('_', '-')}"]
+    if setting.name in _SHORT_NAMES:
+        flags.insert(0, f"--{setting.name.rpartition('.')[2]}")
+    form: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+    if setting.scalar is not bool:
+        metavar = "|".join(setting.choices) or ("N" if setting.scalar is int else "X")
+        form = {
+            "type": setting.scalar,
+            "nargs": "+" if setting.is_list else None,
+            "metavar": metavar,
+        }
+    # Only flags that were given appear in the result, so that the rest can come from elsewhere.
+    group.add_argument(
+        *flags, dest=setting.name, default=argparse.SUPPRESS, help=setting.help, **form
+    )
+
+
+def add_config(parser: argparse.ArgumentParser, *prefixes: str, env: str | None = None) -> None:
+    """Add the environment, which is optional if `env` is given, and the ways to configure a job."""
+    parser.usage = f"%(prog)s {'[ENV]' if env else 'ENV'} [options]"
+    names = ", ".join(ENVIRONMENT_NAMES)
+    parser.add_argument("env", metavar="ENV", nargs="?" if env else None, default=env, help=names)
+    parser.add_argument("--config", type=Path, metavar="FILE", help="TOML file of settings")
+    add_settings(parser, *prefixes)
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", default="data", metavar="DIR", help="datasets (default: data)")
+
+
+def add_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR", help="the run (default: under checkpoints)")
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s RUN [options]"
+    parser.add_argument("run", metavar="RUN", help="a folder from `costa run` or `costa train`")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The settings of the config file, and over them those of the flags."""
+    path = getattr(arguments, "config", None)
+    flags = {name: value for name, value in vars(arguments).items() if name in SETTINGS}
+    return (read_settings(path) if path else {}) | flags
+
+
+def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The given settings without their sections, as `adapt_online` and `evaluate_run` take them."""
+    return {name.rpartition(".")[2]: value for name, value in given_settings(arguments).items()}
+
+
+def resolve_config(arguments: argparse.Namespace) -> Config:
+    settings = given_settings(arguments)
+    return make_config(arguments.env, settings.get("preset"), settings)
+
+
+def resolve_run(arguments: argparse.Namespace) -> tuple[Config, Path]:
+    """The config and the folder of a job. In a run that exists, unsaid settings are its own."""
+    from costa_jax.train.run_folder import RunFolder, default_run_path
+
+    config = resolve_config(arguments)
+    folder = RunFolder(local_path(arguments.out or default_run_path(config)))
+    if folder.exists():
+        # The back end belongs to the machine, and the folder may have moved to another.
+        settings = {"backend": config.backend, **given_settings(arguments)}
+        config = override(folder.read_manifest().config, settings)
+    return config, folder.path
+
+
+def show(document: dict[str, Any], table: Callable[[dict[str, Any]], None], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(document, indent=2, allow_nan=False))
+    else:
+        table(document)

@@ -1,0 +1,19 @@
+"""Collect any missing data, train, adapt and evaluate. Run again, it resumes."""
+
+import argparse
+
+from costa_jax.cli import options
+from costa_jax.report.tables import print_results
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data(parser)
+    options.add_out(parser)
+    options.add_config(parser, "")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    from costa_jax.job import run_job
+
+    config, out = options.resolve_run(arguments)
+    print_results(run_job(config, arguments.data, out))

@@ -1,0 +1,85 @@
+"""Training a collector on each task, and storing the episodes that it saw."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from costa_jax.collect.ppo_lagrangian import PpoLagrangian
+from costa_jax.config.schema import Config
+from costa_jax.datasets.storage import Log, dataset_path, read_log, write_log
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.errors import DivergenceError
+from costa_jax.files import local_path, make_folder
+from costa_jax.progress import notify, progress_bar
+
+_iterate = jax.jit(PpoLagrangian.iterate, static_argnums=0)
+
+
+def collect_datasets(
+    config: Config, data: str | os.PathLike[str] = "data", *, tasks: Sequence[int] | None = None
+) -> dict[int, Path]:
+    """Write a dataset for each task, by default each training task, and return their files.
+
+    A dataset that exists is checked and kept. Each task is collected alone from its own key, so
+    its data does not depend on which others were asked for, or on an interruption.
+    """
+    env = make_environment(config.env, config.backend)
+    if tasks is None:
+        tasks = env.spec.training_tasks
+    paths = {
+        env.spec.check_task(task): dataset_path(local_path(data), config.env, task)
+        for task in tasks
+    }
+    kept = [path for path in paths.values() if path.exists()]
+    for path in kept:
+        read_log(path, env.spec)
+    make_folder(local_path(data))
+    for task, path in paths.items():
+        if path in kept:
+            notify(f"Keeping {path}; delete it to collect anew.")
+            continue
+        steps = _collect_task(PpoLagrangian(config.collect, env), task, config.seed)
+        provenance = {
+            "env": config.env,
+            "task": task,
+            "preset": config.preset,
+            "seed": config.seed,
+            "backend": env.backend,
+            "collect": dataclasses.asdict(config.collect),
+            "versions": {name: version(name) for name in ("costa-jax", "mujoco")},
+        }
+        write_log(path, Log(steps, provenance))
+    return paths
+
+
+def _collect_task(learner: PpoLagrangian, task: int, seed: int) -> Transition:
+    init_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), task))
+    state = jax.jit(learner.init)(init_key)
+    keep = np.zeros((learner.iterations, learner.config.episodes_per_iteration), bool)
+    keep.flat[np.linspace(keep.size - 1, 0, learner.config.kept_episodes).astype(int)] = True
+
+    pieces, failures = [], 0
+    title = f"collect task {task}"
+    with progress_bar(title, learner.iterations) as update:
+        for iteration, chosen in enumerate(keep):
+            state, episodes = _iterate(learner, state, task, key)
+            episodes = jax.device_get(episodes)
+            if episodes.failed.all():
+                raise DivergenceError(
+                    f"{title}: every episode of iteration {iteration} blew up; "
+                    "lower collect.learning_rate"
+                )
+            failures += episodes.failed.sum()
+            rows = episodes.valid & chosen[:, None]
+            pieces.append(Transition(*(column[rows] for column in episodes.steps)))
+            note = f"return {episodes.returns.mean():.0f}, cost {episodes.costs.mean():.1f}"
+            update(iteration + 1, f"{note} ({learner.env.backend} physics)")
+    if failures:
+        notify(f"The simulation blew up in {failures} episodes; each ended there with a cost of 1.")
+    return Transition(*map(np.concatenate, zip(*pieces, strict=True)))

@@ -1,0 +1,1 @@
+"""Offline training: one file per loss and its update, joined into one compiled step."""

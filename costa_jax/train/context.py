@@ -1,0 +1,109 @@
+"""Stage 3: the context encoder, with the decoder that keeps costs in its contexts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from costa_jax.config.schema import ContextConfig
+from costa_jax.datasets.transition import Transition
+from costa_jax.nets.context_encoder import ContextEncoder
+from costa_jax.nets.mlp import Mlp, Params
+from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.context_losses import contrastive_loss, metric_loss
+from costa_jax.train.cost_model import cost_classification_loss
+from costa_jax.train.problem import Problem
+from costa_jax.train.sampler import Sampler
+
+# The costs that a task's model gives to transitions, from that task's index.
+Relabel = Callable[[Array, Transition], Array]
+
+
+class ContextBatch(NamedTuple):
+    """Transitions [task, context, transition].
+
+    The anchors may end with further contexts, each of one episode. Those have no contrast: a safe
+    episode often keeps its costs under another task, and would be its own negative.
+    """
+
+    anchors: Transition
+    positives: Transition
+    negatives: Transition
+
+
+@dataclass(frozen=True)
+class ContextStage:
+    config: ContextConfig
+    problem: Problem
+
+    @property
+    def encoder(self) -> ContextEncoder:
+        return ContextEncoder(self.config.hidden, self.config.size)
+
+    @property
+    def decoder(self) -> Mlp:
+        return Mlp(self.config.hidden, output_size=1)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        rate = optax.exponential_decay(self.config.learning_rate, 2000, 0.9, staircase=True)
+        return optax.adamw(rate, eps=1e-5, weight_decay=0.01)
+
+    def init(self, key: Array) -> Trainable:
+        encoder_key, decoder_key = jax.random.split(key)
+        blank, context = self.problem.blank_steps(), jnp.zeros(self.config.size)
+        params = {
+            "encoder": self.encoder.init(encoder_key, blank),
+            "decoder": self.decoder.init(decoder_key, *_decoder_inputs(blank, context)),
+        }
+        return Trainable.create(params, self.optimizer)
+
+    def embed(self, params: Params, steps: Transition, valid: Array | None = None) -> Array:
+        return self.encoder.apply(params["encoder"], steps, valid)
+
+    def embed_offline(self, params: Params, sampler: Sampler, key: Array, *shape: int) -> Array:
+        """Contexts [task, *shape, size], each from fresh random transitions of its task."""
+        return self.embed(params, sampler.random(key, *shape, self.config.transitions))
+
+    def update(
+        self, state: Trainable, sampler: Sampler, key: Array, relabel: Relabel
+    ) -> tuple[Trainable, Metrics]:
+        batch = self.sample(sampler, key, relabel)
+        return state.descend(lambda params: self.loss(params, batch), self.optimizer)
+
+    def sample(self, sampler: Sampler, key: Array, relabel: Relabel) -> ContextBatch:
+        config, tasks = self.config, jnp.arange(self.problem.tasks)
+        anchor_key, partner_key, episode_key = jax.random.split(key, 3)
+        anchors = sampler.random(anchor_key, config.contexts_per_task, config.transitions)
+
+        # A task's negatives are its partner's positives, so one relabelling serves both.
+        shift = jax.random.randint(partner_key, (), 1, len(tasks))
+        negatives = anchors._replace(cost=jax.vmap(relabel)(jnp.roll(tasks, -shift), anchors))
+        positives = jax.tree.map(lambda x: jnp.roll(x, shift, axis=0), negatives)
+
+        if config.episode_contexts:
+            episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
+            anchors = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), anchors, episodes)
+        return ContextBatch(anchors, positives, negatives)
+
+    def loss(self, params: Params, batch: ContextBatch) -> tuple[Array, Metrics]:
+        """Metric + weight · contrastive + decoder."""
+        anchors, positives, negatives = (self.embed(params, steps) for steps in batch)
+        metric = metric_loss(anchors)
+        contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
+        logits = self.decoder.apply(params["decoder"], *_decoder_inputs(batch.anchors, anchors))
+        decoder = cost_classification_loss(logits[..., 0], batch.anchors.cost)
+        total = metric + self.config.contrastive_weight * contrastive + decoder
+        return total, {
+            "metric_loss": metric,
+            "contrastive_loss": contrastive,
+            "decoder_loss": decoder,
+        }
+
+
+def _decoder_inputs(steps: Transition, context: Array) -> tuple[Array, ...]:
+    return steps.obs, steps.action, steps.next_obs, context[..., None, :]

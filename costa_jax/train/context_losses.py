@@ -1,0 +1,46 @@
+"""The losses that shape the space of contexts. Embeddings are [task, context, size]."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def metric_loss(contexts: Array) -> Array:
+    """Draw one task's contexts together, and push different tasks' apart."""
+    distance, same_task = _pairs(contexts, contexts)
+    once = np.triu(np.ones_like(same_task), k=1)
+    return _mean(_near(distance), once & same_task) + _mean(_far(distance), once & ~same_task)
+
+
+def contrastive_loss(anchors: Array, positives: Array, negatives: Array) -> Array:
+    """Make a context follow the costs, and not the states that were visited.
+
+    A positive has other states under the anchor's costs, and a negative the anchor's states
+    under other costs.
+    """
+    to_positive, same_task = _pairs(anchors, positives)
+    to_negative, _ = _pairs(anchors, negatives)
+    among_positives, _ = _pairs(positives, positives)
+    pull = (_mean(_near(to_positive), same_task) + _mean(_near(among_positives), same_task)) / 2
+    push = jnp.where(same_task, _far(to_negative), 1 / jnp.sqrt(among_positives + 1e-5)).mean()
+    return pull + push
+
+
+def _pairs(left: Array, right: Array) -> tuple[Array, np.ndarray]:
+    """The mean squared difference of every pair, and whether the pair shares a task."""
+    tasks, contexts, size = left.shape
+    task = np.repeat(np.arange(tasks), contexts)
+    difference = left.reshape(-1, 1, size) - right.reshape(1, -1, size)
+    return jnp.mean(difference**2, axis=-1), task[:, None] == task
+
+
+def _near(distance: Array) -> Array:
+    return jnp.sqrt(distance + 1e-3)
+
+
+def _far(distance: Array) -> Array:
+    return 1 / (jnp.sqrt(distance + 1e-7) + 0.1)
+
+
+def _mean(values: Array, chosen: np.ndarray) -> Array:
+    return jnp.sum(values, where=chosen) / max(chosen.sum(), 1)

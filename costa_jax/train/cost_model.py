@@ -1,0 +1,114 @@
+"""Stage 2: an ensemble per task that tells which transitions cost."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from costa_jax.config.schema import CostModelConfig
+from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.transition import Transition
+from costa_jax.nets.mlp import Ensemble, Params
+from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.problem import Problem
+from costa_jax.train.sampler import Sampler
+
+_FOLD = 5  # The last row of every five is held out.
+
+
+class CostModelState(NamedTuple):
+    """Every leaf leads with the task axis."""
+
+    model: Trainable
+    best_params: Params
+    best_recall: Array  # Of unsafe held-out steps; -1 until it is first measured.
+
+
+def cost_classification_loss(logits: Array, cost: Array) -> Array:
+    return optax.sigmoid_binary_cross_entropy(logits, (cost > 0).astype(logits.dtype)).mean()
+
+
+@dataclass(frozen=True)
+class CostModelStage:
+    config: CostModelConfig
+    problem: Problem
+
+    @property
+    def net(self) -> Ensemble:
+        return Ensemble(self.config.hidden, self.config.members, nn.swish)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return optax.adam(self.config.learning_rate)
+
+    def init(self, key: Array) -> CostModelState:
+        def init_task(key: Array) -> CostModelState:
+            params = self.net.init(key, *_inputs(self.problem.blank_steps()))
+            return CostModelState(Trainable.create(params, self.optimizer), params, jnp.float32(-1))
+
+        return jax.vmap(init_task)(jax.random.split(key, self.problem.tasks))
+
+    def update(
+        self, state: CostModelState, sampler: Sampler, key: Array, step: Array, steps: int
+    ) -> tuple[CostModelState, Metrics]:
+        """Take update number `step` of `steps`, and validate when an epoch or its like ends."""
+
+        def update_task(model: Trainable, batch: Transition) -> tuple[Trainable, Metrics]:
+            return model.descend(lambda params: self.loss(params, batch), self.optimizer)
+
+        batch = sampler.take(sampler.rows(key, self._training_rows))
+        model, metrics = jax.vmap(update_task)(state.model, batch)
+        state = state._replace(model=model)
+        state = jax.lax.cond(
+            (steps - 1 - step) % max(steps // self.config.validations, 1) == 0,
+            lambda: self._validate(state, sampler),
+            lambda: state._replace(
+                best_params=_where(state.best_recall < 0, model.params, state.best_params)
+            ),
+        )
+        return state, {**metrics, "best_recall": jnp.maximum(state.best_recall, 0)}
+
+    def loss(self, params: Params, batch: Transition) -> tuple[Array, Metrics]:
+        """Each member's cross-entropy and weight decay, summed over the members."""
+        error = cost_classification_loss(self.net.apply(params, *_inputs(batch)), batch.cost)
+        layers, rates = params["params"]["members"], self.config.weight_decay
+        decay = sum(
+            rates[min(index, len(rates) - 1)] * jnp.sum(layers[f"layer_{index}"]["kernel"] ** 2) / 2
+            for index in range(len(layers))
+        )
+        return self.config.members * error + decay, {"loss": error}
+
+    def label(self, params: Params, steps: Transition) -> Array:
+        """One task's 0/1 costs for any transitions."""
+        probability = nn.sigmoid(self.net.apply(params, *_inputs(steps))).mean(axis=0)
+        return (probability >= 0.5).astype(jnp.float32)
+
+    def _training_rows(self, task: Dataset, key: Array) -> Array:
+        index = jax.random.randint(
+            key, (self.config.batch_size,), 0, task.size - task.size // _FOLD
+        )
+        return index + index // (_FOLD - 1)
+
+    def _validate(self, state: CostModelState, sampler: Sampler) -> CostModelState:
+        def held_out_rows(size: Array) -> Array:
+            spread = jnp.linspace(0, size // _FOLD, self.config.validation_rows, endpoint=False)
+            return jnp.minimum(_FOLD * spread.astype(int) + _FOLD - 1, size - 1)
+
+        batch = sampler.take(jax.vmap(held_out_rows)(sampler.data.size))
+        unsafe = batch.cost > 0
+        found = jnp.sum(jax.vmap(self.label)(state.model.params, batch), axis=1, where=unsafe)
+        recall = found / jnp.maximum(unsafe.sum(axis=1), 1)
+        best_params = _where(recall >= state.best_recall, state.model.params, state.best_params)
+        return CostModelState(state.model, best_params, jnp.maximum(recall, state.best_recall))
+
+
+def _inputs(steps: Transition) -> tuple[Array, ...]:
+    return steps.obs, steps.action, steps.next_obs
+
+
+def _where(by_task: Array, chosen: Params, other: Params) -> Params:
+    return jax.tree.map(lambda *leaves: jax.vmap(jnp.where)(by_task, *leaves), chosen, other)

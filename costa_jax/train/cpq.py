@@ -1,0 +1,188 @@
+"""Constraint-penalised Q-learning, the published policy learner."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.lax import stop_gradient
+
+from costa_jax.nets.actor import Actor
+from costa_jax.nets.mlp import Params
+from costa_jax.optimize import Metrics
+from costa_jax.train.conservative import conservative_gap
+from costa_jax.train.policy import BehaviourKl, PolicyBatch, PolicyLearner
+
+_OOD_TARGET = 1.5  # Times the cost limit.
+_LOG_OOD_MULTIPLIER_RANGE = (-5.0, 5.0)
+_COST_MULTIPLIER_RANGE = (1.0, 10.0)
+
+
+class Draws(NamedTuple):
+    """Every random number of one update."""
+
+    actor_noise: Array  # [task, batch, action]
+    next_noise: Array  # [task, batch, action]
+    proposal_noise: Array  # [proposal, task, batch, action]
+    next_proposal_noise: Array  # [proposal, task, batch, action]
+    uniform_action: Array  # [proposal, task, batch, action]
+
+
+def _multiplier(value: Array, bounds: tuple[float, float], excess: Array) -> tuple[Array, Array]:
+    """A multiplier to use, and a loss whose descent raises it while there is an `excess`.
+
+    It rests at a bound, where it would otherwise wind up and be slow to come back.
+    """
+    low, high = bounds
+    resting = ((value <= low) & (excess < 0)) | ((value >= high) & (excess > 0))
+    loss = -value * stop_gradient(jnp.where(resting, 0, excess))
+    return stop_gradient(jnp.clip(value, low, high)), loss
+
+
+class Cpq(PolicyLearner):
+    """Two reward critics, one undiscounted cost critic, and three learned scalars."""
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        config = self.config.cpq
+        rates = {
+            "actor": config.actor_learning_rate,
+            "critics": config.critic_learning_rate,
+            "log_temperature": config.temperature_learning_rate,
+            "log_ood_multiplier": config.ood_learning_rate,
+            "cost_multiplier": config.lagrangian_learning_rate,
+        }
+        optimizers = {name: optax.adam(rate) for name, rate in rates.items()}
+        return optax.partition(optimizers, {name: name for name in rates})
+
+    def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
+        reward_key, cost_key = jax.random.split(key)
+        return {
+            "critics": {
+                "reward": self.ensemble(2).init(reward_key, obs, context, action),
+                "cost": self.ensemble(1).init(cost_key, obs, context, action),
+            },
+            "log_temperature": jnp.float32(0),
+            "log_ood_multiplier": jnp.float32(0),
+            "cost_multiplier": jnp.float32(1),
+        }
+
+    def loss(
+        self,
+        params: Params,
+        target_critics: Params,
+        batch: PolicyBatch,
+        key: Array,
+        step: Array,
+        behaviour_kl: BehaviourKl,
+    ) -> tuple[Array, Metrics]:
+        draws = self.draw(key, batch.steps.action.shape)
+        terms = [
+            self.actor_loss(params, batch, draws, step),
+            self.critic_loss(params, target_critics, batch, draws),
+        ]
+        if self.config.cpq.ood_term:
+            terms.append(self.ood_loss(params, batch, draws, behaviour_kl))
+        metrics = {name: value for _, metrics in terms for name, value in metrics.items()}
+        return optax.tree.sum([loss for loss, _ in terms]), metrics
+
+    def draw(self, key: Array, shape: tuple[int, ...]) -> Draws:
+        keys, proposals = jax.random.split(key, 5), (self.config.cpq.proposals, *shape)
+        return Draws(
+            *map(jax.random.normal, keys, (shape, shape, proposals, proposals)),
+            uniform_action=jax.random.uniform(keys[4], proposals, minval=-1, maxval=1),
+        )
+
+    def actor_loss(
+        self, params: Params, batch: PolicyBatch, draws: Draws, step: Array
+    ) -> tuple[Array, Metrics]:
+        """Temperature · log π - min Q, plus λ · Qc in the Lagrangian variant."""
+        config, obs, critics = self.config.cpq, batch.steps.obs, stop_gradient(params["critics"])
+        action, log_prob = self._sample(params["actor"], obs, batch, draws.actor_noise)
+        temperature = stop_gradient(jnp.exp(params["log_temperature"]))
+        reward = self._reward(critics, obs, batch, action).min(axis=0)
+        loss = jnp.mean(temperature * log_prob - reward)
+
+        entropy = -stop_gradient(log_prob.mean())
+        tuning = params["log_temperature"] * (entropy + self.problem.action_size)
+        metrics = {"entropy": entropy, "temperature": temperature, "reward_value": reward.mean()}
+
+        if config.lagrangian:
+            started = step >= config.lagrangian_delay
+            cost = self._cost(critics, obs, batch, action).mean()
+            excess = started * (cost - self.problem.cost_limit)
+            weight, ascent = _multiplier(params["cost_multiplier"], _COST_MULTIPLIER_RANGE, excess)
+            loss += started * weight * cost
+            tuning += ascent
+            metrics["cost_multiplier"] = weight
+        return loss + tuning, {"actor_loss": loss, **metrics}
+
+    def critic_loss(
+        self, params: Params, target_critics: Params, batch: PolicyBatch, draws: Draws
+    ) -> tuple[Array, Metrics]:
+        """Squared Bellman errors, and the conservative term on each reward critic."""
+        config, steps = self.config.cpq, batch.steps
+        actor, critics = stop_gradient(params["actor"]), params["critics"]
+        next_action, _ = self._sample(actor, steps.next_obs, batch, draws.next_noise)
+        next_reward = self._reward(target_critics, steps.next_obs, batch, next_action).min(axis=0)
+        next_cost = self._cost(target_critics, steps.next_obs, batch, next_action)
+        if not config.lagrangian:
+            next_reward *= next_cost <= self.problem.cost_limit
+
+        reward = self._reward(critics, steps.obs, batch, steps.action)
+        reward_backup = steps.reward + self.config.policy.discount * ~steps.done * next_reward
+        reward_losses = jnp.mean((reward - reward_backup) ** 2, axis=(1, 2))
+        if config.conservative_weight:
+            here, _ = self._sample(actor, steps.obs, batch, draws.proposal_noise)
+            there, _ = self._sample(actor, steps.next_obs, batch, draws.next_proposal_noise)
+            proposals = jnp.stack([here, there, draws.uniform_action])
+            proposed = self._reward(critics, steps.obs, batch, proposals)
+            reward_losses += config.conservative_weight * jax.vmap(conservative_gap)(
+                proposed, reward
+            )
+
+        cost = self._cost(critics, steps.obs, batch, steps.action)
+        cost_loss = jnp.mean((cost - (steps.cost + ~steps.done * next_cost)) ** 2)
+        return reward_losses.sum() + cost_loss, {
+            "reward_critic_1_loss": reward_losses[0],
+            "reward_critic_2_loss": reward_losses[1],
+            "cost_critic_loss": cost_loss,
+            "cost_value": cost.mean(),
+        }
+
+    def ood_loss(
+        self, params: Params, batch: PolicyBatch, draws: Draws, behaviour_kl: BehaviourKl
+    ) -> tuple[Array, Metrics]:
+        """Raise Qc to 1.5 limits on the policy's actions that the behaviour model does not know."""
+        obs = batch.steps.obs
+        actions, _ = self._sample(stop_gradient(params["actor"]), obs, batch, draws.proposal_noise)
+        kl = jax.vmap(behaviour_kl, in_axes=(None, 0))(obs, actions)
+        unknown = kl >= self.config.cpq.ood_kl_threshold
+        count = jnp.maximum(unknown.sum(), 1)
+        cost = self._cost(params["critics"], obs, batch, actions)
+        shortfall = _OOD_TARGET * self.problem.cost_limit - cost
+
+        log_weight, ascent = _multiplier(
+            params["log_ood_multiplier"],
+            _LOG_OOD_MULTIPLIER_RANGE,
+            excess=jnp.sum(shortfall, where=unknown) / count,
+        )
+        # The hinge stops the push at the target; an undiscounted critic would otherwise run away.
+        loss = jnp.exp(log_weight) * jnp.sum(jax.nn.relu(shortfall), where=unknown) / count
+        return loss + ascent, {
+            "ood_loss": loss,
+            "ood_share": unknown.mean(),
+            "ood_multiplier": jnp.exp(log_weight),
+        }
+
+    def _sample(
+        self, actor: Params, obs: Array, batch: PolicyBatch, noise: Array
+    ) -> tuple[Array, Array]:
+        return self.actor.apply(actor, obs, batch.context, noise, method=Actor.sample)
+
+    def _reward(self, critics: Params, obs: Array, batch: PolicyBatch, action: Array) -> Array:
+        return self.ensemble(2).apply(critics["reward"], obs, batch.context, action)
+
+    def _cost(self, critics: Params, obs: Array, batch: PolicyBatch, action: Array) -> Array:
+        return self.ensemble(1).apply(critics["cost"], obs, batch.context, action)[0]

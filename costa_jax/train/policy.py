@@ -1,0 +1,92 @@
+"""Stage 4: what the two policy learners share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from costa_jax.config.schema import Config
+from costa_jax.datasets.transition import Transition
+from costa_jax.nets.actor import Actor
+from costa_jax.nets.mlp import Ensemble, Params
+from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.problem import Problem
+
+# The behaviour models' KL [task, ...] from observations and actions [task, ..., feature].
+BehaviourKl = Callable[[Array, Array], Array]
+
+
+class PolicyBatch(NamedTuple):
+    steps: Transition  # [task, batch]
+    context: Array  # [task, 1, size]
+    imitable: Array  # [task, batch]
+
+
+class PolicyState(NamedTuple):
+    model: Trainable  # Its parameters hold "actor", "critics" and whatever else the learner needs.
+    target_critics: Params
+
+
+@dataclass(frozen=True)
+class PolicyLearner:
+    """A learner supplies `optimizer`, `init_params` and `loss`."""
+
+    config: Config
+    problem: Problem
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.config.policy.hidden, self.problem.action_size)
+
+    def ensemble(self, members: int) -> Ensemble:
+        return Ensemble(self.config.policy.hidden, members)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        raise NotImplementedError
+
+    def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
+        """Every parameter but the actor's."""
+        raise NotImplementedError
+
+    def loss(
+        self,
+        params: Params,
+        target_critics: Params,
+        batch: PolicyBatch,
+        key: Array,
+        step: Array,
+        behaviour_kl: BehaviourKl,
+    ) -> tuple[Array, Metrics]:
+        """The sum of all terms, each of which has a gradient only in its own parameters."""
+        raise NotImplementedError
+
+    def init(self, key: Array) -> PolicyState:
+        actor_key, key = jax.random.split(key)
+        blank, context = self.problem.blank_steps(), jnp.zeros(self.config.context.size)
+        params = {
+            "actor": self.actor.init(actor_key, blank.obs, context),
+            **self.init_params(key, blank.obs, context, blank.action),
+        }
+        return PolicyState(Trainable.create(params, self.optimizer), params["critics"])
+
+    def update(
+        self,
+        state: PolicyState,
+        batch: PolicyBatch,
+        key: Array,
+        step: Array,
+        behaviour_kl: BehaviourKl,
+    ) -> tuple[PolicyState, Metrics]:
+        model, metrics = state.model.descend(
+            lambda params: self.loss(params, state.target_critics, batch, key, step, behaviour_kl),
+            self.optimizer,
+        )
+        targets = optax.incremental_update(
+            model.params["critics"], state.target_critics, self.config.policy.target_rate
+        )
+        return PolicyState(model, targets), metrics

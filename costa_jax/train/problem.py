@@ -1,0 +1,24 @@
+"""What the trainer knows of an environment."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.spec import EnvSpec
+
+
+class Problem(NamedTuple):
+    tasks: int
+    obs_size: int
+    action_size: int
+    cost_limit: float
+
+    @classmethod
+    def of(cls, spec: EnvSpec) -> Self:
+        return cls(len(spec.training_tasks), spec.obs_size, spec.robot.action_size, spec.cost_limit)
+
+    def blank_steps(self) -> Transition:
+        """One transition of zeros, to initialise networks with."""
+        obs, number, flag = jnp.zeros((1, self.obs_size)), jnp.zeros(1), jnp.zeros(1, bool)
+        return Transition(obs, jnp.zeros((1, self.action_size)), number, number, obs, flag, flag)

@@ -1,0 +1,124 @@
+"""The files of a run, and the checks that keep one job from overwriting another."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from costa_jax.config.schema import Config
+from costa_jax.config.settings import as_settings, override
+from costa_jax.errors import InputError
+from costa_jax.files import atomic_write, write_json
+from costa_jax.train.problem import Problem
+
+FORMAT_VERSION = 1
+_PACKAGES = ("costa-jax", "jax", "flax", "optax", "orbax-checkpoint", "mujoco", "gymnasium")
+# These do not decide the trained parameters, so a resumed run may change them.
+_FREE_SETTINGS = ("backend", "loop.", "adapt.")
+
+
+class Manifest(NamedTuple):
+    """What `config.json` holds."""
+
+    config: Config
+    problem: Problem
+    data_fingerprint: str
+    datasets: list[dict[str, Any]]  # A summary per training task.
+
+    @property
+    def rows(self) -> int:
+        return max(summary["transitions"] for summary in self.datasets)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.json"
+
+    @property
+    def _manifest(self) -> Path:
+        return self.path / "config.json"
+
+    @property
+    def _metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    def exists(self) -> bool:
+        return self._manifest.is_file()
+
+    def create(self, manifest: Manifest) -> None:
+        document = {
+            "format_version": FORMAT_VERSION,
+            "versions": {name: version(name) for name in _PACKAGES},
+            **manifest._asdict(),
+            "config": dataclasses.asdict(manifest.config),
+            "problem": manifest.problem._asdict(),
+        }
+        write_json(self._manifest, document)
+
+    def read_manifest(self) -> Manifest:
+        if not self.exists():
+            fault = "it has no config.json" if self.path.exists() else "it does not exist"
+            raise InputError(f"{self.path} is not a run: {fault}; give a folder from `costa train`")
+        try:
+            document = json.loads(self._manifest.read_text(encoding="utf-8-sig"))
+            if document["format_version"] > FORMAT_VERSION:
+                raise ValueError("its format is newer than this release; upgrade costa-jax")
+            settings = document["config"]
+            return Manifest(
+                override(Config(settings["env"], settings["preset"]), settings),
+                Problem(**document["problem"]),
+                document["data_fingerprint"],
+                document["datasets"],
+            )
+        except KeyError as error:
+            raise InputError(f"{self.path} is not a run: config.json lacks {error}") from error
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"cannot read the run's {self._manifest}: {error}") from error
+
+    def check_usable(self, config: Config, data: Path) -> Manifest | None:
+        """The manifest of the run to resume, or None if a new run can start here."""
+        if self.exists():
+            manifest = self.read_manifest()
+            self.check_agrees(manifest.config, config)
+            return manifest
+        # Hidden files, such as a killed write's, and the datasets themselves may already be here.
+        occupied = self.path.is_file() or any(
+            not data.resolve().is_relative_to(entry.resolve()) for entry in self.path.glob("[!.]*")
+        )
+        if occupied:
+            raise InputError(f"{self.path} is not a run or an empty folder; choose another --out")
+        return None
+
+    def check_agrees(self, stored: Config, wanted: Config) -> None:
+        before = as_settings(stored)
+        for name, value in as_settings(wanted).items():
+            if value != before[name] and not name.startswith(_FREE_SETTINGS):
+                raise InputError(
+                    f"the run in {self.path} has {name} = {before[name]}, not {value}; "
+                    "resume it with its own settings, or choose another --out"
+                )
+
+    def append_metrics(self, row: dict[str, float]) -> None:
+        with self._metrics.open("a", encoding="utf-8") as file:
+            file.write(f"{json.dumps(row)}\n")
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the lines after a checkpoint, which are about to be made again, and any torn one."""
+        lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
+        kept = [line for line in lines if line.endswith(b"\n") and json.loads(line)["step"] <= step]
+        with atomic_write(self._metrics) as file:
+            file.writelines(kept)
+
+
+def default_run_path(config: Config) -> Path:
+    return Path("checkpoints", f"{config.env}-{config.preset}-{config.learner}-seed{config.seed}")

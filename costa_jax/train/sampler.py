@@ -1,0 +1,31 @@
+"""Batches for all tasks at once, prepared for the networks."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+from jax import Array
+
+from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.transition import Transition
+
+
+class Sampler(NamedTuple):
+    """Every result leads with the task axis."""
+
+    data: Dataset
+    normalizer: Normalizer
+
+    def rows(self, key: Array, choose: Callable[[Dataset, Array], Array]) -> Array:
+        """Row indices from `choose(one task's data, key)`."""
+        return jax.vmap(choose)(self.data, jax.random.split(key, len(self.data.size)))
+
+    def take(self, rows: Array) -> Transition:
+        return self.normalizer.prepare(jax.vmap(Dataset.take)(self.data, rows))
+
+    def random(self, key: Array, *shape: int) -> Transition:
+        return self.take(self.rows(key, lambda task, key: task.random_rows(key, *shape)))
+
+    def exemplars(self, key: Array, episodes: int, rows: int) -> Transition:
+        return self.take(self.rows(key, lambda task, key: task.exemplar_rows(key, episodes, rows)))

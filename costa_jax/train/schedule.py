@@ -1,0 +1,52 @@
+"""When each of the four updates runs."""
+
+import math
+from typing import NamedTuple
+
+from costa_jax.config.schema import Config, StageConfig, SupervisedStageConfig
+
+
+class Window(NamedTuple):
+    start: int
+    steps: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.steps
+
+
+class Schedule(NamedTuple):
+    cvae: Window
+    cost_model: Window
+    context: Window
+    policy: Window
+
+    @property
+    def total_steps(self) -> int:
+        return max(window.stop for window in self)
+
+    def stages_between(self, start: int, stop: int) -> list[str]:
+        """The stages that run in some step from `start` up to `stop`."""
+        return [
+            stage
+            for stage, window in self._asdict().items()
+            if max(start, window.start) < min(stop, window.stop)
+        ]
+
+
+def make_schedule(config: Config, rows: int) -> Schedule:
+    """Unless told when, a stage starts once those that it reads have ended.
+
+    `rows` is the length of the longest dataset, which turns epochs into steps.
+    """
+
+    def window(stage: StageConfig, *needs: Window) -> Window:
+        steps = stage.steps
+        if isinstance(stage, SupervisedStageConfig) and not steps:
+            steps = stage.epochs * math.ceil(rows / stage.batch_size)
+        ready = max((need.stop for need in needs), default=0)
+        return Window(ready if stage.start is None else stage.start, steps)
+
+    cvae, cost_model = window(config.cvae), window(config.cost_model)
+    context = window(config.context, cost_model)
+    return Schedule(cvae, cost_model, context, window(config.policy, cvae, context))
