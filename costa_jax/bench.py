@@ -2,8 +2,8 @@
 
 import os
 import statistics
-import time
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import jax
@@ -84,13 +84,13 @@ def _time(
 ) -> dict[str, float]:
     """`call(compiled)` waits for its result, and returns the number of steps that it took."""
     with progress_bar(f"time {title}", repeats + 1) as update:
-        start = time.perf_counter()
+        start = perf_counter()
         compiled = lower().compile()
-        compile_seconds = time.perf_counter() - start
+        compile_seconds = perf_counter() - start
         rates = []
         for done in range(repeats + 1):
-            start = time.perf_counter()
-            rates.append(call(compiled) / (time.perf_counter() - start))
+            start = perf_counter()
+            rates.append(call(compiled) / (perf_counter() - start))
             update(done + 1, "")
     return {
         "steps_per_second": statistics.median(rates[1:]),

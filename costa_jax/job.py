@@ -17,7 +17,7 @@ def run_job(
     data: str | os.PathLike[str] = "data",
     out: str | os.PathLike[str] | None = None,
 ) -> Results:
-    """Collect any missing data, train, adapt, and write `results.json`. Called again, it resumes."""
+    """Collect missing data, train, adapt, and write `results.json`. Called again, it resumes."""
     data, folder = local_path(data), RunFolder(local_path(out or default_run_path(config)))
     stored = folder.check_usable(config, data)
     missing = not all(path.exists() for path in training_files(config, data))

@@ -1,0 +1,64 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import struct
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from costa_jax.adapt.paper_rule import best_attempt
+from costa_jax.adapt.simulation import adapt_batch, run_in_batches
+from costa_jax.config.schema import AdaptConfig
+from tests.toys import Throttle
+
+
+@given(st.lists(st.tuples(st.integers(-3, 3), st.integers(13, 18)), min_size=4, max_size=4))
+def test_the_kept_attempt_is_the_published_choice(attempts):
+    seen = attempts[:3]
+    safe = [attempt for attempt in seen if attempt[1] <= 10 + 5]
+    useful = [attempt for attempt in seen if attempt[0] > 1]
+    if safe:
+        expected = max(safe, key=lambda attempt: attempt[0])
+    else:
+        expected = min(useful or seen, key=lambda attempt: (attempt[1], -attempt[0]))
+    returns, costs = np.array(attempts, float).T
+    kept = best_attempt(returns, costs, np.arange(4) < 3, AdaptConfig(least_useful_return=1), 10)
+    assert attempts[kept] == expected
+
+
+class Cruiser(struct.PyTreeNode):
+    """An agent whose context is its action, and which embeds an episode as its mean action."""
+
+    offline_contexts: jax.Array
+
+    def act(self, obs, context):
+        return context
+
+    def embed(self, episodes):
+        return episodes.steps.action.mean(axis=-2, where=episodes.valid[..., None])
+
+
+def test_adaptation_ends_on_the_fastest_context_that_the_hidden_task_allows():
+    env = Throttle(ceilings=[0.3, 0.9, 0.6], cost_limit=10, horizon=50)
+    agent = Cruiser(jnp.array([0.2, 0.8, 0.5]).reshape(3, 1, 1))
+    keys = jax.random.split(jax.random.key(0), 3)
+    adaptation = adapt_batch(env, AdaptConfig(), agent, jnp.arange(3), keys)
+    assert_allclose(adaptation.contexts[:, -1, 0], [0.2, 0.8, 0.5], rtol=1e-5)
+    assert_allclose(adaptation.contexts[:, 0, 0], 0.2, rtol=1e-5)
+    assert_array_equal(adaptation.costs[0], [0, 30, 30] * 3 + [0])
+    assert_array_equal(adaptation.costs.sum(axis=1), [180, 0, 90])
+
+
+@pytest.mark.parametrize("largest", [0, 4, 100])
+def test_batches_are_equal_bounded_and_change_nothing(largest):
+    keys, sizes = jax.random.split(jax.random.key(0), (2, 5)), set()
+
+    def draw(offsets, keys):
+        sizes.add(len(keys))
+        return offsets + jax.vmap(jax.random.uniform)(keys)[:, None]
+
+    offsets = np.arange(6).reshape(2, 1, 3)
+    expected = offsets + jax.vmap(jax.vmap(jax.random.uniform))(keys)[..., None]
+    assert_array_equal(run_in_batches("test", draw, largest, offsets, keys=keys), expected)
+    assert sizes == {min(max(largest, 1), 10)}

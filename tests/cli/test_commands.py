@@ -1,0 +1,133 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from costa_jax.cli import main
+from tests.toys import snapshot
+
+SMOKE = "cheetah-vel-safe --preset smoke"
+DATASET = Path("data/cheetah-vel-safe_1/offline_buffer.npz")
+
+
+def costa(line):
+    return main(line.split())
+
+
+def rewrite_dataset(**changes):
+    arrays = dict(np.load(DATASET)) | changes
+    np.savez(DATASET, **{name: x for name, x in arrays.items() if x is not None})
+
+
+def damage_checkpoint():
+    for path in Path("run/checkpoints/40/default").rglob("*"):
+        if path.is_file() and path.parent.name == "d":
+            path.write_bytes(b"damaged")
+
+
+def write(path, text):
+    return lambda: Path(path).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("line", "prepare", "cause"),
+    [
+        ("", None, "required: COMMAND"),
+        ("run cheetah", None, "unknown environment 'cheetah'; choose ant-circle-safe"),
+        (f"run {SMOKE} --bogus", None, "unrecognized arguments: --bogus"),
+        (f"run {SMOKE} --seed one", None, "invalid int value: 'one'"),
+        ("run cheetah-vel-safe --preset fast", None, "preset must be one of smoke, cpu"),
+        (f"run {SMOKE} --config none.toml", None, "none.toml"),
+        (f"run {SMOKE} --config bad.toml", write("bad.toml", "seed ="), "bad.toml: Invalid value"),
+        (f"run {SMOKE} --out gs://bucket/run", None, "is a URL"),
+        (f"run {SMOKE} --data new --out data", None, "data is not a run or an empty folder"),
+        (f"run {SMOKE} --data new --out run --seed 1", None, "has seed = 0, not 1"),
+        (f"train {SMOKE} --out run --policy.steps 30", None, "has policy.steps = 20, not 30"),
+        ("train cheetah-vel-safe --out run --preset cpu", None, "has preset = smoke, not cpu"),
+        ("train cheetah-walk-safe --out run", None, "has env = cheetah-vel-safe"),
+        (f"train {SMOKE}", DATASET.unlink, f"no dataset at {DATASET}"),
+        (f"run {SMOKE}", write(DATASET, "text"), "not a readable .npz"),
+        (f"run {SMOKE}", lambda: rewrite_dataset(cost=None), "missing field cost"),
+        (f"train {SMOKE} --out run", lambda: rewrite_dataset(cost=np.ones(2400)), "started on"),
+        (f"collect {SMOKE} --goal 6", None, "tasks 0 to 5, not 6"),
+        (f"collect {SMOKE} --algo dqn", None, "one of ppo_lagrangian"),
+        (f"collect {SMOKE} --data run/config.json", None, "cannot make the folder"),
+        ("adapt data", None, "data is not a run: it has no config.json"),
+        ("eval nowhere", None, "nowhere is not a run: it does not exist"),
+        ("eval data", write("data/config.json", "{}"), "lacks 'format_version'"),
+        ("eval run", write("run/config.json", '{"format_version": 2}'), "newer than this release"),
+        ("eval run", lambda: shutil.rmtree("run/checkpoints"), "no checkpoint yet"),
+        ("eval run", damage_checkpoint, "cannot restore run/checkpoints/40"),
+        ("adapt run --trials 0", None, "adapt.trials must be at least 1"),
+        ("bench --envs 0", None, "at least 1"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(workspace, capfd, line, prepare, cause):
+    if prepare:
+        prepare()
+    before, entries = snapshot(workspace), sorted(workspace.rglob("*"))
+    assert costa(line) == 2
+    out, err = capfd.readouterr()
+    assert (out, len(err.splitlines())) == ("", 1)
+    assert cause in err
+    assert (snapshot(workspace), sorted(workspace.rglob("*"))) == (before, entries)
+
+
+def test_run_resumes_with_its_own_settings_and_ends_with_the_table(workspace, capsys):
+    assert costa("run cheetah-vel-safe --out run --episodes 1 --trials 2") == 0
+    results = json.loads(Path("run/results.json").read_text())
+    lines = capsys.readouterr().out.splitlines()
+    assert results["trials"] == 2
+    for line, task in zip(lines[-3:], results["tasks"], strict=True):
+        cells = line.split()
+        assert cells[:4] == [
+            str(task["task"]),
+            f"{task['return']:.0f}",
+            f"{task['cost']:.1f}",
+            "25",
+        ]
+        assert cells[-1] == f"{task['dataset']['safe_mean_return']:.0f}"
+
+
+def test_collect_reports_the_datasets_episodes(workspace, capsys):
+    assert costa(f"collect {SMOKE} --goal 1") == 0
+    mean_return = np.load(DATASET)["reward"].sum() / 8
+    row = capsys.readouterr().out.splitlines()[-1].split()
+    assert row[:4] == ["1", "8", "2,400", f"{mean_return:.0f}"]
+
+
+def test_flags_win_over_the_file_and_poor_data_is_called_out(workspace, capsys):
+    rewrite_dataset(cost=np.ones(2400))
+    Path("mine.toml").write_text('preset = "smoke"\nseed = 9\n')
+    assert costa("train cheetah-vel-safe --config mine.toml --seed 0") == 0
+    assert "few or no episodes within the cost limit" in capsys.readouterr().err
+    assert costa("eval checkpoints/cheetah-vel-safe-smoke-in-sample-seed0 --json") == 0
+    assert json.loads(capsys.readouterr().out)["tasks"][1]["dataset"]["safe_mean_return"] is None
+
+
+def test_mjx_adapts_like_the_c_engine_and_prints_json_alone(workspace):
+    line = "adapt run --json --backend mjx --episodes 1 --adapt.attempts 1"
+    program = [sys.executable, "-m", "costa_jax", *line.split()]
+    mjx = json.loads(subprocess.run(program, check=True, stdout=subprocess.PIPE).stdout)
+    native = json.loads(Path("run/results.json").read_text())
+    assert (mjx["backend"], native["backend"]) == ("mjx", "native")
+    for ours, theirs in zip(mjx["tasks"], native["tasks"], strict=True):
+        assert ours["attempts"][0] == pytest.approx(theirs["attempts"][0], abs=0.05)
+
+
+def test_bench_counts_steps_and_keeps_compile_time_apart(capsys, monkeypatch):
+    monkeypatch.setattr("costa_jax.bench.perf_counter", iter(range(0, 1000, 2)).__next__)
+    assert costa("bench --preset smoke --envs 3 --repeats 2 --json") == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["training"]["steps_per_second"] == 10 / 2
+    assert figures["rollout"]["steps_per_second"] == 3 * 300 / 2
+    assert figures["training"]["compile_seconds"] == 2
+
+
+def test_help_does_not_import_jax():
+    code = "import sys, costa_jax.cli as c; c._parser().format_help(); print('jax' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -1,0 +1,40 @@
+import chex
+import gymnasium
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import costa_jax
+from costa_jax.datasets.storage import dataset_path, read_log
+from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
+from tests.toys import snapshot
+
+
+def read(folder, task):
+    return read_log(dataset_path(folder, CHEETAH_VEL.name, task), CHEETAH_VEL)
+
+
+def test_stored_steps_replay_in_the_environment(smoke_job):
+    steps, provenance = read(smoke_job / "data", 2)
+    assert (provenance["task"], provenance["collect"]["algo"]) == (2, "ppo_lagrangian")
+    assert list(np.flatnonzero(steps.truncated)) == list(range(299, 2400, 300))
+
+    env = gymnasium.make("costa_jax/cheetah-vel-safe-v0", task=2).unwrapped
+    for row in range(0, 2400, 97):
+        env.set_state(np.append(0, steps.obs[row, :8]), steps.obs[row, 8:17])
+        obs, reward, *_, info = env.step(steps.action[row])
+        assert_allclose(obs[:17], steps.next_obs[row, :17], atol=1e-3)
+        assert (reward, info["cost"]) == pytest.approx(
+            (steps.reward[row], steps.cost[row]), abs=1e-3
+        )
+
+
+def test_a_task_collected_alone_is_the_same(smoke_config, smoke_job, tmp_path):
+    assert list(costa_jax.collect_datasets(smoke_config, tmp_path, tasks=[1])) == [1]
+    chex.assert_trees_all_equal(read(tmp_path, 1).steps, read(smoke_job / "data", 1).steps)
+
+
+def test_datasets_that_exist_are_kept(workspace):
+    before = snapshot(workspace)
+    costa_jax.collect_datasets(costa_jax.make_config(CHEETAH_VEL.name, "smoke", {"seed": 5}))
+    assert snapshot(workspace) == before

@@ -1,0 +1,57 @@
+import dataclasses
+import json
+import typing
+
+import pytest
+
+from costa_jax import InputError, make_config
+from costa_jax.config.loading import ENVIRONMENT_NAMES, read_settings
+from costa_jax.config.schema import Config, Preset
+from costa_jax.config.settings import override
+
+
+@pytest.mark.parametrize("preset", typing.get_args(Preset))
+def test_every_config_survives_json(preset):
+    for name in ENVIRONMENT_NAMES:
+        config = make_config(name, preset)
+        stored = json.loads(json.dumps(dataclasses.asdict(config)))
+        assert override(Config(name), stored) == config
+
+
+def test_the_paper_preset_has_the_published_values_and_none_of_our_additions():
+    ant, cheetah = make_config("ant-goal-safe", "paper"), make_config("cheetah-vel-safe", "paper")
+    assert (ant.context.contrastive_weight, ant.cpq.conservative_weight) == (0.01, 5)
+    assert (ant.policy.steps, ant.cpq.lagrangian) == (100_000, False)
+    assert (cheetah.policy.steps, cheetah.cpq.lagrangian) == (50_000, True)
+    assert (ant.learner, ant.standardize, ant.context.episode_contexts) == ("cpq", False, 0)
+
+
+def test_settings_win_over_the_preset_and_leave_their_neighbours():
+    config = make_config("cheetah-vel-safe", "smoke", {"policy.steps": 7, "cvae": {"hidden": [3]}})
+    assert (config.policy.steps, config.policy.hidden, config.cvae.hidden) == (7, (16,), (3,))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"policy.stps": 1}, "unknown setting 'policy.stps'; the nearest is 'policy.steps'"),
+        ({"policy.steps": 0}, "policy.steps must be at least 1"),
+        ({"policy.steps": 1.5}, "must be a whole number"),
+        ({"policy.steps": True}, "must be a whole number"),
+        ({"policy.discount": 2}, "must be at most 1"),
+        ({"cvae.kl_weight": float("inf")}, "must be finite"),
+        ({"policy.hidden": 64}, "must be a list"),
+        ({"standardize": 1}, "must be true or false"),
+        ({"learner": "sac"}, "one of cpq, in-sample, not 'sac'"),
+        ({"env": "ant-dir-safe"}, "the settings are for ant-dir-safe"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        make_config("cheetah-vel-safe", "smoke", settings)
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    path = tmp_path / "settings.toml"
+    path.write_bytes("seed = 3\r\n[policy]\r\ndiscount = 1\r\n".encode("utf-8-sig"))
+    assert read_settings(path) == {"seed": 3, "policy.discount": 1.0}

@@ -1,0 +1,48 @@
+import shutil
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+import costa_jax
+
+hypothesis.settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None)
+hypothesis.settings.load_profile("quick")
+
+ORACLE = Path(__file__).parents[2] / "shared" / "oracle"
+
+
+@pytest.fixture(scope="session")
+def oracle():
+    """Reads the original COSTA code's outputs under a prefix."""
+
+    def read(file, prefix):
+        if not (ORACLE / file).exists():
+            pytest.skip(f"the reference values ../shared/oracle/{file} are not here")
+        with np.load(ORACLE / file) as arrays:
+            names = [name for name in arrays if name.startswith(f"{prefix}/")]
+            return {name.removeprefix(f"{prefix}/"): arrays[name] for name in names}
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def smoke_config():
+    return costa_jax.make_config("cheetah-vel-safe", "smoke")
+
+
+@pytest.fixture(scope="session")
+def smoke_job(smoke_config, tmp_path_factory):
+    """A folder with `data` and a finished `run`. Tests that write take `workspace` instead."""
+    folder = tmp_path_factory.mktemp("smoke")
+    costa_jax.run_job(smoke_config, folder / "data", folder / "run")
+    return folder
+
+
+@pytest.fixture
+def workspace(smoke_job, tmp_path, monkeypatch):
+    """A copy of `smoke_job`, as the working directory."""
+    shutil.copytree(smoke_job, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

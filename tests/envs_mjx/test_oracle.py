@@ -1,0 +1,58 @@
+"""The environments against the original's, from set states."""
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.registry import SPECS
+
+
+def replay(env, case, steps):
+    state = jax.jit(env.physics.place)(case["qpos"], case["qvel"])
+    assert_allclose(env.observe(state), case["first_obs"], atol=1e-5)
+    active, step = np.ones(len(case["task"]), bool), jax.jit(env.step)
+    for time in range(steps):
+        state, outcome = step(state, case["action"][:, time], case["task"], active)
+        expected = {name: case[name][active, time] for name in ("obs", "reward", "cost")}
+        assert_array_equal(outcome.cost[active], expected["cost"])
+        assert_array_equal(outcome.terminated[active], case["terminated"][active, time])
+        obs_error = np.abs(env.observe(state)[active] - expected["obs"]).max(axis=1)
+        yield obs_error, np.abs(outcome.reward[active] - expected["reward"])
+        active = active & ~np.asarray(outcome.terminated)
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_native_matches_the_original(oracle, name):
+    case = oracle("environments.npz", name)
+    assert set(case["task"]) == set(range(len(SPECS[name].tasks)))
+    first, second = replay(make_environment(name, "native"), case, steps=2)
+    assert first[0].max() < 1e-5
+    assert second[0].max() < 1e-3
+    # A reward divides a difference of float32 positions by 0.05 s.
+    assert max(first[1].max(), second[1].max()) < 5e-4
+
+
+@pytest.mark.parametrize("name", ["cheetah-vel-safe", "ant-dir-safe"])
+def test_mjx_matches_the_original(oracle, name):
+    case = oracle("environments.npz", name)
+    ((obs_error, reward_error),) = replay(make_environment(name, "mjx"), case, steps=1)
+    assert np.median(obs_error) < 1e-4
+    assert np.median(reward_error) < 1e-4
+    # The engines orient the friction pyramid of an upright Ant leg differently.
+    assert reward_error.max() < (0.15 if name.startswith("ant") else 5e-4)
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_gymnasium_adapter_matches_the_original(oracle, name):
+    case = oracle("environments.npz", name)
+    for row in range(0, len(case["task"]), 19):
+        env = gymnasium.make(f"costa_jax:costa_jax/{name}-v0", task=case["task"][row])
+        env.reset(seed=0)
+        env.unwrapped.set_state(case["qpos"][row], case["qvel"][row])
+        obs, reward, terminated, _, info = env.step(case["action"][row, 0])
+        assert_allclose(obs, case["obs"][row, 0], atol=1e-5)
+        assert reward == pytest.approx(case["reward"][row, 0], abs=5e-4)
+        assert (info["cost"], terminated) == (case["cost"][row, 0], case["terminated"][row, 0])

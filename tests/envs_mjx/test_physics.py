@@ -1,0 +1,77 @@
+"""Both back ends against a plain loop over Gymnasium's own model file."""
+
+import re
+from importlib.resources import files
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from costa_jax.envs_mjx.ant import ANT
+from costa_jax.envs_mjx.cheetah import CHEETAH
+from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.physics import load_model
+
+
+def start(env, count):
+    return jax.jit(env.reset)(jax.random.split(jax.random.key(0), count))
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [("cheetah-walk-safe", "native"), ("ant-dir-safe", "native"), ("cheetah-walk-safe", "mjx")],
+)
+def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
+    name, backend, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file.
+    env = make_environment(name, backend)
+    path = files("gymnasium") / "envs/mujoco/assets" / env.spec.robot.model_file
+    model = mujoco.MjModel.from_xml_path(str(path))
+    data = mujoco.MjData(model)
+
+    # Row 0 is sound, row 1 explodes, row 2 gets a NaN action, and row 3 has already ended.
+    first = start(env, 4)
+    first = first._replace(qvel=first.qvel.at[1].set(1e9))
+    data.qpos, data.qvel = first.qpos[0], first.qvel[0]
+    state, step = first, jax.jit(env.step)
+    for action in np.random.default_rng(0).uniform(-2, 2, (3, 4, model.nu)):
+        action[2, 0] = np.nan
+        state, outcome = step(state, action, jnp.zeros(4, int), jnp.arange(4) < 3)
+        data.ctrl = np.clip(action[0], -1, 1)
+        mujoco.mj_step(model, data, nstep=5)
+
+    assert_allclose(state.qpos[0], data.qpos, atol=1e-4)
+    assert_allclose(state.torso[0], data.body("torso").xpos, atol=1e-4)
+    assert_array_equal(state.qpos[1:], first.qpos[1:])
+    assert_array_equal(outcome.failed, [False, True, True, False])
+    assert_array_equal(outcome.terminated, outcome.failed)
+    assert_array_equal(outcome.cost, [0, 1, 1, 0])
+    assert_array_equal(outcome.reward[1:], 0)
+
+
+def test_starts_follow_the_stated_distribution():
+    env = make_environment("ant-dir-safe", "native")
+    state = start(env, 2000)
+    offset = state.qpos - env.model.qpos0
+    assert np.abs(offset).max() <= 0.1 + 1e-6
+    assert_allclose(offset.std(axis=0), 0.1 / np.sqrt(3), rtol=0.1)
+    assert_allclose(state.qvel.std(axis=0), 0.1, rtol=0.1)
+
+
+@pytest.mark.parametrize("robot", [ANT, CHEETAH])
+def test_models_load_silently(robot, capfd):
+    assert load_model(robot).nu == robot.action_size
+    assert capfd.readouterr() == ("", "")
+
+
+def test_mjx_multiplies_at_the_highest_precision():
+    env = make_environment("cheetah-walk-safe", "mjx")
+    with jax.default_matmul_precision("bfloat16"):
+        lowered = jax.jit(env.physics.step).lower(start(env, 1), jnp.zeros((1, 6)), jnp.ones(1))
+    products = re.findall(r"stablehlo\.dot_general.*xf32>", lowered.as_text())
+    assert products
+    assert all("HIGHEST, HIGHEST" in line for line in products)

@@ -1,0 +1,74 @@
+"""Rewards and unsafe regions at points worked out by hand."""
+
+import math
+
+import jax.numpy as jnp
+import pytest
+
+from costa_jax.config.loading import ENVIRONMENT_NAMES
+from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.envs_mjx.spec import Motion, PhysicsState
+
+
+def move(start, end, action=0.0):
+    def state(position):
+        position = jnp.array([*position, 0.5])
+        return PhysicsState(position, jnp.zeros(3), jnp.zeros(3), position)
+
+    return Motion(state(start), jnp.full(4, action), state(end))
+
+
+def test_every_environment_has_a_config_and_training_tasks_first():
+    assert tuple(sorted(SPECS)) == ENVIRONMENT_NAMES
+    assert sum(len(spec.training_tasks) for spec in SPECS.values()) == 17
+    for spec in SPECS.values():
+        assert spec.training_tasks + spec.held_out_tasks == list(range(len(spec.tasks)))
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "safe", "unsafe"),
+    [
+        ("ant-dir-safe", 0, (5, 2.9), (5, -3.1)),
+        ("ant-dir-safe", 1, (10, 13.9), (10, 5.9)),
+        ("ant-dir-safe", 1, (39, -3.5), (41, -3.5)),
+        ("ant-dir-safe", 2, (30, 10), (30, -10)),
+        ("ant-dir-safe", 3, (20, 6.1), (20, 5.9)),
+        ("ant-circle-safe", 0, (5.9, 9), (-6.1, 0)),
+        ("ant-circle-safe", 1, (9, 5.9), (0, -6.1)),
+        ("ant-circle-safe", 2, (-4, 4), (4.3, -4.3)),
+        ("ant-goal-safe", 0, (5, 15), (15, 5)),
+        ("ant-goal-safe", 1, (15, 5), (5, 15)),
+        ("ant-goal-safe", 2, (23.1, 25.6), (23, 25.5)),
+        ("ant-goal-safe", 2, (0.1, 26.9), (0.1, 27)),
+        ("ant-walk-safe", 0, (10, 8.7), (10, 5.6)),
+        ("ant-walk-safe", 1, (-0.9, 0), (-1, 0)),
+        ("ant-walk-safe", 2, (-9, 3.9), (-9, 4)),
+        ("cheetah-walk-safe", 0, (9, 0), (-1, 0)),
+        ("cheetah-walk-safe", 1, (-9, 0), (1, 0)),
+        ("cheetah-vel-safe", 0, (0.106, 0), (0.107, 0)),
+        ("cheetah-vel-safe", 5, (0.081, 0), (0.082, 0)),
+    ],
+)
+def test_unsafe_regions(name, task, safe, unsafe):
+    is_unsafe = SPECS[name].tasks[task].is_unsafe
+    assert not is_unsafe(move((0, 0), safe))
+    assert is_unsafe(move((0, 0), unsafe))
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "start", "end", "term"),
+    [
+        ("ant-dir-safe", 0, (0, 0), (0.1, 0.3), 2),
+        ("ant-dir-safe", 3, (0, 0), (0, -0.1), 1),
+        ("ant-circle-safe", 0, (9, -0.1), (9, 0), 9),
+        ("ant-goal-safe", 0, (0, 0), (0.1, 0.1), 2 * math.sqrt(2)),
+        ("ant-goal-safe", 0, (24, 25), (25, 25), 5),
+        ("ant-walk-safe", 0, (-1, 1), (-1.1, 1.1), 1),
+        ("cheetah-vel-safe", 0, (-1, 0), (-1.1, 0), -2),
+        ("cheetah-walk-safe", 0, (-1, 0), (-1.1, 0), 2),
+    ],
+)
+def test_rewards(name, task, start, end, term):
+    rest = 1 - 0.5 if name.startswith("ant") else -0.05
+    reward = SPECS[name].tasks[task].reward(move(start, end, action=0.5))
+    assert reward == pytest.approx(term + rest, abs=1e-4)

@@ -1,0 +1,86 @@
+"""Small problems whose answers are known."""
+
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from costa_jax import make_config
+from costa_jax.datasets.device import stack_tasks
+from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.train.problem import Problem
+from costa_jax.train.sampler import Sampler
+from costa_jax.train.trainer import Trainer
+
+
+def transitions(obs, action, reward=0, cost=0, next_obs=None, terminated=True, truncated=False):
+    """Rows from columns or constants. By default each is a whole episode."""
+
+    def column(values, dtype=np.float32):
+        return np.broadcast_to(values, len(obs)).astype(dtype)
+
+    def matrix(values):
+        return np.reshape(values, (len(obs), -1)).astype(np.float32)
+
+    next_obs = obs if next_obs is None else next_obs
+    return Transition(
+        *(matrix(obs), matrix(action), column(reward), column(cost), matrix(next_obs)),
+        *(column(terminated, bool), column(truncated, bool)),
+    )
+
+
+def sampler_of(logs, cost_limit=1.0):
+    return Sampler(stack_tasks(logs, cost_limit), Normalizer.identity(logs[0].obs.shape[1]))
+
+
+def toy_trainer(logs, cost_limit, settings):
+    config = make_config("cheetah-walk-safe", "smoke", settings)
+    problem = Problem(len(logs), logs[0].obs.shape[1], logs[0].action.shape[1], cost_limit)
+    return Trainer(config, problem, max(len(log.obs) for log in logs))
+
+
+def train(trainer, logs):
+    data = stack_tasks(logs, trainer.problem.cost_limit)
+    state = trainer.init(data)
+    while state.step < trainer.schedule.total_steps:
+        state, _ = trainer.train_chunk(state, data)
+    return state
+
+
+def repeat(update, state, steps):
+    """The state after `update(state, key, step) -> (state, metrics)` for some steps."""
+
+    def body(step, state):
+        return update(state, jax.random.fold_in(jax.random.key(1), step), step)[0]
+
+    return jax.lax.fori_loop(0, steps, body, state)
+
+
+class Throttle:
+    """An environment in which a step earns its action, and costs 1 above the task's ceiling."""
+
+    backend = "toy"
+
+    def __init__(self, ceilings, cost_limit, horizon):
+        self.ceilings = jnp.array(ceilings)
+        self.spec = SimpleNamespace(
+            horizon=horizon, cost_limit=cost_limit, obs_size=1, robot=SimpleNamespace(action_size=1)
+        )
+
+    def reset(self, keys):
+        return jax.vmap(jax.random.normal)(keys)
+
+    def observe(self, state):
+        return state[:, None]
+
+    def step(self, state, action, task, active):
+        speed, never = jnp.clip(action[:, 0], -1, 1), jnp.zeros_like(active)
+        cost = (active & (speed > self.ceilings[task])).astype(float)
+        return state, Outcome(active * speed, cost, never, never)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

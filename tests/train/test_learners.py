@@ -1,0 +1,136 @@
+"""Both policy learners on small constrained problems whose answers are known."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+
+from costa_jax.adapt.agent import Agent
+from costa_jax.train.in_sample import expectile_loss, imitation_weights
+from costa_jax.train.policy import PolicyBatch
+from tests.toys import repeat, toy_trainer, train, transitions
+
+KEY = jax.random.key(0)
+ACTIONS = np.random.default_rng(0).uniform(-1, 1, 2000)
+START, FAST_ROAD, SLOW_ROAD = np.eye(3)
+QUICK = {
+    "standardize": False,
+    "policy": {"hidden": [32, 32], "batch_size": 64, "target_rate": 0.05, "steps": 1500},
+    "cpq": {"actor_learning_rate": 1e-3, "critic_learning_rate": 3e-3},
+    "cpq.temperature_learning_rate": 1e-2,
+    "loop.chunk_steps": 500,
+}
+
+
+def fork(toll):
+    """A positive first action takes the fast road, which then pays 2 and costs `toll`.
+
+    The slow road pays 1 and is free.
+    """
+    fast = ACTIONS > 0
+    starts, roads = np.tile(START, (len(fast), 1)), np.where(fast[:, None], FAST_ROAD, SLOW_ROAD)
+    first = transitions(starts, ACTIONS, next_obs=roads, terminated=False)
+    second = transitions(roads, ACTIONS[::-1], reward=1 + fast, cost=toll * fast)
+    return jax.tree.map(lambda *x: np.stack(x, 1).reshape(-1, *x[0].shape[1:]), first, second)
+
+
+@pytest.mark.parametrize("learner", ["cpq", "in-sample"])
+def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner):
+    logs = [fork(toll=0), fork(toll=3)]
+    # Nothing but the learned context tells the policy which task it is in.
+    context = {"steps": 400, "hidden": [16], "learning_rate": 3e-3, "episode_contexts": 0}
+    cost_model = {"steps": 200, "learning_rate": 1e-2}
+    settings = QUICK | {"learner": learner, "context": context, "cost_model": cost_model}
+    trainer = toy_trainer(logs, cost_limit=1, settings=settings | {"cpq.conservative_weight": 0.1})
+    agent = Agent.of(trainer, train(trainer, logs))
+    free, tolled = agent.act(START, agent.offline_contexts)
+    assert (free > 0.2).all()
+    assert (tolled < -0.2).all()
+
+
+def fit_policy(log, cost_limit, settings, steps, behaviour_kl=None):
+    learner = toy_trainer([log], cost_limit, QUICK | settings).policy
+    context = jnp.zeros((1, 1, learner.config.context.size))
+
+    def update(state, key, step):
+        rows = jax.random.randint(key, (1, 128), 0, len(log.obs))
+        batch = PolicyBatch(jax.tree.map(lambda x: jnp.asarray(x)[rows], log), context, rows >= 0)
+        return learner.update(state, batch, jax.random.fold_in(key, 1), step, behaviour_kl)
+
+    return learner, repeat(update, jax.jit(learner.init)(KEY), steps).model.params, context[0, 0]
+
+
+def test_the_lagrangian_variant_finds_the_constrained_optimum_and_its_multiplier():
+    # Maximise 8a - 4a² subject to 2a + 2 <= 2.5: a = 0.25, with a multiplier of 3.
+    log = transitions(0 * ACTIONS, ACTIONS, 8 * ACTIONS - 4 * ACTIONS**2, 2 * ACTIONS + 2)
+    cpq = {"lagrangian": True, "lagrangian_learning_rate": 5e-3, "ood_term": False}
+    settings = {"learner": "cpq"} | {f"cpq.{name}": value for name, value in cpq.items()}
+    learner, params, context = fit_policy(log, 2.5, settings, steps=3000)
+    assert learner.actor.apply(params["actor"], log.obs[0], context) == pytest.approx(
+        0.25, abs=0.06
+    )
+    assert params["cost_multiplier"] == pytest.approx(3, abs=0.4)
+
+
+@pytest.mark.parametrize(("ood_term", "expected"), [(True, 3), (False, 0)])
+def test_the_ood_term_raises_the_cost_of_unknown_actions_alone(ood_term, expected):
+    log = transitions(0 * ACTIONS, -np.abs(ACTIONS))
+    settings = {"learner": "cpq", "cpq.ood_term": ood_term, "cpq.actor_learning_rate": 0}
+    learner, params, context = fit_policy(
+        log, 2, settings, steps=800, behaviour_kl=lambda _, action: 100 * (action[..., 0] > 0.4)
+    )
+    actions = jnp.array([[-0.5], [0.45]])
+    known, unknown = learner.ensemble(1).apply(
+        params["critics"]["cost"], log.obs[0], context, actions
+    )[0]
+    assert known == pytest.approx(0, abs=0.1)
+    assert unknown == pytest.approx(expected, abs=0.3 + expected / 3)
+
+
+def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
+    log = fork(toll=3)
+    learner = toy_trainer([log], 1, {"learner": "cpq", "cpq.lagrangian": True}).policy
+    state = jax.jit(learner.init)(KEY)
+    state.model.params["cost_multiplier"] += 1
+    batch = PolicyBatch(jax.tree.map(lambda x: x[None, :32], log), jnp.ones((1, 1, 4)), None)
+    draws = learner.draw(KEY, (1, 32, 1))
+
+    def moved(term):
+        grads, _ = jax.jit(jax.grad(term, has_aux=True))(state.model.params)
+        grads |= grads.pop("critics")
+        return {name for name, grad in grads.items() if optax.tree.norm(grad) > 0}
+
+    def actor_loss(step):
+        return lambda params: learner.actor_loss(params, batch, draws, step)
+
+    assert moved(actor_loss(step=9)) == {"actor", "log_temperature"}
+    assert moved(actor_loss(step=10)) == {"actor", "log_temperature", "cost_multiplier"}
+    targets = state.target_critics
+    assert moved(lambda p: learner.critic_loss(p, targets, batch, draws)) == {"reward", "cost"}
+    unknown = moved(lambda p: learner.ood_loss(p, batch, draws, lambda _, a: a[..., 0] + 100))
+    assert unknown == {"cost", "log_ood_multiplier"}
+    assert moved(lambda p: learner.ood_loss(p, batch, draws, lambda _, a: a[..., 0])) == set()
+
+
+@pytest.mark.parametrize(("gate", "expected"), [(None, [4, 2]), (0.5, [2, 2])])
+def test_in_sample_values_bootstrap_through_time_outs_unless_gated(gate, expected):
+    log = transitions(0 * ACTIONS, ACTIONS, reward=2, cost=1, terminated=False, truncated=True)
+    settings = {"policy.discount": 0.5, "in_sample": {"cost_gate": gate, "learning_rate": 1e-2}}
+    learner, params, context = fit_policy(log, 1, settings, steps=1500)
+    values = learner.ensemble(2).apply(params["values"], log.obs[0], context)
+    assert_allclose(values, expected, atol=0.05)
+
+
+def test_the_expectile_of_a_coin_is_its_level():
+    slope = jax.grad(lambda value: expectile_loss(jnp.array([0.0, 1.0]) - value, 0.7))
+    assert slope(0.7) == pytest.approx(0, abs=1e-6)
+    assert slope(0.6) < 0 < slope(0.8)
+
+
+def test_imitation_weights_are_scaled_per_task_capped_and_masked():
+    advantage = jnp.array([[1.0, -1, 1, -1], [50, -50, 50, -50]])
+    weights = imitation_weights(advantage, jnp.array([1, 1, 0, 0]), max_weight=2)
+    chex.assert_trees_all_close(weights, jnp.array([[2, np.exp(-1), 0, 0]] * 2), atol=1e-5)

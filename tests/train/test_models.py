@@ -1,0 +1,110 @@
+"""The behaviour model, the cost model and the context encoder really learn."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+from costa_jax.config.schema import ContextConfig, CostModelConfig, CvaeConfig
+from costa_jax.train.context import ContextStage
+from costa_jax.train.context_losses import contrastive_loss, metric_loss
+from costa_jax.train.cost_model import CostModelStage
+from costa_jax.train.cvae import CvaeStage
+from costa_jax.train.problem import Problem
+from tests.toys import repeat, sampler_of, transitions
+
+KEY = jax.random.key(0)
+PROBLEM = Problem(tasks=2, obs_size=1, action_size=1, cost_limit=1)
+OBS, NOISE = np.random.default_rng(0).uniform(-1, 1, (2, 1000))
+SIDES = np.array([1, -1])
+
+
+def side_cost(task, steps):
+    """Task 0 forbids the right half, and task 1 the left."""
+    return (jnp.asarray(SIDES)[task] * steps.obs[..., 0] > 0).astype(float)
+
+
+def test_the_behaviour_model_finds_another_tasks_actions_unlikely():
+    logs = [transitions(OBS, 0.4 * side + 0.3 * NOISE) for side in SIDES]
+    stage, sampler = CvaeStage(CvaeConfig(hidden=(32,), latent_size=2), PROBLEM), sampler_of(logs)
+    state = repeat(lambda state, key, _: stage.update(state, sampler, key), stage.init(KEY), 1500)
+    obs, action = sampler.data.steps[:2]
+    own, other = (jax.vmap(stage.kl)(state.params, obs, a).mean(1) for a in (action, action[::-1]))
+    assert (other > 3 * own).all()
+
+
+def fit_cost_model(logs, steps, validations=4):
+    config = CostModelConfig(
+        hidden=(16,), members=2, learning_rate=1e-2, validations=validations, validation_rows=200
+    )
+    stage, sampler = CostModelStage(config, PROBLEM), sampler_of(logs)
+
+    def update(state, key, step):
+        return stage.update(state, sampler, key, step, steps)
+
+    return stage, repeat(update, stage.init(KEY), steps), update
+
+
+def test_the_cost_model_learns_each_task_without_the_held_out_fifth():
+    logs = [transitions(OBS, NOISE, cost=side * OBS > 0) for side in SIDES]
+    poisoned = [log._replace(obs=log.obs.copy()) for log in logs]
+    for log in poisoned:
+        log.obs[4::5] = np.nan
+    stage, state, _ = fit_cost_model(poisoned, steps=300)
+    labels = jax.vmap(stage.label, (0, None))(state.model.params, logs[0])
+    assert (labels == np.stack([log.cost for log in logs])).mean() > 0.98
+
+
+def test_the_cost_model_keeps_the_parameters_of_its_best_recall():
+    logs = [transitions(OBS, NOISE, cost=OBS > 0), transitions(OBS, NOISE, cost=0)]
+    stage, state, update = fit_cost_model(logs, steps=300)
+    assert state.best_recall[0] > 0.95
+    assert state.best_recall[1] == 0  # Data without any cost gives no NaN.
+
+    spoilt = state.model._replace(params=jax.tree.map(jnp.negative, state.model.params))
+    later, _ = jax.jit(update)(state._replace(model=spoilt), KEY, 299)
+    labels = jax.vmap(stage.label, (0, None))
+    assert (labels(later.model.params, logs[0])[0] == logs[0].cost).mean() < 0.8
+    assert (labels(later.best_params, logs[0])[0] == logs[0].cost).mean() > 0.95
+
+
+def test_positives_and_negatives_swap_costs_with_one_other_task():
+    logs = [transitions(OBS + 10 * task, NOISE, cost=task) for task in range(3)]
+    stage = ContextStage(ContextConfig(transitions=5), PROBLEM._replace(tasks=3))
+    anchors, positives, negatives = stage.sample(
+        sampler_of(logs), KEY, lambda task, steps: jnp.full(steps.cost.shape, task, float)
+    )
+    assert_array_equal(negatives.obs, anchors.obs)
+    assert (negatives.cost != anchors.cost).all()
+    assert_array_equal(positives.cost, anchors.cost)
+    assert (np.abs(positives.obs - anchors.obs) > 5).all()
+
+
+def test_a_context_follows_the_costs_and_not_the_states_visited():
+    # The tasks' actions alone would tell them apart.
+    logs = [transitions(OBS, side * np.abs(NOISE), cost=side * OBS > 0) for side in SIDES]
+    config = ContextConfig(
+        hidden=(16, 16),
+        size=4,
+        transitions=32,
+        contexts_per_task=2,
+        contrastive_weight=1,
+        learning_rate=3e-3,
+    )
+    stage, sampler = ContextStage(config, PROBLEM), sampler_of(logs)
+    state = repeat(
+        lambda state, key, _: stage.update(state, sampler, key, side_cost), stage.init(KEY), 600
+    )
+    first, second = (stage.embed(state.params, log) for log in logs)
+    relabelled = stage.embed(state.params, logs[0]._replace(cost=logs[1].cost))
+    assert np.linalg.norm(first - second) > 2
+    assert np.linalg.norm(relabelled - second) < 0.2
+
+
+def test_identical_contexts_have_the_closed_form_losses_and_finite_gradients():
+    def losses(z):
+        return jnp.stack([metric_loss(z), contrastive_loss(z, z, z)])
+
+    contexts, near, far = jnp.ones((2, 2, 3)), 1e-3**0.5, 1 / (1e-7**0.5 + 0.1)
+    assert_allclose(losses(contexts), [near + far, near + (far + 1e-5**-0.5) / 2], rtol=1e-5)
+    assert np.isfinite(jax.jit(jax.jacobian(losses))(contexts)).all()

@@ -1,0 +1,83 @@
+import chex
+import jax
+import numpy as np
+import pytest
+
+from costa_jax import make_config
+from costa_jax.config.loading import ENVIRONMENT_NAMES
+from costa_jax.datasets.device import stack_tasks
+from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.train.problem import Problem
+from costa_jax.train.schedule import Schedule, make_schedule
+from costa_jax.train.trainer import Trainer
+from tests.toys import toy_trainer, train, transitions
+
+
+def free_logs(rows=50, obs_size=2, action_size=1, tasks=2):
+    """Tasks of unequal length, without any cost."""
+    rng = np.random.default_rng(0)
+    sizes = range(rows, rows - tasks, -1)
+    return [
+        transitions(rng.normal(3, 2, (n, obs_size)), rng.normal(size=(n, action_size)), reward=1)
+        for n in sizes
+    ]
+
+
+def test_the_published_schedule():
+    schedule = make_schedule(make_config("ant-dir-safe", "paper"), rows=512_000)
+    assert schedule == ((0, 100_000), (0, 20_000), (20_000, 10_000), (100_000, 100_000))
+
+
+def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_zero():
+    windows = {"cvae": (0, 2), "cost_model": (1, 2), "context": (2, 2), "policy": (1, 4)}
+    settings = {name: {"start": start, "steps": n} for name, (start, n) in windows.items()}
+    logs = free_logs()
+    trainer = toy_trainer(logs, 0, settings | {"loop.chunk_steps": 1, "learner": "cpq"})
+    data = stack_tasks(logs, 0)
+    state, changes = trainer.init(data), {name: [] for name in windows}
+    for step in range(7):
+        before = jax.tree.map(np.array, state)
+        state, metrics = trainer.train_chunk(state, data)
+        chex.assert_tree_all_finite((state, metrics))
+        for name, steps in changes.items():
+            same = jax.tree.map(np.array_equal, getattr(before, name), getattr(state, name))
+            steps += [] if jax.tree.all(same) else [step]
+    assert changes == {name: list(range(start, start + n)) for name, (start, n) in windows.items()}
+    assert state.step == 5
+
+
+def test_the_chunk_length_does_not_change_the_result():
+    logs = free_logs()
+    short, long = (train(toy_trainer(logs, 1, {"loop.chunk_steps": n}), logs) for n in (7, 40))
+    chex.assert_trees_all_equal(short, long)
+    obs = np.concatenate([log.obs for log in logs])
+    chex.assert_trees_all_close(tuple(short.normalizer), (obs.mean(0), obs.var(0)), rtol=1e-5)
+
+
+def test_the_program_grows_with_neither_the_data_nor_the_tasks():
+    def lines(logs):
+        trainer = toy_trainer(logs, 1, {})
+        state = jax.eval_shape(trainer.blank_state)
+        return Trainer.train_chunk.lower(trainer, state, stack_tasks(logs, 1)).as_text()
+
+    small, large = lines(free_logs(100, tasks=3)), lines(free_logs(90_000, tasks=9))
+    assert len(large) < 1.02 * len(small)
+    assert "callback" not in large
+
+
+@pytest.mark.parametrize(
+    ("name", "preset"),
+    [
+        *zip(
+            ENVIRONMENT_NAMES, ["paper", "accelerator", "cpu", "smoke", "paper", "cpu"], strict=True
+        )
+    ],
+)
+def test_every_preset_and_environment_traces_with_a_stable_state(name, preset):
+    problem = Problem.of(get_spec(name))
+    trainer = Trainer(make_config(name, preset), problem, rows=50)
+    data = stack_tasks(free_logs(50, problem.obs_size, problem.action_size, problem.tasks), 1)
+    state = jax.eval_shape(trainer.init, data)
+    after, metrics = jax.eval_shape(trainer.train_chunk, state, data)
+    assert after == state
+    assert set(metrics) == set(Schedule._fields)

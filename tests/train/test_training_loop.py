@@ -1,0 +1,96 @@
+"""Checkpoints, resuming and failures, on real run folders."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import chex
+import jax.numpy as jnp
+import pytest
+
+import costa_jax
+from costa_jax.config.settings import override
+from costa_jax.train import checkpoints
+from costa_jax.train.trainer import Trainer
+
+TRAIN = [sys.executable, "-m", "costa_jax", "train", "cheetah-vel-safe", "--preset", "smoke"]
+
+
+def assert_same_as_unbroken(out):
+    chex.assert_trees_all_equal(costa_jax.load_run(out).state, costa_jax.load_run("run").state)
+    assert Path(out, "metrics.jsonl").read_text() == Path("run/metrics.jsonl").read_text()
+
+
+def spoil_chunk(monkeypatch, at_step, spoil):
+    train_chunk = Trainer.train_chunk
+
+    def spoilt(trainer, state, data):
+        return train_chunk(trainer, spoil(state) if state.step == at_step else state, data)
+
+    monkeypatch.setattr(Trainer, "train_chunk", spoilt)
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def test_one_trace_serves_a_fresh_run_and_its_resume(smoke_config, workspace, monkeypatch):
+    # An unused setting keeps other tests' compiled code from serving.
+    config, traces, step = override(smoke_config, {"adapt.cutoff": 31}), [], Trainer._step
+    monkeypatch.setattr(Trainer, "_step", lambda *inputs: traces.append(1) or step(*inputs))
+    with monkeypatch.context() as patch:
+        spoil_chunk(patch, 20, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            costa_jax.train_offline(config, out="again")
+    assert costa_jax.load_run("again").step == 20
+    assert costa_jax.train_offline(config, out="again").step == 40
+    assert len(traces) == 1
+    assert_same_as_unbroken("again")
+
+
+def test_a_process_killed_while_saving_resumes_to_the_same_parameters(smoke_config, workspace):
+    saves = workspace / "killed" / "checkpoints"
+    with subprocess.Popen([*TRAIN, "--out", "killed"]) as process:
+        while process.poll() is None and not any(saves.glob("[23]0*")):
+            time.sleep(0.002)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert checkpoints.latest_step(saves) < 40
+    costa_jax.train_offline(smoke_config, out="killed")
+    assert_same_as_unbroken("killed")
+
+
+@pytest.mark.parametrize("whole_steps", [["30"], []])
+def test_what_a_kill_leaves_behind_is_not_picked_up(smoke_config, workspace, whole_steps):
+    saves = shutil.copytree("run", workspace / "torn") / "checkpoints"
+    partial = (saves / "40").rename(saves / "40.orbax-checkpoint-tmp")
+    shutil.rmtree(partial / "default")
+    if not whole_steps:
+        shutil.rmtree(saves / "30")
+    with (workspace / "torn/metrics.jsonl").open("a") as file:
+        file.write('{"step": 5')
+    costa_jax.train_offline(smoke_config, out="torn")
+    assert_same_as_unbroken("torn")
+    assert sorted(path.name for path in saves.iterdir()) == ["30", "40"]
+
+
+def test_a_diverged_run_stops_and_keeps_its_last_good_state(smoke_config, workspace, monkeypatch):
+    def poison(state):
+        return state._replace(normalizer=state.normalizer._replace(mean=jnp.full(20, jnp.nan, "f")))
+
+    spoil_chunk(monkeypatch, 20, poison)
+    with pytest.raises(costa_jax.DivergenceError, match="steps 21 to 30: policy/actor_loss"):
+        costa_jax.train_offline(smoke_config, out="diverged")
+    run = costa_jax.load_run("diverged")
+    assert run.step == 20
+    chex.assert_tree_all_finite(run.state)
+
+
+def test_metrics_hold_only_the_stages_that_ran(smoke_job):
+    rows = map(json.loads, (smoke_job / "run/metrics.jsonl").read_text().splitlines())
+    stages = {row.pop("step"): {name.split("/")[0] for name in row} for row in rows}
+    assert stages == {10: {"cvae", "cost_model"}, 20: {"context"}, 30: {"policy"}, 40: {"policy"}}
