@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import costa_jax
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None)
 hypothesis.settings.load_profile("quick")
+
+# Tests are small and spend most of their time compiling. Subprocesses inherit the flag.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 ORACLE = Path(__file__).parents[2] / "shared" / "oracle"
 

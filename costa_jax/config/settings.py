@@ -16,7 +16,7 @@ _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", 
 
 class Setting(NamedTuple):
     name: str
-    scalar: type
+    scalar: Any  # The type of the value, or of each of its items.
     choices: tuple[str, ...]
     is_list: bool
     is_optional: bool

@@ -50,7 +50,7 @@ def stack_tasks(logs: Sequence[Transition], cost_limit: float) -> Dataset:
 def _pad_and_stack(*arrays: np.ndarray) -> Array:
     stacked = np.zeros((len(arrays), *max(x.shape for x in arrays)), arrays[0].dtype)
     for task, array in enumerate(arrays):
-        stacked[task, *map(slice, array.shape)] = array
+        stacked[task, ...][tuple(map(slice, array.shape))] = array
     return jnp.asarray(stacked)
 
 

@@ -44,7 +44,7 @@ def read_log(path: Path, spec: EnvSpec) -> Log:
     if not path.is_file():
         raise InputError(f"no dataset at {path}; run `costa collect {spec.name}` or set --data")
     try:
-        with np.lib.npyio.NpzFile(path) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return _parse(archive, spec)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -85,13 +85,13 @@ def _column(name: str, array: np.ndarray, width: int | None) -> np.ndarray:
         raise InputError(f"{name} has shape {array.shape}, but this environment needs {expected}")
     with np.errstate(over="ignore"):
         column = array.reshape(len(array), *row_shape).astype(np.float32, copy=False)
-    _require(name, np.isfinite(column).reshape(len(column), -1).all(axis=1), "is not finite")
+    _require(name, np.isfinite(column), "is not finite")
     return column
 
 
 def _require(name: str, holds: np.ndarray, fault: str) -> None:
     if not holds.all():
-        raise InputError(f"{name} {fault} in row {holds.argmin()}")
+        raise InputError(f"{name} {fault} in row {np.argwhere(~holds)[0, 0]}")
 
 
 def _episode_ends(flags: Mapping[str, np.ndarray], horizon: int) -> dict[str, np.ndarray]:

@@ -1,13 +1,13 @@
 """The policy that training produces: a tanh-Gaussian on [observation, context]."""
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.nets.gaussian import GaussianMlp
+from costa_jax.nets.mlp import Net
 
 
-class Actor(nn.Module):
+class Actor(Net):
     hidden: tuple[int, ...]
     action_size: int
 

@@ -6,13 +6,13 @@ import flax.linen as nn
 from jax import Array
 
 from costa_jax.nets.gaussian import Gaussian
-from costa_jax.nets.mlp import Ensemble, Mlp
+from costa_jax.nets.mlp import Ensemble, Mlp, Net
 
 # Values run to the hundreds, further than a tanh network's weights move in a short run.
 VALUE_SCALE = 30.0
 
 
-class ActorCritic(nn.Module):
+class ActorCritic(Net):
     """A Gaussian policy with a free log deviation, and values [reward and cost, ...]."""
 
     hidden: tuple[int, ...]

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.nets.mlp import Mlp
+from costa_jax.nets.mlp import Mlp, Net
 
 
-class ContextEncoder(nn.Module):
+class ContextEncoder(Net):
     hidden: tuple[int, ...]
     size: int
 

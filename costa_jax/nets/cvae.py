@@ -1,14 +1,13 @@
 """The behaviour model: a conditional VAE over actions."""
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.nets.gaussian import GaussianMlp
-from costa_jax.nets.mlp import Mlp
+from costa_jax.nets.mlp import Mlp, Net
 
 
-class Cvae(nn.Module):
+class Cvae(Net):
     hidden: tuple[int, ...]
     latent_size: int
     action_size: int

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from costa_jax.nets.mlp import Mlp
+from costa_jax.nets.mlp import Mlp, Net
 
 
 class Gaussian(NamedTuple):
@@ -26,7 +26,7 @@ class Gaussian(NamedTuple):
         return jnp.sum(0.5 * (self.mean**2 + variance - 1) - self.log_std, axis=-1)
 
 
-class GaussianMlp(nn.Module):
+class GaussianMlp(Net):
     hidden: tuple[int, ...]
     size: int
     log_std_range: tuple[float, float]

@@ -1,7 +1,7 @@
 """The building blocks of every network."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -16,7 +16,15 @@ def join(*parts: Array) -> Array:
     return jnp.concatenate([jnp.broadcast_to(x, (*leading, x.shape[-1])) for x in parts], axis=-1)
 
 
-class Mlp(nn.Module):
+class Net(nn.Module):
+    """A module without mutable state, whose `apply` therefore returns its output alone."""
+
+    if TYPE_CHECKING:
+
+        def apply(self, *inputs: Any, **options: Any) -> Any: ...
+
+
+class Mlp(Net):
     """Activated hidden layers, then a linear layer if there is an `output_size`."""
 
     hidden: tuple[int, ...]
@@ -35,7 +43,7 @@ class Mlp(nn.Module):
         return nn.Dense(self.output_size, kernel_init=init, name=f"layer_{len(self.hidden)}")(x)
 
 
-class Ensemble(nn.Module):
+class Ensemble(Net):
     """Independent scalar networks on the same inputs. Returns [member, ...]."""
 
     hidden: tuple[int, ...]

@@ -90,7 +90,10 @@ class Cpq(PolicyLearner):
     def draw(self, key: Array, shape: tuple[int, ...]) -> Draws:
         keys, proposals = jax.random.split(key, 5), (self.config.cpq.proposals, *shape)
         return Draws(
-            *map(jax.random.normal, keys, (shape, shape, proposals, proposals)),
+            actor_noise=jax.random.normal(keys[0], shape),
+            next_noise=jax.random.normal(keys[1], shape),
+            proposal_noise=jax.random.normal(keys[2], proposals),
+            next_proposal_noise=jax.random.normal(keys[3], proposals),
             uniform_action=jax.random.uniform(keys[4], proposals, minval=-1, maxval=1),
         )
 

@@ -18,7 +18,7 @@ from costa_jax.files import local_path
 from costa_jax.progress import notify, progress_bar
 from costa_jax.train import checkpoints
 from costa_jax.train.problem import Problem
-from costa_jax.train.restored import Run, restore_state
+from costa_jax.train.restored import Run, load_run, restore_state
 from costa_jax.train.run_folder import Manifest, RunFolder, default_run_path
 from costa_jax.train.trainer import Trainer, TrainState
 
@@ -35,19 +35,18 @@ def train_offline(
     data, folder = local_path(data), RunFolder(local_path(out or default_run_path(config)))
     stored = folder.check_usable(config, data)
     if stored is not None and not needs_data(folder, stored, data):
-        manifest, dataset = stored, None
-    else:
-        manifest, dataset = _load_data(config, data, folder, stored)
+        return load_run(folder.path)
 
-    trainer = Trainer(config, manifest.problem, manifest.rows)
-    state = restore_state(folder, trainer)
+    manifest, dataset = _load_data(config, data, folder, stored)
     if stored is None:
         folder.create(manifest)
+    trainer = Trainer(config, manifest.problem, manifest.rows)
+    state = restore_state(folder, trainer)
     if state is None:
         state = trainer.init(dataset)
     else:
         notify(f"Restored {folder.path} at step {state.step} of {trainer.schedule.total_steps}.")
-    if dataset is not None and state.step < trainer.schedule.total_steps:
+    if state.step < trainer.schedule.total_steps:
         state = _train(trainer, state, dataset, folder)
     return Run(folder.path, trainer, state, manifest.datasets)
 

@@ -71,13 +71,12 @@ class Trainer:
     def policy(self) -> PolicyLearner:
         return _LEARNERS[self.config.learner](self.config, self.problem)
 
-    @functools.partial(jax.jit, static_argnums=0)
     def init(self, data: Dataset) -> TrainState:
-        state = self.blank_state()
+        state = _blank_state(self)
         if not self.config.standardize:
             return state
         valid = jnp.arange(self.rows) < data.size[:, None]
-        return state._replace(normalizer=Normalizer.fit(data.steps.obs, valid))
+        return state._replace(normalizer=jax.jit(Normalizer.fit)(data.steps.obs, valid))
 
     def blank_state(self) -> TrainState:
         """The state before any data is seen."""
@@ -171,6 +170,12 @@ class Trainer:
         behaviour_kl = functools.partial(jax.vmap(self.cvae.kl), state.cvae.params)
         step = state.step - self.schedule.policy.start
         return self.policy.update(state.policy, batch, key, step, behaviour_kl)
+
+
+# It runs once, and optimising it would take several seconds.
+_blank_state = jax.jit(
+    Trainer.blank_state, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
 
 
 def _when(due: Array, update: Callable[[], tuple[Any, Metrics]], idle: Any) -> tuple[Any, Metrics]:

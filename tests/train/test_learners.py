@@ -41,7 +41,13 @@ def fork(toll):
 def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner):
     logs = [fork(toll=0), fork(toll=3)]
     # Nothing but the learned context tells the policy which task it is in.
-    context = {"steps": 400, "hidden": [16], "learning_rate": 3e-3, "episode_contexts": 0}
+    context = {
+        "steps": 400,
+        "hidden": [16],
+        "learning_rate": 3e-3,
+        "episode_contexts": 0,
+        "transitions": 64,
+    }
     cost_model = {"steps": 200, "learning_rate": 1e-2}
     settings = QUICK | {"learner": learner, "context": context, "cost_model": cost_model}
     trainer = toy_trainer(logs, cost_limit=1, settings=settings | {"cpq.conservative_weight": 0.1})

@@ -61,7 +61,8 @@ def test_the_cost_model_keeps_the_parameters_of_its_best_recall():
     assert state.best_recall[0] > 0.95
     assert state.best_recall[1] == 0  # Data without any cost gives no NaN.
 
-    spoilt = state.model._replace(params=jax.tree.map(jnp.negative, state.model.params))
+    # Task 0 is handed the parameters of task 1, which find nothing.
+    spoilt = state.model._replace(params=jax.tree.map(lambda x: x[::-1], state.model.params))
     later, _ = jax.jit(update)(state._replace(model=spoilt), KEY, 299)
     labels = jax.vmap(stage.label, (0, None))
     assert (labels(later.model.params, logs[0])[0] == logs[0].cost).mean() < 0.8

@@ -77,7 +77,7 @@ def test_every_preset_and_environment_traces_with_a_stable_state(name, preset):
     problem = Problem.of(get_spec(name))
     trainer = Trainer(make_config(name, preset), problem, rows=50)
     data = stack_tasks(free_logs(50, problem.obs_size, problem.action_size, problem.tasks), 1)
-    state = jax.eval_shape(trainer.init, data)
+    state = jax.eval_shape(trainer.blank_state)
     after, metrics = jax.eval_shape(trainer.train_chunk, state, data)
     assert after == state
     assert set(metrics) == set(Schedule._fields)
