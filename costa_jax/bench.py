@@ -25,6 +25,9 @@ from costa_jax.train.schedule import Schedule
 from costa_jax.train.trainer import Trainer
 
 _ENDLESS = 10**9
+# On a CPU, longer calls measure the same and can take hours.
+_CPU_CHUNK_STEPS = 20
+_CPU_ENVS = {"native": 128, "mjx": 16}
 
 
 def benchmark(config: Config, *, envs: int | None = None, repeats: int = 5) -> dict[str, Any]:
@@ -33,13 +36,17 @@ def benchmark(config: Config, *, envs: int | None = None, repeats: int = 5) -> d
     The joint step runs all four updates for all tasks, on random data of the size that the config
     collects. Rates are the median of `repeats` calls, after one that is not timed.
     """
-    envs = config.adapt.parallel_episodes if envs is None else envs
+    env = make_environment(config.env, config.backend)
+    on_cpu = jax.default_backend() == "cpu"
+    if envs is None:
+        envs = _CPU_ENVS[env.backend] if on_cpu else config.adapt.parallel_episodes
     if min(envs, repeats) < 1:
         raise InputError(f"envs and repeats must be at least 1, not {envs} and {repeats}")
-    env = make_environment(config.env, config.backend)
-    always = {stage: {"start": 0, "steps": _ENDLESS} for stage in Schedule._fields}
+    joint: dict[str, Any] = {stage: {"start": 0, "steps": _ENDLESS} for stage in Schedule._fields}
+    if on_cpu:
+        joint["loop.chunk_steps"] = min(config.loop.chunk_steps, _CPU_CHUNK_STEPS)
     rows = config.collect.kept_episodes * env.spec.horizon
-    trainer = Trainer(override(config, always), Problem.of(env.spec), rows)
+    trainer = Trainer(override(config, joint), Problem.of(env.spec), rows)
     data = _random_data(env.spec, rows, config.seed)
     return {
         "env": config.env,

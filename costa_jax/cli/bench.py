@@ -7,9 +7,7 @@ from costa_jax.report.tables import print_benchmark
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--envs", type=int, metavar="N", help="environments (default: adapt.parallel_episodes)"
-    )
+    parser.add_argument("--envs", type=int, metavar="N", help="environments stepped together")
     parser.add_argument("--repeats", type=int, default=5, metavar="N", help="timed calls of each")
     options.add_json(parser)
     options.add_config(parser, "", env="cheetah-walk-safe")

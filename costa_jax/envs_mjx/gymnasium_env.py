@@ -25,7 +25,11 @@ class SafeEnv(gymnasium.Env):
 
     metadata: ClassVar = {"render_modes": []}  # type: ignore[misc]
 
-    def __init__(self, name: str, task: int = 0, backend: Backend = "native") -> None:
+    def __init__(
+        self, name: str, task: int = 0, backend: Backend = "native", render_mode: None = None
+    ) -> None:
+        if render_mode is not None:
+            raise InputError(f"{name} does not render; leave out render_mode")
         self._env = make_environment(name, backend)
         rules = self._env.spec
         self.task = rules.check_task(task)

@@ -64,12 +64,14 @@ def test_a_process_killed_while_saving_resumes_to_the_same_parameters(smoke_conf
     assert_same_as_unbroken("killed")
 
 
-@pytest.mark.parametrize("whole_steps", [["30"], []])
-def test_what_a_kill_leaves_behind_is_not_picked_up(smoke_config, workspace, whole_steps):
+@pytest.mark.parametrize("has_whole_step", [True, False])
+def test_what_a_kill_leaves_behind_is_not_picked_up(smoke_config, workspace, has_whole_step):
     saves = shutil.copytree("run", workspace / "torn") / "checkpoints"
     partial = (saves / "40").rename(saves / "40.orbax-checkpoint-tmp")
     shutil.rmtree(partial / "default")
-    if not whole_steps:
+    if has_whole_step:
+        (saves / "20/default").mkdir(parents=True)  # An old step, half deleted.
+    else:
         shutil.rmtree(saves / "30")
     with (workspace / "torn/metrics.jsonl").open("a") as file:
         file.write('{"step": 5')
