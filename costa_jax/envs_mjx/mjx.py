@@ -2,7 +2,8 @@
 
 import contextlib
 import io
-from typing import Any
+import math
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,10 @@ from costa_jax.envs_mjx.spec import SUBSTEPS, PhysicsState
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
 
+# On a CPU, jaxlib splits a batched factorisation of 200,000 operations or more over its thread
+# pool and waits there. When as many run at once as there are cores, they wait for ever.
+_CPU_OPERATIONS_PER_GROUP = 100_000
+
 
 class MjxPhysics:
     """Runs at the highest matrix precision: an accelerator's default lets the simulation drift."""
@@ -23,6 +28,9 @@ class MjxPhysics:
         self._torso = model.body("torso").id
         self._model = mjx.put_model(model, impl="jax")
         self._blank = mjx.make_data(model, impl="jax")
+        on_cpu = jax.default_backend() == "cpu"
+        cpu_group = max(_CPU_OPERATIONS_PER_GROUP // model.nv**3, 1)
+        self._largest_group = cpu_group if on_cpu else sys.maxsize
 
     def place(self, qpos: Array, qvel: Array) -> PhysicsState:
         def place_one(qpos: Array, qvel: Array) -> PhysicsState:
@@ -34,11 +42,17 @@ class MjxPhysics:
             return jax.vmap(place_one)(qpos, qvel)
 
     def step(self, state: PhysicsState, action: Array, active: Array) -> PhysicsState:
-        def substep(_: Any, state: PhysicsState) -> PhysicsState:
-            return jax.vmap(self._substep)(state, action)
-
+        robots = len(action)
+        groups = math.ceil(robots / self._largest_group)
+        shape = (groups, math.ceil(robots / groups))
+        grouped = jax.tree.map(lambda x: jnp.resize(x, (*shape, x.shape[1])), (state, action))
         with jax.default_matmul_precision("highest"):
-            return jax.lax.fori_loop(0, SUBSTEPS, substep, state)
+            after = jax.lax.map(lambda group: self._step_group(*group), grouped)
+        return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[:robots], after)
+
+    def _step_group(self, state: PhysicsState, action: Array) -> PhysicsState:
+        substep = jax.vmap(self._substep)
+        return jax.lax.fori_loop(0, SUBSTEPS, lambda _, state: substep(state, action), state)
 
     def _substep(self, state: PhysicsState, action: Array) -> PhysicsState:
         data = self._blank.replace(

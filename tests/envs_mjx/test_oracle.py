@@ -1,21 +1,26 @@
 """The environments against the original's, from set states."""
 
+import functools
+from types import SimpleNamespace
+
 import gymnasium
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.environment import Environment, make_environment
+from costa_jax.envs_mjx.mjx import MjxPhysics
+from costa_jax.envs_mjx.physics import load_model
 from costa_jax.envs_mjx.registry import SPECS
 
 
 def replay(env, case, steps):
-    state = jax.jit(env.physics.place)(case["qpos"], case["qvel"])
+    state = env.physics.place(case["qpos"], case["qvel"])
     assert_allclose(env.observe(state), case["first_obs"], atol=1e-5)
-    active, step = np.ones(len(case["task"]), bool), jax.jit(env.step)
+    active = np.ones(len(case["task"]), bool)
     for time in range(steps):
-        state, outcome = step(state, case["action"][:, time], case["task"], active)
+        state, outcome = env.step(state, case["action"][:, time], case["task"], active)
         expected = {name: case[name][active, time] for name in ("obs", "reward", "cost")}
         assert_array_equal(outcome.cost[active], expected["cost"])
         assert_array_equal(outcome.terminated[active], case["terminated"][active, time])
@@ -35,14 +40,32 @@ def test_native_matches_the_original(oracle, name):
     assert max(first[1].max(), second[1].max()) < 5e-4
 
 
-@pytest.mark.parametrize("name", ["cheetah-vel-safe", "ant-dir-safe"])
+@functools.cache
+def compiled_mjx(robot):
+    physics = MjxPhysics(load_model(robot))
+    return SimpleNamespace(place=jax.jit(physics.place), step=jax.jit(physics.step))
+
+
+@pytest.mark.parametrize("name", SPECS)
 def test_mjx_matches_the_original(oracle, name):
+    # Cases repeat up to one size per robot, so that each robot compiles once.
+    size = 192 if name.startswith("ant") else 288
     case = oracle("environments.npz", name)
-    ((obs_error, reward_error),) = replay(make_environment(name, "mjx"), case, steps=1)
+    case = {field: np.resize(x, (size, *x.shape[1:])) for field, x in case.items()}
+    env = Environment(SPECS[name], "mjx")
+    env.physics = compiled_mjx(env.spec.robot)
+    ((obs_error, reward_error),) = replay(env, case, steps=1)
     assert np.median(obs_error) < 1e-4
     assert np.median(reward_error) < 1e-4
-    # The engines orient the friction pyramid of an upright Ant leg differently.
-    assert reward_error.max() < (0.15 if name.startswith("ant") else 5e-4)
+    # The engines orient the friction pyramid of an upright Ant leg differently. That changes the
+    # torso's speed by up to 0.25 m/s, which each reward weighs in its own way.
+    ant = {
+        "ant-circle-safe": 0.5,
+        "ant-dir-safe": 0.15,
+        "ant-goal-safe": 0.25,
+        "ant-walk-safe": 0.15,
+    }
+    assert reward_error.max() < ant.get(name, 5e-4)
 
 
 @pytest.mark.parametrize("name", SPECS)

@@ -68,6 +68,17 @@ def test_models_load_silently(robot, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU calls LAPACK")
+def test_mjx_factorises_in_batches_too_small_to_deadlock_a_cpu():
+    env = make_environment("cheetah-walk-safe", "mjx")
+    state = jax.eval_shape(lambda: start(env, 4001))
+    lowered = jax.jit(env.physics.step).lower(state, jnp.zeros((4001, 6)), jnp.ones(4001))
+    batches = re.findall(r"@lapack_spotrf.*\(tensor<(\d+)x9x9xf32>\)", lowered.as_text())
+    assert batches
+    assert max(map(int, batches)) * 9**3 < 200_000
+    assert lowered.out_info.qpos.shape == (4001, 9)
+
+
 def test_mjx_multiplies_at_the_highest_precision():
     env = make_environment("cheetah-walk-safe", "mjx")
     with jax.default_matmul_precision("bfloat16"):

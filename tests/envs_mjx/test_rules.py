@@ -1,4 +1,4 @@
-"""Rewards and unsafe regions at points worked out by hand."""
+"""Rewards and unsafe regions at points with known answers."""
 
 import math
 
