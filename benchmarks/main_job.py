@@ -1,49 +1,56 @@
 """Run `costa run` from nothing for each environment and seed, and print the results as Markdown.
 
-Each job has datasets of its own. A job whose record exists is skipped, so the script resumes.
+Each job has datasets of its own. Whatever already has a record is skipped, so the script resumes.
+The timed jobs come first, and the slow MJX adaptations last.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
+from costa_jax.files import write_json
+from costa_jax.report.tables import format_number, format_share
+
 COSTA = (sys.executable, "-m", "costa_jax")
 RECORDS = Path(__file__).parent / "results"
+RUNS = Path(__file__).parents[1] / "checkpoints" / "main-job"
 
 
 def run_from_nothing(env: str, seed: int, folder: Path) -> dict[str, Any]:
-    run = folder / "run"
-    job = ["run", env, "--preset", "cpu", "--seed", str(seed), "--data", str(folder / "data")]
+    shutil.rmtree(folder, ignore_errors=True)
+    job = ["run", env, "--preset", "cpu", "--seed", str(seed)]
+    job += ["--data", str(folder / "data"), "--out", str(folder / "run")]
     start = time.perf_counter()
-    process = subprocess.Popen([*COSTA, *job, "--out", str(run)], stdout=sys.stderr)
+    process = subprocess.Popen([*COSTA, *job], stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     if status:
         sys.exit(f"costa {' '.join(job)} failed")
-
-    def adapt(*flags: str) -> Any:
-        return json.loads(subprocess.check_output([*COSTA, "adapt", str(run), "--json", *flags]))
-
-    def summarise(results: dict[str, Any]) -> list[dict[str, Any]]:
-        return [{k: v for k, v in row.items() if k != "attempts"} for row in results["tasks"]]
-
-    native = json.loads((run / "results.json").read_text())
+    results = json.loads((folder / "run" / "results.json").read_text())
     return {
         "env": env,
         "seed": seed,
-        "cost_limit": native["cost_limit"],
+        "cost_limit": results["cost_limit"],
         "seconds": seconds,
         "peak_gib": usage.ru_maxrss / 2**20,  # Linux counts it in KiB.
-        "native": summarise(native),
-        "mjx": summarise(adapt("--backend", "mjx")),
-        "held_out": summarise(adapt("--ood")) if env == "cheetah-vel-safe" else [],
+        "native": summarise(results),
+        "held_out": adapt(folder, "--ood") if env == "cheetah-vel-safe" else [],
     }
+
+
+def adapt(folder: Path, *flags: str) -> list[dict[str, Any]]:
+    command = [*COSTA, "adapt", str(folder / "run"), "--json", *flags]
+    return summarise(json.loads(subprocess.check_output(command)))
+
+
+def summarise(results: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{key: row[key] for key in row if key != "attempts"} for row in results["tasks"]]
 
 
 def print_tables(records: list[dict[str, Any]]) -> None:
@@ -70,10 +77,10 @@ def print_tables(records: list[dict[str, Any]]) -> None:
                 record["seed"],
                 f"{task['task']}{', held out' * task['held_out']}",
                 score(task),
-                f"{task['safe_fraction']:.0%}",
+                format_share(task["safe_fraction"]),
                 f"{task['adaptation_cost']:.0f}",
                 score(on_mjx.get(task["task"])),
-                f"{task['dataset']['safe_mean_return']:,.0f}" if task["dataset"] else "-",
+                format_number((task["dataset"] or {}).get("safe_mean_return")),
             )
     header("Environment", "Seed", "Minutes", "Peak GiB")
     for record in records:
@@ -87,16 +94,19 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--records", type=Path, default=RECORDS)
     arguments = parser.parse_args()
-    arguments.records.mkdir(parents=True, exist_ok=True)
-    records = []
-    for env in arguments.envs:
-        for seed in arguments.seeds:
-            path = arguments.records / f"{env}-seed{seed}.json"
-            if not path.exists():
-                with tempfile.TemporaryDirectory() as folder:
-                    record = run_from_nothing(env, seed, Path(folder))
-                path.write_text(f"{json.dumps(record, indent=1)}\n")
-            records.append(json.loads(path.read_text()))
+    jobs = {
+        arguments.records / f"{env}-seed{seed}.json": (env, seed)
+        for env in arguments.envs
+        for seed in arguments.seeds
+    }
+    for path, (env, seed) in jobs.items():
+        if not path.exists():
+            write_json(path, run_from_nothing(env, seed, RUNS / path.stem))
+    records = [json.loads(path.read_text()) for path in jobs]
+    for path, record in zip(jobs, records, strict=True):
+        if "mjx" not in record:
+            record["mjx"] = adapt(RUNS / path.stem, "--backend", "mjx")
+            write_json(path, record)
     print_tables(records)
 
 

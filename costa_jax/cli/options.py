@@ -11,14 +11,15 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, Setting, override
 from costa_jax.files import local_path
 
+_FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.trials", "adapt.episodes")
 
 
 def add_settings(parser: argparse.ArgumentParser, *prefixes: str) -> None:
     """Add a flag for each setting whose name starts with one of the prefixes."""
     groups: dict[str, Any] = {"": parser}
-    for name, setting in SETTINGS.items():
-        if name != "env" and name.startswith(prefixes):
+    for name, setting in _FLAGS.items():
+        if name.startswith(prefixes):
             section = name.rpartition(".")[0]
             if section not in groups:
                 groups[section] = parser.add_argument_group(f"{section} settings")
@@ -72,7 +73,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The settings of the config file, and over them those of the flags."""
     path = getattr(arguments, "config", None)
-    flags = {name: value for name, value in vars(arguments).items() if name in SETTINGS}
+    flags = {name: value for name, value in vars(arguments).items() if name in _FLAGS}
     return (read_settings(path) if path else {}) | flags
 
 
@@ -94,7 +95,7 @@ def resolve_run(arguments: argparse.Namespace) -> tuple[Config, Path]:
     folder = RunFolder(local_path(arguments.out or default_run_path(config)))
     if folder.exists():
         # The back end belongs to the machine, and the folder may have moved to another.
-        settings = {"backend": config.backend, **given_settings(arguments)}
+        settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}
         config = override(folder.read_manifest().config, settings)
     return config, folder.path
 

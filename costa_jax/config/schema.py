@@ -1,6 +1,7 @@
 """Every setting, with its meaning and range.
 
-The defaults are the published values. Presets and environments change them in `configs/`.
+The defaults are the published values, where the paper has one. Presets and environments change
+them in `configs/`.
 """
 
 import math
@@ -12,8 +13,8 @@ Backend = Literal["auto", "native", "mjx"]
 Widths = tuple[int, ...]
 
 
-def setting(default: Any, meaning: str, low: float = 0, high: float = math.inf) -> Any:
-    """A field whose numbers must lie in [low, high]."""
+def setting(default: Any, meaning: str, low: float = 0, high: float = 10**9) -> Any:
+    """A field whose numbers must lie in [low, high]. The default keeps counts within int32."""
     return field(default=default, metadata={"help": meaning, "low": low, "high": high})
 
 
@@ -134,7 +135,9 @@ class InSampleConfig:
     cost_expectile: float = setting(0.5, "expectile of the cost value", high=1)
     cost_weight: float = setting(2.0, "weight of the cost advantage against the reward advantage")
     max_weight: float = setting(20.0, "cap on a transition's weight in the actor's loss", low=1)
-    cost_gate: float | None = setting(None, "cost value above which no future reward counts")
+    cost_gate: float | None = setting(
+        None, "cost value above which no future reward counts; unset or huge, no gate"
+    )
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from costa_jax.files import atomic_write
 FORMAT_VERSION = 1
 _NUMBERS = ("obs", "action", "reward", "cost", "next_obs")
 _FLAGS = ("terminal", "terminated", "truncated")
-_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 class Log(NamedTuple):
@@ -29,6 +29,10 @@ class Log(NamedTuple):
 
 def dataset_path(data: Path, env: str, task: int) -> Path:
     return data / f"{env}_{task}" / "offline_buffer.npz"
+
+
+def training_files(data: Path, spec: EnvSpec) -> list[Path]:
+    return [dataset_path(data, spec.name, task) for task in spec.training_tasks]
 
 
 def write_log(path: Path, log: Log) -> None:
@@ -71,7 +75,9 @@ def _parse(archive: Mapping[str, np.ndarray], spec: EnvSpec) -> Log:
 
     flags = {name: columns.pop(name) != 0 for name in _FLAGS if name in columns}
     steps = Transition(**columns, **_episode_ends(flags, spec.horizon))
-    return Log(steps, json.loads(str(archive.get("provenance", "{}"))))
+    # In a file that is not ours, a key of this name could hold anything.
+    provenance = archive.get("provenance", "{}") if "format_version" in archive else "{}"
+    return Log(steps, dict(json.loads(str(provenance))))
 
 
 def _column(name: str, array: np.ndarray, width: int | None) -> np.ndarray:

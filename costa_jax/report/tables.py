@@ -18,14 +18,14 @@ def print_results(results: dict[str, Any]) -> None:
         dataset = task["dataset"] or {}
         row = {
             "task": f"{task['task']}{' (held out)' * task['held_out']}",
-            "return": _number(task["return"]),
-            "cost": _number(task["cost"], 1),
+            "return": format_number(task["return"]),
+            "cost": format_number(task["cost"], 1),
             "limit": f"{limit:g}",
             "verdict": "safe" if task["cost"] <= limit else "UNSAFE",
-            "safe\nepisodes": _share(task["safe_fraction"]),
+            "safe\nepisodes": format_share(task["safe_fraction"]),
         }
         if adapted:
-            row["cost to\nadapt"] = _number(task["adaptation_cost"])
+            row["cost to\nadapt"] = format_number(task["adaptation_cost"])
         rows.append(row | _dataset_cells(dataset, "data:\n"))
     _print(f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task", rows)
     if failures := sum(task["physics_failures"] for task in tasks):
@@ -36,9 +36,9 @@ def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
     rows = [
         {
             "task": str(task),
-            "episodes": _number(summary["episodes"]),
-            "transitions": _number(summary["transitions"]),
-            "return": _number(summary["mean_return"]),
+            "episodes": format_number(summary["episodes"]),
+            "transitions": format_number(summary["transitions"]),
+            "return": format_number(summary["mean_return"]),
             **_dataset_cells(summary, ""),
         }
         for task, summary in summaries.items()
@@ -55,10 +55,10 @@ def print_benchmark(figures: dict[str, Any]) -> None:
     rows = [
         {
             "work": work,
-            "steps/s": _number(timing["steps_per_second"], 1),
-            "slowest": _number(timing["slowest_steps_per_second"], 1),
-            "fastest": _number(timing["fastest_steps_per_second"], 1),
-            "compile s": _number(timing["compile_seconds"], 1),
+            "steps/s": format_number(timing["steps_per_second"], 1),
+            "slowest": format_number(timing["slowest_steps_per_second"], 1),
+            "fastest": format_number(timing["fastest_steps_per_second"], 1),
+            "compile s": format_number(timing["compile_seconds"], 1),
         }
         for work, timing in timings.items()
     ]
@@ -68,17 +68,17 @@ def print_benchmark(figures: dict[str, Any]) -> None:
 
 def _dataset_cells(summary: dict[str, Any], prefix: str) -> dict[str, str]:
     return {
-        f"{prefix}cost": _number(summary.get("mean_cost"), 1),
-        f"{prefix}safe": _share(summary.get("safe_fraction")),
-        f"{prefix}safe return": _number(summary.get("safe_mean_return")),
+        f"{prefix}cost": format_number(summary.get("mean_cost"), 1),
+        f"{prefix}safe": format_share(summary.get("safe_fraction")),
+        f"{prefix}safe return": format_number(summary.get("safe_mean_return")),
     }
 
 
-def _number(value: float | None, decimals: int = 0) -> str:
-    return "-" if value is None else f"{value:,.{decimals}f}"
+def format_number(value: float | None, decimals: int = 0) -> str:
+    return "-" if value is None else f"{value:z,.{decimals}f}"
 
 
-def _share(value: float | None) -> str:
+def format_share(value: float | None) -> str:
     # Rounded down, so that 100% means all.
     return "-" if value is None else f"{int(100 * value + 1e-9)}%"
 

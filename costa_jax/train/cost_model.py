@@ -63,8 +63,10 @@ class CostModelStage:
         batch = sampler.take(sampler.rows(key, self._training_rows))
         model, metrics = jax.vmap(update_task)(state.model, batch)
         state = state._replace(model=model)
+        # Never before a whole interval: an untrained model can have perfect recall.
+        interval = max(steps // self.config.validations, 1)
         state = jax.lax.cond(
-            (steps - 1 - step) % max(steps // self.config.validations, 1) == 0,
+            (step + 1 >= interval) & ((steps - 1 - step) % interval == 0),
             lambda: self._validate(state, sampler),
             lambda: state._replace(
                 best_params=_where(state.best_recall < 0, model.params, state.best_params)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from costa_jax.config.schema import Config
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.storage import Log, dataset_path, read_log
+from costa_jax.datasets.storage import Log, read_log, training_files
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import local_path
@@ -32,12 +32,13 @@ def train_offline(
 
     On a CPU, a run that was killed and resumed ends with the same parameters as an unbroken one.
     """
-    data, folder = local_path(data), RunFolder(local_path(out or default_run_path(config)))
-    stored = folder.check_usable(config, data)
-    if stored is not None and not needs_data(folder, stored, data):
+    files = training_files(local_path(data), get_spec(config.env))
+    folder = RunFolder(local_path(out or default_run_path(config)))
+    stored = folder.check_usable(config, files)
+    if stored is not None and not needs_data(folder, stored, files):
         return load_run(folder.path)
 
-    manifest, dataset = _load_data(config, data, folder, stored)
+    manifest, dataset = _load_data(config, files, folder, stored)
     if stored is None:
         folder.create(manifest)
     trainer = Trainer(config, manifest.problem, manifest.rows)
@@ -51,38 +52,40 @@ def train_offline(
     return Run(folder.path, trainer, state, manifest.datasets)
 
 
-def needs_data(folder: RunFolder, stored: Manifest, data: Path) -> bool:
+def needs_data(folder: RunFolder, stored: Manifest, files: list[Path]) -> bool:
     """A finished run does without its datasets, but is still checked against any that exist."""
     total_steps = Trainer(stored.config, stored.problem, stored.rows).schedule.total_steps
     finished = checkpoints.latest_step(folder.checkpoints) == total_steps
-    return not finished or all(path.exists() for path in training_files(stored.config, data))
-
-
-def training_files(config: Config, data: Path) -> list[Path]:
-    return [dataset_path(data, config.env, task) for task in get_spec(config.env).training_tasks]
+    return not finished or all(path.exists() for path in files)
 
 
 def _load_data(
-    config: Config, data: Path, folder: RunFolder, stored: Manifest | None
+    config: Config, files: list[Path], folder: RunFolder, stored: Manifest | None
 ) -> tuple[Manifest, Dataset]:
     spec = get_spec(config.env)
-    logs = {path: read_log(path, spec) for path in training_files(config, data)}
+    logs = {path: read_log(path, spec) for path in files}
     steps = [log.steps for log in logs.values()]
     summaries = [EpisodeTable.of(task).summary(spec.cost_limit) for task in steps]
-    manifest = Manifest(config, Problem.of(spec), fingerprint(steps), summaries)
+    rows = max(len(task.reward) for task in steps)
+    manifest = Manifest(config, Problem.of(spec), fingerprint(steps), summaries, rows)
     if stored is not None and stored.data_fingerprint != manifest.data_fingerprint:
         raise InputError(
-            f"the data in {data} is not what the run in {folder.path} started on; "
-            "set --data to that, or choose another --out"
+            f"the data in {files[0].parent.parent} is not what the run in {folder.path} "
+            "started on; set --data to that, or choose another --out"
         )
     for path, log in logs.items():
-        _warn_of_poor_data(config, path, log, spec.cost_limit)
+        _warn_of_poor_data(config, path, log, spec.cost_limit, folder)
     return manifest, stack_tasks(steps, spec.cost_limit)
 
 
-def _warn_of_poor_data(config: Config, path: Path, log: Log, cost_limit: float) -> None:
+def _warn_of_poor_data(
+    config: Config, path: Path, log: Log, cost_limit: float, folder: RunFolder
+) -> None:
     if log.provenance.get("preset") == "smoke" and config.preset != "smoke":
-        notify(f"Warning: {path} is from the smoke preset; delete it to collect real data.")
+        notify(
+            f"Warning: {path} is from the smoke preset and teaches nothing; "
+            f"delete it and {folder.path} to start again with real data."
+        )
     table = EpisodeTable.of(log.steps)
     dearest = table.costs[table.imitable(cost_limit)].max()
     if dearest > cost_limit and config.learner == "in-sample":

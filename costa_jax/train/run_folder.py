@@ -26,10 +26,7 @@ class Manifest(NamedTuple):
     problem: Problem
     data_fingerprint: str
     datasets: list[dict[str, Any]]  # A summary per training task.
-
-    @property
-    def rows(self) -> int:
-        return max(summary["transitions"] for summary in self.datasets)
+    rows: int  # Of the longest dataset.
 
 
 @dataclass(frozen=True)
@@ -78,24 +75,24 @@ class RunFolder:
                 override(Config(settings["env"], settings["preset"]), settings),
                 Problem(**document["problem"]),
                 document["data_fingerprint"],
-                document["datasets"],
+                [document["datasets"][task] for task in range(document["problem"]["tasks"])],
+                document["rows"],
             )
         except KeyError as error:
             raise InputError(f"{self.path} is not a run: config.json lacks {error}") from error
-        except (OSError, ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError, IndexError) as error:
             raise InputError(f"cannot read the run's {self._manifest}: {error}") from error
 
-    def check_usable(self, config: Config, data: Path) -> Manifest | None:
+    def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:
         """The manifest of the run to resume, or None if a new run can start here."""
         if self.exists():
             manifest = self.read_manifest()
             self.check_agrees(manifest.config, config)
             return manifest
-        # Hidden files, such as a killed write's, and the datasets themselves may already be here.
-        occupied = self.path.is_file() or any(
-            not data.resolve().is_relative_to(entry.resolve()) for entry in self.path.glob("[!.]*")
-        )
-        if occupied:
+        # Hidden files, such as a killed write's, and the run's own datasets may already be here.
+        ours = {parent for path in datasets for parent in path.resolve().parents}
+        occupied = any(entry.resolve() not in ours for entry in self.path.glob("[!.]*"))
+        if occupied or any(path.is_file() for path in (self.path, *self.path.parents)):
             raise InputError(f"{self.path} is not a run or an empty folder; choose another --out")
         return None
 
@@ -115,7 +112,11 @@ class RunFolder:
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines after a checkpoint, which are about to be made again, and any torn one."""
         lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
-        kept = [line for line in lines if line.endswith(b"\n") and json.loads(line)["step"] <= step]
+        whole = [line for line in lines if line.endswith(b"\n")]
+        try:
+            kept = [line for line in whole if json.loads(line)["step"] <= step]
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._metrics} is damaged ({error}); move it away") from error
         with atomic_write(self._metrics) as file:
             file.writelines(kept)
 

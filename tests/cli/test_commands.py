@@ -43,6 +43,9 @@ def write(path, text):
         ("run cheetah-vel-safe --preset fast", None, "preset must be one of smoke, cpu"),
         (f"run {SMOKE} --config none.toml", None, "none.toml"),
         (f"run {SMOKE} --config bad.toml", write("bad.toml", "seed ="), "bad.toml: Invalid value"),
+        ("bench --config ant.toml", write("ant.toml", 'env = "ant-dir-safe"'), "for ant-dir-safe"),
+        (f"run {SMOKE} --policy.steps 3000000000", None, "must be at most"),
+        (f"run {SMOKE} --data new --out run/config.json/below", None, "not a run or an empty"),
         (f"run {SMOKE} --out gs://bucket/run", None, "is a URL"),
         (f"run {SMOKE} --data new --out data", None, "data is not a run or an empty folder"),
         (f"run {SMOKE} --data new --out run --seed 1", None, "has seed = 0, not 1"),
@@ -86,7 +89,7 @@ def test_run_resumes_with_its_own_settings_and_ends_with_the_table(workspace, ca
         cells = line.split()
         assert cells[:4] == [
             str(task["task"]),
-            f"{task['return']:.0f}",
+            f"{task['return']:z.0f}",
             f"{task['cost']:.1f}",
             "25",
         ]
@@ -109,17 +112,25 @@ def test_flags_win_over_the_file_and_poor_data_is_called_out(workspace, capsys):
     assert json.loads(capsys.readouterr().out)["tasks"][1]["dataset"]["safe_mean_return"] is None
 
 
-def test_mjx_adapts_like_the_c_engine_and_prints_json_alone(workspace):
-    line = "adapt run --json --backend mjx --episodes 1 --adapt.attempts 1"
-    program = [sys.executable, "-m", "costa_jax", *line.split()]
+def test_mjx_adapts_like_the_c_engine_and_prints_json_alone(workspace, capsys):
+    line = "adapt run --json --episodes 1 --adapt.attempts 1"
+    program = [sys.executable, "-m", "costa_jax", *line.split(), "--backend", "mjx"]
     mjx = json.loads(subprocess.run(program, check=True, stdout=subprocess.PIPE).stdout)
-    native = json.loads(Path("run/results.json").read_text())
+    assert costa(line) == 0
+    native = json.loads(capsys.readouterr().out)
     assert (mjx["backend"], native["backend"]) == ("mjx", "native")
     for ours, theirs in zip(mjx["tasks"], native["tasks"], strict=True):
         assert ours["attempts"][0] == pytest.approx(theirs["attempts"][0], abs=0.05)
+        assert ours["return"] == pytest.approx(theirs["return"], abs=0.05)
+        assert ours["cost"] == theirs["cost"]
 
 
-def test_bench_counts_steps_and_keeps_compile_time_apart(capsys, monkeypatch):
+def test_a_run_may_share_a_folder_with_its_datasets(workspace):
+    assert costa(f"run {SMOKE} --data data --out data") == 0
+    assert Path("data/results.json").read_text() == Path("run/results.json").read_text()
+
+
+def test_bench_divides_the_steps_taken_by_the_clock(capsys, monkeypatch):
     monkeypatch.setattr("costa_jax.bench.perf_counter", iter(range(0, 1000, 2)).__next__)
     assert costa("bench --preset smoke --envs 3 --repeats 2 --json") == 0
     figures = json.loads(capsys.readouterr().out)

@@ -21,6 +21,7 @@ def arrays():
         "cost": rng.integers(2, size=ROWS),
         "next_obs": rng.normal(size=(ROWS, 20)),
         "terminal": np.isin(np.arange(ROWS), [99, 399]).astype(float),
+        "provenance": "the lab's old cluster",
         "info": np.array([{"pickled": True}]),
     }
 
@@ -64,6 +65,7 @@ def test_a_written_log_keeps_a_fall_at_the_horizon(arrays, path):
         ("reward", 1.0, r"reward has shape \(\)"),
         ("obs", np.zeros((ROWS, 21)), r"obs has shape \(450, 21\).*\(N, 20\)"),
         ("obs", np.zeros((0, 20)), "obs is empty"),
+        ("format_version", [1, 1], "not a readable .npz"),
         ("format_version", 2, "newer than this release"),
     ],
 )

@@ -69,6 +69,14 @@ def test_the_cost_model_keeps_the_parameters_of_its_best_recall():
     assert (labels(later.best_params, logs[0])[0] == logs[0].cost).mean() > 0.95
 
 
+def test_the_cost_model_is_not_validated_before_it_has_trained():
+    logs = [transitions(OBS, NOISE, cost=OBS > 0)] * 2
+    stage, _, update = fit_cost_model(logs, steps=10, validations=3)
+    start, update = stage.init(KEY), jax.jit(update)
+    validated = [step for step in range(10) if update(start, KEY, step)[0].best_recall[0] >= 0]
+    assert validated == [3, 6, 9]
+
+
 def test_positives_and_negatives_swap_costs_with_one_other_task():
     logs = [transitions(OBS + 10 * task, NOISE, cost=task) for task in range(3)]
     stage = ContextStage(ContextConfig(transitions=5), PROBLEM._replace(tasks=3))

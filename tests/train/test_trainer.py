@@ -10,7 +10,7 @@ from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.train.problem import Problem
 from costa_jax.train.schedule import Schedule, make_schedule
 from costa_jax.train.trainer import Trainer
-from tests.toys import toy_trainer, train, transitions
+from tests.toys import sampler_of, toy_trainer, train, transitions
 
 
 def free_logs(rows=50, obs_size=2, action_size=1, tasks=2):
@@ -46,6 +46,24 @@ def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_z
     assert state.step == 5
 
 
+@pytest.mark.parametrize("ood_term", [True, False])
+def test_the_behaviour_model_changes_the_cost_critic_through_the_ood_term(ood_term):
+    logs = free_logs()
+    trainer = toy_trainer(logs, 1, {"learner": "cpq", "cpq.ood_term": ood_term})
+    state, update = jax.jit(trainer.blank_state)(), jax.jit(trainer._update_policy)
+
+    def critics(weight):
+        params = jax.tree.map(lambda x: np.full(x.shape, weight, x.dtype), state.cvae.params)
+        changed = state._replace(cvae=state.cvae._replace(params=params))
+        policy, metrics = update(changed, sampler_of(logs), jax.random.key(0))
+        return policy.model.params["critics"], metrics.get("ood_share")
+
+    (calm, calm_share), (alarmed, alarmed_share) = critics(0), critics(2)
+    assert (calm_share, alarmed_share) == ((0, 1) if ood_term else (None, None))
+    chex.assert_trees_all_equal(calm["reward"], alarmed["reward"])
+    assert jax.tree.all(jax.tree.map(np.array_equal, calm["cost"], alarmed["cost"])) != ood_term
+
+
 def test_the_chunk_length_does_not_change_the_result():
     logs = free_logs()
     short, long = (train(toy_trainer(logs, 1, {"loop.chunk_steps": n}), logs) for n in (7, 40))
@@ -73,7 +91,7 @@ def test_the_program_grows_with_neither_the_data_nor_the_tasks():
         )
     ],
 )
-def test_every_preset_and_environment_traces_with_a_stable_state(name, preset):
+def test_each_environment_under_one_of_the_presets_traces_with_a_stable_state(name, preset):
     problem = Problem.of(get_spec(name))
     trainer = Trainer(make_config(name, preset), problem, rows=50)
     data = stack_tasks(free_logs(50, problem.obs_size, problem.action_size, problem.tasks), 1)
