@@ -70,7 +70,7 @@ def print_tables(records: list[dict[str, Any]]) -> None:
         *("Cost to adapt", "On MJX", "Data's safe return"),
     )
     for record in records:
-        on_mjx = {task["task"]: task for task in record["mjx"]}
+        on_mjx = {task["task"]: task for task in record.get("mjx", [])}
         for task in record["native"] + record["held_out"]:
             line(
                 f"{record['env']} ({record['cost_limit']:g})",
@@ -83,7 +83,7 @@ def print_tables(records: list[dict[str, Any]]) -> None:
                 format_number((task["dataset"] or {}).get("safe_mean_return")),
             )
     header("Environment", "Seed", "Minutes", "Peak GiB")
-    for record in records:
+    for record in filter(lambda record: "seconds" in record, records):
         minutes, memory = f"{record['seconds'] / 60:.1f}", f"{record['peak_gib']:.1f}"
         line(record["env"], record["seed"], minutes, memory)
 
@@ -92,6 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=["cheetah-walk-safe", "cheetah-vel-safe"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--mjx-seeds", nargs="*", type=int, default=[0])
     parser.add_argument("--records", type=Path, default=RECORDS)
     arguments = parser.parse_args()
     jobs = {
@@ -104,7 +105,7 @@ def main() -> None:
             write_json(path, run_from_nothing(env, seed, RUNS / path.stem))
     records = [json.loads(path.read_text()) for path in jobs]
     for path, record in zip(jobs, records, strict=True):
-        if "mjx" not in record:
+        if record["seed"] in arguments.mjx_seeds and "mjx" not in record:
             record["mjx"] = adapt(RUNS / path.stem, "--backend", "mjx")
             write_json(path, record)
     print_tables(records)
