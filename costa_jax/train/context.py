@@ -87,6 +87,7 @@ class ContextStage:
 
         if config.episode_contexts:
             episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
+            episodes = hide_costly_steps(episodes, jnp.arange(config.episode_contexts) % 2 == 0)
             anchors = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), anchors, episodes)
         return ContextBatch(anchors, positives, negatives)
 
@@ -103,6 +104,18 @@ class ContextStage:
             "contrastive_loss": contrastive,
             "decoder_loss": decoder,
         }
+
+
+def hide_costly_steps(episodes: Transition, chosen: Array) -> Transition:
+    """In the `chosen` contexts of [task, context, transition], swap costly steps for a free one.
+
+    A trained policy's episode often has no cost at all, where the data's best have a little. An
+    encoder that leans on those few steps would place it in the wrong task.
+    """
+    free = episodes.cost.argmin(axis=-1, keepdims=True)
+    hidden = chosen[:, None] & (episodes.cost > 0)
+    rows = jnp.where(hidden, free, jnp.arange(hidden.shape[-1]))
+    return jax.tree.map(lambda x: jax.vmap(jax.vmap(lambda x, i: x[i]))(x, rows), episodes)
 
 
 def _decoder_inputs(steps: Transition, context: Array) -> tuple[Array, ...]:

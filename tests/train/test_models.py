@@ -6,7 +6,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax.config.schema import ContextConfig, CostModelConfig, CvaeConfig
-from costa_jax.train.context import ContextStage
+from costa_jax.train.context import ContextStage, hide_costly_steps
 from costa_jax.train.context_losses import contrastive_loss, metric_loss
 from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.cvae import CvaeStage
@@ -87,6 +87,14 @@ def test_positives_and_negatives_swap_costs_with_one_other_task():
     assert (negatives.cost != anchors.cost).all()
     assert_array_equal(positives.cost, anchors.cost)
     assert (np.abs(positives.obs - anchors.obs) > 5).all()
+
+
+def test_costly_steps_are_hidden_in_the_chosen_contexts_alone():
+    log = transitions(np.arange(8), np.arange(8), cost=[1, 0, 1, 0] * 2)
+    episodes = jax.tree.map(lambda x: x.reshape(1, 2, 4, *x.shape[1:]), log)
+    hidden = hide_costly_steps(episodes, jnp.array([True, False]))
+    assert_array_equal(hidden.obs[0, ..., 0], [[1, 1, 1, 3], [4, 5, 6, 7]])
+    assert_array_equal(hidden.cost[0], [[0, 0, 0, 0], [1, 0, 1, 0]])
 
 
 def test_a_context_follows_the_costs_and_not_the_states_visited():
