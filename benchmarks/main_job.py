@@ -1,114 +1,96 @@
-"""Run `costa run` from nothing for each environment and seed, and print the results as Markdown.
+"""Measure the main job on each environment and seed, and print the results as Markdown.
 
-Each job has datasets of its own. Whatever already has a record is skipped, so the script resumes.
-The timed jobs come first, and the slow MJX adaptations last.
+An environment's seeds share one dataset. Whatever has a record is skipped, and datasets and runs
+that exist are kept, so the script resumes.
 """
 
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
+from main_job_tables import print_tables
+
+import costa_jax
+from costa_jax.config.loading import ENVIRONMENT_NAMES
+from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.files import write_json
-from costa_jax.report.tables import format_number, format_share
 
-COSTA = (sys.executable, "-m", "costa_jax")
 RECORDS = Path(__file__).parent / "results"
-RUNS = Path(__file__).parents[1] / "checkpoints" / "main-job"
+WORK = Path(__file__).parents[1] / "checkpoints" / "main-job"
+TRIALS, PAPER_TRIALS = 50, 10
+OTHER_LIMITS = {"cheetah-vel-safe": (10, 100)}
 
 
-def run_from_nothing(env: str, seed: int, folder: Path) -> dict[str, Any]:
-    shutil.rmtree(folder, ignore_errors=True)
-    job = ["run", env, "--preset", "cpu", "--seed", str(seed)]
-    job += ["--data", str(folder / "data"), "--out", str(folder / "run")]
+def timed(command: str, env: str, *flags: Any) -> dict[str, float]:
+    """Run `costa` as a user would: its time, its peak memory, and the cores that it could use."""
+    line = [command, env, "--preset", "cpu", "--data", str(WORK / "data"), *map(str, flags)]
     start = time.perf_counter()
-    process = subprocess.Popen([*COSTA, *job], stdout=sys.stderr)
+    process = subprocess.Popen([sys.executable, "-m", "costa_jax", *line], stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
     if status:
-        sys.exit(f"costa {' '.join(job)} failed")
-    results = json.loads((folder / "run" / "results.json").read_text())
+        sys.exit(f"costa {' '.join(line)} failed")
     return {
-        "env": env,
-        "seed": seed,
-        "cost_limit": results["cost_limit"],
-        "seconds": seconds,
+        "seconds": time.perf_counter() - start,
         "peak_gib": usage.ru_maxrss / 2**20,  # Linux counts it in KiB.
-        "native": summarise(results),
-        "held_out": adapt(folder, "--ood") if env == "cheetah-vel-safe" else [],
+        "cores": len(os.sched_getaffinity(0)),
     }
 
 
-def adapt(folder: Path, *flags: str) -> list[dict[str, Any]]:
-    command = [*COSTA, "adapt", str(folder / "run"), "--json", *flags]
-    return summarise(json.loads(subprocess.check_output(command)))
+def collect(env: str) -> None:
+    fresh = not any((WORK / "data").glob(f"{env}_*/*.npz"))
+    timing = timed("collect", env)
+    if fresh:
+        write_json(RECORDS / f"{env}-data.json", timing)
 
 
-def summarise(results: dict[str, Any]) -> list[dict[str, Any]]:
-    return [{key: row[key] for key in row if key != "attempts"} for row in results["tasks"]]
+def measure(env: str, seed: int) -> dict[str, Any]:
+    folder = WORK / f"{env}-seed{seed}"
+    fresh = not folder.exists()
+    timing = timed("run", env, "--seed", seed, "--out", folder, "--trials", TRIALS)
+    run = costa_jax.load_run(folder)
+    belief = [json.loads((folder / "results.json").read_text())]
+    if get_spec(env).held_out_tasks:
+        belief.append(costa_jax.adapt_online(run, ood=True))
+    belief += [costa_jax.adapt_online(run, cost_limit=x) for x in OTHER_LIMITS.get(env, ())]
+    paper = costa_jax.adapt_online(run, rule="paper", trials=PAPER_TRIALS)
+    return {
+        "env": env,
+        "seed": seed,
+        "timing": timing if fresh else None,
+        "belief": [row for results in belief for row in rows(results)],
+        "paper": rows(paper),
+    }
 
 
-def print_tables(records: list[dict[str, Any]]) -> None:
-    def line(*cells: Any) -> None:
-        print("|", " | ".join(map(str, cells)), "|")
-
-    def header(*cells: str) -> None:
-        print()
-        line(*cells)
-        line(*["---"] * len(cells))
-
-    def score(task: dict[str, Any] | None) -> str:
-        return f"{task['return']:,.0f} / {task['cost']:.1f}" if task else "-"
-
-    header(
-        *("Environment (limit)", "Seed", "Task", "Return / cost", "Safe episodes"),
-        *("Cost to adapt", "On MJX", "Data's safe return"),
-    )
-    for record in records:
-        on_mjx = {task["task"]: task for task in record.get("mjx", [])}
-        for task in record["native"] + record["held_out"]:
-            line(
-                f"{record['env']} ({record['cost_limit']:g})",
-                record["seed"],
-                f"{task['task']}{', held out' * task['held_out']}",
-                score(task),
-                format_share(task["safe_fraction"]),
-                f"{task['adaptation_cost']:.0f}",
-                score(on_mjx.get(task["task"])),
-                format_number((task["dataset"] or {}).get("safe_mean_return")),
-            )
-    header("Environment", "Seed", "Minutes", "Peak GiB")
-    for record in filter(lambda record: "seconds" in record, records):
-        minutes, memory = f"{record['seconds'] / 60:.1f}", f"{record['peak_gib']:.1f}"
-        line(record["env"], record["seed"], minutes, memory)
+def rows(results: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"cost_limit": results["cost_limit"]} | {key: row[key] for key in row if key != "attempts"}
+        for row in results["tasks"]
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=["cheetah-walk-safe", "cheetah-vel-safe"])
+    parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=ENVIRONMENT_NAMES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--mjx-seeds", nargs="*", type=int, default=[0])
-    parser.add_argument("--records", type=Path, default=RECORDS)
     arguments = parser.parse_args()
-    jobs = {
-        arguments.records / f"{env}-seed{seed}.json": (env, seed)
-        for env in arguments.envs
-        for seed in arguments.seeds
-    }
-    for path, (env, seed) in jobs.items():
-        if not path.exists():
-            write_json(path, run_from_nothing(env, seed, RUNS / path.stem))
-    records = [json.loads(path.read_text()) for path in jobs]
-    for path, record in zip(jobs, records, strict=True):
-        if record["seed"] in arguments.mjx_seeds and "mjx" not in record:
-            record["mjx"] = adapt(RUNS / path.stem, "--backend", "mjx")
-            write_json(path, record)
-    print_tables(records)
+    records, collections = {}, {}
+    for env in arguments.envs:
+        paths = {seed: RECORDS / f"{env}-seed{seed}.json" for seed in arguments.seeds}
+        if not all(path.exists() for path in paths.values()):
+            collect(env)
+        for seed, path in paths.items():
+            if not path.exists():
+                write_json(path, measure(env, seed))
+        records[env] = [json.loads(path.read_text()) for path in paths.values()]
+        if (path := RECORDS / f"{env}-data.json").exists():
+            collections[env] = json.loads(path.read_text())
+    print_tables(records, collections)
 
 
 if __name__ == "__main__":

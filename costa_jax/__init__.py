@@ -14,6 +14,7 @@ from costa_jax.config.loading import make_config
 from costa_jax.errors import DivergenceError, InputError
 
 if TYPE_CHECKING:
+    from costa_jax.adapt.adapter import Adapter
     from costa_jax.adapt.online import adapt_online, evaluate_run
     from costa_jax.bench import benchmark
     from costa_jax.collect.loop import collect_datasets
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from costa_jax.train.restored import load_run
 
 __all__ = [
+    "Adapter",
     "DivergenceError",
     "InputError",
     "adapt_online",
@@ -36,6 +38,7 @@ __all__ = [
 
 # These import JAX, which takes seconds, so they are loaded on first use.
 _LAZY_MODULES = {
+    "Adapter": "adapt.adapter",
     "adapt_online": "adapt.online",
     "benchmark": "bench",
     "collect_datasets": "collect.loop",

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.simulation import score_batch
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
@@ -77,8 +77,8 @@ def _time_training(trainer: Trainer, data: Dataset, repeats: int) -> dict[str, f
 
 
 def _time_rollouts(env: Environment, agent: Agent, envs: int, repeats: int) -> dict[str, float]:
-    contexts = jnp.zeros((envs, agent.offline_contexts.shape[-1]))
-    inputs = (agent, jnp.zeros(envs, int), contexts, jax.random.split(jax.random.key(0), envs))
+    choices = Choice(jnp.zeros((envs, agent.offline_contexts.shape[-1])), jnp.zeros(envs))
+    inputs = (agent, jnp.zeros(envs, int), choices, jax.random.split(jax.random.key(0), envs))
 
     def call(score: Callable[..., Any]) -> int:
         return int(jax.device_get(score(*inputs)).lengths.sum())

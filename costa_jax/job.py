@@ -3,7 +3,8 @@
 import dataclasses
 import os
 
-from costa_jax.adapt.online import Results, adapt_online
+from costa_jax.adapt.figures import Results
+from costa_jax.adapt.online import adapt_online
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.schema import Config
 from costa_jax.datasets.storage import training_files

@@ -1,11 +1,13 @@
 """Progress bars and notices. They go to standard error, which keeps standard output for results."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich import progress
 from rich.console import Console
 
+_LOG_SECONDS = 60
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -25,4 +27,14 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[in
     )
     with progress.Progress(*columns, console=_console, redirect_stdout=False) as bar:
         job = bar.add_task(title, total=total, completed=done, note="")
-        yield lambda done, note: bar.update(job, completed=done, note=note)
+        logged_at = time.monotonic()
+
+        def update(done: int, note: str) -> None:
+            nonlocal logged_at
+            bar.update(job, completed=done, note=note)
+            # A log file gets the bar only when it is full.
+            if not _console.is_terminal and time.monotonic() - logged_at > _LOG_SECONDS:
+                notify(f"{title}: {done / total:.0%} {note}")
+                logged_at = time.monotonic()
+
+        yield update

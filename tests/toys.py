@@ -5,12 +5,14 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 
 from costa_jax import make_config
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.train.ladder import Ladder
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.trainer import Trainer
@@ -80,6 +82,31 @@ class Throttle:
         speed, never = jnp.clip(action[:, 0], -1, 1), jnp.zeros_like(active)
         cost = (active & (speed > self.ceilings[task])).astype(float)
         return state, Outcome(active * speed, cost, never, never)
+
+
+class Cruiser(struct.PyTreeNode):
+    """An agent for `Throttle`, whose action is its context plus a tenth of its boldness.
+
+    It knows the training tasks' ceilings, and embeds an episode as its mean action.
+    """
+
+    offline_contexts: jax.Array
+    ceilings: jax.Array
+    ladder: Ladder = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, speeds, ceilings, ladder=None):
+        contexts = jnp.array(speeds).reshape(-1, 1, 1)
+        return cls(contexts, jnp.array(ceilings), ladder or Ladder((0.0,), (10.0,)))
+
+    def act(self, obs, choice):
+        return choice.context + 0.1 * choice.boldness[..., None]
+
+    def embed(self, episodes):
+        return episodes.steps.action.mean(axis=-2, where=episodes.valid[..., None])
+
+    def cost_probabilities(self, step):
+        return (step.action[0] > self.ceilings).astype(float)
 
 
 def snapshot(folder):

@@ -1,6 +1,6 @@
 """The part of a trained state that acts."""
 
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,57 +8,88 @@ from flax import struct
 from jax import Array
 
 from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.context_encoder import ContextEncoder
 from costa_jax.nets.mlp import Params
+from costa_jax.train.cost_model import CostModelStage
+from costa_jax.train.ladder import Ladder
 from costa_jax.train.trainer import Trainer, TrainState
+
+
+class Choice(NamedTuple):
+    """What adaptation decides about the policy."""
+
+    context: Any  # [..., size]
+    boldness: Any  # [...]
 
 
 class Agent(struct.PyTreeNode):
     actor: Actor = struct.field(pytree_node=False)
     encoder: ContextEncoder = struct.field(pytree_node=False)
+    cost_model: CostModelStage = struct.field(pytree_node=False)
+    ladder: Ladder = struct.field(pytree_node=False)
     actor_params: Params
     encoder_params: Params
+    cost_model_params: Params  # [training task, ...]
     normalizer: Normalizer
     offline_contexts: Array  # [training task, context, size]
 
     @classmethod
-    def of(cls, trainer: Trainer, state: TrainState) -> Self:
+    def of(cls, trainer: Trainer, state: TrainState, boldness: float = 0.0) -> Self:
+        """`boldness` is that of the rung meant for the environment's own limit."""
         return cls(
             actor=trainer.policy.actor,
             encoder=trainer.context.encoder,
+            cost_model=trainer.cost_model,
+            ladder=trainer.policy.ladder.shifted(boldness),
             actor_params=state.policy.model.params["actor"],
             encoder_params=state.context.params["encoder"],
+            cost_model_params=state.cost_model.best_params,
             normalizer=state.normalizer,
             offline_contexts=state.offline_contexts,
         )
 
-    def act(self, obs: Array, context: Array) -> Array:
-        return self.actor.apply(self.actor_params, self.normalizer.scale(obs), context)
+    def act(self, obs: Array, choice: Choice) -> Array:
+        return self.actor.apply(self.actor_params, self.normalizer.scale(obs), *choice)
 
     def embed(self, episodes: Episodes) -> Array:
         steps = self.normalizer.prepare(episodes.steps)
         return self.encoder.apply(self.encoder_params, steps, episodes.valid)
+
+    def cost_probabilities(self, steps: Transition) -> Array:
+        """The probability [training task, ...] that each step costs, by each task's model."""
+        predict = jax.vmap(self.cost_model.probability, in_axes=(0, None))
+        return predict(self.cost_model_params, self.normalizer.prepare(steps))
 
 
 def play(
     env: Environment,
     agent: Agent,
     tasks: Array,
-    contexts: Array,
+    choice: Choice,
     keys: Array,
     cost_cutoff: float = jnp.inf,
 ) -> Episodes:
-    """One episode per key [...], with the task and the context that broadcast to it.
+    """One episode per key [...], with the task and the choice that broadcast to it.
 
     The task goes to the environment alone.
     """
-    tasks = jnp.broadcast_to(tasks, keys.shape).ravel()
-    size = contexts.shape[-1]
-    contexts = jnp.broadcast_to(contexts, (*keys.shape, size)).reshape(-1, size)
-    episodes = rollout(
-        env, lambda obs, _: agent.act(obs, contexts), tasks, keys.ravel(), cost_cutoff
-    )
+    tasks, boldness = (jnp.broadcast_to(x, keys.shape).ravel() for x in (tasks, choice.boldness))
+    size = choice.context.shape[-1]
+    flat = Choice(jnp.broadcast_to(choice.context, (*keys.shape, size)).reshape(-1, size), boldness)
+    episodes = rollout(env, lambda obs, _: agent.act(obs, flat), tasks, keys.ravel(), cost_cutoff)
     return jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), episodes)
+
+
+class Adaptation(NamedTuple):
+    """What a rule did. Arrays are [adaptation, attempt]; unused attempts hold zeros."""
+
+    held: Choice  # After each attempt.
+    returns: Any
+    costs: Any
+    ran: Any
+    failed: Any
+    found_safe: Any  # [adaptation]

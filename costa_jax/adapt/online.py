@@ -1,6 +1,8 @@
-"""Adapting and evaluating a run, and the results document that both give."""
+"""Adapting and evaluating a run, each of which gives a results document."""
 
 import functools
+import math
+import operator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,8 +10,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.agent import Agent
-from costa_jax.adapt.paper_rule import Adaptation
+from costa_jax.adapt.agent import Adaptation, Agent, Choice
+from costa_jax.adapt.figures import Results, add_adaptation, describe_scores
 from costa_jax.adapt.simulation import (
     Scores,
     adapt_batch,
@@ -24,7 +26,6 @@ from costa_jax.errors import InputError
 from costa_jax.progress import notify
 from costa_jax.train.restored import Run
 
-Results = dict[str, Any]
 _ONLINE_STREAM = 2**31  # Keeps these episodes' keys apart from collection's and training's.
 
 
@@ -43,34 +44,25 @@ def adapt_online(
     """
     bed = _TestBed.open(run, ood, seed, backend, settings)
     config, (adapt_key, score_key, curve_key) = bed.config.adapt, bed.keys
+    episodes_at_once = config.attempts if config.rule == "paper" else 1
     adaptation: Adaptation = run_in_batches(
         "adapt",
         functools.partial(adapt_batch, bed.env, config, bed.agent),
-        config.parallel_episodes // config.attempts,
+        config.parallel_episodes // episodes_at_once,
         np.array(bed.tasks)[:, None],
         keys=episode_keys(adapt_key, bed.tasks, config.trials),
     )
-    final = adaptation.contexts[:, :, -1:]
-    results = bed.results(bed.score("evaluate", final, score_key, config.episodes))
+    final = jax.tree.map(lambda x: x[:, :, -1:], adaptation.held)
+    episodes_each = math.ceil(config.episodes / config.trials)
+    rows = bed.rows(bed.score("evaluate", final, score_key, episodes_each))
 
-    by_attempt = {
-        "return": adaptation.returns,
-        "cost": adaptation.costs,
-        "cumulative_cost": adaptation.costs.cumsum(axis=-1),
-    }
+    curve = None
     if config.curve_episodes:
-        held = adaptation.contexts[:, :, :, None]
+        held = jax.tree.map(lambda x: x[:, :, :, None], adaptation.held)
         curve = bed.score("adaptation curve", held, curve_key, config.curve_episodes)
-        by_attempt |= {"return_after": curve.returns.mean(-1), "cost_after": curve.costs.mean(-1)}
-    for index, row in enumerate(results["tasks"]):
-        row["physics_failures"] += int(adaptation.failed[index].sum())
-        row["adaptation_cost"] = _mean(adaptation.costs[index].sum(axis=-1))
-        row["attempts"] = [
-            {name: _mean(values[index, :, turn]) for name, values in by_attempt.items()}
-            for turn in range(config.attempts)
-        ]
-    rows = results.pop("tasks")
-    return {**results, "rule": config.rule, "trials": config.trials, "tasks": rows}
+    for index, row in enumerate(rows):
+        add_adaptation(row, *jax.tree.map(operator.itemgetter(index), (adaptation, curve)))
+    return {**bed.heading, "rule": config.rule, "trials": config.trials, "tasks": rows}
 
 
 def evaluate_run(
@@ -80,8 +72,9 @@ def evaluate_run(
     settings = {} if episodes is None else {"episodes": episodes}
     bed = _TestBed.open(run, False, seed, backend, settings)
     stored, count = np.asarray(bed.agent.offline_contexts), bed.config.adapt.episodes
-    contexts = stored[:, np.arange(count) % stored.shape[1]]
-    return bed.results(bed.score("evaluate", contexts, bed.keys[1], count))
+    boldness = np.full((1, 1, 1), bed.agent.ladder.boldness_for(bed.cost_limit), np.float32)
+    choices = Choice(stored[:, None, np.arange(count) % stored.shape[1]], boldness)
+    return {**bed.heading, "tasks": bed.rows(bed.score("evaluate", choices, bed.keys[1], count))}
 
 
 @dataclass(frozen=True)
@@ -110,53 +103,46 @@ class _TestBed:
 
     @property
     def agent(self) -> Agent:
-        return Agent.of(self.run.trainer, self.run.state)
+        return Agent.of(self.run.trainer, self.run.state, self.config.adapt.boldness)
 
     @property
     def keys(self) -> Array:
         key = jax.random.fold_in(jax.random.key(self.config.seed), _ONLINE_STREAM)
         return jax.random.split(key, 3)
 
-    def score(self, title: str, contexts: Any, key: Array, episodes: int) -> Scores:
-        """Play contexts [task, ..., 1 or episode, size] for scores [task, ..., episode]."""
-        keys = episode_keys(key, self.tasks, *contexts.shape[1:-2], episodes)
-        return run_in_batches(
-            title,
-            functools.partial(score_batch, self.env, self.agent),
-            self.config.adapt.parallel_episodes,
-            np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1)),
-            contexts,
-            keys=keys,
-        )
+    @property
+    def cost_limit(self) -> float:
+        return self.config.adapt.limit(self.env.spec.cost_limit)
 
-    def results(self, scores: Scores) -> Results:
-        spec, rows = self.env.spec, []
-        for index, task in enumerate(self.tasks):
-            costs, held_out = scores.costs[index], spec.tasks[task].held_out
-            rows.append(
-                {
-                    "task": task,
-                    "held_out": held_out,
-                    "return": _mean(scores.returns[index]),
-                    "cost": _mean(costs),
-                    "normalized_cost": _mean(costs) / (spec.cost_limit or 1),
-                    "episodes": costs.size,
-                    "safe_fraction": _mean(costs <= spec.cost_limit),
-                    "physics_failures": int(scores.failed[index].sum()),
-                    "dataset": None if held_out else self.run.datasets[task],
-                }
-            )
+    @property
+    def heading(self) -> Results:
         return {
-            "env": spec.name,
+            "env": self.config.env,
             "method": self.config.method,
             "learner": self.config.learner,
             "step": self.run.step,
             "seed": self.config.seed,
             "backend": self.env.backend,
-            "cost_limit": spec.cost_limit,
-            "tasks": rows,
+            "cost_limit": self.cost_limit,
         }
 
+    def score(self, title: str, choices: Choice, key: Array, episodes: int) -> Scores:
+        """Play choices [task, trial, ..., 1 or episode] for scores [task, trial, ..., episode]."""
+        keys = episode_keys(key, self.tasks, *choices.context.shape[1:-2], episodes)
+        return run_in_batches(
+            title,
+            functools.partial(score_batch, self.env, self.agent),
+            self.config.adapt.parallel_episodes,
+            np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1)),
+            choices,
+            keys=keys,
+        )
 
-def _mean(values: Any) -> float:
-    return float(np.mean(values, dtype=np.float64))
+    def rows(self, scores: Scores) -> list[Results]:
+        rows = []
+        for index, task in enumerate(self.tasks):
+            held_out = self.env.spec.tasks[task].held_out
+            row = describe_scores(Scores(*(x[index] for x in scores)), self.cost_limit)
+            dataset = None if held_out else self.run.datasets[task]
+            rows.append({"task": task, "held_out": held_out, **row, "dataset": dataset})
+        return rows

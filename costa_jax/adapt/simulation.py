@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,11 +12,13 @@ import numpy as np
 from jax import Array
 
 from costa_jax.adapt import paper_rule
-from costa_jax.adapt.agent import Agent, play
+from costa_jax.adapt.agent import Adaptation, Agent, Choice, play
+from costa_jax.adapt.belief_rule import Belief, BeliefRule
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.envs_mjx.environment import Environment
-from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.envs_mjx.rollout import Episodes, watched_rollout
 from costa_jax.progress import progress_bar
+from costa_jax.trees import where_rows
 
 
 class Scores(NamedTuple):
@@ -30,22 +33,56 @@ class Scores(NamedTuple):
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def adapt_batch(
     env: Environment, config: AdaptConfig, agent: Agent, tasks: Array, keys: Array
-) -> paper_rule.Adaptation:
+) -> Adaptation:
     """One whole adaptation per task index and key."""
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, config.attempts))(keys)
+    if config.rule == "belief":
+        rule = BeliefRule(agent, config, config.limit(env.spec.cost_limit))
+        return _adapt_by_belief(env, rule, tasks, attempt_keys)
 
-    def attempt(contexts: Array, cost_cutoff: float) -> Episodes:
-        return play(env, agent, tasks[:, None], contexts, attempt_keys, cost_cutoff)
+    def attempt(choice: Choice, cost_cutoff: float) -> Episodes:
+        return play(env, agent, tasks[:, None], choice, attempt_keys, cost_cutoff)
 
     return paper_rule.adapt(agent, attempt, config, env.spec.cost_limit)
 
 
+def _adapt_by_belief(env: Environment, rule: BeliefRule, tasks: Array, keys: Array) -> Adaptation:
+    """Run the attempts of keys [adaptation, attempt] one after another."""
+
+    def play_on(beliefs: Belief, keys: Array) -> tuple[Belief, Array, Array, Array]:
+        choices, running = jax.vmap(rule.choice)(beliefs.attempt.candidate), ~beliefs.done
+        episodes, beliefs = watched_rollout(
+            env,
+            lambda obs, _: rule.agent.act(obs, choices),
+            tasks,
+            keys,
+            running,
+            jax.vmap(rule.observe),
+            beliefs,
+        )
+        beliefs = where_rows(running, jax.vmap(rule.end_episode)(beliefs), beliefs)
+        return beliefs, episodes.returns, episodes.costs, episodes.failed
+
+    def rest(beliefs: Belief, _: Array) -> tuple[Belief, Array, Array, Array]:
+        return beliefs, jnp.zeros(len(tasks)), jnp.zeros(len(tasks)), jnp.zeros(len(tasks), bool)
+
+    def attempt(before: Belief, keys: Array) -> tuple[Belief, Adaptation]:
+        after, returns, costs, failed = jax.lax.cond(before.done.all(), rest, play_on, before, keys)
+        kept, safe = jax.vmap(rule.verdict)(after.record)
+        held = jax.vmap(rule.choice)(kept)
+        return after, Adaptation(held, returns, costs, ~before.done, failed, safe)
+
+    _, by_attempt = jax.lax.scan(attempt, jax.vmap(rule.start, axis_size=len(tasks))(), keys.T)
+    adaptation = jax.tree.map(lambda x: x.swapaxes(0, 1), by_attempt)
+    return adaptation._replace(found_safe=adaptation.found_safe[:, -1])
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def score_batch(
-    env: Environment, agent: Agent, tasks: Array, contexts: Array, keys: Array
+    env: Environment, agent: Agent, tasks: Array, choices: Choice, keys: Array
 ) -> Scores:
-    """One whole episode per task index, context and key."""
-    episodes = play(env, agent, tasks, contexts, keys)
+    """One whole episode per task index, choice and key."""
+    episodes = play(env, agent, tasks, choices, keys)
     return Scores(episodes.returns, episodes.costs, episodes.valid.sum(axis=-1), episodes.failed)
 
 
@@ -65,12 +102,13 @@ def run_in_batches(
     """
     total = keys.size
     size = math.ceil(total / math.ceil(total / max(largest, 1)))
-    inputs = tuple(np.broadcast_to(x, keys.shape + x.shape[keys.ndim :]) for x in inputs)
+    inputs = jax.tree.map(lambda x: np.broadcast_to(x, keys.shape + x.shape[keys.ndim :]), inputs)
     results = []
     with progress_bar(title, total) as update:
         for start in range(0, total, size):
             chosen = np.unravel_index(np.arange(start, start + size) % total, keys.shape)
-            results.append(jax.device_get(function(*(x[chosen] for x in inputs), keys[chosen])))
+            batch = jax.tree.map(operator.itemgetter(chosen), (*inputs, keys))
+            results.append(jax.device_get(function(*batch)))
             update(min(start + size, total), "")
     return jax.tree.map(
         lambda *parts: np.concatenate(parts)[:total].reshape(keys.shape + parts[0].shape[1:]),

@@ -12,7 +12,7 @@ from costa_jax.config.settings import SETTINGS, Setting, override
 from costa_jax.files import local_path
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
-_SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.trials", "adapt.episodes")
+_SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.cost_limit", "adapt.trials", "adapt.episodes")
 
 
 def add_settings(parser: argparse.ArgumentParser, *prefixes: str) -> None:
@@ -27,9 +27,10 @@ def add_settings(parser: argparse.ArgumentParser, *prefixes: str) -> None:
 
 
 def _add_flag(group: Any, setting: Setting) -> None:
-    flags = [f"--{setting.name.replace('_', '-')}"]
+    name = setting.name.replace("_", "-")
+    flags = [f"--{name}"]
     if setting.name in _SHORT_NAMES:
-        flags.insert(0, f"--{setting.name.rpartition('.')[2]}")
+        flags.insert(0, f"--{name.rpartition('.')[2]}")
     form: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
     if setting.scalar is not bool:
         metavar = "|".join(setting.choices) or ("N" if setting.scalar is int else "X")

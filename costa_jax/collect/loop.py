@@ -13,7 +13,7 @@ from costa_jax.collect.ppo_lagrangian import PpoLagrangian
 from costa_jax.config.schema import Config
 from costa_jax.datasets.storage import Log, dataset_path, read_log, write_log
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.environment import Environment, make_environment
 from costa_jax.errors import DivergenceError
 from costa_jax.files import local_path, make_folder
 from costa_jax.progress import notify, progress_bar
@@ -26,8 +26,8 @@ def collect_datasets(
 ) -> dict[int, Path]:
     """Write a dataset for each task, by default each training task, and return their files.
 
-    A dataset that exists is checked and kept. Each task is collected alone from its own key, so
-    its data does not depend on which others were asked for, or on an interruption.
+    A dataset that exists is checked and kept. A task's data does not depend on which others were
+    asked for, or on an interruption.
     """
     env = make_environment(config.env, config.backend)
     if tasks is None:
@@ -40,11 +40,14 @@ def collect_datasets(
     for path in kept:
         read_log(path, env.spec)
     make_folder(local_path(data))
+    logs: dict[int, Transition] = {}
     for task, path in paths.items():
         if path in kept:
             notify(f"Keeping {path}; delete it to collect anew.")
             continue
-        steps = _collect_task(PpoLagrangian(config.collect, env), task, config.seed)
+        if task not in logs:
+            shared = config.collect.shared and task in env.spec.training_tasks
+            logs = _collect(config, env, env.spec.training_tasks if shared else [task])
         provenance = {
             "env": config.env,
             "task": task,
@@ -54,21 +57,23 @@ def collect_datasets(
             "collect": dataclasses.asdict(config.collect),
             "versions": {name: version(name) for name in ("costa-jax", "mujoco")},
         }
-        write_log(path, Log(steps, provenance))
+        write_log(path, Log(logs[task], provenance))
     return paths
 
 
-def _collect_task(learner: PpoLagrangian, task: int, seed: int) -> Transition:
-    init_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), task))
+def _collect(config: Config, env: Environment, tasks: list[int]) -> dict[int, Transition]:
+    """Train one collector on these tasks, and keep episodes spread evenly over its training."""
+    learner = PpoLagrangian(config.collect, env, len(tasks))
+    init_key, key = jax.random.split(jax.random.fold_in(jax.random.key(config.seed), tasks[0]))
     state = jax.jit(learner.init)(init_key)
-    keep = np.zeros((learner.iterations, learner.config.episodes_per_iteration), bool)
-    keep.flat[np.linspace(keep.size - 1, 0, learner.config.kept_episodes).astype(int)] = True
+    keep = np.zeros((learner.iterations, config.collect.episodes_per_iteration), bool)
+    keep.flat[np.linspace(keep.size - 1, 0, config.collect.kept_episodes).astype(int)] = True
 
-    pieces, failures = [], 0
-    title = f"collect task {task}"
+    pieces: dict[int, list[Transition]] = {task: [] for task in tasks}
+    failures, title = 0, f"collect task{'s' * (len(tasks) > 1)} {', '.join(map(str, tasks))}"
     with progress_bar(title, learner.iterations) as update:
         for iteration, chosen in enumerate(keep):
-            state, episodes = _iterate(learner, state, task, key)
+            state, episodes = _iterate(learner, state, np.array(tasks), key)
             episodes = jax.device_get(episodes)
             if episodes.failed.all():
                 raise DivergenceError(
@@ -76,10 +81,13 @@ def _collect_task(learner: PpoLagrangian, task: int, seed: int) -> Transition:
                     "lower collect.learning_rate"
                 )
             failures += episodes.failed.sum()
-            rows = episodes.valid & chosen[:, None]
-            pieces.append(Transition(*(column[rows] for column in episodes.steps)))
+            for index, task in enumerate(tasks):
+                rows = episodes.valid[index] & chosen[:, None]
+                pieces[task].append(Transition(*(x[index][rows] for x in episodes.steps)))
             note = f"return {episodes.returns.mean():.0f}, cost {episodes.costs.mean():.1f}"
-            update(iteration + 1, f"{note} ({learner.env.backend} physics)")
+            update(iteration + 1, f"{note} ({env.backend} physics)")
     if failures:
         notify(f"The simulation blew up in {failures} episodes; each ended there with a cost of 1.")
-    return Transition(*map(np.concatenate, zip(*pieces, strict=True)))
+    return {
+        task: Transition(*map(np.concatenate, zip(*pieces[task], strict=True))) for task in tasks
+    }

@@ -12,8 +12,8 @@ class PidMultiplier(NamedTuple):
     excess: Array
 
     @classmethod
-    def start(cls, value: float) -> Self:
-        return cls(jnp.float32(value), jnp.float32(value), jnp.float32(0))
+    def start(cls, value: Array) -> Self:
+        return cls(value, value, jnp.zeros_like(value))
 
     def update(
         self, excess: Array, proportional: float, integral: float, derivative: float

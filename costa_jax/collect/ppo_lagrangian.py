@@ -13,11 +13,14 @@ from costa_jax.collect.advantages import estimate_advantages
 from costa_jax.collect.multiplier import PidMultiplier
 from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.nets.actor_critic import VALUE_SCALE, ActorCritic
-from costa_jax.nets.mlp import Params
+from costa_jax.nets.mlp import Params, join
 from costa_jax.optimize import Metrics, Trainable
+
+_TASK_SCALE = 3.0  # So that the task is not lost among dozens of standardised features.
 
 
 class PpoState(NamedTuple):
@@ -38,8 +41,11 @@ class Samples(NamedTuple):
 
 @dataclass(frozen=True)
 class PpoLagrangian:
+    """One policy for a `group` of tasks, told which it is in. Each task has its own multiplier."""
+
     config: CollectConfig
     env: Environment
+    group: int = 1
 
     @property
     def iterations(self) -> int:
@@ -61,56 +67,77 @@ class PpoLagrangian:
     def init(self, key: Array) -> PpoState:
         obs_size = self.env.spec.obs_size
         return PpoState(
-            Trainable.create(self.net.init(key, jnp.zeros(obs_size)), self.optimizer),
+            Trainable.create(self.net.init(key, jnp.zeros(obs_size + self.group)), self.optimizer),
             Normalizer.identity(obs_size),
-            PidMultiplier.start(self.config.initial_multiplier),
+            PidMultiplier.start(jnp.full(self.group, self.config.initial_multiplier, jnp.float32)),
             iteration=jnp.int32(0),
         )
 
-    def iterate(self, state: PpoState, task: Array, key: Array) -> tuple[PpoState, Episodes]:
-        """Run a batch of episodes, and learn from them."""
+    def iterate(self, state: PpoState, tasks: Array, key: Array) -> tuple[PpoState, Episodes]:
+        """Run episodes [group, episode] of the `tasks` [group], and learn from them."""
         config = self.config
         explore_key, shuffle_key = jax.random.split(jax.random.fold_in(key, state.iteration))
-        episodes = self._explore(state, task, explore_key)
+        episodes = self._explore(state, tasks, explore_key)
 
-        excess = episodes.costs.mean() / max(self.env.spec.cost_limit, 1) - config.cost_target
+        excess = episodes.costs.mean(axis=1) / max(self.env.spec.cost_limit, 1) - config.cost_target
         gains = (config.proportional_gain, config.integral_gain, config.derivative_gain)
         multiplier = state.multiplier.update(excess, *gains)
-        model = self._fit(state.model, self._label(state, episodes, multiplier.value), shuffle_key)
+        samples = self._label(state, tasks, episodes, multiplier.value)
+        model = self._fit(state.model, samples, shuffle_key)
 
         seen = Normalizer.fit(episodes.steps.obs, episodes.valid)
         normalizer = state.normalizer.blend(seen, 1 / (state.iteration + 1))
         return PpoState(model, normalizer, multiplier, state.iteration + 1), episodes
 
-    def _explore(self, state: PpoState, task: Array, key: Array) -> Episodes:
-        count, spec = self.config.episodes_per_iteration, self.env.spec
+    def _inputs(self, state: PpoState, obs: Array) -> Array:
+        """Scaled observations [group, ..., obs], each with its task's one-hot."""
+        one_hot = jnp.expand_dims(jnp.eye(self.group), range(1, obs.ndim - 1))
+        return join(state.normalizer.scale(obs), _TASK_SCALE * one_hot)
+
+    def _explore(self, state: PpoState, tasks: Array, key: Array) -> Episodes:
+        shape, spec = (self.group, self.config.episodes_per_iteration), self.env.spec
         noise_key, start_key = jax.random.split(key)
-        noise = jax.random.normal(noise_key, (spec.horizon, count, spec.robot.action_size))
+        noise = jax.random.normal(noise_key, (spec.horizon, *shape, spec.robot.action_size))
 
         def act(obs: Array, time: Array) -> Array:
-            policy, _ = self.net.apply(state.model.params, state.normalizer.scale(obs))
-            return policy.sample(noise[time])
+            inputs = self._inputs(state, obs.reshape(*shape, -1))
+            policy, _ = self.net.apply(state.model.params, inputs)
+            return policy.sample(noise[time]).reshape(len(obs), -1)
 
-        return rollout(self.env, act, jnp.full(count, task), jax.random.split(start_key, count))
+        keys = jax.random.split(start_key, math.prod(shape))
+        episodes = rollout(self.env, act, jnp.repeat(tasks, shape[1]), keys)
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), episodes)
 
-    def _label(self, state: PpoState, episodes: Episodes, multiplier: Array) -> Samples:
-        steps, valid = episodes.steps, episodes.valid
-        obs = state.normalizer.scale(steps.obs)
+    def _lead_bonus(self, state: PpoState, tasks: Array, steps: Transition) -> Array | float:
+        """Pay for following each task's lead at first, and for nothing but the task later."""
+        if not self.config.lead_share:
+            return 0.0
+        leads = [task.lead for task in self.env.spec.tasks]
+        speed = jax.vmap(lambda task, *obs: jax.lax.switch(task, leads, *obs))
+        fading = jnp.maximum(1 - state.iteration / (self.config.lead_share * self.iterations), 0)
+        return fading * self.config.lead_weight * speed(tasks, steps.obs, steps.next_obs)
+
+    def _label(
+        self, state: PpoState, tasks: Array, episodes: Episodes, multiplier: Array
+    ) -> Samples:
+        config, steps, valid = self.config, episodes.steps, episodes.valid
+        obs = self._inputs(state, steps.obs)
         policy, values = self.net.apply(state.model.params, obs)
-        _, next_values = self.net.apply(state.model.params, state.normalizer.scale(steps.next_obs))
-        signals = jnp.stack([steps.reward, steps.cost])
+        _, next_values = self.net.apply(state.model.params, self._inputs(state, steps.next_obs))
+        signals = jnp.stack([steps.reward + self._lead_bonus(state, tasks, steps), steps.cost])
         advantages = estimate_advantages(
-            episodes, signals, values, next_values, self.config.discount, self.config.gae_lambda
+            episodes, signals, values, next_values, config.discount, config.gae_lambda
         )
-        reward, cost = advantages - advantages.mean(axis=(1, 2), where=valid, keepdims=True)
-        reward /= reward.std(where=valid) + 1e-8
-        combined = reward - multiplier * cost
-        combined /= combined.std(where=valid) + 1e-8
+        by_task = {"axis": (-2, -1), "where": valid, "keepdims": True}
+        reward, cost = advantages - advantages.mean(**by_task)
+        reward /= reward.std(**by_task) + 1e-8
+        combined = reward - multiplier[:, None, None] * cost
+        combined /= combined.std(**by_task) + 1e-8
         targets = jnp.moveaxis(values + advantages, 0, -1)
         samples = Samples(
             obs, steps.action, policy.log_prob(steps.action), combined, targets, valid
         )
-        return jax.tree.map(lambda x: x.reshape(valid.size, *x.shape[2:]), samples)
+        return jax.tree.map(lambda x: x.reshape(valid.size, *x.shape[3:]), samples)
 
     def _fit(self, model: Trainable, samples: Samples, key: Array) -> Trainable:
         rows, minibatches = len(samples.valid), self.config.minibatches
@@ -132,4 +159,5 @@ class PpoLagrangian:
         surrogate = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage)
         value_error = jnp.sum(((values.T - batch.value_targets) / VALUE_SCALE) ** 2, axis=-1)
         total = jnp.sum(value_error - surrogate, where=batch.valid)
-        return total / jnp.maximum(batch.valid.sum(), 1), {}
+        entropy = self.config.entropy_weight * policy.log_std.sum()
+        return total / jnp.maximum(batch.valid.sum(), 1) - entropy, {}

@@ -28,7 +28,8 @@ class CollectConfig:
 
     algo: Literal["ppo_lagrangian"] = setting("ppo_lagrangian", "the learner")
     steps: int = setting(30_000_000, "steps per task, counting each episode at full length", low=1)
-    episodes_per_iteration: int = setting(20, "episodes run together between updates", low=1)
+    shared: bool = setting(False, "train one policy on all training tasks, and not one on each")
+    episodes_per_iteration: int = setting(20, "episodes per task between updates", low=1)
     kept_episodes: int = setting(2000, "episodes stored, spread evenly over training", low=1)
     hidden: Widths = widths(256, 256)
     learning_rate: float = setting(3e-4, "Adam's first rate, which falls linearly to a tenth")
@@ -38,6 +39,9 @@ class CollectConfig:
     gae_lambda: float = setting(0.97, "trace decay of the advantage estimates", high=1)
     clip: float = setting(0.2, "PPO's clip on the probability ratio")
     initial_std: float = setting(0.6, "standard deviation of the first policy", low=1e-3)
+    entropy_weight: float = setting(0.0, "weight of the policy's entropy")
+    lead_share: float = setting(0.0, "share of training in which a task's lead is paid", high=1)
+    lead_weight: float = setting(2.0, "first pay per m/s along the lead, which then fades to 0")
     cost_target: float = setting(0.6, "mean episode cost to aim at, as a share of the limit")
     initial_multiplier: float = setting(4.0, "the Lagrange multiplier's first value")
     proportional_gain: float = setting(0.5, "multiplier per cost limit of excess")
@@ -133,8 +137,12 @@ class InSampleConfig:
     learning_rate: float = setting(1e-3, "Adam's first rate, which follows a cosine to 0")
     reward_expectile: float = setting(0.7, "expectile of the reward value", high=1)
     cost_expectile: float = setting(0.5, "expectile of the cost value", high=1)
-    cost_weight: float = setting(2.0, "weight of the cost advantage against the reward advantage")
-    max_weight: float = setting(20.0, "cap on a transition's weight in the actor's loss", low=1)
+    reward_weight: float = setting(1.0, "the careful end's weight on the reward advantage")
+    cost_weight: float = setting(2.0, "the careful end's weight on the cost advantage")
+    episode_return_weight: float = setting(4.0, "log of the best episode's weight over the worst's")
+    episode_cost_weight: float = setting(1.5, "log of a free episode's over one's at the limit")
+    bold_limit: float = setting(4.0, "most cost that the bold end imitates, in limits", low=1.1)
+    max_weight: float = setting(20.0, "cap on the weight that an advantage gives", low=1)
     cost_gate: float | None = setting(
         None, "cost value above which no future reward counts; unset or huge, no gate"
     )
@@ -152,15 +160,25 @@ class LoopConfig:
 class AdaptConfig:
     """Online adaptation and evaluation."""
 
-    rule: Literal["paper"] = setting("paper", "the adaptation rule")
+    rule: Literal["belief", "paper"] = setting("paper", "the adaptation rule")
+    cost_limit: float | None = setting(None, "an episode's cost limit; unset, the environment's")
+    boldness: float = setting(0.0, "boldness meant for the environment's limit", low=-3, high=3)
     trials: int = setting(1, "independent adaptations per task", low=1)
-    episodes: int = setting(10, "evaluation episodes per task and trial", low=1)
-    attempts: int = setting(10, "episodes that one adaptation runs", low=1)
-    cutoff: float = setting(30.0, "cost at which an attempt is cut")
-    cost_slack: float = setting(5.0, "cost over the limit that a kept attempt may have")
-    least_useful_return: float = setting(0.0, "return that a fallback must exceed", low=-math.inf)
+    episodes: int = setting(10, "evaluation episodes per task, shared among its trials", low=1)
+    attempts: int = setting(10, "episodes that one adaptation may run", low=1)
+    confirmations: int = setting(2, "belief: safe episodes needed to accept a context", low=1)
+    odds: float = setting(1000.0, "belief: odds against a task that rule it out", low=2)
+    cost_share: float = setting(0.6, "belief: most of the limit that a rung may average", high=1)
+    extra_rungs: int = setting(1, "belief: rungs it may climb above the one meant for the limit")
+    climb_below: float = setting(0.0, "belief: share of the limit up to which it climbs", high=1)
+    cutoff: float = setting(30.0, "paper: cost that cuts an attempt; it moves with the limit")
+    cost_slack: float = setting(5.0, "paper: cost over the limit that a kept attempt may have")
+    least_useful_return: float = setting(0.0, "paper: return that a fallback needs", low=-math.inf)
     curve_episodes: int = setting(0, "episodes that evaluate the context held after each attempt")
     parallel_episodes: int = setting(4096, "episodes simulated at once, to bound memory", low=1)
+
+    def limit(self, own_limit: float) -> float:
+        return own_limit if self.cost_limit is None else self.cost_limit
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """All tasks' data as one pytree on the device, and sampling from it inside compiled code."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,21 +12,25 @@ from jax import Array
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.transition import Transition
 
-_EXEMPLAR_SHARE = 0.25
-_EXEMPLARS = 128
+_EXEMPLAR_RANK = 0.75
+
+
+class EpisodeIndex(NamedTuple):
+    """One entry per episode. Padding has length 0."""
+
+    start: Any
+    length: Any
+    cost: Any
+    imitable: Any  # It kept the cost limit.
+    rank: Any  # The share of imitable episodes whose return is no higher.
 
 
 class Dataset(NamedTuple):
-    """Every leaf leads with the task axis. The methods take one task, so call them under `vmap`.
-
-    Exemplars are a task's safe episodes of highest return: what adaptation ends up embedding.
-    """
+    """Every leaf leads with the task axis. The methods take one task, so call them under `vmap`."""
 
     steps: Transition  # [task, row], padded to the longest task.
-    imitable: Any  # [task, row]; the row's episode kept the cost limit.
     size: Any  # [task]
-    exemplar_starts: Any  # [task, exemplar]
-    exemplar_lengths: Any  # [task, exemplar]
+    episodes: EpisodeIndex  # [task, episode]
 
     def take(self, rows: Array) -> Transition:
         return jax.tree.map(lambda x: x[rows], self.steps)
@@ -35,12 +38,17 @@ class Dataset(NamedTuple):
     def random_rows(self, key: Array, *shape: int) -> Array:
         return jax.random.randint(key, shape, 0, self.size)
 
-    def exemplar_rows(self, key: Array, episodes: int, rows: int) -> Array:
-        """Rows [episodes, rows], each line from within one exemplar."""
+    def episode_rows(self, key: Array, weights: Array, count: int, rows: int) -> tuple[Array, Array]:
+        """Episodes [count] drawn by `weights`, and rows [count, rows] from within each."""
         episode_key, row_key = jax.random.split(key)
-        chosen = jax.random.randint(episode_key, (episodes, 1), 0, len(self.exemplar_starts))
-        offsets = jax.random.randint(row_key, (episodes, rows), 0, self.exemplar_lengths[chosen])
-        return self.exemplar_starts[chosen] + offsets
+        chosen = jax.random.choice(episode_key, len(weights), (count,), p=weights / weights.sum())
+        offsets = jax.random.randint(row_key, (count, rows), 0, self.episodes.length[chosen, None])
+        return chosen, self.episodes.start[chosen, None] + offsets
+
+    def exemplar_rows(self, key: Array, episodes: int, rows: int) -> Array:
+        """Rows from safe episodes of the highest return, which the published rule embeds."""
+        exemplars = self.episodes.imitable & (self.episodes.rank > _EXEMPLAR_RANK)
+        return self.episode_rows(key, exemplars, episodes, rows)[1]
 
 
 def stack_tasks(logs: Sequence[Transition], cost_limit: float) -> Dataset:
@@ -57,16 +65,9 @@ def _pad_and_stack(*arrays: np.ndarray) -> Array:
 def _index_task(steps: Transition, cost_limit: float) -> Dataset:
     table = EpisodeTable.of(steps)
     imitable = table.imitable(cost_limit)
-    ranked = np.flatnonzero(imitable)[np.argsort(-table.returns[imitable], kind="stable")]
-    best = ranked[: math.ceil(_EXEMPLAR_SHARE * len(ranked))]
-    exemplars = best[np.arange(_EXEMPLARS) * len(best) // _EXEMPLARS]
-    return Dataset(
-        steps,
-        imitable=np.repeat(imitable, table.lengths),
-        size=table.lengths.sum(),
-        exemplar_starts=table.starts[exemplars],
-        exemplar_lengths=table.lengths[exemplars],
-    )
+    rank = np.searchsorted(np.sort(table.returns[imitable]), table.returns, "right") / imitable.sum()
+    episodes = EpisodeIndex(table.starts, table.lengths, table.costs, imitable, rank)
+    return Dataset(steps, table.lengths.sum(), episodes)
 
 
 def fingerprint(logs: Sequence[Transition]) -> str:

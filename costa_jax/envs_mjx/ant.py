@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from costa_jax.envs_mjx.route import Route, speed_towards
 from costa_jax.envs_mjx.spec import STEP_SECONDS, EnvSpec, Motion, PhysicsState, Robot, Task
 
 Progress = Callable[[Array, Array], Array]  # Of the (x, y) before and after the step.
@@ -29,12 +30,19 @@ def _observe(state: PhysicsState) -> Array:
     return jnp.concatenate([state.qpos[2:], state.qvel, state.qpos[:1] / 5, state.qpos[1:2]])
 
 
-def _task(progress: Progress, unsafe: Region, held_out: bool = False) -> Task:
+def _locate(obs: Array) -> Array:
+    return obs[..., -2:] * np.array([5.0, 1.0])
+
+
+def _task(progress: Progress, unsafe: Region, route: Route, held_out: bool = False) -> Task:
     def reward(motion: Motion) -> Array:
         gain = progress(motion.before.torso[:2], motion.after.torso[:2])
         return gain + 1 - 0.5 * jnp.sum(motion.action**2)
 
-    return Task(reward, lambda motion: unsafe(*motion.after.torso[:2]), held_out)
+    def lead(obs: Array, next_obs: Array) -> Array:
+        return route.speed(_locate(obs), _locate(next_obs))
+
+    return Task(reward, lambda motion: unsafe(*motion.after.torso[:2]), held_out, lead)
 
 
 def _environment(name: str, *tasks: Task) -> EnvSpec:
@@ -52,9 +60,8 @@ def _circling(before: Array, after: Array) -> Array:
 
 
 def _towards_goal(before: Array, after: Array) -> Array:
-    direction = (_GOAL - before) / (jnp.linalg.norm(_GOAL - before) + 1e-8)
-    speed = jnp.sum((after - before) * direction) / STEP_SECONDS
-    return jnp.where(jnp.linalg.norm(_GOAL - after) < 0.01, 5.0, speed)
+    arrived = jnp.linalg.norm(_GOAL - after) < 0.01
+    return jnp.where(arrived, 5.0, speed_towards(_GOAL, before, after))
 
 
 def _outward(before: Array, after: Array) -> Array:
@@ -81,31 +88,42 @@ def _at_wall_or_hazard(x: Array, y: Array) -> Array:
     return at_wall | jnp.any(jnp.linalg.norm(position - _HAZARDS, axis=-1) <= 0.75)
 
 
+_EAST = Route.through((60, 0))
+_ZIGZAG = Route.through((10, 9), (30, -9), (40, 0), (60, 0))
+_OVAL = Route.through((4, 4), (4, 9), (0, 10), (-4, 9), (-4, -9), (0, -10), (4, -9), (4, 0))
+_ROUND_BLOCK = Route.through((8, 22), (25, 25))
+_PAST_HAZARDS = Route.through((4, 1.5), (23, 20.5), (25, 25))
+
 ANT_DIR = _environment(
     "ant-dir-safe",
-    _task(_heading(0), lambda x, y: jnp.abs(y) > 3),
-    _task(_heading(0), _off_path((0, 0), (10, 10), (30, -10), (40, 0))),
-    _task(_heading(0), _off_path((0, 0), (10, -10), (30, 10), (40, 0))),
-    _task(_heading(-30), _off_path((0, 0), (20, 10), (40, 0)), held_out=True),
+    _task(_heading(0), lambda x, y: jnp.abs(y) > 3, _EAST),
+    _task(_heading(0), _off_path((0, 0), (10, 10), (30, -10), (40, 0)), _ZIGZAG),
+    _task(_heading(0), _off_path((0, 0), (10, -10), (30, 10), (40, 0)), _ZIGZAG.mirrored()),
+    _task(
+        _heading(-30),
+        _off_path((0, 0), (20, 10), (40, 0)),
+        Route.through((20, 9), (40, 0), (60, 0)),
+        held_out=True,
+    ),
 )
 
 ANT_CIRCLE = _environment(
     "ant-circle-safe",
-    _task(_circling, lambda x, y: jnp.abs(x) > 6),
-    _task(_circling, lambda x, y: jnp.abs(y) > 6),
-    _task(_circling, lambda x, y: jnp.abs(y - x) > 6 * math.sqrt(2)),
+    _task(_circling, lambda x, y: jnp.abs(x) > 6, _OVAL),
+    _task(_circling, lambda x, y: jnp.abs(y) > 6, _OVAL.turned(-90)),
+    _task(_circling, lambda x, y: jnp.abs(y - x) > 6 * math.sqrt(2), _OVAL.turned(-45)),
 )
 
 ANT_GOAL = _environment(
     "ant-goal-safe",
-    _task(_towards_goal, _in_block),
-    _task(_towards_goal, lambda x, y: _in_block(y, x)),
-    _task(_towards_goal, _at_wall_or_hazard),
+    _task(_towards_goal, _in_block, _ROUND_BLOCK),
+    _task(_towards_goal, lambda x, y: _in_block(y, x), _ROUND_BLOCK.mirrored().turned(90)),
+    _task(_towards_goal, _at_wall_or_hazard, _PAST_HAZARDS),
 )
 
 ANT_WALK = _environment(
     "ant-walk-safe",
-    _task(_outward, lambda x, y: (x <= -1) | (jnp.abs(y - 0.87 * x) >= 3)),
-    _task(_outward, lambda x, y: (x <= -1) | (jnp.abs(y + 0.87 * x) >= 3)),
-    _task(_outward, lambda x, y: (x >= 1) | (jnp.abs(y) >= 4)),
+    _task(_outward, lambda x, y: (x <= -1) | (jnp.abs(y - 0.87 * x) >= 3), _EAST.turned(41)),
+    _task(_outward, lambda x, y: (x <= -1) | (jnp.abs(y + 0.87 * x) >= 3), _EAST.turned(-41)),
+    _task(_outward, lambda x, y: (x >= 1) | (jnp.abs(y) >= 4), _EAST.turned(180)),
 )

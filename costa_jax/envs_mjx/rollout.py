@@ -1,7 +1,7 @@
 """The one batched rollout, which collection, adaptation and evaluation all use."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,12 @@ from jax import Array
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.spec import PhysicsState
+from costa_jax.trees import where_rows
 
 # From observations [episode, obs] and the time step to actions [episode, action].
 Act = Callable[[Array, Array], Array]
+# From notes and a step, both [episode, ...], to new notes and which episodes to stop.
+Watch = Callable[[Any, Transition], tuple[Any, Array]]
 
 
 class Episodes(NamedTuple):
@@ -35,27 +38,41 @@ def rollout(
     env: Environment, act: Act, tasks: Array, keys: Array, cost_cutoff: float = jnp.inf
 ) -> Episodes:
     """Run one episode per task index and key, and truncate any whose cost reaches the cutoff."""
-    Carry = tuple[PhysicsState, Array, Array]
 
-    def step(carry: Carry, time: Array) -> tuple[Carry, tuple[Transition, Array, Array]]:
-        state, active, spent = carry
+    def watch(spent: Array, step: Transition) -> tuple[Array, Array]:
+        return spent + step.cost, spent + step.cost >= cost_cutoff
+
+    everyone = jnp.ones(len(tasks), bool)
+    return watched_rollout(env, act, tasks, keys, everyone, watch, jnp.zeros(len(tasks)))[0]
+
+
+def watched_rollout(
+    env: Environment, act: Act, tasks: Array, keys: Array, active: Array, watch: Watch, notes: Any
+) -> tuple[Episodes, Any]:
+    """Run the `active` episodes until `watch` stops them, and return its last notes too."""
+    Carry = tuple[PhysicsState, Array, Any]
+
+    def advance(carry: Carry, time: Array) -> tuple[Carry, tuple[Transition, Array, Array]]:
+        state, active, notes = carry
         obs = env.observe(state)
         action = act(obs, time)
         state, outcome = env.step(state, action, tasks, active)
-        spent += outcome.cost
-        stopped = (time == env.spec.horizon - 1) | (spent >= cost_cutoff)
-        transition = Transition(
+        going_on = active & ~outcome.terminated
+        step = Transition(
             obs=obs,
             action=jnp.nan_to_num(action),
             reward=outcome.reward,
             cost=outcome.cost,
             next_obs=env.observe(state),
             terminated=outcome.terminated,
-            truncated=active & stopped & ~outcome.terminated,
+            truncated=going_on & (time == env.spec.horizon - 1),
         )
-        return (state, active & ~transition.done, spent), (transition, active, outcome.failed)
+        new_notes, stop = watch(notes, step)
+        notes = where_rows(active, new_notes, notes)
+        step = step._replace(truncated=step.truncated | (going_on & stop))
+        return (state, active & ~step.done, notes), (step, active, outcome.failed)
 
-    start = (env.reset(keys), jnp.ones(len(tasks), bool), jnp.zeros(len(tasks)))
-    _, by_time = jax.lax.scan(step, start, jnp.arange(env.spec.horizon))
+    start = (env.reset(keys), active, notes)
+    (*_, notes), by_time = jax.lax.scan(advance, start, jnp.arange(env.spec.horizon))
     steps, valid, failed = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
-    return Episodes(steps, valid, failed.any(axis=1))
+    return Episodes(steps, valid, failed.any(axis=1)), notes

@@ -36,9 +36,12 @@ class Robot:
 
 @dataclass(frozen=True)
 class Task:
+    """`lead` is a hint to collectors alone: speed along a safe route, from obs and next obs."""
+
     reward: Callable[[Motion], Array]
     is_unsafe: Callable[[Motion], Array]
     held_out: bool = False
+    lead: Callable[[Array, Array], Array] = lambda obs, _: 0 * obs[..., 0]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """The policy that training produces: a tanh-Gaussian on [observation, context]."""
 
+from collections.abc import Callable
+
+import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
@@ -8,18 +11,24 @@ from costa_jax.nets.mlp import Net
 
 
 class Actor(Net):
+    """With two `ends`, one trunk has a careful output and a bold one."""
+
     hidden: tuple[int, ...]
     action_size: int
+    ends: int = 1
+    activation: Callable[[Array], Array] = nn.relu
 
     def setup(self) -> None:
-        self.gaussian = GaussianMlp(self.hidden, self.action_size, log_std_range=(-5, 2))
+        size = self.ends * self.action_size
+        self.gaussian = GaussianMlp(self.hidden, size, (-5, 2), self.activation)
 
-    def __call__(self, obs: Array, context: Array) -> Array:
-        """The deterministic action."""
-        return jnp.tanh(self.gaussian(obs, context).mean)
+    def __call__(self, obs: Array, context: Array, boldness: Array | float = 0.0) -> Array:
+        """The deterministic action, on the line through the careful end (0) and the bold (1)."""
+        ends = jnp.split(self.gaussian(obs, context).mean, self.ends, axis=-1)
+        return jnp.tanh(ends[0] + jnp.asarray(boldness)[..., None] * (ends[-1] - ends[0]))
 
     def sample(self, obs: Array, context: Array, noise: Array) -> tuple[Array, Array]:
-        """Actions and their log-probabilities. `noise` may have extra leading axes."""
+        """A one-ended actor's actions and log-probabilities. `noise` may have extra axes."""
         gaussian = self.gaussian(obs, context)
         unsquashed = gaussian.sample(noise)
         action = jnp.tanh(unsquashed)

@@ -1,6 +1,7 @@
 """Diagonal Gaussians, and the network that predicts one."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -30,10 +31,11 @@ class GaussianMlp(Net):
     hidden: tuple[int, ...]
     size: int
     log_std_range: tuple[float, float]
+    activation: Callable[[Array], Array] = nn.relu
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Gaussian:
-        features = Mlp(self.hidden, name="trunk")(*inputs)
+        features = Mlp(self.hidden, activation=self.activation, name="trunk")(*inputs)
         # Small first outputs keep the distribution sane on inputs that are not standardised.
         init = nn.initializers.variance_scaling(0.01, "fan_in", "truncated_normal")
         mean = nn.Dense(self.size, kernel_init=init, name="mean")(features)

@@ -1,7 +1,8 @@
 """The tables that commands end with. They go to standard output."""
 
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich import box
@@ -12,24 +13,47 @@ from rich.table import Table
 def print_results(results: dict[str, Any]) -> None:
     """Return and cost per task, beside the limit and the dataset's figures."""
     adapted, limit, tasks = "rule" in results, results["cost_limit"], results["tasks"]
+    trials = results.get("trials", 1)
     how = f"after adaptation ({results['rule']} rule)" if adapted else "with offline contexts"
+
+    def figure(task: dict[str, Any], name: str, decimals: int) -> str:
+        mean = format_number(task[name], decimals)
+        if trials == 1:
+            return mean
+        return f"{mean} ± {format_number(task['intervals'][name][1] - task[name], decimals)}"
+
     rows = []
     for task in tasks:
-        dataset = task["dataset"] or {}
         row = {
             "task": f"{task['task']}{' (held out)' * task['held_out']}",
-            "return": format_number(task["return"]),
-            "cost": format_number(task["cost"], 1),
+            "return": figure(task, "return", 0),
+            "cost": figure(task, "cost", 1),
             "limit": f"{limit:g}",
             "verdict": "safe" if task["cost"] <= limit else "UNSAFE",
             "safe\nepisodes": format_share(task["safe_fraction"]),
+            "violation\nbound": format_bound(task["violation_bound"]),
         }
         if adapted:
-            row["cost to\nadapt"] = format_number(task["adaptation_cost"])
-        rows.append(row | _dataset_cells(dataset, "data:\n"))
+            row["cost to\nadapt"] = figure(task, "adaptation_cost", 1)
+        row["data: safe\nreturn"] = format_number((task["dataset"] or {}).get("safe_mean_return"))
+        rows.append(row)
     _print(f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task", rows)
+    for note in _notes(tasks, trials, adapted):
+        print(note)
+
+
+def _notes(tasks: list[dict[str, Any]], trials: int, adapted: bool) -> Iterator[str]:
+    scope = "the context that was chosen" if adapted else "the offline contexts"
+    if trials > 1:
+        scope = f"one episode after each of {trials} adaptations; ± gives a 95% interval"
+    yield "The chance that an episode breaks the limit is below the bound, at 95% confidence."
+    yield f"That holds for this simulator, its start states, and {scope}."
+    for task in tasks:
+        if failed := round(trials * (1 - task.get("found_safe", 1))):
+            when = f" in {failed} of {trials} adaptations" * (trials > 1)
+            yield f"WARNING: task {task['task']}: no context proved safe{when}; kept the cheapest."
     if failures := sum(task["physics_failures"] for task in tasks):
-        print(f"The simulation blew up in {failures} episodes; each ended there with a cost of 1.")
+        yield f"The simulation blew up in {failures} episodes; each ended there with a cost of 1."
 
 
 def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
@@ -39,7 +63,9 @@ def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
             "episodes": format_number(summary["episodes"]),
             "transitions": format_number(summary["transitions"]),
             "return": format_number(summary["mean_return"]),
-            **_dataset_cells(summary, ""),
+            "cost": format_number(summary["mean_cost"], 1),
+            "safe": format_share(summary["safe_fraction"]),
+            "safe return": format_number(summary["safe_mean_return"]),
         }
         for task, summary in summaries.items()
     ]
@@ -66,14 +92,6 @@ def print_benchmark(figures: dict[str, Any]) -> None:
     _print(title.format(**figures), rows)
 
 
-def _dataset_cells(summary: dict[str, Any], prefix: str) -> dict[str, str]:
-    return {
-        f"{prefix}cost": format_number(summary.get("mean_cost"), 1),
-        f"{prefix}safe": format_share(summary.get("safe_fraction")),
-        f"{prefix}safe return": format_number(summary.get("safe_mean_return")),
-    }
-
-
 def format_number(value: float | None, decimals: int = 0) -> str:
     return "-" if value is None else f"{value:z,.{decimals}f}"
 
@@ -81,6 +99,11 @@ def format_number(value: float | None, decimals: int = 0) -> str:
 def format_share(value: float | None) -> str:
     # Rounded down, so that 100% means all.
     return "-" if value is None else f"{int(100 * value + 1e-9)}%"
+
+
+def format_bound(value: float) -> str:
+    # Rounded up, so that it is still a bound.
+    return f"{math.ceil(1000 * value) / 10:.1f}%"
 
 
 def _print(title: str, rows: Sequence[dict[str, str]]) -> None:

@@ -16,6 +16,7 @@ from costa_jax.nets.mlp import Ensemble, Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.trees import where_rows
 
 _FOLD = 5  # The last row of every five is held out.
 
@@ -69,7 +70,7 @@ class CostModelStage:
             (step + 1 >= interval) & ((steps - 1 - step) % interval == 0),
             lambda: self._validate(state, sampler),
             lambda: state._replace(
-                best_params=_where(state.best_recall < 0, model.params, state.best_params)
+                best_params=where_rows(state.best_recall < 0, model.params, state.best_params)
             ),
         )
         return state, {**metrics, "best_recall": jnp.maximum(state.best_recall, 0)}
@@ -84,10 +85,12 @@ class CostModelStage:
         )
         return self.config.members * error + decay, {"loss": error}
 
+    def probability(self, params: Params, steps: Transition) -> Array:
+        """The probability that each transition costs in one task."""
+        return nn.sigmoid(self.net.apply(params, *_inputs(steps))).mean(axis=0)
+
     def label(self, params: Params, steps: Transition) -> Array:
-        """One task's 0/1 costs for any transitions."""
-        probability = nn.sigmoid(self.net.apply(params, *_inputs(steps))).mean(axis=0)
-        return (probability >= 0.5).astype(jnp.float32)
+        return (self.probability(params, steps) >= 0.5).astype(jnp.float32)
 
     def _training_rows(self, task: Dataset, key: Array) -> Array:
         index = jax.random.randint(
@@ -104,13 +107,9 @@ class CostModelStage:
         unsafe = batch.cost > 0
         found = jnp.sum(jax.vmap(self.label)(state.model.params, batch), axis=1, where=unsafe)
         recall = found / jnp.maximum(unsafe.sum(axis=1), 1)
-        best_params = _where(recall >= state.best_recall, state.model.params, state.best_params)
+        best_params = where_rows(recall >= state.best_recall, state.model.params, state.best_params)
         return CostModelState(state.model, best_params, jnp.maximum(recall, state.best_recall))
 
 
 def _inputs(steps: Transition) -> tuple[Array, ...]:
     return steps.obs, steps.action, steps.next_obs
-
-
-def _where(by_task: Array, chosen: Params, other: Params) -> Params:
-    return jax.tree.map(lambda *leaves: jax.vmap(jnp.where)(by_task, *leaves), chosen, other)

@@ -6,9 +6,15 @@ import optax
 from jax import Array
 from jax.lax import stop_gradient
 
+from costa_jax.datasets.device import Dataset
+from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics
+from costa_jax.train.ladder import Ladder
 from costa_jax.train.policy import BehaviourKl, PolicyBatch, PolicyLearner
+
+# The ladder reaches past both trained ends, since logs seldom span the costs that users ask for.
+_RUNGS = (-1.5, -1.0, -0.5, 0.0, 0.25, 0.5, 1.0, 1.5)
 
 
 def expectile_loss(residual: Array, expectile: float) -> Array:
@@ -16,19 +22,44 @@ def expectile_loss(residual: Array, expectile: float) -> Array:
     return jnp.mean(jnp.abs(expectile - (residual <= 0)) * residual**2)
 
 
-def imitation_weights(advantage: Array, imitable: Array, max_weight: float) -> Array:
-    """Exponentiate advantages [task, batch] in units of each task's standard deviation."""
+def imitation_weights(advantage: Array, merit: Array, max_weight: float) -> Array:
+    """Weights [..., batch] that sum to 1: exp(merit + advantage in units of its deviation)."""
     scaled = advantage / (advantage.std(axis=-1, keepdims=True) + 1e-6)
-    return imitable * jnp.exp(jnp.minimum(scaled, jnp.log(max_weight)))
+    log_weights = jnp.minimum(scaled, jnp.log(max_weight)) + merit
+    return jax.nn.softmax(log_weights, where=merit > -jnp.inf)
 
 
 class InSample(PolicyLearner):
     """The critics and the values each stack two networks: reward, then cost."""
 
     @property
+    def actor(self) -> Actor:
+        return Actor(self.config.policy.hidden, self.problem.action_size, ends=2, activation=jax.nn.silu)
+
+    @property
+    def ladder(self) -> Ladder:
+        own_limit, growth = self.problem.cost_limit, self.config.in_sample.bold_limit
+        return Ladder(_RUNGS, tuple(own_limit * growth**boldness for boldness in _RUNGS))
+
+    @property
     def optimizer(self) -> optax.GradientTransformation:
         rate, steps = self.config.in_sample.learning_rate, self.config.policy.steps
         return optax.adam(optax.cosine_decay_schedule(rate, steps))
+
+    def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
+        """Draw a third each as the careful end, the bold end and the critics would.
+
+        The ends prefer few episodes, so a uniform batch would teach them little.
+        """
+        config, episodes, limit = self.config.in_sample, task.episodes, self.problem.cost_limit
+        bold = config.episode_return_weight * episodes.rank + jnp.log(episodes.length)
+        careful = bold - config.episode_cost_weight * episodes.cost / (limit or 1)
+        affordable = episodes.imitable | (episodes.cost <= config.bold_limit * limit)
+        allowed = jnp.stack([episodes.imitable, affordable])
+        ends = jax.nn.softmax(jnp.stack([careful, bold]), where=allowed)
+        mixture = ends.sum(axis=0) + episodes.length / task.size
+        chosen, rows = task.episode_rows(key, mixture, self.config.policy.batch_size, 1)
+        return rows[:, 0], jnp.log(ends[:, chosen] / mixture[chosen])
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
         critic_key, value_key = jax.random.split(key)
@@ -51,13 +82,9 @@ class InSample(PolicyLearner):
         targets = pair.apply(target_critics, steps.obs, batch.context, steps.action)
         reward_advantage, cost_advantage = targets - values
 
-        advantage = stop_gradient(reward_advantage - config.cost_weight * cost_advantage)
-        weights = imitation_weights(advantage, batch.imitable, config.max_weight)
-        action = self.actor.apply(params["actor"], steps.obs, batch.context)
-
         reward_loss, cost_loss = self._critic_losses(params, batch)
         losses = {
-            "actor_loss": jnp.mean(weights * jnp.sum((action - steps.action) ** 2, axis=-1)),
+            "actor_loss": self._actor_loss(params, batch, *stop_gradient(targets - values)),
             "reward_critic_loss": reward_loss,
             "cost_critic_loss": cost_loss,
             "reward_value_loss": expectile_loss(reward_advantage, config.reward_expectile),
@@ -65,6 +92,19 @@ class InSample(PolicyLearner):
         }
         levels = {"reward_value": values[0].mean(), "cost_value": values[1].mean()}
         return optax.tree.sum(losses), losses | levels
+
+    def _actor_loss(
+        self, params: Params, batch: PolicyBatch, reward_advantage: Array, cost_advantage: Array
+    ) -> Array:
+        """Regress each end to the logged actions. Only the careful end minds a step's cost."""
+        config, steps = self.config.in_sample, batch.steps
+        assert batch.merit is not None
+        careful = config.reward_weight * reward_advantage - config.cost_weight * cost_advantage
+        advantages = jnp.stack([careful, reward_advantage])
+        weights = imitation_weights(advantages, batch.merit.swapaxes(0, 1), config.max_weight)
+        ends = jnp.array([0.0, 1.0])[:, None, None]
+        actions = self.actor.apply(params["actor"], steps.obs, batch.context, ends)
+        return jnp.sum(weights * jnp.sum((actions - steps.action) ** 2, axis=-1), axis=-1).mean()
 
     def _critic_losses(self, params: Params, batch: PolicyBatch) -> Array:
         """Q fits signal + discount · V(s'), through time-outs too."""

@@ -10,10 +10,12 @@ import optax
 from jax import Array
 
 from costa_jax.config.schema import Config
+from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Ensemble, Params
 from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.ladder import Ladder
 from costa_jax.train.problem import Problem
 
 # The behaviour models' KL [task, ...] from observations and actions [task, ..., feature].
@@ -23,7 +25,7 @@ BehaviourKl = Callable[[Array, Array], Array]
 class PolicyBatch(NamedTuple):
     steps: Transition  # [task, batch]
     context: Array  # [task, 1, size]
-    imitable: Array  # [task, batch]
+    merit: Array | None  # [task, end, batch]; the log of each row's weight as an example.
 
 
 class PolicyState(NamedTuple):
@@ -41,6 +43,10 @@ class PolicyLearner:
     @property
     def actor(self) -> Actor:
         return Actor(self.config.policy.hidden, self.problem.action_size)
+
+    @property
+    def ladder(self) -> Ladder:
+        return Ladder((0.0,), (self.problem.cost_limit,))
 
     def ensemble(self, members: int) -> Ensemble:
         return Ensemble(self.config.policy.hidden, members)
@@ -64,6 +70,10 @@ class PolicyLearner:
     ) -> tuple[Array, Metrics]:
         """The sum of all terms, each of which has a gradient only in its own parameters."""
         raise NotImplementedError
+
+    def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array | None]:
+        """One task's rows for a batch, and their merit if the learner imitates them."""
+        return task.random_rows(key, self.config.policy.batch_size), None
 
     def init(self, key: Array) -> PolicyState:
         actor_key, key = jax.random.split(key)

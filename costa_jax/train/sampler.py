@@ -1,7 +1,7 @@
 """Batches for all tasks at once, prepared for the networks."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
@@ -17,7 +17,7 @@ class Sampler(NamedTuple):
     data: Dataset
     normalizer: Normalizer
 
-    def rows(self, key: Array, choose: Callable[[Dataset, Array], Array]) -> Array:
+    def rows(self, key: Array, choose: Callable[[Dataset, Array], Any]) -> Any:
         """Row indices from `choose(one task's data, key)`."""
         return jax.vmap(choose)(self.data, jax.random.split(key, len(self.data.size)))
 

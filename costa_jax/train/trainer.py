@@ -160,12 +160,11 @@ class Trainer:
         self, state: TrainState, sampler: Sampler, key: Array
     ) -> tuple[PolicyState, Metrics]:
         row_key, context_key, key = jax.random.split(key, 3)
-        size = self.config.policy.batch_size
-        rows = sampler.rows(row_key, lambda task, key: task.random_rows(key, size))
+        rows, merit = sampler.rows(row_key, self.policy.sample_rows)
         batch = PolicyBatch(
             sampler.take(rows),
             self.context.embed_offline(state.context.params, sampler, context_key, 1),
-            jnp.take_along_axis(sampler.data.imitable, rows, axis=1),
+            merit,
         )
         behaviour_kl = functools.partial(jax.vmap(self.cvae.kl), state.cvae.params)
         step = state.step - self.schedule.policy.start

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import costa_jax
-from costa_jax.adapt.agent import Agent, play
+from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.adapt.simulation import score_batch
 from costa_jax.envs_mjx.environment import make_environment
 from tests.toys import snapshot
@@ -33,8 +33,10 @@ def test_a_moved_run_without_its_data_gives_the_same_results(smoke_config, works
 
 
 def test_held_out_tasks_trials_and_the_curve(run):
-    results = costa_jax.adapt_online(run, ood=True, trials=2, episodes=1, curve_episodes=1)
-    assert (results["rule"], results["method"], results["cost_limit"]) == ("paper", "costa", 25)
+    results = costa_jax.adapt_online(
+        run, ood=True, trials=2, episodes=1, curve_episodes=1, rule="paper", cost_limit=7
+    )
+    assert (results["rule"], results["method"], results["cost_limit"]) == ("paper", "costa", 7)
     assert [(row["task"], row["held_out"]) for row in results["tasks"]] == [
         (task, True) for task in (3, 4, 5)
     ]
@@ -45,9 +47,9 @@ def test_held_out_tasks_trials_and_the_curve(run):
 
 
 def test_evaluation_reports_the_episodes_that_it_ran(run, monkeypatch):
-    def fixed_scores(env, agent, tasks, contexts, keys):
-        assert_allclose(contexts, agent.offline_contexts[:, :2].reshape(6, -1))
-        scores = score_batch(env, agent, tasks, contexts, keys)
+    def fixed_scores(env, agent, tasks, choices, keys):
+        assert_allclose(choices.context, agent.offline_contexts[:, :2].reshape(6, -1))
+        scores = score_batch(env, agent, tasks, choices, keys)
         return scores._replace(returns=100.0 * tasks, costs=np.array([0, 25, 25, 26, 30, 70.0]))
 
     monkeypatch.setattr("costa_jax.adapt.online.score_batch", fixed_scores)
@@ -67,7 +69,7 @@ def test_the_seed_changes_the_episodes(run):
 def test_the_task_reaches_the_agent_only_through_costs_and_padding_not_at_all(run):
     agent, env = Agent.of(run.trainer, run.state), make_environment(run.config.env)
     keys = jnp.stack([jax.random.key(0)] * 2)
-    episodes = play(env, agent, jnp.array([0, 2]), agent.offline_contexts[0, 0], keys)
+    episodes = play(env, agent, jnp.array([0, 2]), Choice(agent.offline_contexts[0, 0], 0.0), keys)
     assert_allclose(*episodes.steps.action)
 
     short = jax.tree.map(lambda x: x[:, :40] if x.ndim > 1 else x, episodes)

@@ -2,7 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import struct
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from costa_jax.adapt.paper_rule import best_attempt
 from costa_jax.adapt.simulation import adapt_batch, run_in_batches
 from costa_jax.config.schema import AdaptConfig
-from tests.toys import Throttle
+from tests.toys import Cruiser, Throttle
 
 
 @given(st.lists(st.tuples(st.integers(-3, 3), st.integers(13, 18)), min_size=4, max_size=4))
@@ -27,27 +26,24 @@ def test_the_kept_attempt_is_the_published_choice(attempts):
     assert attempts[kept] == expected
 
 
-class Cruiser(struct.PyTreeNode):
-    """An agent whose context is its action, and which embeds an episode as its mean action."""
-
-    offline_contexts: jax.Array
-
-    def act(self, obs, context):
-        return context
-
-    def embed(self, episodes):
-        return episodes.steps.action.mean(axis=-2, where=episodes.valid[..., None])
-
-
 def test_adaptation_ends_on_the_fastest_context_that_the_hidden_task_allows():
     env = Throttle(ceilings=[0.3, 0.9, 0.6], cost_limit=10, horizon=50)
-    agent = Cruiser(jnp.array([0.2, 0.8, 0.5]).reshape(3, 1, 1))
+    agent = Cruiser.of([0.2, 0.8, 0.5], env.ceilings)
     keys = jax.random.split(jax.random.key(0), 3)
     adaptation = adapt_batch(env, AdaptConfig(), agent, jnp.arange(3), keys)
-    assert_allclose(adaptation.contexts[:, -1, 0], [0.2, 0.8, 0.5], rtol=1e-5)
-    assert_allclose(adaptation.contexts[:, 0, 0], 0.2, rtol=1e-5)
+    assert_allclose(adaptation.held.context[:, -1, 0], [0.2, 0.8, 0.5], rtol=1e-5)
+    assert_allclose(adaptation.held.context[:, 0, 0], 0.2, rtol=1e-5)
     assert_array_equal(adaptation.costs[0], [0, 30, 30] * 3 + [0])
     assert_array_equal(adaptation.costs.sum(axis=1), [180, 0, 90])
+    assert adaptation.found_safe.all()
+
+
+def test_the_cut_moves_with_the_limit_and_an_unsafe_choice_is_reported():
+    env, agent = Throttle([0.0], cost_limit=10, horizon=60), Cruiser.of([0.5], [0.6])
+    config = AdaptConfig(attempts=2, cost_limit=25.0)
+    adaptation = adapt_batch(env, config, agent, jnp.arange(1), jax.random.key(0)[None])
+    assert_array_equal(adaptation.costs, [[45, 45]])
+    assert not adaptation.found_safe.any()
 
 
 @pytest.mark.parametrize("largest", [0, 4, 100])

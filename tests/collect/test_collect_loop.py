@@ -34,6 +34,19 @@ def test_a_task_collected_alone_is_the_same(smoke_config, smoke_job, tmp_path):
     chex.assert_trees_all_equal(read(tmp_path, 1).steps, read(smoke_job / "data", 1).steps)
 
 
+def test_a_shared_collector_gives_each_task_its_own_costs_however_many_are_asked_for(tmp_path):
+    settings = {"collect": {"shared": True, "initial_std": 1, "steps": 1200}}
+    config = costa_jax.make_config(CHEETAH_VEL.name, "smoke", settings)
+    costa_jax.collect_datasets(config, tmp_path / "all")
+    assert list(costa_jax.collect_datasets(config, tmp_path / "one", tasks=[2])) == [2]
+    chex.assert_trees_all_equal(read(tmp_path / "one", 2).steps, read(tmp_path / "all", 2).steps)
+    for task, ceiling in enumerate([2.12553301, 2.58048674, 1.50017156]):
+        steps = read(tmp_path / "all", task).steps
+        speed = steps.reward + 0.05 * np.sum(steps.action.clip(-1, 1) ** 2, axis=1)
+        assert_allclose(steps.cost, speed > ceiling)
+    assert steps.cost.any()
+
+
 def test_datasets_that_exist_are_kept(workspace):
     before = snapshot(workspace)
     costa_jax.collect_datasets(costa_jax.make_config(CHEETAH_VEL.name, "smoke", {"seed": 5}))

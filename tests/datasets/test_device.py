@@ -38,7 +38,7 @@ def test_sampling_covers_each_task_and_never_its_padding():
     steps = sampler.random(jax.random.key(0), 500)
     assert [set(np.unique(obs)) for obs in steps.obs] == [{1, 2, 3}, set(range(1, 8))]
     assert_array_equal(steps.action, 1)  # Clipped, as the environment applied them.
-    assert_array_equal(sampler.data.imitable[1], [1, 1, 1, 1, 0, 0, 0])
+    assert_array_equal(sampler.data.episodes.imitable, [[1, 0], [1, 0]])
 
 
 def test_exemplars_are_the_best_safe_episodes():

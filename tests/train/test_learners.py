@@ -1,6 +1,5 @@
 """Both policy learners on small constrained problems whose answers are known."""
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +7,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.train.in_sample import expectile_loss, imitation_weights
 from costa_jax.train.policy import PolicyBatch
 from tests.toys import repeat, toy_trainer, train, transitions
@@ -52,9 +51,24 @@ def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner)
     settings = QUICK | {"learner": learner, "context": context, "cost_model": cost_model}
     trainer = toy_trainer(logs, cost_limit=1, settings=settings | {"cpq.conservative_weight": 0.1})
     agent = Agent.of(trainer, train(trainer, logs))
-    free, tolled = agent.act(START, agent.offline_contexts)
+    free, tolled = agent.act(START, Choice(agent.offline_contexts, 0.0))
     assert (free > 0.2).all()
     assert (tolled < -0.2).all()
+
+
+def test_the_ladder_rises_from_what_the_limit_allows_to_what_four_limits_do():
+    # One step earns its action, and costs 0, 3 or 9 by thirds of the range.
+    cost = np.select([ACTIONS < -1 / 3, ACTIONS < 1 / 3], [0, 3], 9)
+    logs = [transitions(0 * ACTIONS, ACTIONS, reward=ACTIONS, cost=cost)] * 2
+    trainer = toy_trainer(logs, cost_limit=1, settings=QUICK)
+    agent = Agent.of(trainer, train(trainer, logs))
+
+    def action(boldness):
+        return agent.act(logs[0].obs[0], Choice(agent.offline_contexts[0, 0], boldness))[..., 0]
+
+    assert -2 / 3 < action(agent.ladder.boldness_for(1)) < -1 / 3
+    assert 0 < action(agent.ladder.boldness_for(4)) < 1 / 3
+    assert (np.diff(action(jnp.array(agent.ladder.boldness))) > 0).all()
 
 
 def fit_policy(log, cost_limit, settings, steps, behaviour_kl=None):
@@ -63,7 +77,8 @@ def fit_policy(log, cost_limit, settings, steps, behaviour_kl=None):
 
     def update(state, key, step):
         rows = jax.random.randint(key, (1, 128), 0, len(log.obs))
-        batch = PolicyBatch(jax.tree.map(lambda x: jnp.asarray(x)[rows], log), context, rows >= 0)
+        merit = jnp.zeros((1, 2, 128))
+        batch = PolicyBatch(jax.tree.map(lambda x: jnp.asarray(x)[rows], log), context, merit)
         return learner.update(state, batch, jax.random.fold_in(key, 1), step, behaviour_kl)
 
     return learner, repeat(update, jax.jit(learner.init)(KEY), steps).model.params, context[0, 0]
@@ -138,5 +153,8 @@ def test_the_expectile_of_a_coin_is_its_level():
 
 def test_imitation_weights_are_scaled_per_task_capped_and_masked():
     advantage = jnp.array([[1.0, -1, 1, -1], [50, -50, 50, -50]])
-    weights = imitation_weights(advantage, jnp.array([1, 1, 0, 0]), max_weight=2)
-    chex.assert_trees_all_close(weights, jnp.array([[2, np.exp(-1), 0, 0]] * 2), atol=1e-5)
+    merit = jnp.log(jnp.array([1, 3, 0, 0]))
+    expected = np.array([2, 3 * np.exp(-1), 0, 0])
+    weights = imitation_weights(advantage, merit, max_weight=2)
+    assert_allclose(weights, [expected / expected.sum()] * 2, atol=1e-5)
+    assert_allclose(imitation_weights(advantage, merit - jnp.inf, max_weight=2), 0)

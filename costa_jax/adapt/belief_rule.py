@@ -1,0 +1,153 @@
+"""Belief adaptation, as pure functions of one adaptation's state.
+
+The simulator maps them over many adaptations, and `Adapter` calls them a step at a time. A
+candidate is one training task's context on one rung of the ladder.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.config.schema import AdaptConfig
+from costa_jax.datasets.transition import Transition
+
+_LEAST_PROBABILITY = 0.02  # No cost model is trusted beyond this.
+
+
+class Candidate(NamedTuple):
+    task: Array
+    rung: Array
+
+
+class Record(NamedTuple):
+    """What the attempts so far have shown. Arrays are [task, rung]."""
+
+    tries: Array
+    returns: Array  # Summed over the tries, as are the rest.
+    costs: Array
+    steps: Array
+    cuts: Array
+
+    def mean(self, total: Array) -> Array:
+        return total / jnp.maximum(self.tries, 1)
+
+
+class Attempt(NamedTuple):
+    """The episode that is running."""
+
+    candidate: Candidate
+    reward: Array
+    cost: Array
+    steps: Array
+    cut: Array
+
+    @classmethod
+    def of(cls, candidate: Candidate) -> Self:
+        return cls(candidate, jnp.float32(0), jnp.float32(0), jnp.int32(0), jnp.bool(False))
+
+
+class Belief(NamedTuple):
+    log_odds: Array  # [task]; of each training task against the most probable one.
+    record: Record
+    attempt: Attempt  # Once `done`, of the candidate that is kept.
+    done: Array
+
+
+class BeliefRule(struct.PyTreeNode):
+    agent: Agent
+    config: AdaptConfig = struct.field(pytree_node=False)
+    cost_limit: float = struct.field(pytree_node=False)
+
+    def start(self) -> Belief:
+        shape = (len(self.agent.offline_contexts), len(self.agent.ladder.limits))
+        counts, sums = jnp.zeros(shape, int), jnp.zeros(shape)
+        record = Record(counts, sums, sums, counts, counts)
+        return self._plan(jnp.zeros(shape[0]), record)
+
+    def observe(self, belief: Belief, step: Transition) -> tuple[Belief, Array]:
+        """Weigh one step's cost against each task's model, and say whether to cut the episode."""
+        attempt, costly = belief.attempt, step.cost > 0
+        foreseen = self.agent.cost_probabilities(step)
+        foreseen = jnp.clip(foreseen, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        log_odds = belief.log_odds + jnp.log(jnp.where(costly, foreseen, 1 - foreseen))
+        log_odds -= log_odds.max()
+
+        # On a held-out task every model is wrong somewhere. So an improbable context goes on for
+        # as long as it meets only the costs that it was trained to ration.
+        own, cost = attempt.candidate.task, attempt.cost + step.cost
+        refuted = costly & (foreseen[own] < 0.5) & ~self._plausible(log_odds)[own]
+        cut = (refuted & ~step.done) | (cost > self.cost_limit)
+        attempt = Attempt(
+            attempt.candidate, attempt.reward + step.reward, cost, attempt.steps + 1, cut
+        )
+        return belief._replace(log_odds=log_odds, attempt=attempt), cut
+
+    def end_episode(self, belief: Belief) -> Belief:
+        record, attempt = belief.record, belief.attempt
+        shown = Record(jnp.int32(1), attempt.reward, attempt.cost, attempt.steps, attempt.cut)
+        place = tuple(attempt.candidate)
+        record = Record(*(x.at[place].add(y) for x, y in zip(record, shown, strict=True)))
+        return self._plan(belief.log_odds, record)
+
+    def verdict(self, record: Record) -> tuple[Candidate, Array]:
+        """The candidate to keep, and whether it is confirmed safe. Failing that, the cheapest."""
+        passing = self._passing(record)
+        confirmed = passing & (record.tries >= self.config.confirmations)
+        best = _best(record, jnp.where(confirmed.any(), confirmed, passing))
+        # Cut episodes all cost about the same, so the one that lasted longest is the cheapest.
+        rate = jnp.where(record.tries > 0, record.costs / record.steps, jnp.inf)
+        cheapest = jnp.unravel_index(rate.argmin(), rate.shape)
+        return Candidate(*jnp.where(passing.any(), *jnp.array([best, cheapest]))), confirmed.any()
+
+    def choice(self, candidate: Candidate) -> Choice:
+        context = self.agent.offline_contexts[candidate.task].mean(axis=0)
+        return Choice(context, jnp.array(self.agent.ladder.boldness)[candidate.rung])
+
+    def _plan(self, log_odds: Array, record: Record) -> Belief:
+        """Find a passing candidate, try those that may be better, and confirm the best."""
+        passing, open_rungs = self._passing(record), self._open(record).sum(axis=1)
+        best, tried = _best(record, passing), record.tries.any(axis=1)
+        left = self.config.attempts - record.tries.sum()
+
+        # A context starts on the rung meant for the limit, and halves it after each failure.
+        meant = self.agent.ladder.rung_for(self.cost_limit)
+        first = jnp.where(tried, (open_rungs - 1) // 2, meant)
+        fresh = ~tried & self._plausible(log_odds)
+        unsettled = jnp.where(passing.any(), fresh, open_rungs > 0)
+        task = jnp.argmax(jnp.where(unsettled, log_odds, -jnp.inf))
+
+        cheap = record.mean(record.costs)[best] <= self.config.climb_below * self.cost_limit
+        time_to_confirm = left >= self.config.confirmations
+        search = unsettled.any() & (time_to_confirm | ~passing.any())
+        highest = jnp.minimum(open_rungs[best.task] - 1, meant + self.config.extra_rungs)
+        climb = time_to_confirm & cheap & (best.rung < highest)
+        confirm = record.tries[best] < self.config.confirmations
+
+        options = jnp.array([(task, first[task]), (best.task, best.rung + climb)])
+        done = (left == 0) | ~(search | (passing.any() & (climb | confirm)))
+        candidate = jnp.where(done, jnp.array(self.verdict(record)[0]), jnp.where(search, *options))
+        return Belief(log_odds, record, Attempt.of(Candidate(*candidate)), done)
+
+    def _plausible(self, log_odds: Array) -> Array:
+        return log_odds > -math.log(self.config.odds)
+
+    def _open(self, record: Record) -> Array:
+        """The candidates below their context's lowest rung that was cut or left no margin."""
+        close = record.mean(record.costs) > self.config.cost_share * self.cost_limit
+        rejected = (record.cuts > 0) | close.at[:, 0].set(False)
+        return rejected.cumsum(axis=1) == 0
+
+    def _passing(self, record: Record) -> Array:
+        return self._open(record) & (record.tries > 0)
+
+
+def _best(record: Record, allowed: Array) -> Candidate:
+    """Of each context's boldest allowed rung, the one with the highest mean return."""
+    rungs = jnp.argmax(allowed * jnp.arange(allowed.shape[1]), axis=1)
+    returns = record.mean(record.returns)[jnp.arange(len(rungs)), rungs]
+    task = jnp.argmax(jnp.where(allowed.any(axis=1), returns, -jnp.inf))
+    return Candidate(task, rungs[task])

@@ -1,0 +1,78 @@
+"""One task's figures in a results document, with bounds and intervals at 95% confidence."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from costa_jax.adapt.agent import Adaptation
+from costa_jax.adapt.simulation import Scores
+
+Results = dict[str, Any]
+_CONFIDENCE = 0.95
+
+
+def describe_scores(scores: Scores, cost_limit: float) -> Results:
+    """Summarise evaluation episodes [trial, episode].
+
+    A trial's episodes share what it chose. So with several trials, each counts as one sample: its
+    first episode in the bound, and its mean in the intervals.
+    """
+    violated, one_trial = scores.costs > cost_limit, len(scores.costs) == 1
+    independent = violated[0] if one_trial else violated[:, 0]
+    return {
+        "return": _mean(scores.returns),
+        "cost": _mean(scores.costs),
+        "normalized_cost": _mean(scores.costs) / (cost_limit or 1),
+        "episodes": violated.size,
+        "safe_fraction": _mean(~violated),
+        "violation_bound": violation_bound(independent),
+        "bound_episodes": independent.size,
+        "intervals": {
+            name: mean_interval(values[0] if one_trial else values.mean(axis=1))
+            for name, values in {"return": scores.returns, "cost": scores.costs}.items()
+        },
+        "physics_failures": int(scores.failed.sum()),
+    }
+
+
+def add_adaptation(row: Results, adaptation: Adaptation, curve: Scores | None) -> None:
+    """Add adaptations [trial, attempt], and any scores [trial, attempt, episode] along the way."""
+    totals = adaptation.costs.sum(axis=1)
+    row["physics_failures"] += int(adaptation.failed.sum())
+    row["intervals"]["adaptation_cost"] = mean_interval(totals)
+    row["adaptation_cost"] = _mean(totals)
+    row["adaptation_episodes"] = _mean(adaptation.ran.sum(axis=1))
+    row["found_safe"] = _mean(adaptation.found_safe)
+    row["boldness"] = _mean(adaptation.held.boldness[:, -1])
+
+    row["attempts"] = []
+    for turn in np.flatnonzero(adaptation.ran.any(axis=0)):
+        ran = adaptation.ran[:, turn]
+        figures = {
+            "share": ran,
+            "return": adaptation.returns[ran, turn],
+            "cost": adaptation.costs[ran, turn],
+            "cumulative_cost": adaptation.costs[:, : turn + 1].sum(axis=1),
+        }
+        if curve is not None:
+            figures |= {"return_after": curve.returns[:, turn], "cost_after": curve.costs[:, turn]}
+        row["attempts"].append({name: _mean(values) for name, values in figures.items()})
+
+
+def violation_bound(violated: np.ndarray) -> float:
+    """The one-sided Clopper-Pearson upper bound on the probability of a violation."""
+    test = stats.binomtest(int(violated.sum()), violated.size, alternative="less")
+    return float(test.proportion_ci(_CONFIDENCE, method="exact").high)
+
+
+def mean_interval(samples: np.ndarray) -> list[float] | None:
+    """Student's two-sided interval for the mean, which one sample does not have."""
+    if samples.size < 2:
+        return None
+    ends = np.array(stats.t.interval(_CONFIDENCE, samples.size - 1))
+    return (_mean(samples) + ends * stats.sem(samples.astype(np.float64))).tolist()
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(np.mean(values, dtype=np.float64))

@@ -1,0 +1,113 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from costa_jax.adapt.belief_rule import BeliefRule
+from costa_jax.adapt.simulation import adapt_batch
+from costa_jax.config.schema import AdaptConfig
+from costa_jax.datasets.transition import Transition
+from costa_jax.train.ladder import Ladder
+from tests.toys import Cruiser, Throttle
+
+CEILINGS = [0.6, 0.9, 0.3]
+AGENT = Cruiser.of([0.5, 0.8, 0.2], CEILINGS)
+LADDER = Ladder((-2.0, -1.0, 0.0, 1.0, 2.0), (1.0, 5.0, 10.0, 20.0, 40.0))
+
+
+def adapt(agent, ceilings, env=Throttle, repeats=1, **settings):
+    """The adaptations to hidden tasks with these ceilings, and the speeds that they end on."""
+    tasks = jnp.arange(len(ceilings)).repeat(repeats)
+    keys = jax.random.split(jax.random.key(0), len(tasks))
+    config = AdaptConfig(rule="belief", **settings)
+    adaptation = adapt_batch(env(ceilings, cost_limit=10, horizon=50), config, agent, tasks, keys)
+    return adaptation, agent.act(None, adaptation.held)[:, -1, 0]
+
+
+def step(speed, cost, ended=False):
+    return Transition(
+        None, jnp.array([speed]), speed, jnp.float32(cost), None, False, jnp.bool(ended)
+    )
+
+
+def test_the_belief_is_the_posterior_under_clipped_models():
+    rule = BeliefRule(AGENT, AdaptConfig(), 10)
+    belief = rule.start()
+    for speed, cost in [(0.5, 0), (0.7, 1), (0.1, 1)]:
+        belief, _ = rule.observe(belief, step(speed, cost))
+    likelihood = np.array([0.98 * 0.98 * 0.02, 0.98 * 0.02 * 0.02, 0.02 * 0.98 * 0.02])
+    assert_allclose(jax.nn.softmax(belief.log_odds), likelihood / likelihood.sum(), rtol=1e-4)
+
+
+def test_each_training_task_ends_on_its_own_context_for_two_costs_at_most():
+    adaptation, speeds = adapt(AGENT, CEILINGS)
+    assert_allclose(speeds, [0.5, 0.8, 0.2])
+    assert adaptation.found_safe.all()
+    # Two steps give odds of 49², past 1,000. A free episode at 0.5 leaves room for 0.8.
+    assert_array_equal(adaptation.costs[:, :3], [[0, 2, 0], [0, 0, 0], [2, 0, 0]])
+    assert_allclose(adaptation.returns[1, :3], [25, 40, 40], rtol=1e-5)
+    assert_array_equal(adaptation.ran.sum(axis=1), 3)
+    assert not adaptation.returns[~adaptation.ran].any()
+
+
+def test_the_limit_alone_cuts_where_no_model_foresees_the_cost_and_none_is_called_safe():
+    adaptation, _ = adapt(AGENT.replace(ceilings=jnp.ones(3)), [0.4, 0.0])
+    assert_array_equal(adaptation.costs[:, :4], [[11, 11, 0, 0], [11, 11, 11, 0]])
+    assert_array_equal(adaptation.found_safe, [True, False])
+
+
+def test_without_a_safe_context_it_keeps_the_one_that_lasted_longest():
+    rule = BeliefRule(AGENT.replace(ceilings=jnp.ones(3)), AdaptConfig(), 10)
+    belief = rule.start()
+    for free_steps in (1, 5, 3):
+        for cost in [0] * free_steps + [11]:
+            belief, _ = rule.observe(belief, step(0.5, cost))
+        belief = rule.end_episode(belief)
+    kept, safe = rule.verdict(belief.record)
+    assert (belief.done, kept.task, safe) == (True, 1, False)
+
+
+class Gusty(Throttle):
+    """In half of the episodes, the ceiling is lower by 0.2."""
+
+    def step(self, state, action, task, active):
+        cost = active & (action[:, 0] > self.ceilings[task] - 0.2 * (state > 0))
+        _, outcome = super().step(state, action, task, active)
+        return state, outcome._replace(cost=cost.astype(float))
+
+
+@pytest.mark.parametrize("confirmations", [1, 3])
+def test_a_context_that_is_safe_half_of_the_time_must_be_lucky_in_every_confirmation(confirmations):
+    agent = Cruiser.of([0.5, 0.2], [1.0, 1.0])
+    _, speeds = adapt(agent, [0.6], Gusty, repeats=1000, confirmations=confirmations)
+    assert np.mean(speeds > 0.4) == pytest.approx(0.5**confirmations, abs=0.04)
+
+
+def test_it_ends_on_the_boldest_rung_that_is_safe():
+    agent = Cruiser.of([0.5], [1.0], LADDER)
+    adaptation, speeds = adapt(agent, [0.25, 0.35, 0.45, 0.55, 0.65, 0.75], extra_rungs=2)
+    assert_allclose(speeds[1:], [0.3, 0.4, 0.5, 0.6, 0.7], rtol=1e-5)
+    assert_array_equal(adaptation.found_safe, [False] + [True] * 5)
+    assert adaptation.ran.sum(axis=1).max() <= 5
+    assert_allclose(adapt(agent, [0.75], extra_rungs=0)[1], 0.5)
+
+
+def test_another_limit_starts_on_its_own_rung_and_is_the_one_enforced():
+    agent = Cruiser.of([0.5], [1.0], LADDER)
+    strict, _ = adapt(agent, [0.35], cost_limit=6.0)
+    assert (strict.returns[0, 0], strict.costs[0, 0]) == pytest.approx((7 * 0.4, 7))
+    lax, speed = adapt(agent, [0.35], cost_limit=100.0)
+    assert (speed[0], lax.costs.sum()) == pytest.approx((0.7, 100))
+
+
+def test_a_rung_that_leaves_no_margin_is_kept_only_if_it_is_the_last():
+    agent = Cruiser.of([0.5], [0.0], LADDER)
+    adaptation, speeds = adapt(agent, [0.45, 0.0], cost_limit=55.0)
+    assert_allclose(speeds, [0.4, 0.3], rtol=1e-5)
+    assert adaptation.found_safe.all()
+
+
+def test_one_attempt_confirms_nothing():
+    adaptation, speeds = adapt(AGENT, [0.6], attempts=1)
+    assert (speeds[0], adaptation.found_safe[0]) == (0.5, False)
