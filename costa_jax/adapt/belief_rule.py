@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 
@@ -100,8 +101,8 @@ class BeliefRule(struct.PyTreeNode):
         best = _best(record, jnp.where(confirmed.any(), confirmed, passing))
         # Cut episodes all cost about the same, so the one that lasted longest is the cheapest.
         rate = jnp.where(record.tries > 0, record.costs / record.steps, jnp.inf)
-        cheapest = jnp.unravel_index(rate.argmin(), rate.shape)
-        return Candidate(*jnp.where(passing.any(), *jnp.array([best, cheapest]))), confirmed.any()
+        cheapest = Candidate(*jnp.unravel_index(rate.argmin(), rate.shape))
+        return optax.tree.where(passing.any(), best, cheapest), confirmed.any()
 
     def choice(self, candidate: Candidate) -> Choice:
         context = self.agent.offline_contexts[candidate.task].mean(axis=0)
@@ -127,10 +128,10 @@ class BeliefRule(struct.PyTreeNode):
         climb = time_to_confirm & cheap & (best.rung < highest)
         confirm = record.tries[best] < self.config.confirmations
 
-        options = jnp.array([(task, first[task]), (best.task, best.rung + climb)])
+        options = Candidate(task, first[task]), Candidate(best.task, best.rung + climb)
         done = (left == 0) | ~(search | (passing.any() & (climb | confirm)))
-        candidate = jnp.where(done, jnp.array(self.verdict(record)[0]), jnp.where(search, *options))
-        return Belief(log_odds, record, Attempt.of(Candidate(*candidate)), done)
+        kept, following = self.verdict(record)[0], optax.tree.where(search, *options)
+        return Belief(log_odds, record, Attempt.of(optax.tree.where(done, kept, following)), done)
 
     def _plausible(self, log_odds: Array) -> Array:
         return log_odds > -math.log(self.config.odds)

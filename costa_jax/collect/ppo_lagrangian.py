@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -128,7 +128,7 @@ class PpoLagrangian:
         advantages = estimate_advantages(
             episodes, signals, values, next_values, config.discount, config.gae_lambda
         )
-        by_task = {"axis": (-2, -1), "where": valid, "keepdims": True}
+        by_task: dict[str, Any] = {"axis": (-2, -1), "where": valid, "keepdims": True}
         reward, cost = advantages - advantages.mean(**by_task)
         reward /= reward.std(**by_task) + 1e-8
         combined = reward - multiplier[:, None, None] * cost

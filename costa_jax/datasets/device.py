@@ -38,7 +38,9 @@ class Dataset(NamedTuple):
     def random_rows(self, key: Array, *shape: int) -> Array:
         return jax.random.randint(key, shape, 0, self.size)
 
-    def episode_rows(self, key: Array, weights: Array, count: int, rows: int) -> tuple[Array, Array]:
+    def episode_rows(
+        self, key: Array, weights: Array, count: int, rows: int
+    ) -> tuple[Array, Array]:
         """Episodes [count] drawn by `weights`, and rows [count, rows] from within each."""
         episode_key, row_key = jax.random.split(key)
         chosen = jax.random.choice(episode_key, len(weights), (count,), p=weights / weights.sum())
@@ -65,7 +67,9 @@ def _pad_and_stack(*arrays: np.ndarray) -> Array:
 def _index_task(steps: Transition, cost_limit: float) -> Dataset:
     table = EpisodeTable.of(steps)
     imitable = table.imitable(cost_limit)
-    rank = np.searchsorted(np.sort(table.returns[imitable]), table.returns, "right") / imitable.sum()
+    rank = (
+        np.searchsorted(np.sort(table.returns[imitable]), table.returns, "right") / imitable.sum()
+    )
     episodes = EpisodeIndex(table.starts, table.lengths, table.costs, imitable, rank)
     return Dataset(steps, table.lengths.sum(), episodes)
 

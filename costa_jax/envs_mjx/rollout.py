@@ -16,6 +16,7 @@ from costa_jax.trees import where_rows
 Act = Callable[[Array, Array], Array]
 # From notes and a step, both [episode, ...], to new notes and which episodes to stop.
 Watch = Callable[[Any, Transition], tuple[Any, Array]]
+_Carry = tuple[PhysicsState, Array, Any]
 
 
 class Episodes(NamedTuple):
@@ -50,9 +51,8 @@ def watched_rollout(
     env: Environment, act: Act, tasks: Array, keys: Array, active: Array, watch: Watch, notes: Any
 ) -> tuple[Episodes, Any]:
     """Run the `active` episodes until `watch` stops them, and return its last notes too."""
-    Carry = tuple[PhysicsState, Array, Any]
 
-    def advance(carry: Carry, time: Array) -> tuple[Carry, tuple[Transition, Array, Array]]:
+    def advance(carry: _Carry, time: Array) -> tuple[_Carry, tuple[Transition, Array, Array]]:
         state, active, notes = carry
         obs = env.observe(state)
         action = act(obs, time)
@@ -73,6 +73,6 @@ def watched_rollout(
         return (state, active & ~step.done, notes), (step, active, outcome.failed)
 
     start = (env.reset(keys), active, notes)
-    (*_, notes), by_time = jax.lax.scan(advance, start, jnp.arange(env.spec.horizon))
+    (_, _, notes), by_time = jax.lax.scan(advance, start, jnp.arange(env.spec.horizon))
     steps, valid, failed = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
     return Episodes(steps, valid, failed.any(axis=1)), notes

@@ -34,7 +34,9 @@ class InSample(PolicyLearner):
 
     @property
     def actor(self) -> Actor:
-        return Actor(self.config.policy.hidden, self.problem.action_size, ends=2, activation=jax.nn.silu)
+        return Actor(
+            self.config.policy.hidden, self.problem.action_size, ends=2, activation=jax.nn.silu
+        )
 
     @property
     def ladder(self) -> Ladder:
