@@ -12,6 +12,8 @@ def test_the_python_examples_run(workspace):
         exec(example, names)
     assert [task["task"] for task in names["results"]["tasks"]] == [3, 4, 5]
     assert names["info"]["cost"] == 0
+    assert names["adapter"].done
+    assert names["adapter"].found_safe
 
 
 def test_every_public_name_exists_and_is_documented():

@@ -66,6 +66,8 @@ def write(path, text):
         ("eval run", lambda: shutil.rmtree("run/checkpoints"), "no checkpoint yet"),
         ("eval run", damage_checkpoint, "cannot restore run/checkpoints/40"),
         ("adapt run --trials 0", None, "adapt.trials must be at least 1"),
+        ("adapt run --cost-limit -1", None, "adapt.cost_limit must be at least 0"),
+        ("adapt run --rule luck", None, "one of belief, paper"),
         ("bench --envs 0", None, "at least 1"),
     ],
 )
@@ -85,15 +87,23 @@ def test_run_resumes_with_its_own_settings_and_ends_with_the_table(workspace, ca
     results = json.loads(Path("run/results.json").read_text())
     lines = capsys.readouterr().out.splitlines()
     assert results["trials"] == 2
-    for line, task in zip(lines[-3:], results["tasks"], strict=True):
-        cells = line.split()
-        assert cells[:4] == [
-            str(task["task"]),
-            f"{task['return']:z.0f}",
-            f"{task['cost']:.1f}",
-            "25",
-        ]
+    rows = [line.replace("±", "").split() for line in lines if line[0].isdigit()]
+    for cells, task in zip(rows, results["tasks"], strict=True):
+        low, high = task["intervals"]["return"]
+        assert cells[:3] == [str(task["task"]), f"{task['return']:z.0f}", f"{(high - low) / 2:.0f}"]
+        assert (cells[3], cells[5]) == (f"{task['cost']:.1f}", "25")
         assert cells[-1] == f"{task['dataset']['safe_mean_return']:.0f}"
+    assert "one episode after each of 2 adaptations" in lines[-1]
+
+
+def test_adapt_serves_another_limit_and_says_when_nothing_proved_safe(workspace, capsys):
+    # One attempt cannot give the two confirmations that a context needs.
+    assert costa("adapt run --cost-limit 7 --episodes 1 --adapt.attempts 1") == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[3] for line in lines if line[0].isdigit()] == ["7"] * 3
+    assert lines[-3:] == [
+        f"WARNING: task {task}: no context proved safe; kept the cheapest." for task in range(3)
+    ]
 
 
 def test_collect_reports_the_datasets_episodes(workspace, capsys):
