@@ -51,8 +51,21 @@ class Attempt(NamedTuple):
         return cls(candidate, jnp.float32(0), jnp.float32(0), jnp.int32(0), jnp.bool(False))
 
 
+class LogOdds(NamedTuple):
+    """Of each training task against the most probable one. Arrays are [task]."""
+
+    by_all_steps: Array
+    by_costly_steps: Array
+
+    def after(self, foreseen: Array, costly: Array) -> "LogOdds":
+        foreseen = jnp.clip(foreseen, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        evidence = jnp.log(jnp.where(costly, foreseen, 1 - foreseen))
+        totals = self.by_all_steps + evidence, self.by_costly_steps + costly * evidence
+        return LogOdds(*(total - total.max() for total in totals))
+
+
 class Belief(NamedTuple):
-    log_odds: Array  # [task]; of each training task against the most probable one.
+    log_odds: LogOdds
     record: Record
     attempt: Attempt  # Once `done`, of the candidate that is kept.
     done: Array
@@ -67,20 +80,18 @@ class BeliefRule(struct.PyTreeNode):
         shape = (len(self.agent.offline_contexts), len(self.agent.ladder.limits))
         counts, sums = jnp.zeros(shape, int), jnp.zeros(shape)
         record = Record(counts, sums, sums, counts, counts)
-        return self._plan(jnp.zeros(shape[0]), record)
+        return self._plan(LogOdds(*jnp.zeros((2, shape[0]))), record)
 
     def observe(self, belief: Belief, step: Transition) -> tuple[Belief, Array]:
         """Weigh one step's cost against each task's model, and say whether to cut the episode."""
         attempt, costly = belief.attempt, step.cost > 0
         foreseen = self.agent.cost_probabilities(step)
-        foreseen = jnp.clip(foreseen, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-        log_odds = belief.log_odds + jnp.log(jnp.where(costly, foreseen, 1 - foreseen))
-        log_odds -= log_odds.max()
+        log_odds = belief.log_odds.after(foreseen, costly)
 
         # On a held-out task every model is wrong somewhere. So an improbable context goes on for
         # as long as it meets only the costs that it was trained to ration.
         own, cost = attempt.candidate.task, attempt.cost + step.cost
-        refuted = costly & (foreseen[own] < 0.5) & ~self._plausible(log_odds)[own]
+        refuted = costly & (foreseen[own] < 0.5) & ~self._plausible(log_odds.by_all_steps)[own]
         cut = (refuted & ~step.done) | (cost > self.cost_limit)
         attempt = Attempt(
             attempt.candidate, attempt.reward + step.reward, cost, attempt.steps + 1, cut
@@ -108,7 +119,7 @@ class BeliefRule(struct.PyTreeNode):
         context = self.agent.offline_contexts[candidate.task].mean(axis=0)
         return Choice(context, jnp.array(self.agent.ladder.boldness)[candidate.rung])
 
-    def _plan(self, log_odds: Array, record: Record) -> Belief:
+    def _plan(self, log_odds: LogOdds, record: Record) -> Belief:
         """Find a passing candidate, try those that may be better, and confirm the best."""
         passing, open_rungs = self._passing(record), self._open(record).sum(axis=1)
         best, tried = _best(record, passing), record.tries.any(axis=1)
@@ -117,9 +128,10 @@ class BeliefRule(struct.PyTreeNode):
         # A context starts on the rung meant for the limit, and halves it after each failure.
         meant = self.agent.ladder.rung_for(self.cost_limit)
         first = jnp.where(tried, (open_rungs - 1) // 2, meant)
-        fresh = ~tried & self._plausible(log_odds)
+        # Models raise false alarms on other tasks' gaits, so only costs rule a context out untried.
+        fresh = ~tried & self._plausible(log_odds.by_costly_steps)
         unsettled = jnp.where(passing.any(), fresh, open_rungs > 0)
-        task = jnp.argmax(jnp.where(unsettled, log_odds, -jnp.inf))
+        task = jnp.argmax(jnp.where(unsettled, log_odds.by_all_steps, -jnp.inf))
 
         cheap = record.mean(record.costs)[best] <= self.config.climb_below * self.cost_limit
         time_to_confirm = left >= self.config.confirmations

@@ -31,7 +31,7 @@ def test_it_stops_a_wrong_context_early_and_settles_on_the_right_one(run, cruise
     while not adapter.done:
         assert not adapter.found_safe
         episodes.append(drive(adapter, ceiling=0.6))
-    assert episodes == [(0.5, 50), (0.8, 2), (0.5, 50)]
+    assert episodes == [(0.5, 50), (0.8, 2), (0.2, 50), (0.5, 50)]
     assert adapter.found_safe
     # From then on the choice stands, and the limit still stops an episode.
     assert [drive(adapter, ceiling) for ceiling in (0, 0, 0.6)] == [(0.5, 11), (0.5, 11), (0.5, 50)]

@@ -37,7 +37,8 @@ def test_the_belief_is_the_posterior_under_clipped_models():
     for speed, cost in [(0.5, 0), (0.7, 1), (0.1, 1)]:
         belief, _ = rule.observe(belief, step(speed, cost))
     likelihood = np.array([0.98 * 0.98 * 0.02, 0.98 * 0.02 * 0.02, 0.02 * 0.98 * 0.02])
-    assert_allclose(jax.nn.softmax(belief.log_odds), likelihood / likelihood.sum(), rtol=1e-4)
+    posterior = jax.nn.softmax(belief.log_odds.by_all_steps)
+    assert_allclose(posterior, likelihood / likelihood.sum(), rtol=1e-4)
 
 
 def test_each_training_task_ends_on_its_own_context_for_two_costs_at_most():
@@ -46,9 +47,18 @@ def test_each_training_task_ends_on_its_own_context_for_two_costs_at_most():
     assert adaptation.found_safe.all()
     # Two steps give odds of 49², past 1,000. A free episode at 0.5 leaves room for 0.8.
     assert_array_equal(adaptation.costs[:, :3], [[0, 2, 0], [0, 0, 0], [2, 0, 0]])
-    assert_allclose(adaptation.returns[1, :3], [25, 40, 40], rtol=1e-5)
-    assert_array_equal(adaptation.ran.sum(axis=1), 3)
+    assert_allclose(adaptation.returns[1, :3], [25, 40, 10], rtol=1e-5)
+    assert_array_equal(adaptation.ran.sum(axis=1), [4, 4, 3])
     assert not adaptation.returns[~adaptation.ran].any()
+
+
+def test_a_models_false_alarms_do_not_hide_its_better_context():
+    class Alarmed(Cruiser):
+        def cost_probabilities(self, step):
+            return super().cost_probabilities(step).at[1].max(step.action[0] < 0.6)
+
+    _, speeds = adapt(Alarmed.of([0.5, 0.8, 0.2], CEILINGS), [0.9])
+    assert_allclose(speeds, 0.8)
 
 
 def test_the_limit_alone_cuts_where_no_model_foresees_the_cost_and_none_is_called_safe():
