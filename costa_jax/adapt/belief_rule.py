@@ -17,6 +17,7 @@ from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.transition import Transition
 
 _LEAST_PROBABILITY = 0.02  # No cost model is trusted beyond this.
+_LEAST_LOG_ODDS = -15.0  # So that a few steps can undo a long run of false alarms.
 
 
 class Candidate(NamedTuple):
@@ -61,7 +62,7 @@ class LogOdds(NamedTuple):
         foreseen = jnp.clip(foreseen, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         evidence = jnp.log(jnp.where(costly, foreseen, 1 - foreseen))
         totals = self.by_all_steps + evidence, self.by_costly_steps + costly * evidence
-        return LogOdds(*(total - total.max() for total in totals))
+        return LogOdds(*(jnp.maximum(total - total.max(), _LEAST_LOG_ODDS) for total in totals))
 
 
 class Belief(NamedTuple):
