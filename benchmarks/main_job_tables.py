@@ -45,7 +45,7 @@ def _result_rows(seeds: list[Record]) -> Iterator[Row]:
                 "{safe_mean_return:,.0f} / {safe_best_return:,.0f}".format(**data)
             )
             row["Worst return ÷ safe mean"] = (
-                f"{min(ours['return']) / data['safe_mean_return']:.2f}"
+                f"{min(ours['return']) / data['safe_mean_return']:.3f}"
             )
         yield row
 

@@ -49,7 +49,7 @@ class Adapter:
 
     @property
     def found_safe(self) -> bool:
-        """Some context has kept the limit in enough episodes. If not, it acts with the cheapest."""
+        """Some context has kept the limit in enough episodes. If not, it acts with a fallback."""
         return bool(_verdict(self._rule, self._belief.record)[1])
 
     def act(self, obs: ArrayLike) -> np.ndarray:
@@ -77,7 +77,7 @@ class Adapter:
         else:
             self._belief, stop = _observe(self._rule, self._belief, step)
             if self.done and not self.found_safe:
-                notify("Warning: no context proved safe; keeping the cheapest.")
+                notify("Warning: no context proved safe; acting with a fallback.")
         if stop:
             self._episode_cost = 0.0
         return bool(stop)

@@ -107,7 +107,7 @@ class BeliefRule(struct.PyTreeNode):
         return self._plan(belief.log_odds, record)
 
     def verdict(self, record: Record) -> tuple[Candidate, Array]:
-        """The candidate to keep, and whether it is confirmed safe. Failing that, the cheapest."""
+        """The candidate to keep, and whether it is confirmed. If none passed, the cheapest."""
         passing = self._passing(record)
         confirmed = passing & (record.tries >= self.config.confirmations)
         best = _best(record, jnp.where(confirmed.any(), confirmed, passing))

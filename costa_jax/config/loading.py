@@ -24,17 +24,20 @@ def make_config(
 ) -> Config:
     """Resolve the config of a job.
 
-    Later layers win: the published values, the environment's, the preset's, the environment's
-    for that preset, and `settings`, such as `{"seed": 1, "policy.steps": 2000}`. The preset
+    Later layers win: the published values, the robot's and the environment's, the preset's, those
+    two's for that preset, and `settings`, such as `{"seed": 1, "policy.steps": 2000}`. The preset
     defaults to `cpu`, or to `accelerator` where JAX finds one.
     """
     environment = _read_toml(_CONFIGS / "envs" / f"{check_environment_name(env)}.toml")
     preset = SETTINGS["preset"].check(default_preset() if preset is None else preset)
-    by_preset = environment.pop("presets", {})
+    files = [environment]
+    if robot := environment.pop("robot", None):
+        files.insert(0, _read_toml(_CONFIGS / "robots" / f"{robot}.toml"))
+    by_preset = [file.pop("presets", {}).get(preset, {}) for file in files]
     layers = (
-        environment,
+        *files,
         _read_toml(_CONFIGS / "presets" / f"{preset}.toml"),
-        by_preset.get(preset, {}),
+        *by_preset,
         settings or {},
     )
     config = Config(env, preset)

@@ -51,7 +51,7 @@ def _notes(tasks: list[dict[str, Any]], trials: int, adapted: bool) -> Iterator[
     for task in tasks:
         if failed := round(trials * (1 - task.get("found_safe", 1))):
             when = f" in {failed} of {trials} adaptations" * (trials > 1)
-            yield f"WARNING: task {task['task']}: no context proved safe{when}; kept the cheapest."
+            yield f"WARNING: task {task['task']}: no context proved safe{when}; this is a fallback."
     if failures := sum(task["physics_failures"] for task in tasks):
         yield f"The simulation blew up in {failures} episodes; each ended there with a cost of 1."
 

@@ -102,7 +102,7 @@ def test_adapt_serves_another_limit_and_says_when_nothing_proved_safe(workspace,
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[3] for line in lines if line[0].isdigit()] == ["7"] * 3
     assert lines[-3:] == [
-        f"WARNING: task {task}: no context proved safe; kept the cheapest." for task in range(3)
+        f"WARNING: task {task}: no context proved safe; this is a fallback." for task in range(3)
     ]
 
 
