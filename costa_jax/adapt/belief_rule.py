@@ -107,14 +107,11 @@ class BeliefRule(struct.PyTreeNode):
         return self._plan(belief.log_odds, record)
 
     def verdict(self, record: Record) -> tuple[Candidate, Array]:
-        """The candidate to keep, and whether it is confirmed. If none passed, the cheapest."""
+        """The candidate to keep, and whether it is confirmed. If none passed, a fallback."""
         passing = self._passing(record)
         confirmed = passing & (record.tries >= self.config.confirmations)
         best = _best(record, jnp.where(confirmed.any(), confirmed, passing))
-        # Cut episodes all cost about the same, so the one that lasted longest is the cheapest.
-        rate = jnp.where(record.tries > 0, record.costs / record.steps, jnp.inf)
-        cheapest = Candidate(*jnp.unravel_index(rate.argmin(), rate.shape))
-        return optax.tree.where(passing.any(), best, cheapest), confirmed.any()
+        return optax.tree.where(passing.any(), best, _least_harmful(record)), confirmed.any()
 
     def choice(self, candidate: Candidate) -> Choice:
         context = self.agent.offline_contexts[candidate.task].mean(axis=0)
@@ -165,3 +162,14 @@ def _best(record: Record, allowed: Array) -> Candidate:
     returns = record.mean(record.returns)[jnp.arange(len(rungs)), rungs]
     task = jnp.argmax(jnp.where(allowed.any(axis=1), returns, -jnp.inf))
     return Candidate(task, rungs[task])
+
+
+def _least_harmful(record: Record) -> Candidate:
+    """The cheapest that was never cut, or else the one that lasted longest.
+
+    A cut episode's cost tells only when it was cut, and the worst contexts are cut soonest.
+    """
+    whole = (record.tries > 0) & (record.cuts == 0)
+    thrift = jnp.where(whole, -record.mean(record.costs), -jnp.inf)
+    merit = jnp.where(whole.any(), thrift, record.mean(record.steps))
+    return Candidate(*jnp.unravel_index(merit.argmax(), merit.shape))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from costa_jax.adapt.belief_rule import BeliefRule
+from costa_jax.adapt.belief_rule import Attempt, BeliefRule, Candidate
 from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.transition import Transition
@@ -67,15 +67,24 @@ def test_the_limit_alone_cuts_where_no_model_foresees_the_cost_and_none_is_calle
     assert_array_equal(adaptation.found_safe, [True, False])
 
 
-def test_without_a_safe_context_it_keeps_the_one_that_lasted_longest():
-    rule = BeliefRule(AGENT.replace(ceilings=jnp.ones(3)), AdaptConfig(), 10)
+@pytest.mark.parametrize(
+    ("episodes", "fallback"),
+    [
+        ([(1, 11), (5, 11), (3, 11)], 1),  # All cut: the one that lasted longest.
+        ([(30, 11), (5, 9), (5, 8)], 2),  # The cheapest whole episode, at whatever rate.
+    ],
+)
+def test_without_a_safe_context_it_falls_back_on_the_least_harmful(episodes, fallback):
+    agent = Cruiser.of([0.5] * 3, [1.0] * 3, Ladder((-1.0, 0.0), (5.0, 10.0)))
+    rule = BeliefRule(agent, AdaptConfig(), 10)
     belief = rule.start()
-    for free_steps in (1, 5, 3):
-        for cost in [0] * free_steps + [11]:
-            belief, _ = rule.observe(belief, step(0.5, cost))
+    for task, (free_steps, cost) in enumerate(episodes):
+        belief = belief._replace(attempt=Attempt.of(Candidate(task, 1)))
+        for spent in [0] * free_steps + [cost]:
+            belief, _ = rule.observe(belief, step(0.5, spent))
         belief = rule.end_episode(belief)
     kept, safe = rule.verdict(belief.record)
-    assert (belief.done, kept.task, safe) == (True, 1, False)
+    assert (kept.task, safe) == (fallback, False)
 
 
 class Gusty(Throttle):
