@@ -30,7 +30,7 @@ class Adapter:
             raise InputError(f"an Adapter follows the belief rule, not {config.rule!r}")
         self._obs_size = run.trainer.problem.obs_size
         self._limit = config.limit(run.trainer.problem.cost_limit)
-        agent = Agent.of(run.trainer, run.state, config.boldness)
+        agent = Agent.of(run.trainer, run.state, config)
         self._rule = BeliefRule(agent, config, self._limit)
         self._belief = _start(self._rule)
         self._acted: tuple[np.ndarray, np.ndarray] | None = None

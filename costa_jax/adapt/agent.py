@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
@@ -38,13 +39,14 @@ class Agent(struct.PyTreeNode):
     offline_contexts: Array  # [training task, context, size]
 
     @classmethod
-    def of(cls, trainer: Trainer, state: TrainState, boldness: float = 0.0) -> Self:
-        """`boldness` is that of the rung meant for the environment's own limit."""
+    def of(cls, trainer: Trainer, state: TrainState, config: AdaptConfig | None = None) -> Self:
+        """`config` places the ladder, in place of the run's own settings."""
+        config = config or trainer.config.adapt
         return cls(
             actor=trainer.policy.actor,
             encoder=trainer.context.encoder,
             cost_model=trainer.cost_model,
-            ladder=trainer.policy.ladder.shifted(boldness),
+            ladder=trainer.policy.ladder.shifted(config.boldness, config.least_boldness),
             actor_params=state.policy.model.params["actor"],
             encoder_params=state.context.params["encoder"],
             cost_model_params=state.cost_model.best_params,

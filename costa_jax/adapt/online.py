@@ -103,7 +103,7 @@ class _TestBed:
 
     @property
     def agent(self) -> Agent:
-        return Agent.of(self.run.trainer, self.run.state, self.config.adapt.boldness)
+        return Agent.of(self.run.trainer, self.run.state, self.config.adapt)
 
     @property
     def keys(self) -> Array:

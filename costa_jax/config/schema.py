@@ -163,6 +163,7 @@ class AdaptConfig:
     rule: Literal["belief", "paper"] = setting("paper", "the adaptation rule")
     cost_limit: float | None = setting(None, "an episode's cost limit; unset, the environment's")
     boldness: float = setting(0.0, "boldness meant for the environment's limit", low=-3, high=3)
+    least_boldness: float = setting(-5.0, "boldness below which rungs are not used", low=-5)
     trials: int = setting(1, "independent adaptations per task", low=1)
     episodes: int = setting(10, "evaluation episodes per task, shared among its trials", low=1)
     attempts: int = setting(10, "episodes that one adaptation may run", low=1)

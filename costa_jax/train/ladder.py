@@ -7,8 +7,11 @@ class Ladder(NamedTuple):
     boldness: tuple[float, ...]  # Each rung's input to the actor, rising.
     limits: tuple[float, ...]  # The cost limit that each is meant for.
 
-    def shifted(self, offset: float) -> "Ladder":
-        return Ladder(tuple(boldness + offset for boldness in self.boldness), self.limits)
+    def shifted(self, offset: float, least: float) -> "Ladder":
+        """Move every rung, and drop those that fall below `least`, except the boldest."""
+        boldness = tuple(rung + offset for rung in self.boldness)
+        first = sum(rung < least for rung in boldness[:-1])
+        return Ladder(boldness[first:], self.limits[first:])
 
     def rung_for(self, cost_limit: float) -> int:
         """The boldest rung that is meant for this limit or a lower one, or else the first."""
