@@ -16,10 +16,10 @@ from costa_jax.errors import DivergenceError, InputError
 if TYPE_CHECKING:
     from costa_jax.adapt.adapter import Adapter
     from costa_jax.adapt.online import adapt_online, evaluate_run
-    from costa_jax.bench import benchmark
+    from costa_jax.bench.suite import benchmark
     from costa_jax.collect.loop import collect_datasets
     from costa_jax.job import run_job
-    from costa_jax.train.loop import train_offline
+    from costa_jax.train.offline import train_offline, train_seeds
     from costa_jax.train.restored import load_run
 
 __all__ = [
@@ -34,18 +34,20 @@ __all__ = [
     "make_config",
     "run_job",
     "train_offline",
+    "train_seeds",
 ]
 
 # These import JAX, which takes seconds, so they are loaded on first use.
 _LAZY_MODULES = {
     "Adapter": "adapt.adapter",
     "adapt_online": "adapt.online",
-    "benchmark": "bench",
+    "benchmark": "bench.suite",
     "collect_datasets": "collect.loop",
     "evaluate_run": "adapt.online",
     "load_run": "train.restored",
     "run_job": "job",
-    "train_offline": "train.loop",
+    "train_offline": "train.offline",
+    "train_seeds": "train.offline",
 }
 
 

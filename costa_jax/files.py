@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from costa_jax.errors import InputError
 
@@ -14,6 +15,21 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     if "://" in str(path):
         raise InputError(f"{path} is a URL; give a local folder")
     return Path(path)
+
+
+def local_or_bucket_path(path: str | os.PathLike[str]) -> Path:
+    """A local path, or one in Google Cloud Storage with the same methods."""
+    if not in_bucket(path):
+        return local_path(path)
+    if find_spec("gcsfs") is None:
+        raise InputError(f"{path} needs the gcs extra: pip install '.[gcs]'")
+    from etils import epath  # Slow to import, and `costa --help` does not need it.
+
+    return cast(Path, epath.Path(path))
+
+
+def in_bucket(path: str | os.PathLike[str]) -> bool:
+    return str(path).startswith("gs://")
 
 
 def make_folder(path: Path) -> None:
@@ -25,6 +41,10 @@ def make_folder(path: Path) -> None:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    if in_bucket(path):  # An object appears only once it is whole.
+        with path.open("wb") as file:
+            yield file
+        return
     make_folder(path.parent)
     partial = path.with_name(f".{path.name}.partial")
     try:

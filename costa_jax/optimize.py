@@ -1,5 +1,6 @@
 """Parameters with their optimiser's state, and the gradient step that every learner takes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -25,3 +26,25 @@ class Trainable(NamedTuple):
         grads, metrics = jax.grad(loss, has_aux=True)(self.params)
         updates, optimizer_state = optimizer.update(grads, self.optimizer_state, self.params)
         return Trainable(optax.apply_updates(self.params, updates), optimizer_state), metrics
+
+
+def piecewise(
+    loss: Callable[[Any, Any], tuple[Array, Any]], params: Any, inputs: Any
+) -> tuple[Array, Any]:
+    """`loss(params, inputs)`, whose outputs must all be means over the inputs' leading axis.
+
+    A CPU takes one piece of that axis at a time, forward and backward, so that its activations
+    stay in the cache. Only the first output has a gradient, and only in `params`.
+    """
+    fixed, inputs = jax.lax.stop_gradient((params, inputs))
+    at_once = jax.jit(functools.partial(jax.value_and_grad(loss, has_aux=True), fixed))
+
+    def in_turn(inputs: Any) -> Any:
+        def add(total: Any, piece: Any) -> tuple[Any, None]:
+            return optax.tree.add(total, at_once(jax.tree.map(lambda x: x[None], piece))), None
+
+        total, _ = jax.lax.scan(add, optax.tree.zeros_like(at_once.eval_shape(inputs)), inputs)
+        return optax.tree.scale(1 / len(jax.tree.leaves(inputs)[0]), total)
+
+    (value, extras), grads = jax.lax.platform_dependent(inputs, cpu=in_turn, default=at_once)
+    return value + optax.tree.vdot(grads, optax.tree.sub(params, fixed)), extras

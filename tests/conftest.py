@@ -13,6 +13,7 @@ hypothesis.settings.load_profile("quick")
 
 # Tests are small and spend most of their time compiling. Subprocesses inherit the flag.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # Nothing goes into the user's cache.
 
 ORACLE = Path(__file__).parents[2] / "shared" / "oracle"
 

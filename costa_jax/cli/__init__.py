@@ -1,9 +1,11 @@
 """The `costa` program. Commands import JAX only when they run, which keeps `--help` quick."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import NoReturn
 
 from costa_jax.cli import adapt, bench, collect, evaluate, run, train
@@ -40,6 +42,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
+        if arguments.command != "bench":  # It times the compiler.
+            _keep_compiled_programs()
         _COMMANDS[arguments.command].execute(arguments)
     except InputError as error:
         return _fail(str(error), 2)
@@ -48,6 +52,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted; the same command takes up from what was saved", 130)
     return 0
+
+
+def _keep_compiled_programs() -> None:
+    """JAX reads this variable on import, which is still to come."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "costa-jax").expanduser()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,21 +1,39 @@
-"""Measure training steps and environment steps per second."""
+"""Time the updates, the joint step, rollouts and adaptations."""
 
 import argparse
 
 from costa_jax.cli import options
+from costa_jax.files import local_path, write_json
+from costa_jax.progress import notify
 from costa_jax.report.tables import print_benchmark
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--envs", type=int, metavar="N", help="environments stepped together")
-    parser.add_argument("--repeats", type=int, default=5, metavar="N", help="timed calls of each")
+    add = parser.add_argument
+    add("--parts", nargs="+", metavar="PART", help="of updates, joint, rollouts and adaptations")
+    add("--envs", type=int, nargs="+", default=(), metavar="N", help="batch sizes of the rollouts")
+    add("--seeds", type=int, default=1, metavar="N", help="seeds that train at once")
+    add("--repeats", type=int, default=5, metavar="N", help="timed calls of each")
+    add("--profile", action="store_true", help="also write a trace of one call of each")
+    add("--out", default="checkpoints/bench", metavar="DIR", help="default: %(default)s")
     options.add_json(parser)
     options.add_config(parser, "", env="cheetah-walk-safe")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.bench import benchmark
+    from costa_jax.bench.suite import PARTS, benchmark
+    from costa_jax.report.plots import plot_benchmark
 
-    config = options.resolve_config(arguments)
-    figures = benchmark(config, envs=arguments.envs, repeats=arguments.repeats)
+    config, out = options.resolve_config(arguments), local_path(arguments.out)
+    figures = benchmark(
+        config,
+        parts=arguments.parts or PARTS,
+        envs=arguments.envs,
+        seeds=arguments.seeds,
+        repeats=arguments.repeats,
+        profile=out if arguments.profile else None,
+    )
     options.show(figures, print_benchmark, arguments.json)
+    write_json(out / "bench.json", figures)
+    plot_benchmark(figures, out / "bench.png")
+    notify(f"Wrote bench.json{', a trace' * arguments.profile} and bench.png in {out}.")

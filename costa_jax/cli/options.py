@@ -9,7 +9,6 @@ from typing import Any
 from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settings
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, Setting, override
-from costa_jax.files import local_path
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.cost_limit", "adapt.trials", "adapt.episodes")
@@ -59,7 +58,14 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", metavar="DIR", help="the run (default: under checkpoints)")
+    parser.add_argument(
+        "--out", metavar="DIR", help="a folder or gs:// path (default: under checkpoints)"
+    )
+
+
+def add_seeds(parser: argparse.ArgumentParser) -> None:
+    meaning = "train N seeds at once, from --seed up, each into a run of its own"
+    parser.add_argument("--seeds", type=int, metavar="N", help=meaning)
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -88,17 +94,17 @@ def resolve_config(arguments: argparse.Namespace) -> Config:
     return make_config(arguments.env, settings.get("preset"), settings)
 
 
-def resolve_run(arguments: argparse.Namespace) -> tuple[Config, Path]:
-    """The config and the folder of a job. In a run that exists, unsaid settings are its own."""
-    from costa_jax.train.run_folder import RunFolder, default_run_path
+def resolve_run(arguments: argparse.Namespace) -> Config:
+    """The config of a job. If its run, or its first seed's, exists, unsaid settings are its own."""
+    from costa_jax.train.run_folder import run_folder, seed_folder
 
     config = resolve_config(arguments)
-    folder = RunFolder(local_path(arguments.out or default_run_path(config)))
-    if folder.exists():
-        # The back end belongs to the machine, and the folder may have moved to another.
-        settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}
-        config = override(folder.read_manifest().config, settings)
-    return config, folder.path
+    folder = (run_folder if arguments.seeds is None else seed_folder)(config, arguments.out)
+    if not folder.exists():
+        return config
+    # The back end belongs to the machine, and the folder may have moved to another.
+    settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}
+    return override(folder.read_manifest().config, settings)
 
 
 def show(document: dict[str, Any], table: Callable[[dict[str, Any]], None], as_json: bool) -> None:

@@ -9,11 +9,15 @@ from costa_jax.report.tables import print_results
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_out(parser)
+    options.add_seeds(parser)
     options.add_config(parser, "")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.job import run_job
+    from costa_jax.job import run_jobs
 
-    config, out = options.resolve_run(arguments)
-    print_results(run_job(config, arguments.data, out))
+    config = options.resolve_run(arguments)
+    for results in run_jobs(config, arguments.data, arguments.out, arguments.seeds):
+        if arguments.seeds is not None:
+            print(f"\nSeed {results['seed']}")
+        print_results(results)

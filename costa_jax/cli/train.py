@@ -3,19 +3,35 @@
 import argparse
 
 from costa_jax.cli import options
+from costa_jax.config.schema import LoopConfig
+from costa_jax.config.settings import check_settings
+from costa_jax.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_out(parser)
+    options.add_seeds(parser)
+    group = parser.add_argument_group("several hosts", "A TPU pod needs --distributed alone.")
+    group.add_argument("--distributed", action="store_true", help="train with the other hosts")
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    group.add_argument("--processes", type=int, metavar="N", help="the number of hosts")
+    group.add_argument("--process-id", type=int, metavar="K", help="this host's number, from 0")
     options.add_config(parser, "")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.train.loop import train_offline
+    from costa_jax.train import hosts
+    from costa_jax.train.offline import plan_runs, train_runs
 
-    config, out = options.resolve_run(arguments)
-    run = train_offline(config, arguments.data, out)
-    print(
-        f"Trained {run.path} to step {run.step}. `costa adapt` and `costa eval` take this folder."
-    )
+    address = (arguments.coordinator, arguments.processes, arguments.process_id)
+    if arguments.distributed:
+        # Resolving the config looks at the devices, after which it is too late to join.
+        given = check_settings(options.given_settings(arguments))
+        hosts.join(*address, given.get("loop.stall_seconds", LoopConfig.stall_seconds))
+    elif any(part is not None for part in address):
+        raise InputError("--coordinator, --processes and --process-id need --distributed")
+    config = options.resolve_run(arguments)
+    for run in train_runs(*plan_runs(config, arguments.data, arguments.out, arguments.seeds)):
+        print(f"Trained {run.path} to step {run.step}.")
+    print("`costa adapt` and `costa eval` take a run's folder.")

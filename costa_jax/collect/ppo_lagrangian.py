@@ -17,7 +17,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.nets.actor_critic import VALUE_SCALE, ActorCritic
-from costa_jax.nets.mlp import Params, join
+from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable
 
 _TASK_SCALE = 3.0  # So that the task is not lost among dozens of standardised features.
@@ -92,7 +92,8 @@ class PpoLagrangian:
     def _inputs(self, state: PpoState, obs: Array) -> Array:
         """Scaled observations [group, ..., obs], each with its task's one-hot."""
         one_hot = jnp.expand_dims(jnp.eye(self.group), range(1, obs.ndim - 1))
-        return join(state.normalizer.scale(obs), _TASK_SCALE * one_hot)
+        task = jnp.broadcast_to(_TASK_SCALE * one_hot, (*obs.shape[:-1], self.group))
+        return jnp.concatenate([state.normalizer.scale(obs), task], axis=-1)
 
     def _explore(self, state: PpoState, tasks: Array, key: Array) -> Episodes:
         shape, spec = (self.group, self.config.episodes_per_iteration), self.env.spec

@@ -154,6 +154,7 @@ class LoopConfig:
 
     chunk_steps: int = setting(1000, "steps per compiled call and line of metrics", low=1)
     checkpoint_seconds: float = setting(60.0, "least time between checkpoints")
+    stall_seconds: float = setting(600.0, "longest wait for other hosts", low=1, high=10**6)
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,9 @@ class Config:
     learner: Literal["cpq", "in-sample"] = setting("cpq", "the policy learner")
     backend: Backend = setting("auto", "physics: native is MuJoCo's C engine; auto goes by device")
     standardize: bool = setting(False, "standardise observations by the data's statistics")
+    precision: Literal["float32", "bfloat16"] = setting(
+        "float32", "what training's networks multiply in; sums and parameters stay float32"
+    )
     collect: CollectConfig = CollectConfig()
     cvae: CvaeConfig = CvaeConfig(epochs=100)
     cost_model: CostModelConfig = CostModelConfig(epochs=20)

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import math
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +27,7 @@ class MjxPhysics:
         self._torso = model.body("torso").id
         self._model = mjx.put_model(model, impl="jax")
         self._blank = mjx.make_data(model, impl="jax")
-        on_cpu = jax.default_backend() == "cpu"
-        cpu_group = max(_CPU_OPERATIONS_PER_GROUP // model.nv**3, 1)
-        self._largest_group = cpu_group if on_cpu else sys.maxsize
+        self._cpu_group = max(_CPU_OPERATIONS_PER_GROUP // model.nv**3, 1)
 
     def place(self, qpos: Array, qvel: Array) -> PhysicsState:
         def place_one(qpos: Array, qvel: Array) -> PhysicsState:
@@ -42,12 +39,19 @@ class MjxPhysics:
             return jax.vmap(place_one)(qpos, qvel)
 
     def step(self, state: PhysicsState, action: Array, active: Array) -> PhysicsState:
+        with jax.default_matmul_precision("highest"):
+            if len(action) <= self._cpu_group:
+                return self._step_group(state, action)
+            return jax.lax.platform_dependent(
+                state, action, cpu=self._step_in_groups, default=self._step_group
+            )
+
+    def _step_in_groups(self, state: PhysicsState, action: Array) -> PhysicsState:
         robots = len(action)
-        groups = math.ceil(robots / self._largest_group)
+        groups = math.ceil(robots / self._cpu_group)
         shape = (groups, math.ceil(robots / groups))
         grouped = jax.tree.map(lambda x: jnp.resize(x, (*shape, x.shape[1])), (state, action))
-        with jax.default_matmul_precision("highest"):
-            after = jax.lax.map(lambda group: self._step_group(*group), grouped)
+        after = jax.lax.map(lambda group: self._step_group(*group), grouped)
         return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[:robots], after)
 
     def _step_group(self, state: PhysicsState, action: Array) -> PhysicsState:

@@ -1,5 +1,6 @@
 """MuJoCo's C engine behind a host callback: the fast back end on a CPU."""
 
+import functools
 import threading
 from collections.abc import Callable
 
@@ -8,7 +9,9 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
+from numpy.typing import ArrayLike
 
 from costa_jax.envs_mjx.spec import SUBSTEPS, PhysicsState
 
@@ -28,8 +31,9 @@ class NativePhysics:
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model
         self._torso = model.body("torso").id
-        self._ends = np.cumsum([model.nq, model.nv, model.nv])
-        self._batches: dict[int, Batch] = {}
+        self._ends = np.cumsum([model.nq, model.nv, model.nv]).tolist()
+        self._columns = list(map(slice, [0, *self._ends], [*self._ends, None]))
+        self._batches: dict[int, tuple[Batch, list[np.ndarray]]] = {}
         self._lock = threading.Lock()  # A Batch must not be used from two threads at once.
 
     def place(self, qpos: Array, qvel: Array) -> PhysicsState:
@@ -40,23 +44,34 @@ class NativePhysics:
         return self._on_host(_advance, *columns)
 
     def _on_host(self, run: Callable[[Batch, np.ndarray], None], *columns: Array) -> PhysicsState:
-        def callback(packed: Array) -> np.ndarray:
-            qpos, qvel, warm_start, rest = np.split(np.asarray(packed), self._ends, axis=1)
+        def simulate(packed: ArrayLike) -> np.ndarray:
+            inputs, (qpos, qvel, warm_start, rest) = np.asarray(packed), self._columns
             with self._lock:
-                batch = self._batch(len(qpos))
-                batch.qpos, batch.qvel, batch.qacc_warmstart = qpos, qvel, warm_start
-                run(batch, rest)
-                state = (batch.qpos, batch.qvel, batch.qacc_warmstart, batch.xpos[:, self._torso])
-                return np.concatenate(state, axis=1, dtype=np.float32)
+                batch, views = self._batch(len(inputs))
+                for view, columns in zip(views, (qpos, qvel, warm_start), strict=False):
+                    view[...] = inputs[:, columns]
+                run(batch, inputs[:, rest])
+                return np.concatenate(views, axis=1, dtype=np.float32)
+
+        def simulate_in_place(_: object, out: ArrayLike, packed: ArrayLike) -> None:
+            np.asarray(out)[...] = simulate(packed)
 
         packed = jnp.concatenate(columns, axis=1, dtype=jnp.float32)
-        result = jax.ShapeDtypeStruct((len(packed), int(self._ends[-1]) + 3), jnp.float32)
-        return PhysicsState(*jnp.split(jax.pure_callback(callback, result, packed), self._ends, 1))
+        result = jax.ShapeDtypeStruct((len(packed), self._ends[-1] + 3), jnp.float32)
+        # `pure_callback` makes JAX arrays of its operands, which costs several robots' steps.
+        state = jax.lax.platform_dependent(
+            packed,
+            cpu=buffer_callback(simulate_in_place, result),
+            default=functools.partial(jax.pure_callback, simulate, result),
+        )
+        return PhysicsState(*jnp.split(state, self._ends, 1))
 
-    def _batch(self, size: int) -> Batch:
+    def _batch(self, size: int) -> tuple[Batch, list[np.ndarray]]:
+        """The engine for so many robots, and live views of what a `PhysicsState` holds."""
         if size not in self._batches:
-            self._batches[size] = Batch(self._model, size)
-            self._batches[size].bind("xpos")  # Only bound fields are copied out.
+            batch = Batch(self._model, size)
+            views = [batch.qpos, batch.qvel, batch.qacc_warmstart, batch.xpos[:, self._torso]]
+            self._batches[size] = batch, views
         return self._batches[size]
 
 

@@ -26,6 +26,8 @@ def load_model(robot: Robot) -> mujoco.MjModel:
     # MuJoCo warns about this deprecated attribute, so we make the calls that replace it.
     total_mass = root.findall("compiler")[0].attrib.pop("settotalmass", None)
     model = mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))
+    # One robot is one island, and searching for others takes a tenth of a cheetah's step.
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
     if total_mass is not None:
         mujoco.mj_setTotalmass(model, float(total_mass))
         mujoco.mj_setConst(model, mujoco.MjData(model))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
@@ -17,6 +18,7 @@ Act = Callable[[Array, Array], Array]
 # From notes and a step, both [episode, ...], to new notes and which episodes to stop.
 Watch = Callable[[Any, Transition], tuple[Any, Array]]
 _Carry = tuple[PhysicsState, Array, Any]
+_Record = tuple[Transition, Array, Array]  # With which episodes ran, and which blew up.
 
 
 class Episodes(NamedTuple):
@@ -52,7 +54,8 @@ def watched_rollout(
 ) -> tuple[Episodes, Any]:
     """Run the `active` episodes until `watch` stops them, and return its last notes too."""
 
-    def advance(carry: _Carry, time: Array) -> tuple[_Carry, tuple[Transition, Array, Array]]:
+    @jax.jit  # So that `eval_shape` and `cond` share one trace.
+    def advance(carry: _Carry, time: Array) -> tuple[_Carry, _Record]:
         state, active, notes = carry
         obs = env.observe(state)
         action = act(obs, time)
@@ -72,7 +75,11 @@ def watched_rollout(
         step = step._replace(truncated=step.truncated | (going_on & stop))
         return (state, active & ~step.done, notes), (step, active, outcome.failed)
 
+    def advance_if_any(carry: _Carry, time: Array) -> tuple[_Carry, _Record]:
+        padding = optax.tree.zeros_like(advance.eval_shape(carry, time)[1])
+        return jax.lax.cond(carry[1].any(), advance, lambda carry, _: (carry, padding), carry, time)
+
     start = (env.reset(keys), active, notes)
-    (_, _, notes), by_time = jax.lax.scan(advance, start, jnp.arange(env.spec.horizon))
+    (_, _, notes), by_time = jax.lax.scan(advance_if_any, start, jnp.arange(env.spec.horizon))
     steps, valid, failed = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
     return Episodes(steps, valid, failed.any(axis=1)), notes

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from costa_jax.nets.gaussian import GaussianMlp
+from costa_jax.nets.gaussian import Gaussian, GaussianMlp
 from costa_jax.nets.mlp import Net
 
 
@@ -27,10 +27,6 @@ class Actor(Net):
         ends = jnp.split(self.gaussian(obs, context).mean, self.ends, axis=-1)
         return jnp.tanh(ends[0] + jnp.asarray(boldness)[..., None] * (ends[-1] - ends[0]))
 
-    def sample(self, obs: Array, context: Array, noise: Array) -> tuple[Array, Array]:
-        """A one-ended actor's actions and log-probabilities. `noise` may have extra axes."""
-        gaussian = self.gaussian(obs, context)
-        unsquashed = gaussian.sample(noise)
-        action = jnp.tanh(unsquashed)
-        squash = jnp.sum(jnp.log(1 - action**2 + 1e-6), axis=-1)
-        return action, gaussian.log_prob(unsquashed) - squash
+    def distribution(self, obs: Array, context: Array) -> Gaussian:
+        """A one-ended actor's actions before their tanh."""
+        return self.gaussian(obs, context)

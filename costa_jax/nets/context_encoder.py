@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.nets.mlp import Mlp, Net
+from costa_jax.nets.mlp import Linear, Mlp, Net
 
 
 class ContextEncoder(Net):
@@ -17,6 +17,6 @@ class ContextEncoder(Net):
         """Embed transitions [..., transition] as contexts [..., size], less any not `valid`."""
         trunk = Mlp(self.hidden, name="trunk")
         features = trunk(steps.obs, steps.action, steps.next_obs, steps.cost[..., None])
-        weights = nn.softmax(nn.Dense(1, name="gate")(features)[..., 0], where=valid)
+        weights = nn.softmax(Linear(1, name="gate")(features)[..., 0], where=valid)
         pooled = jnp.sum(weights[..., None] * features, axis=-2)
-        return jnp.tanh(nn.Dense(self.size, name="out")(pooled))
+        return jnp.tanh(Linear(self.size, name="out")(pooled))

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from costa_jax.nets.mlp import Mlp, Net
+from costa_jax.nets.mlp import Linear, Mlp, Net
 
 
 class Gaussian(NamedTuple):
@@ -21,6 +21,12 @@ class Gaussian(NamedTuple):
     def log_prob(self, value: Array) -> Array:
         noise = (value - self.mean) * jnp.exp(-self.log_std)
         return -jnp.sum(0.5 * noise**2 + self.log_std + 0.5 * math.log(2 * math.pi), axis=-1)
+
+    def squashed_sample(self, noise: Array) -> tuple[Array, Array]:
+        """The tanh of a sample, and its log-probability. `noise` may have extra axes."""
+        unsquashed = self.sample(noise)
+        value = jnp.tanh(unsquashed)
+        return value, self.log_prob(unsquashed) - jnp.sum(jnp.log(1 - value**2 + 1e-6), axis=-1)
 
     def kl_to_standard(self) -> Array:
         variance = jnp.exp(2 * self.log_std)
@@ -37,7 +43,6 @@ class GaussianMlp(Net):
     def __call__(self, *inputs: Array) -> Gaussian:
         features = Mlp(self.hidden, activation=self.activation, name="trunk")(*inputs)
         # Small first outputs keep the distribution sane on inputs that are not standardised.
-        init = nn.initializers.variance_scaling(0.01, "fan_in", "truncated_normal")
-        mean = nn.Dense(self.size, kernel_init=init, name="mean")(features)
-        log_std = nn.Dense(self.size, kernel_init=init, name="log_std")(features)
+        mean = Linear(self.size, scale=0.1, name="mean")(features)
+        log_std = Linear(self.size, scale=0.1, name="log_std")(features)
         return Gaussian(mean, jnp.clip(log_std, *self.log_std_range))

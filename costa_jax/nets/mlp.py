@@ -1,19 +1,19 @@
-"""The building blocks of every network."""
+"""The building blocks of every network.
 
+Between layers, features lead and rows follow. None of a layer's three multiplications then has to
+transpose a batch, which on a CPU is a copy.
+"""
+
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 Params = Any
-
-
-def join(*parts: Array) -> Array:
-    """Concatenate features, broadcasting the leading axes."""
-    leading = jnp.broadcast_shapes(*(part.shape[:-1] for part in parts))
-    return jnp.concatenate([jnp.broadcast_to(x, (*leading, x.shape[-1])) for x in parts], axis=-1)
 
 
 class Net(nn.Module):
@@ -24,8 +24,54 @@ class Net(nn.Module):
         def apply(self, *inputs: Any, **options: Any) -> Any: ...
 
 
+class _Layer(Net):
+    """A linear layer on the concatenation of parts [feature, ...] that broadcast together.
+
+    Each part is multiplied before it is broadcast, so a context is multiplied once for its whole
+    batch, and a state once for all the actions that are tried in it.
+    """
+
+    width: int
+    scale: float = 1.0  # Of the initial weights.
+
+    @nn.compact
+    def __call__(self, *parts: Array) -> Array:
+        init = nn.initializers.variance_scaling(self.scale**2, "fan_in", "truncated_normal")
+        kernel = self.param("kernel", init, (sum(map(len, parts)), self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        blocks = jnp.split(kernel, list(itertools.accumulate(map(len, parts[:-1]))))
+        total = jnp.expand_dims(bias, range(1, parts[0].ndim))
+        for shape in sorted({part.shape[1:] for part in parts}):
+            alike = [pair for pair in zip(blocks, parts, strict=True) if pair[1].shape[1:] == shape]
+            block, part = map(jnp.concatenate, zip(*alike, strict=True))
+            total += _multiply(block.T, part)
+        return total
+
+
+def _multiply(matrix: Array, part: Array) -> Array:
+    # Flattening keeps a CPU from transposing, but would gather rows that are spread over devices.
+    if jax.typeof(part).sharding.mesh.shape.get("row", 1) > 1:
+        return jnp.tensordot(matrix, part, 1)
+    return (matrix @ part.reshape(len(part), -1)).reshape(-1, *part.shape[1:])
+
+
+def _features_first(inputs: tuple[Array, ...]) -> list[Array]:
+    axes = max(x.ndim for x in inputs)
+    return [jnp.moveaxis(jnp.array(x, ndmin=axes), -1, 0) for x in inputs]
+
+
+class Linear(_Layer):
+    """A linear layer on inputs [..., feature]."""
+
+    def __call__(self, *inputs: Array) -> Array:
+        return jnp.moveaxis(super().__call__(*_features_first(inputs)), 0, -1)
+
+
 class Mlp(Net):
-    """Activated hidden layers, then a linear layer if there is an `output_size`."""
+    """Activated hidden layers, then a linear layer if there is an `output_size`.
+
+    The inputs [..., feature] are concatenated, and their leading axes broadcast.
+    """
 
     hidden: tuple[int, ...]
     output_size: int | None = None
@@ -34,13 +80,13 @@ class Mlp(Net):
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Array:
-        x = join(*inputs)
+        parts = _features_first(inputs)
         for index, width in enumerate(self.hidden):
-            x = self.activation(nn.Dense(width, name=f"layer_{index}")(x))
-        if self.output_size is None:
-            return x
-        init = nn.initializers.variance_scaling(self.output_scale**2, "fan_in", "truncated_normal")
-        return nn.Dense(self.output_size, kernel_init=init, name=f"layer_{len(self.hidden)}")(x)
+            parts = [self.activation(_Layer(width, name=f"layer_{index}")(*parts))]
+        if self.output_size is not None:
+            name = f"layer_{len(self.hidden)}"
+            parts = [_Layer(self.output_size, self.output_scale, name=name)(*parts)]
+        return jnp.moveaxis(parts[0], 0, -1)
 
 
 class Ensemble(Net):
@@ -59,4 +105,4 @@ class Ensemble(Net):
             variable_axes={"params": 0},
             split_rngs={"params": True},
         )
-        return stacked(self.hidden, 1, self.activation, name="members")(join(*inputs))[..., 0]
+        return stacked(self.hidden, 1, self.activation, name="members")(*inputs)[..., 0]

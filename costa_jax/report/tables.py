@@ -73,23 +73,38 @@ def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
 
 
 def print_benchmark(figures: dict[str, Any]) -> None:
-    training, rollout = figures["training"], figures["rollout"]
-    timings = {
-        f"joint training step, {training['tasks']} tasks": training,
-        f"environment step, {rollout['envs']} {rollout['backend']}": rollout,
-    }
-    rows = [
-        {
-            "work": work,
-            "steps/s": format_number(timing["steps_per_second"], 1),
-            "slowest": format_number(timing["slowest_steps_per_second"], 1),
-            "fastest": format_number(timing["fastest_steps_per_second"], 1),
-            "compile s": format_number(timing["compile_seconds"], 1),
-        }
-        for work, timing in timings.items()
-    ]
-    title = "{env}, {preset} preset, {learner} learner, on {device}; median of {repeats}"
-    _print(title.format(**figures), rows)
+    rows = []
+    for row in figures["rows"]:
+        flops, memory = row["flops_per_second"], row["memory_bytes"]
+        rows.append(
+            {
+                "work": row["work"],
+                "unit": row["unit"],
+                "per s": format_rate(row["per_second"]),
+                "slowest": format_rate(row["slowest"]),
+                "fastest": format_rate(row["fastest"]),
+                "compile\ns": format_number(row["compile_seconds"], 1),
+                "peak\nMiB": format_number(memory and memory / 2**20, 1),
+                "GFLOP/s": format_number(flops and flops / 1e9),
+                "of\nmatmul": format_share(flops and flops / figures["matmul_flops_per_second"]),
+            }
+        )
+    _print(describe_benchmark(figures), rows)
+    peaks = {"process": figures["peak_process_bytes"], "device": figures["peak_device_bytes"]}
+    print(
+        "Peak memory:", ", ".join(f"{name} {x / 2**30:.2f} GiB" for name, x in peaks.items() if x)
+    )
+
+
+def describe_benchmark(figures: dict[str, Any]) -> str:
+    title = "{env}, {preset} preset, {learner}, {precision}, on {devices} x {device}"
+    if figures["seeds"] > 1:
+        title += ", {seeds} seeds' steps together"
+    return f"{title}; median of {{repeats}}".format(**figures)
+
+
+def format_rate(value: float) -> str:
+    return format_number(value, 2 if value < 10 else 1 if value < 100 else 0)
 
 
 def format_number(value: float | None, decimals: int = 0) -> str:

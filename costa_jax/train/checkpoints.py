@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 
 from costa_jax.errors import InputError
@@ -15,25 +17,26 @@ from costa_jax.errors import InputError
 def checkpoint_writer(folder: Path) -> Iterator[Callable[[int, Any], None]]:
     """Yield `save(step, state)`, which writes in the background. Leaving waits for it to end."""
     # What a killed save left behind is cleared, or it would block that step's next save.
-    options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=2, cleanup_tmp_directories=True, create=False, multiprocessing_options=_alone()
+    )
+    folder.mkdir(parents=True, exist_ok=True)
     with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
         yield lambda step, state: manager.save(step, args=ocp.args.StandardSave(state), force=True)
 
 
 def latest_step(folder: Path) -> int | None:
-    """The last step that was saved whole. Orbax gives a step its plain name only once it is."""
-    return max((int(path.name) for path in folder.glob("*") if path.name.isdigit()), default=None)
+    """The last step that was saved whole."""
+    steps = [path for path in folder.glob("*") if path.name.isdigit()]
+    return max((int(x.name) for x in steps if ocp.utils.is_checkpoint_finalized(x)), default=None)
 
 
 def restore(folder: Path, step: int, shapes: Any) -> Any:
-    """Restore onto this machine's first device, whatever devices saved the checkpoint."""
-    sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-    target = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes
-    )
+    """Restore as NumPy arrays, which fit whatever devices this machine has."""
+    target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
     path = folder / str(step)
     try:
-        with ocp.StandardCheckpointer() as checkpointer:
+        with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
             return checkpointer.restore(path.resolve() / "default", target)
     # Orbax and TensorStore report damage with many types, plain Exception among them.
     except Exception as error:
@@ -41,3 +44,9 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
         raise InputError(
             f"cannot restore {path} ({cause}); if it is damaged, delete it to use the one before"
         ) from error
+
+
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """A state is small, so one host reads or writes all of it and waits for no other."""
+    this = jax.process_index()
+    return ocp.options.MultiprocessingOptions(this, {this}, barrier_sync_key_prefix=uuid4().hex)

@@ -4,9 +4,9 @@ import jax
 from jax import Array
 
 
-def conservative_gap(proposed: Array, logged: Array) -> Array:
-    """How far values of proposals [kind, ...] stand above those of the logged actions.
+def proposed_value(values: Array) -> Array:
+    """Of values [proposal, kind, ...]. The term is this, less the logged actions' mean value.
 
     As published, the soft maximum is over the kinds of proposal only, with no density correction.
     """
-    return jax.nn.logsumexp(proposed, axis=0).mean() - logged.mean()
+    return jax.nn.logsumexp(values, axis=1).mean()

@@ -10,8 +10,8 @@ from jax.lax import stop_gradient
 
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Metrics
-from costa_jax.train.conservative import conservative_gap
+from costa_jax.optimize import Metrics, piecewise
+from costa_jax.train.conservative import proposed_value
 from costa_jax.train.policy import BehaviourKl, PolicyBatch, PolicyLearner
 
 _OOD_TARGET = 1.5  # Times the cost limit.
@@ -78,12 +78,24 @@ class Cpq(PolicyLearner):
         behaviour_kl: BehaviourKl,
     ) -> tuple[Array, Metrics]:
         draws = self.draw(key, batch.steps.action.shape)
+        policy, next_policy = (
+            self.actor.apply(params["actor"], obs, batch.context, method=Actor.distribution)
+            for obs in (batch.steps.obs, batch.steps.next_obs)
+        )
+        next_action, here, there = stop_gradient(
+            [
+                next_policy.squashed_sample(draws.next_noise)[0],
+                policy.squashed_sample(draws.proposal_noise)[0],
+                next_policy.squashed_sample(draws.next_proposal_noise)[0],
+            ]
+        )
+        proposals = jnp.stack([here, there, draws.uniform_action], axis=1)
         terms = [
-            self.actor_loss(params, batch, draws, step),
-            self.critic_loss(params, target_critics, batch, draws),
+            self.actor_loss(params, batch, *policy.squashed_sample(draws.actor_noise), step),
+            self.critic_loss(params["critics"], target_critics, batch, next_action, proposals),
         ]
         if self.config.cpq.ood_term:
-            terms.append(self.ood_loss(params, batch, draws, behaviour_kl))
+            terms.append(self.ood_loss(params, batch, here, behaviour_kl))
         metrics = {name: value for _, metrics in terms for name, value in metrics.items()}
         return optax.tree.sum([loss for loss, _ in terms]), metrics
 
@@ -98,11 +110,10 @@ class Cpq(PolicyLearner):
         )
 
     def actor_loss(
-        self, params: Params, batch: PolicyBatch, draws: Draws, step: Array
+        self, params: Params, batch: PolicyBatch, action: Array, log_prob: Array, step: Array
     ) -> tuple[Array, Metrics]:
         """Temperature · log π - min Q, plus λ · Qc in the Lagrangian variant."""
         config, obs, critics = self.config.cpq, batch.steps.obs, stop_gradient(params["critics"])
-        action, log_prob = self._sample(params["actor"], obs, batch, draws.actor_noise)
         temperature = stop_gradient(jnp.exp(params["log_temperature"]))
         reward = self._reward(critics, obs, batch, action).min(axis=0)
         loss = jnp.mean(temperature * log_prob - reward)
@@ -122,12 +133,15 @@ class Cpq(PolicyLearner):
         return loss + tuning, {"actor_loss": loss, **metrics}
 
     def critic_loss(
-        self, params: Params, target_critics: Params, batch: PolicyBatch, draws: Draws
+        self,
+        critics: Params,
+        target_critics: Params,
+        batch: PolicyBatch,
+        next_action: Array,
+        proposals: Array,
     ) -> tuple[Array, Metrics]:
         """Squared Bellman errors, and the conservative term on each reward critic."""
         config, steps = self.config.cpq, batch.steps
-        actor, critics = stop_gradient(params["actor"]), params["critics"]
-        next_action, _ = self._sample(actor, steps.next_obs, batch, draws.next_noise)
         next_reward = self._reward(target_critics, steps.next_obs, batch, next_action).min(axis=0)
         next_cost = self._cost(target_critics, steps.next_obs, batch, next_action)
         if not config.lagrangian:
@@ -136,18 +150,22 @@ class Cpq(PolicyLearner):
         reward = self._reward(critics, steps.obs, batch, steps.action)
         reward_backup = steps.reward + self.config.policy.discount * ~steps.done * next_reward
         reward_losses = jnp.mean((reward - reward_backup) ** 2, axis=(1, 2))
-        if config.conservative_weight:
-            here, _ = self._sample(actor, steps.obs, batch, draws.proposal_noise)
-            there, _ = self._sample(actor, steps.next_obs, batch, draws.next_proposal_noise)
-            proposals = jnp.stack([here, there, draws.uniform_action])
-            proposed = self._reward(critics, steps.obs, batch, proposals)
-            reward_losses += config.conservative_weight * jax.vmap(conservative_gap)(
-                proposed, reward
-            )
+        total = reward_losses.sum()
+        if weight := config.conservative_weight:
+
+            def overreach(networks: Params, proposals: Array) -> tuple[Array, Array]:
+                values = self._reward({"reward": networks}, steps.obs, batch, proposals)
+                by_critic = jax.vmap(proposed_value)(values)
+                return by_critic.sum(), by_critic
+
+            proposed, by_critic = piecewise(overreach, critics["reward"], proposals)
+            logged = reward.mean(axis=(1, 2))
+            total += weight * (proposed - logged.sum())
+            reward_losses += weight * (by_critic - logged)
 
         cost = self._cost(critics, steps.obs, batch, steps.action)
         cost_loss = jnp.mean((cost - (steps.cost + ~steps.done * next_cost)) ** 2)
-        return reward_losses.sum() + cost_loss, {
+        return total + cost_loss, {
             "reward_critic_1_loss": reward_losses[0],
             "reward_critic_2_loss": reward_losses[1],
             "cost_critic_loss": cost_loss,
@@ -155,34 +173,30 @@ class Cpq(PolicyLearner):
         }
 
     def ood_loss(
-        self, params: Params, batch: PolicyBatch, draws: Draws, behaviour_kl: BehaviourKl
+        self, params: Params, batch: PolicyBatch, actions: Array, behaviour_kl: BehaviourKl
     ) -> tuple[Array, Metrics]:
         """Raise Qc to 1.5 limits on the policy's actions that the behaviour model does not know."""
         obs = batch.steps.obs
-        actions, _ = self._sample(stop_gradient(params["actor"]), obs, batch, draws.proposal_noise)
-        kl = jax.vmap(behaviour_kl, in_axes=(None, 0))(obs, actions)
-        unknown = kl >= self.config.cpq.ood_kl_threshold
-        count = jnp.maximum(unknown.sum(), 1)
-        cost = self._cost(params["critics"], obs, batch, actions)
-        shortfall = _OOD_TARGET * self.problem.cost_limit - cost
 
+        def shortfalls(network: Params, actions: Array) -> tuple[Array, tuple[Array, Array]]:
+            kl = jax.vmap(behaviour_kl, in_axes=(None, 0))(obs, actions)
+            unknown = kl >= self.config.cpq.ood_kl_threshold
+            cost = self._cost({"cost": network}, obs, batch, actions)
+            shortfall = unknown * (_OOD_TARGET * self.problem.cost_limit - cost)
+            # The hinge stops the push at the target; an undiscounted critic would run away.
+            return jax.nn.relu(shortfall).mean(), (shortfall.mean(), unknown.mean())
+
+        hinge, (excess, share) = piecewise(shortfalls, params["critics"]["cost"], actions)
+        among_unknown = 1 / jnp.where(share > 0, share, 1)
         log_weight, ascent = _multiplier(
-            params["log_ood_multiplier"],
-            _LOG_OOD_MULTIPLIER_RANGE,
-            excess=jnp.sum(shortfall, where=unknown) / count,
+            params["log_ood_multiplier"], _LOG_OOD_MULTIPLIER_RANGE, among_unknown * excess
         )
-        # The hinge stops the push at the target; an undiscounted critic would otherwise run away.
-        loss = jnp.exp(log_weight) * jnp.sum(jax.nn.relu(shortfall), where=unknown) / count
+        loss = jnp.exp(log_weight) * among_unknown * hinge
         return loss + ascent, {
             "ood_loss": loss,
-            "ood_share": unknown.mean(),
+            "ood_share": share,
             "ood_multiplier": jnp.exp(log_weight),
         }
-
-    def _sample(
-        self, actor: Params, obs: Array, batch: PolicyBatch, noise: Array
-    ) -> tuple[Array, Array]:
-        return self.actor.apply(actor, obs, batch.context, noise, method=Actor.sample)
 
     def _reward(self, critics: Params, obs: Array, batch: PolicyBatch, action: Array) -> Array:
         return self.ensemble(2).apply(critics["reward"], obs, batch.context, action)

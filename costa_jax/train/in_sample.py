@@ -82,11 +82,11 @@ class InSample(PolicyLearner):
         config, steps, pair = self.config.in_sample, batch.steps, self.ensemble(2)
         values = pair.apply(params["values"], steps.obs, batch.context)
         targets = pair.apply(target_critics, steps.obs, batch.context, steps.action)
-        reward_advantage, cost_advantage = targets - values
+        advantages = reward_advantage, cost_advantage = targets - values
 
         reward_loss, cost_loss = self._critic_losses(params, batch)
         losses = {
-            "actor_loss": self._actor_loss(params, batch, *stop_gradient(targets - values)),
+            "actor_loss": self._actor_loss(params, batch, *stop_gradient(advantages)),
             "reward_critic_loss": reward_loss,
             "cost_critic_loss": cost_loss,
             "reward_value_loss": expectile_loss(reward_advantage, config.reward_expectile),

@@ -9,7 +9,6 @@ import jax
 
 from costa_jax.config.schema import Config
 from costa_jax.errors import InputError
-from costa_jax.files import local_path
 from costa_jax.train import checkpoints
 from costa_jax.train.run_folder import RunFolder
 from costa_jax.train.trainer import Trainer, TrainState
@@ -35,17 +34,14 @@ class Run:
 
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Restore the last checkpoint of a run folder. It needs no datasets and writes nothing."""
-    folder = RunFolder(local_path(path))
+    folder = RunFolder.at(path)
     manifest = folder.read_manifest()
-    trainer = Trainer(manifest.config, manifest.problem, manifest.rows)
-    state = restore_state(folder, trainer)
-    if state is None:
-        raise InputError(f"{folder.path} has no checkpoint yet; finish it with `costa train`")
-    return Run(folder.path, trainer, state, manifest.datasets)
-
-
-def restore_state(folder: RunFolder, trainer: Trainer) -> TrainState | None:
     step = checkpoints.latest_step(folder.checkpoints)
     if step is None:
-        return None
+        raise InputError(f"{folder.path} has no checkpoint yet; finish it with `costa train`")
+    trainer = manifest.trainer
+    return Run(folder.path, trainer, restore_state(folder, trainer, step), manifest.datasets)
+
+
+def restore_state(folder: RunFolder, trainer: Trainer, step: int) -> TrainState:
     return checkpoints.restore(folder.checkpoints, step, jax.eval_shape(trainer.blank_state))

@@ -2,16 +2,18 @@
 
 import dataclasses
 import json
+import os
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.errors import InputError
-from costa_jax.files import atomic_write, write_json
+from costa_jax.files import atomic_write, in_bucket, local_or_bucket_path, write_json
 from costa_jax.train.problem import Problem
+from costa_jax.train.trainer import Trainer
 
 FORMAT_VERSION = 1
 _PACKAGES = ("costa-jax", "jax", "flax", "optax", "orbax-checkpoint", "mujoco", "gymnasium")
@@ -28,10 +30,18 @@ class Manifest(NamedTuple):
     datasets: list[dict[str, Any]]  # A summary per training task.
     rows: int  # Of the longest dataset.
 
+    @property
+    def trainer(self) -> Trainer:
+        return Trainer(self.config, self.problem, self.rows)
+
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(local_or_bucket_path(path))
 
     @property
     def checkpoints(self) -> Path:
@@ -50,7 +60,7 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     def exists(self) -> bool:
-        return self._manifest.is_file()
+        return self._manifest.exists()
 
     def create(self, manifest: Manifest) -> None:
         document = {
@@ -67,7 +77,7 @@ class RunFolder:
             fault = "it has no config.json" if self.path.exists() else "it does not exist"
             raise InputError(f"{self.path} is not a run: {fault}; give a folder from `costa train`")
         try:
-            document = json.loads(self._manifest.read_text(encoding="utf-8-sig"))
+            document = json.loads(self._manifest.read_bytes())
             if document["format_version"] > FORMAT_VERSION:
                 raise ValueError("its format is newer than this release; upgrade costa-jax")
             settings = document["config"]
@@ -98,16 +108,19 @@ class RunFolder:
 
     def check_agrees(self, stored: Config, wanted: Config) -> None:
         before = as_settings(stored)
-        for name, value in as_settings(wanted).items():
-            if value != before[name] and not name.startswith(_FREE_SETTINGS):
+        for name, value in training_settings(wanted).items():
+            if value != before[name]:
                 raise InputError(
                     f"the run in {self.path} has {name} = {before[name]}, not {value}; "
                     "resume it with its own settings, or choose another --out"
                 )
 
     def append_metrics(self, row: dict[str, float]) -> None:
-        with self._metrics.open("a", encoding="utf-8") as file:
-            file.write(f"{json.dumps(row)}\n")
+        line, mode = f"{json.dumps(row)}\n".encode(), "ab"
+        if in_bucket(self.path):  # An object cannot grow.
+            line, mode = self._metrics.read_bytes() + line, "wb"
+        with self._metrics.open(mode) as file:
+            file.write(line)
 
     def rewind_metrics(self, step: int) -> None:
         """Drop the lines after a checkpoint, which are about to be made again, and any torn one."""
@@ -118,8 +131,19 @@ class RunFolder:
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self._metrics} is damaged ({error}); move it away") from error
         with atomic_write(self._metrics) as file:
-            file.writelines(kept)
+            file.write(b"".join(kept))
 
 
-def default_run_path(config: Config) -> Path:
-    return Path("checkpoints", f"{config.env}-{config.preset}-{config.learner}-seed{config.seed}")
+def training_settings(config: Config) -> dict[str, Any]:
+    settings = as_settings(config)
+    return {name: settings[name] for name in settings if not name.startswith(_FREE_SETTINGS)}
+
+
+def run_folder(config: Config, out: str | os.PathLike[str] | None) -> RunFolder:
+    name = f"{config.env}-{config.preset}-{config.learner}-seed{config.seed}"
+    return RunFolder.at(out or Path("checkpoints", name))
+
+
+def seed_folder(config: Config, out: str | os.PathLike[str] | None) -> RunFolder:
+    """The folder of one seed among several, all of which are under `out` if there is one."""
+    return run_folder(config, out and local_or_bucket_path(out) / f"seed{config.seed}")

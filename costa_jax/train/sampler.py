@@ -9,6 +9,7 @@ from jax import Array
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
+from costa_jax.train import mesh
 
 
 class Sampler(NamedTuple):
@@ -22,6 +23,8 @@ class Sampler(NamedTuple):
         return jax.vmap(choose)(self.data, jax.random.split(key, len(self.data.size)))
 
     def take(self, rows: Array) -> Transition:
+        """The transitions, with the last axis of `rows` spread over the data's devices."""
+        rows = mesh.lay_out(rows, mesh.by_row(rows.ndim), like=self.data.size)
         return self.normalizer.prepare(jax.vmap(Dataset.take)(self.data, rows))
 
     def random(self, key: Array, *shape: int) -> Transition:

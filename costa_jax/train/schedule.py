@@ -1,7 +1,12 @@
 """When each of the four updates runs."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax.config.schema import Config, StageConfig, SupervisedStageConfig
 
@@ -14,6 +19,17 @@ class Window(NamedTuple):
     def stop(self) -> int:
         return self.start + self.steps
 
+    def overlap(self, start: ArrayLike, stop: ArrayLike) -> Array:
+        """How many of its steps lie from `start` up to `stop`."""
+        return jnp.clip(stop, self.start, self.stop) - jnp.clip(start, self.start, self.stop)
+
+
+class Phase(NamedTuple):
+    """Steps in which the same stages run. It starts where the one before stops."""
+
+    stop: int
+    stages: list[str]
+
 
 class Schedule(NamedTuple):
     cvae: Window
@@ -24,6 +40,15 @@ class Schedule(NamedTuple):
     @property
     def total_steps(self) -> int:
         return max(window.stop for window in self)
+
+    @property
+    def stages(self) -> list[str]:
+        return self.stages_between(0, self.total_steps)
+
+    @property
+    def phases(self) -> list[Phase]:
+        edges = sorted({0, *(edge for window in self for edge in (window.start, window.stop))})
+        return [Phase(stop, self.stages_between(start, stop)) for start, stop in pairwise(edges)]
 
     def stages_between(self, start: int, stop: int) -> list[str]:
         """The stages that run in some step from `start` up to `stop`."""

@@ -1,20 +1,22 @@
 """One state for every model, and one compiled function that trains them all."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax.config.schema import Config
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train import mesh
 from costa_jax.train.context import ContextStage
 from costa_jax.train.cost_model import CostModelStage, CostModelState
 from costa_jax.train.cpq import Cpq
@@ -23,13 +25,18 @@ from costa_jax.train.in_sample import InSample
 from costa_jax.train.policy import PolicyBatch, PolicyLearner, PolicyState
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
-from costa_jax.train.schedule import Schedule, Window, make_schedule
+from costa_jax.train.schedule import Schedule, make_schedule
 
 STORED_CONTEXTS = 10
+# On a CPU the default generator compiles to loops, which take a fifth of a small step.
+_GENERATOR = "philox4x32"
+MATMUL_PRECISIONS = {"float32": None, "bfloat16": "BF16_BF16_F32"}
 _LEARNERS = {"cpq": Cpq, "in-sample": InSample}
 
 
 class TrainState(NamedTuple):
+    """One seed's state, or several seeds' along a leading axis of everything but `step`."""
+
     step: Array
     key: Array  # Raw key data. Each step folds its count into it.
     normalizer: Normalizer
@@ -39,8 +46,15 @@ class TrainState(NamedTuple):
     policy: PolicyState
     offline_contexts: Array  # [task, context, size], so that a checkpoint needs no dataset.
 
+    @property
+    def is_stack(self) -> bool:
+        return self.key.ndim > 1
 
-Update = Callable[[TrainState, Sampler, Array], tuple[Any, Metrics]]
+
+# Seeds share the step count, or `vmap` would turn every loop and branch on it into a masked one.
+SEED_AXES: Any = TrainState(None, *[0] * (len(TrainState._fields) - 1))  # type: ignore[arg-type]
+
+_Progress = tuple[TrainState, dict[str, Metrics]]  # With each stage's summed metrics.
 
 
 @dataclass(frozen=True)
@@ -71,16 +85,16 @@ class Trainer:
     def policy(self) -> PolicyLearner:
         return _LEARNERS[self.config.learner](self.config, self.problem)
 
-    def init(self, data: Dataset) -> TrainState:
-        state = _blank_state(self)
+    def init(self, data: Dataset, seed: int | None = None) -> TrainState:
+        state = _blank_state(self, np.uint32(self.config.seed if seed is None else seed))
         if not self.config.standardize:
             return state
-        valid = jnp.arange(self.rows) < data.size[:, None]
+        valid = np.arange(self.rows) < np.asarray(data.size)[:, None]
         return state._replace(normalizer=jax.jit(Normalizer.fit)(data.steps.obs, valid))
 
-    def blank_state(self) -> TrainState:
+    def blank_state(self, seed: ArrayLike = 0) -> TrainState:
         """The state before any data is seen."""
-        keys = jax.random.split(jax.random.key(self.config.seed), 5)
+        keys = jax.random.split(jax.random.key(seed, impl=_GENERATOR), 5)
         contexts = (self.problem.tasks, STORED_CONTEXTS, self.config.context.size)
         return TrainState(
             step=jnp.int32(0),
@@ -97,20 +111,40 @@ class Trainer:
     def train_chunk(
         self, state: TrainState, data: Dataset
     ) -> tuple[TrainState, dict[str, Metrics]]:
-        """Take `loop.chunk_steps` steps, of which any past the schedule's end do nothing.
+        """Take `loop.chunk_steps` steps, or those that the schedule has left.
 
-        Metrics are means over the tasks and over the steps in which their stage ran.
+        Metrics are means over the tasks and over the steps in which their stage ran. For a stack
+        of seeds, they lead with the seed axis.
         """
-        sampler = Sampler(data, state.normalizer)
-        step_key, context_key = jax.random.split(jax.random.wrap_key_data(state.key))
-        state, (ran, metrics) = jax.lax.scan(
-            lambda state, _: self._step(state, sampler, jax.random.fold_in(step_key, state.step)),
-            state,
-            length=self.config.loop.chunk_steps,
-        )
+        chunk, layout = self._chunk, mesh.EVERYWHERE
+        if state.is_stack:
+            chunk, layout = jax.vmap(chunk, (SEED_AXES, None), (SEED_AXES, 0)), mesh.BY_SEED
+        with jax.default_matmul_precision(MATMUL_PRECISIONS[self.config.precision]):
+            state, metrics = chunk(state, data)
+        # The next call must find the state laid out as this one did, or it would compile again.
+        parts = mesh.lay_out(state._replace(step=None), layout, like=data.size)
+        return parts._replace(step=state.step), metrics
+
+    def _chunk(self, state: TrainState, data: Dataset) -> tuple[TrainState, dict[str, Metrics]]:
+        sampler, first = Sampler(data, state.normalizer), state.step
+        key = jax.random.wrap_key_data(state.key, impl=_GENERATOR)
+        step_key, context_key = jax.random.split(key)
+        last = jnp.minimum(first + self.config.loop.chunk_steps, self.schedule.total_steps)
+        sums = {
+            stage: optax.tree.zeros_like(
+                Trainer.update.eval_shape(self, stage, state, sampler, key)[1]
+            )
+            for stage in self.schedule.stages
+        }
+        # A loop per phase, and no branch per stage: XLA does not run branches side by side.
+        for phase in self.schedule.phases:
+            step = functools.partial(self._step, phase.stages, sampler, step_key)
+            steps = jnp.minimum(phase.stop, last) - state.step
+            state, sums = jax.lax.fori_loop(0, steps, step, (state, sums))
         means = {
-            stage: {name: x.sum() / jnp.maximum(ran[stage].sum(), 1) for name, x in values.items()}
-            for stage, values in metrics.items()
+            stage: optax.tree.scale(1 / jnp.maximum(window.overlap(first, last), 1), sums[stage])
+            for stage, window in self.schedule._asdict().items()
+            if stage in sums
         }
         contexts = self.context.embed_offline(
             state.context.params, sampler, context_key, STORED_CONTEXTS
@@ -118,23 +152,23 @@ class Trainer:
         return state._replace(offline_contexts=contexts), means
 
     def _step(
-        self, state: TrainState, sampler: Sampler, key: Array
-    ) -> tuple[TrainState, tuple[dict[str, Array], dict[str, Metrics]]]:
-        updates: dict[str, Update] = {
-            "cvae": self._update_cvae,
-            "cost_model": self._update_cost_model,
-            "context": self._update_context,
-            "policy": self._update_policy,
-        }
-        ran, metrics = {}, {}
-        for index, (stage, update) in enumerate(updates.items()):
-            window: Window = getattr(self.schedule, stage)
-            ran[stage] = (state.step >= window.start) & (state.step < window.stop)
-            apply = functools.partial(update, state, sampler, jax.random.fold_in(key, index))
-            part, metrics[stage] = _when(ran[stage], apply, getattr(state, stage))
-            state = state._replace(**{stage: part})
-        step = jnp.minimum(state.step + 1, self.schedule.total_steps)
-        return state._replace(step=step), (ran, metrics)
+        self, stages: list[str], sampler: Sampler, key: Array, _: Array, carry: _Progress
+    ) -> _Progress:
+        """Every update reads the state from before the step, so that none waits for another."""
+        (state, sums), parts = carry, {}
+        for stage in stages:
+            parts[stage], metrics = self.update(stage, state, sampler, key)
+            sums = sums | {stage: optax.tree.add(sums[stage], metrics)}
+        return state._replace(step=state.step + 1, **parts), sums
+
+    @functools.partial(jax.jit, static_argnums=(0, 1))  # So that all phases share one trace.
+    def update(
+        self, stage: str, state: TrainState, sampler: Sampler, key: Array
+    ) -> tuple[Any, Metrics]:
+        """One stage's part of the state after one update, and its metrics."""
+        key = jax.random.fold_in(jax.random.fold_in(key, state.step), Schedule._fields.index(stage))
+        part, metrics = getattr(self, f"_update_{stage}")(state, sampler, key)
+        return part, jax.tree.map(jnp.mean, metrics)
 
     def _update_cvae(
         self, state: TrainState, sampler: Sampler, key: Array
@@ -175,15 +209,3 @@ class Trainer:
 _blank_state = jax.jit(
     Trainer.blank_state, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
-
-
-def _when(due: Array, update: Callable[[], tuple[Any, Metrics]], idle: Any) -> tuple[Any, Metrics]:
-    """The update's result if it is due, else `idle` with metrics of zero."""
-
-    @jax.jit  # So that `eval_shape` and `cond` share one trace.
-    def run() -> tuple[Any, Metrics]:
-        part, metrics = update()
-        return part, jax.tree.map(jnp.mean, metrics)
-
-    _, shapes = jax.eval_shape(run)
-    return jax.lax.cond(due, run, lambda: (idle, optax.tree.zeros_like(shapes)))

@@ -1,0 +1,24 @@
+"""Counting the floating-point operations of a program's matrix multiplications.
+
+XLA's own estimate takes a loop's body once, and a branch as if it always ran.
+"""
+
+import math
+
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+
+def count_flops(program: Jaxpr) -> int:
+    """Of branches the cheapest counts, and of a loop without a fixed length, one pass."""
+    return sum(map(_count, program.eqns))
+
+
+def _count(equation: JaxprEqn) -> int:
+    if equation.primitive.name == "dot_general":
+        (contracted, _), _ = equation.params["dimension_numbers"]
+        left, result = equation.invars[0].aval, equation.outvars[0].aval
+        return 2 * result.size * math.prod(left.shape[axis] for axis in contracted)  # type: ignore[attr-defined]
+    inner = [count_flops(program) for program in jaxprs_in_params(equation.params)]
+    if equation.primitive.name == "cond":
+        return min(inner)
+    return sum(inner) * equation.params.get("length", 1)

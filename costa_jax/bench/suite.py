@@ -1,0 +1,139 @@
+"""What `costa bench` measures."""
+
+import os
+import resource
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from costa_jax.bench import workloads
+from costa_jax.bench.timing import Work, time_in_turns
+from costa_jax.config.schema import Backend, Config
+from costa_jax.config.settings import override
+from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.errors import InputError
+from costa_jax.progress import progress_bar
+from costa_jax.train.schedule import Schedule
+from costa_jax.train.trainer import MATMUL_PRECISIONS
+
+PARTS = ("updates", "joint", "rollouts", "adaptations")
+MATMUL = "matrix multiplication"
+
+
+class Sizes(NamedTuple):
+    """Enough work to time well, and little enough to end in minutes."""
+
+    matrix: int
+    rows_per_call: int  # Of the policy's batch, over all steps and proposals of a training call.
+    envs: dict[Backend, tuple[int, ...]]
+    adaptations: dict[Backend, int]
+
+    @staticmethod
+    def here() -> "Sizes":
+        if jax.default_backend() == "cpu":
+            return Sizes(2048, 12_800, {"native": (16, 128), "mjx": (4,)}, {"native": 32, "mjx": 2})
+        envs: dict[Backend, tuple[int, ...]] = {"native": (256,), "mjx": (256, 4096)}
+        return Sizes(8192, 1_024_000, envs, {"native": 256, "mjx": 1024})
+
+    def shortened(self, config: Config) -> Config:
+        rows = config.policy.batch_size * (config.cpq.proposals if config.learner == "cpq" else 1)
+        steps = min(config.loop.chunk_steps, max(self.rows_per_call // rows, 1))
+        return override(config, {"loop.chunk_steps": steps})
+
+
+def benchmark(
+    config: Config,
+    *,
+    parts: Sequence[str] = PARTS,
+    envs: Sequence[int] = (),
+    seeds: int = 1,
+    repeats: int = 5,
+    profile: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Time the updates, the joint step, rollouts and adaptations, beside a matrix multiplication.
+
+    `envs` are the rollouts' batch sizes, and `seeds` train at once. With `profile`, one more call
+    of each is traced into that folder.
+    """
+    if unknown := set(parts) - set(PARTS):
+        raise InputError(f"unknown part {min(unknown)!r}; choose from {', '.join(PARTS)}")
+    if (least := min(*envs, seeds, repeats)) < 1:
+        raise InputError(f"envs, seeds and repeats must be at least 1, not {least}")
+    plan, works = dict(_plan(config, parts, envs, seeds)), {}
+    with progress_bar("compile", len(plan)) as update:
+        for name, make in plan.items():
+            works[name] = make()
+            update(len(works), name)
+    timings = time_in_turns(works, repeats)
+    if profile is not None:
+        _trace(works, Path(profile))
+    return {
+        "env": config.env,
+        "preset": config.preset,
+        "learner": config.learner,
+        "precision": config.precision,
+        "seeds": seeds,
+        "repeats": repeats,
+        **describe_machine(),
+        "peak_process_bytes": peak_process_bytes(),
+        "peak_device_bytes": (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
+        "matmul_flops_per_second": timings[MATMUL]["flops_per_second"],
+        "rows": [{"work": name, **timing} for name, timing in timings.items()],
+    }
+
+
+def describe_machine() -> dict[str, Any]:
+    return {
+        "device": jax.devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "cpu_count": os.cpu_count(),
+        "jax": jax.__version__,
+    }
+
+
+def peak_process_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
+
+
+def _plan(
+    config: Config, parts: Sequence[str], envs: Sequence[int], seeds: int
+) -> Iterator[tuple[str, Callable[[], Work]]]:
+    sizes, data = Sizes.here(), workloads.random_data(config)
+    agent = workloads.untrained_agent(config, data)
+
+    def training(*stages: str) -> Work:
+        trainer = workloads.endless_trainer(sizes.shortened(config), data, stages)
+        return workloads.training(trainer, data, seeds)
+
+    precision = MATMUL_PRECISIONS[config.precision]
+    yield MATMUL, partial(workloads.matrix_multiplication, sizes.matrix, precision)
+    if "updates" in parts:
+        for stage in Schedule._fields:
+            yield f"{stage.replace('_', ' ')} update", partial(training, stage)
+    if "joint" in parts:
+        yield "joint step", partial(training, *Schedule._fields)
+    if "rollouts" in parts:
+        for backend in sizes.envs if config.backend == "auto" else [config.backend]:
+            env = make_environment(config.env, backend)
+            for count in envs or sizes.envs[backend]:
+                yield (
+                    f"rollouts, {backend}, {count}",
+                    partial(workloads.rollouts, env, agent, count),
+                )
+    if "adaptations" in parts:
+        env = make_environment(config.env, config.backend)
+        count = sizes.adaptations[env.backend]
+        name = f"adaptations, {env.backend}, {count}"
+        yield name, partial(workloads.adaptations, env, config.adapt, agent, count)
+
+
+def _trace(works: dict[str, Work], folder: Path) -> None:
+    with jax.profiler.trace(folder, create_perfetto_trace=True):
+        for name, work in works.items():
+            with jax.profiler.TraceAnnotation(name):
+                work.run()

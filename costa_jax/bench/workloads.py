@@ -1,0 +1,122 @@
+"""The package's own compiled programs, as work to time on random data and untrained networks."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.adapt.simulation import adapt_batch, score_batch
+from costa_jax.bench.flops import count_flops
+from costa_jax.bench.timing import Work
+from costa_jax.config.schema import AdaptConfig, Config
+from costa_jax.config.settings import override
+from costa_jax.datasets.device import Dataset, stack_tasks
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.environment import Environment
+from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.train.problem import Problem
+from costa_jax.train.sampler import Sampler
+from costa_jax.train.schedule import Schedule, Window
+from costa_jax.train.seeds import place_seeds
+from costa_jax.train.trainer import Trainer
+
+_ENDLESS = 10**9
+
+
+@dataclass(frozen=True)
+class _EndlessTrainer(Trainer):
+    stages: tuple[str, ...]
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(*(Window(0, _ENDLESS * (name in self.stages)) for name in Schedule._fields))
+
+
+def endless_trainer(config: Config, data: Dataset, stages: tuple[str, ...]) -> Trainer:
+    """A trainer that takes these stages' updates in every step, and no others."""
+    config = override(config, {"policy.steps": _ENDLESS})
+    problem = Problem.of(get_spec(config.env))
+    return _EndlessTrainer(config, problem, data.steps.cost.shape[1], stages)
+
+
+def random_data(config: Config) -> Dataset:
+    """As much as the config collects."""
+    spec, rng = get_spec(config.env), np.random.default_rng(config.seed)
+    rows = config.collect.kept_episodes * spec.horizon
+
+    def draw_task() -> Transition:
+        obs, next_obs = rng.standard_normal((2, rows, spec.obs_size), np.float32)
+        action = 2 * rng.random((rows, spec.robot.action_size), np.float32) - 1
+        reward, cost = rng.random((2, rows), np.float32)
+        ends = np.arange(1, rows + 1) % spec.horizon == 0
+        cost = (cost < 0.05).astype(np.float32)
+        return Transition(obs, action, reward, cost, next_obs, np.zeros_like(ends), ends)
+
+    return stack_tasks([draw_task() for _ in spec.training_tasks], spec.cost_limit)
+
+
+def untrained_agent(config: Config, data: Dataset) -> Agent:
+    trainer = endless_trainer(config, data, ())
+    return Agent.of(trainer, trainer.init(data))
+
+
+def training(trainer: Trainer, data: Dataset, seeds: int = 1) -> Work:
+    """Calls of `train_chunk`, on all devices. A unit is one step of one seed."""
+    states = [trainer.init(data, seed) for seed in range(seeds)]
+    state, placed = place_seeds(states, data)
+
+    def run(train_chunk: Any) -> int:
+        nonlocal state
+        before = int(state.step)
+        state, _ = jax.block_until_ready(train_chunk(state, placed))
+        return seeds * (int(state.step) - before)
+
+    def flops() -> int:
+        inputs = states[0], Sampler(data, states[0].normalizer), jax.random.key(0)
+        return sum(
+            count_flops(jax.make_jaxpr(functools.partial(trainer.update, stage))(*inputs).jaxpr)
+            for stage in trainer.schedule.stages
+        )
+
+    lower = functools.partial(Trainer.train_chunk.lower, trainer, state, placed)
+    return Work.compile("steps", lower, run, flops)
+
+
+def rollouts(env: Environment, agent: Agent, envs: int) -> Work:
+    """Whole episodes of the policy. A unit is one step of one robot whose episode has not ended."""
+    choices = Choice(jnp.zeros((envs, agent.offline_contexts.shape[-1])), jnp.zeros(envs))
+    inputs = (agent, jnp.zeros(envs, int), choices, start_keys(envs))
+    return Work.compile(
+        "env steps",
+        lambda: score_batch.lower(env, *inputs),
+        lambda score: int(jax.device_get(score(*inputs)).lengths.sum()),
+    )
+
+
+def adaptations(env: Environment, config: AdaptConfig, agent: Agent, count: int) -> Work:
+    inputs = (agent, jnp.arange(count) % len(env.spec.training_tasks), start_keys(count))
+    return Work.compile(
+        "adaptations",
+        lambda: adapt_batch.lower(env, config, *inputs),
+        lambda adapt: len(jax.device_get(adapt(*inputs)).found_safe),
+    )
+
+
+def start_keys(count: int) -> jax.Array:
+    return jax.random.split(jax.random.key(0), count)
+
+
+def matrix_multiplication(size: int, precision: str | None, times: int = 8) -> Work:
+    """Products of square matrices on every device at once: the most that the machine gives."""
+    matrix = np.random.default_rng(0).standard_normal((size, size), np.float32)
+    copies = [jax.device_put(matrix, device) for device in jax.local_devices()]
+    multiply = jax.jit(functools.partial(jnp.matmul, precision=precision))
+
+    def run() -> int:
+        return len(jax.block_until_ready([multiply(x, x) for x in copies * times]))
+
+    return Work("products", run, flops_per_unit=2 * size**3)

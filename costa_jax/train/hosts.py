@@ -1,0 +1,91 @@
+"""Training on several hosts, each of which runs the same program. Alone, all of this is idle."""
+
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from costa_jax.errors import InputError
+
+
+def join(coordinator: str | None, processes: int | None, index: int | None, seconds: float) -> None:
+    """Connect to the other hosts. Without an address, JAX asks the cluster that it runs in."""
+    # Ours is the first deadline to pass, since JAX's own end in a crash dump.
+    later = int(2 * seconds) + 10
+    with _deadline(seconds, "not all hosts joined"):
+        try:
+            jax.distributed.initialize(
+                coordinator,
+                processes,
+                index,
+                cluster_detection_method="deactivate" if coordinator else None,
+                coordinator_bind_address=coordinator,
+                initialization_timeout=later,
+                heartbeat_timeout_seconds=later,
+            )
+        except ValueError as error:
+            raise InputError(
+                f"cannot join the other hosts ({error}); "
+                "give --coordinator, --processes and --process-id"
+            ) from error
+        jax.devices()  # Waits for the others' devices.
+
+
+def is_leader() -> bool:
+    """Only the leader writes."""
+    return jax.process_index() == 0
+
+
+@contextmanager
+def together(what: str, seconds: float) -> Iterator[None]:
+    """Work that needs every host. If one stalls or is lost, this process says so and ends."""
+    if jax.process_count() == 1:
+        yield
+        return
+    with _deadline(seconds, f"another host stalled during {what}: nothing came"):
+        try:
+            yield
+        except jax.errors.JaxRuntimeError as error:
+            cause = str(error).partition("\n")[0][:160]
+            _give_up(f"{what} failed, perhaps because another host was lost ({cause})")
+
+
+def check_same(facts: Mapping[str, Any]) -> None:
+    """Refuse to go on unless every host has the same facts, named by what would differ."""
+    if jax.process_count() == 1:
+        return
+    for name, fact in facts.items():
+        digest = np.frombuffer(hashlib.sha256(repr(fact).encode()).digest(), np.uint8)
+        if (multihost_utils.process_allgather(digest) != digest).any():
+            raise InputError(f"the hosts differ in their {name}")
+
+
+def fetch(tree: Any) -> Any:
+    """A copy on this host of arrays that may be spread over all."""
+    if jax.process_count() > 1:
+        tree = multihost_utils.process_allgather(tree, tiled=True)
+    # On a CPU a view would share its memory with an array that is about to be donated.
+    return jax.tree.map(np.array, jax.device_get(tree))
+
+
+@contextmanager
+def _deadline(seconds: float, fault: str) -> Iterator[None]:
+    timer = threading.Timer(seconds, _give_up, [f"{fault} in {seconds:g} s (loop.stall_seconds)"])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _give_up(cause: str) -> NoReturn:
+    print(f"costa: {cause}; start all hosts again to resume", file=sys.stderr, flush=True)
+    # Nothing interrupts a blocked collective, and an orderly exit would wait for the others too.
+    os._exit(1)

@@ -1,0 +1,170 @@
+"""Offline training as a job: find the runs and their data, and start or resume them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from costa_jax.config.schema import Config
+from costa_jax.config.settings import override
+from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
+from costa_jax.datasets.episodes import EpisodeTable
+from costa_jax.datasets.storage import Log, read_log, training_files
+from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.errors import InputError
+from costa_jax.files import local_path
+from costa_jax.progress import notify
+from costa_jax.train import checkpoints, hosts
+from costa_jax.train.loop import train_to_end
+from costa_jax.train.problem import Problem
+from costa_jax.train.restored import Run, load_run, restore_state
+from costa_jax.train.run_folder import (
+    Manifest,
+    RunFolder,
+    run_folder,
+    seed_folder,
+    training_settings,
+)
+
+MOST_SEEDS = 1024
+
+
+class RunPlan(NamedTuple):
+    """A run that may start or resume in its folder."""
+
+    config: Config
+    folder: RunFolder
+    stored: Manifest | None
+    step: int
+
+    @classmethod
+    def check(cls, config: Config, folder: RunFolder, files: list[Path]) -> Self:
+        stored = folder.check_usable(config, files)
+        return cls(config, folder, stored, checkpoints.latest_step(folder.checkpoints) or 0)
+
+    @property
+    def finished(self) -> bool:
+        return self.stored is not None and self.step == self.stored.trainer.schedule.total_steps
+
+
+def train_offline(
+    config: Config,
+    data: str | os.PathLike[str] = "data",
+    out: str | os.PathLike[str] | None = None,
+) -> Run:
+    """Train on the datasets under `data`, or resume the run in `out`.
+
+    On a CPU, a run that was killed and resumed ends with the same parameters as an unbroken one.
+    """
+    return train_runs(*plan_runs(config, data, out))[0]
+
+
+def train_seeds(
+    config: Config,
+    seeds: int,
+    data: str | os.PathLike[str] = "data",
+    out: str | os.PathLike[str] | None = None,
+) -> list[Run]:
+    """Train so many seeds at once, counting up from `config.seed`, or resume them.
+
+    Each is a run of its own, in `out/seedK` or in the folder that it would have alone.
+    """
+    return train_runs(*plan_runs(config, data, out, seeds))
+
+
+def plan_runs(
+    config: Config,
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None,
+    seeds: int | None = None,
+) -> tuple[list[RunPlan], list[Path]]:
+    """The runs of a job and its datasets' files. Nothing is written."""
+    files = training_files(local_path(data), get_spec(config.env))
+    if seeds is None:
+        return [RunPlan.check(config, run_folder(config, out), files)], files
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise InputError(f"seeds must be from 1 to {MOST_SEEDS}, not {seeds}")
+    if out and RunFolder.at(out).exists():
+        raise InputError(f"{out} is a single run; leave out --seeds, or choose another --out")
+    configs = [override(config, {"seed": config.seed + index}) for index in range(seeds)]
+    return [RunPlan.check(each, seed_folder(each, out), files) for each in configs], files
+
+
+def train_runs(plans: Sequence[RunPlan], files: list[Path]) -> list[Run]:
+    """Finish runs that differ in their seeds alone."""
+    # Finished runs do without their datasets, but are still checked against any that exist.
+    if all(plan.finished for plan in plans) and not all(path.exists() for path in files):
+        return [load_run(plan.folder.path) for plan in plans]
+
+    manifest, dataset = _load_data(plans, files)
+    _check_hosts_agree(plans, manifest)
+    for plan in plans:
+        if plan.stored is None and hosts.is_leader():
+            plan.folder.create(manifest._replace(config=plan.config))
+
+    trainer, states = manifest.trainer, {}
+    # Seeds under one `vmap` share a step count, and a kill can leave some a checkpoint ahead.
+    for step in sorted({plan.step for plan in plans}):
+        group = {}
+        for plan in (plan for plan in plans if plan.step == step):
+            if step:
+                total = trainer.schedule.total_steps
+                group[plan.folder] = restore_state(plan.folder, trainer, step)
+                notify(f"Restored {plan.folder.path} at step {step} of {total}.")
+            else:
+                group[plan.folder] = trainer.init(dataset, plan.config.seed)
+        states |= train_to_end(trainer, group, dataset)
+    return [
+        Run(
+            folder.path, manifest._replace(config=config).trainer, states[folder], manifest.datasets
+        )
+        for config, folder, *_ in plans
+    ]
+
+
+def _check_hosts_agree(plans: Sequence[RunPlan], manifest: Manifest) -> None:
+    loop = manifest.config.loop
+    with hosts.together("the start", loop.stall_seconds):
+        hosts.check_same(
+            {
+                "settings": (training_settings(manifest.config), loop.chunk_steps, len(plans)),
+                "data": manifest.data_fingerprint,
+                "checkpoints; --out must be one folder for all": [plan.step for plan in plans],
+            }
+        )
+
+
+def _load_data(plans: Sequence[RunPlan], files: list[Path]) -> tuple[Manifest, Dataset]:
+    config = plans[0].config
+    spec = get_spec(config.env)
+    logs = {path: read_log(path, spec) for path in files}
+    steps = [log.steps for log in logs.values()]
+    summaries = [EpisodeTable.of(task).summary(spec.cost_limit) for task in steps]
+    rows = max(len(task.reward) for task in steps)
+    manifest = Manifest(config, Problem.of(spec), fingerprint(steps), summaries, rows)
+    for plan in plans:
+        if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:
+            raise InputError(
+                f"the data in {files[0].parent.parent} is not what the run in {plan.folder.path} "
+                "started on; set --data to that, or choose another --out"
+            )
+    for path, log in logs.items():
+        _warn_of_poor_data(config, path, log, spec.cost_limit, plans[0].folder)
+    return manifest, stack_tasks(steps, spec.cost_limit)
+
+
+def _warn_of_poor_data(
+    config: Config, path: Path, log: Log, cost_limit: float, folder: RunFolder
+) -> None:
+    if log.provenance.get("preset") == "smoke" and config.preset != "smoke":
+        notify(
+            f"Warning: {path} is from the smoke preset and teaches nothing; "
+            f"delete it and {folder.path} to start again with real data."
+        )
+    table = EpisodeTable.of(log.steps)
+    dearest = table.costs[table.imitable(cost_limit)].max()
+    if dearest > cost_limit and config.learner == "in-sample":
+        notify(
+            f"Warning: {path} has few or no episodes within the cost limit of {cost_limit:g}; "
+            f"imitating its cheapest, which cost up to {dearest:g}."
+        )
