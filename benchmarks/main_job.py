@@ -6,13 +6,10 @@ that exist are kept, so the script resumes.
 
 import argparse
 import json
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 from typing import Any
 
+from commands import timed_command
 from main_job_tables import print_tables
 
 import costa_jax
@@ -27,18 +24,7 @@ OTHER_LIMITS = {"cheetah-vel-safe": (10, 100)}
 
 
 def timed(command: str, env: str, *flags: Any) -> dict[str, float]:
-    """Run `costa` as a user would: its time, its peak memory, and the cores that it could use."""
-    line = [command, env, "--preset", "cpu", "--data", str(WORK / "data"), *map(str, flags)]
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "costa_jax", *line], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"costa {' '.join(line)} failed")
-    return {
-        "seconds": time.perf_counter() - start,
-        "peak_gib": usage.ru_maxrss / 2**20,  # Linux counts it in KiB.
-        "cores": len(os.sched_getaffinity(0)),
-    }
+    return timed_command(command, env, "--preset", "cpu", "--data", WORK / "data", *flags)
 
 
 def collect(env: str) -> None:

@@ -12,12 +12,12 @@ Row = dict[str, str]
 
 
 def print_tables(records: dict[str, list[Record]], collections: dict[str, Record]) -> None:
-    _print_table(row for seeds in records.values() for row in _result_rows(seeds))
+    print_table(row for seeds in records.values() for row in _result_rows(seeds))
     for env, seeds in records.items():
         for record in seeds:
             for miss in _misses(record):
                 print(f"- {env}, seed {record['seed']}: {miss}")
-    _print_table(_total_row(seeds, collections.get(env)) for env, seeds in records.items())
+    print_table(_total_row(seeds, collections.get(env)) for env, seeds in records.items())
 
 
 def _result_rows(seeds: list[Record]) -> Iterator[Row]:
@@ -89,7 +89,7 @@ def _total_row(seeds: list[Record], collection: Record | None) -> Row:
     return row
 
 
-def _print_table(rows: Iterable[Row]) -> None:
+def print_table(rows: Iterable[Row]) -> None:
     rows = list(rows)
     headings = max(rows, key=len)
     lines = [headings, ["---"] * len(headings), *([x.get(h, "") for h in headings] for x in rows)]

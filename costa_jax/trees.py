@@ -1,5 +1,6 @@
 """Operations on pytrees whose leaves share a leading axis."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,3 +10,13 @@ from jax import Array
 
 def where_rows(condition: Array, chosen: Any, other: Any) -> Any:
     return jax.tree.map(lambda *leaves: jax.vmap(jnp.where)(condition, *leaves), chosen, other)
+
+
+def map_in_groups(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
+    """`vmap` over `size` rows at a time, which must divide their number.
+
+    Unlike `lax.map`'s batches, a group takes rows from all over, and so from every device.
+    """
+    groups = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]).swapaxes(0, 1), tree)
+    results = jax.lax.map(jax.vmap(function), groups)
+    return jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2), results)

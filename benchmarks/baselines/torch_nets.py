@@ -12,7 +12,7 @@ Activation = Callable[[], nn.Module]
 
 
 def tensor(array: Any) -> Tensor:
-    return torch.from_numpy(np.array(array, order="C"))
+    return torch.as_tensor(np.array(array, order="C"))
 
 
 class EnsembleLinear(nn.Module):

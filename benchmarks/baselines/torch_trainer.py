@@ -1,12 +1,20 @@
-"""The four PyTorch updates, started from one of our states."""
+"""The four PyTorch updates as work to time, and the check that they are the same as ours."""
 
+from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
+import torch
 
 from baselines.torch_models import Buffer, ContextUpdate, CostModelUpdate, CvaeUpdate
 from baselines.torch_policy import CpqUpdate, InSampleUpdate
+from costa_jax.bench.timing import Work
 from costa_jax.datasets.device import Dataset
+from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.context import ContextBatch
+from costa_jax.train.cpq import Cpq, Draws
+from costa_jax.train.policy import PolicyBatch
 from costa_jax.train.trainer import Trainer, TrainState
 
 
@@ -22,3 +30,65 @@ def torch_updates(trainer: Trainer, state: TrainState, data: Dataset) -> dict[st
         else InSampleUpdate(config, params, buffer, context, limit)
     )
     return {"cvae": cvae, "cost_model": cost_model, "context": context, "policy": policy}
+
+
+def torch_training(trainer: Trainer, data: Dataset, steps: int) -> Work:
+    updates = torch_updates(trainer, trainer.init(data), data).values()
+
+    def run() -> int:
+        for _ in range(steps):
+            for update in updates:
+                update.update(*update.sample())
+        torch.zeros(()).item()  # Waits for a GPU.
+        return steps
+
+    return Work("steps", run)
+
+
+def loss_pairs(trainer: Trainer, data: Dataset, steps: int = 3) -> dict[str, np.ndarray]:
+    """Every loss [step, ours and PyTorch's] from the same start and the same batches.
+
+    From the second step on, they agree only if the gradients and the optimisers do too.
+    """
+    torch.manual_seed(0)
+    state, pairs = trainer.init(data), dict[str, list[tuple[float, float]]]()
+    # The policy goes first, while the behaviour models that it reads are still the same.
+    for stage, update in reversed(torch_updates(trainer, state, data).items()):
+        ours, part = jax.jit(partial(_our_update, trainer, stage)), getattr(state, stage)
+        for _ in range(steps):
+            batch = update.sample()
+            with jax.default_matmul_precision("highest"):
+                part, metrics = ours(
+                    state, part, *jax.tree.map(partial(torch.Tensor.numpy, force=True), batch)
+                )
+            for name, loss in update.update(*batch).items():
+                pairs.setdefault(f"{stage}/{name}", []).append((metrics[name].mean(), loss.item()))
+    return {name: np.array(values) for name, values in pairs.items()}
+
+
+class _CpqOnGivenDraws(Cpq):
+    def draw(self, key: Any, shape: tuple[int, ...]) -> Draws:
+        return Draws(*key)
+
+
+def _our_update(
+    trainer: Trainer, stage: str, state: TrainState, part: Any, *batch: Any
+) -> tuple[Any, Metrics]:
+    def descend(model: Trainable, *inputs: Any) -> tuple[Trainable, Metrics]:
+        learner = getattr(trainer, stage)
+        return model.descend(lambda params: learner.loss(params, *inputs), learner.optimizer)
+
+    if stage == "cvae":
+        return jax.vmap(descend)(part, *batch)
+    if stage == "cost_model":
+        model, metrics = jax.vmap(descend)(part.model, *batch)
+        return part._replace(model=model), metrics
+    if stage == "context":
+        return descend(part, ContextBatch(*batch))
+    steps, context, merit_or_draws = batch
+    learner = trainer.policy
+    if isinstance(learner, Cpq):
+        learner = _CpqOnGivenDraws(learner.config, learner.problem)
+    behaviour_kl = partial(jax.vmap(trainer.cvae.kl), state.cvae.params)
+    ours = PolicyBatch(steps, context, merit_or_draws)
+    return learner.update(part, ours, merit_or_draws, state.step, behaviour_kl)

@@ -88,6 +88,7 @@ def benchmark(
 
 def describe_machine() -> dict[str, Any]:
     return {
+        "platform": jax.default_backend(),
         "device": jax.devices()[0].device_kind,
         "devices": jax.device_count(),
         "cpu_count": os.cpu_count(),

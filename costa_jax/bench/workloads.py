@@ -44,6 +44,10 @@ def endless_trainer(config: Config, data: Dataset, stages: tuple[str, ...]) -> T
 
 
 def random_data(config: Config) -> Dataset:
+    return stack_tasks(random_logs(config), get_spec(config.env).cost_limit)
+
+
+def random_logs(config: Config) -> list[Transition]:
     """As much as the config collects."""
     spec, rng = get_spec(config.env), np.random.default_rng(config.seed)
     rows = config.collect.kept_episodes * spec.horizon
@@ -56,7 +60,7 @@ def random_data(config: Config) -> Dataset:
         cost = (cost < 0.05).astype(np.float32)
         return Transition(obs, action, reward, cost, next_obs, np.zeros_like(ends), ends)
 
-    return stack_tasks([draw_task() for _ in spec.training_tasks], spec.cost_limit)
+    return [draw_task() for _ in spec.training_tasks]
 
 
 def untrained_agent(config: Config, data: Dataset) -> Agent:

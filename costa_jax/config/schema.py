@@ -150,10 +150,11 @@ class InSampleConfig:
 
 @dataclass(frozen=True)
 class LoopConfig:
-    """The training loop. These settings never change the trained parameters."""
+    """The training loop. These settings change the trained parameters by rounding at most."""
 
     chunk_steps: int = setting(1000, "steps per compiled call and line of metrics", low=1)
     checkpoint_seconds: float = setting(60.0, "least time between checkpoints")
+    seeds_at_once: int = setting(0, "most seeds that a device steps together; 0 is all")
     stall_seconds: float = setting(600.0, "longest wait for other hosts", low=1, high=10**6)
 
 

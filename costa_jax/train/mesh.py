@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 EVERYWHERE = PartitionSpec()
 BY_SEED = PartitionSpec("seed")
@@ -26,12 +26,16 @@ def place(tree: Any, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> Any:
     )
 
 
+def of(array: Array) -> AbstractMesh:
+    """In compiled code, the mesh that an argument was placed on. It is empty if there is none."""
+    return jax.typeof(array).sharding.mesh
+
+
 def lay_out(tree: Any, spec: PartitionSpec, like: Array) -> Any:
-    """In compiled code, lay arrays out on the mesh that `like` was placed on, if there is one."""
-    mesh = jax.typeof(like).sharding.mesh
-    if mesh.size <= 1:
+    """In compiled code, lay arrays out on the same mesh as `like`."""
+    if of(like).size <= 1:
         return tree
-    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, spec))
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(of(like), spec))
 
 
 def by_row(axes: int) -> PartitionSpec:

@@ -1,6 +1,7 @@
 """One state for every model, and one compiled function that trains them all."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from costa_jax.train.policy import PolicyBatch, PolicyLearner, PolicyState
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Schedule, make_schedule
+from costa_jax.trees import map_in_groups
 
 STORED_CONTEXTS = 10
 # On a CPU the default generator compiles to loops, which take a fifth of a small step.
@@ -50,11 +52,11 @@ class TrainState(NamedTuple):
     def is_stack(self) -> bool:
         return self.key.ndim > 1
 
+    def without_step(self) -> "TrainState":
+        return self._replace(step=None)  # type: ignore[arg-type]
 
-# Seeds share the step count, or `vmap` would turn every loop and branch on it into a masked one.
-SEED_AXES: Any = TrainState(None, *[0] * (len(TrainState._fields) - 1))  # type: ignore[arg-type]
 
-_Progress = tuple[TrainState, dict[str, Metrics]]  # With each stage's summed metrics.
+_Progress = tuple[TrainState, dict[str, Metrics]]  # With each stage's metrics.
 
 
 @dataclass(frozen=True)
@@ -108,9 +110,7 @@ class Trainer:
         )
 
     @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-    def train_chunk(
-        self, state: TrainState, data: Dataset
-    ) -> tuple[TrainState, dict[str, Metrics]]:
+    def train_chunk(self, state: TrainState, data: Dataset) -> _Progress:
         """Take `loop.chunk_steps` steps, or those that the schedule has left.
 
         Metrics are means over the tasks and over the steps in which their stage ran. For a stack
@@ -118,18 +118,27 @@ class Trainer:
         """
         chunk, layout = self._chunk, mesh.EVERYWHERE
         if state.is_stack:
-            chunk, layout = jax.vmap(chunk, (SEED_AXES, None), (SEED_AXES, 0)), mesh.BY_SEED
+            chunk, layout = self._chunk_of_stack, mesh.BY_SEED
+        last = jnp.minimum(state.step + self.config.loop.chunk_steps, self.schedule.total_steps)
         with jax.default_matmul_precision(MATMUL_PRECISIONS[self.config.precision]):
-            state, metrics = chunk(state, data)
+            state, metrics = chunk(state, data, last)
         # The next call must find the state laid out as this one did, or it would compile again.
-        parts = mesh.lay_out(state._replace(step=None), layout, like=data.size)
-        return parts._replace(step=state.step), metrics
+        parts = mesh.lay_out(state.without_step(), layout, like=data.size)
+        return parts._replace(step=last), metrics
 
-    def _chunk(self, state: TrainState, data: Dataset) -> tuple[TrainState, dict[str, Metrics]]:
+    def _chunk_of_stack(self, stack: TrainState, data: Dataset, last: Array) -> _Progress:
+        # The step count stays outside, or `vmap` would mask every loop and branch on it.
+        def chunk(state: TrainState) -> _Progress:
+            return self._chunk(state._replace(step=stack.step), data, last)
+
+        devices = mesh.of(data.size).shape.get("seed", 1)
+        at_once = math.gcd(len(stack.key), devices * self.config.loop.seeds_at_once)
+        return map_in_groups(chunk, stack.without_step(), at_once)
+
+    def _chunk(self, state: TrainState, data: Dataset, last: Array) -> _Progress:
         sampler, first = Sampler(data, state.normalizer), state.step
         key = jax.random.wrap_key_data(state.key, impl=_GENERATOR)
         step_key, context_key = jax.random.split(key)
-        last = jnp.minimum(first + self.config.loop.chunk_steps, self.schedule.total_steps)
         sums = {
             stage: optax.tree.zeros_like(
                 Trainer.update.eval_shape(self, stage, state, sampler, key)[1]

@@ -1,0 +1,143 @@
+"""The side-by-side measurements behind the speed targets. Each gives rows of one table."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from baselines.rollouts import bare_engine, gymnasium_loop
+from baselines.torch_trainer import loss_pairs, torch_training
+from commands import timed_command
+
+from costa_jax import make_config
+from costa_jax.bench import workloads
+from costa_jax.bench.suite import Sizes
+from costa_jax.bench.timing import Work, time_in_turns
+from costa_jax.config.schema import Config, Preset
+from costa_jax.config.settings import override
+from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.storage import Log, training_files, write_log
+from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.train.schedule import Schedule
+from costa_jax.train.trainer import Trainer
+
+Row = dict[str, Any]
+CHEETAH, ANT = "cheetah-walk-safe", "ant-dir-safe"
+LOSS_TOLERANCE = 2e-3
+
+
+def _row(measure: str, case: str, unit: str, ours: float, other: float, **more: Any) -> Row:
+    figures = {"ours": ours, "other": other, "ratio": ours / other}
+    return {"measure": measure, "case": case, "unit": unit, **figures, **more}
+
+
+def _rates(measure: str, case: str, ours: Row, other: Row, rate: str = "per_second") -> Row:
+    unit, scale = (f"{ours['unit']}/s", 1) if rate == "per_second" else ("GFLOP/s", 1e9)
+    return _row(measure, case, unit, ours[rate] / scale, other[rate] / scale, timings=[ours, other])
+
+
+def _joint(config: Config) -> tuple[Trainer, Dataset]:
+    data = workloads.random_data(config)
+    return workloads.endless_trainer(Sizes.here().shortened(config), data, Schedule._fields), data
+
+
+def largest_loss_error(config: Config) -> float:
+    """How far PyTorch's losses are from ours, as a share of their size. Too far is an error."""
+    # An untrained behaviour model knows every action, which would leave one term at zero.
+    pairs = loss_pairs(*_joint(override(config, {"cpq.ood_kl_threshold": 0.02})))
+    errors = {name: np.ptp(pair, axis=1).max() / np.abs(pair).max() for name, pair in pairs.items()}
+    if wrong := {name: pairs[name] for name in errors if not errors[name] <= LOSS_TOLERANCE}:
+        raise RuntimeError(f"PyTorch's losses differ from ours: {wrong}")
+    return float(max(errors.values()))
+
+
+def against_pytorch(env: str, preset: Preset, repeats: int) -> Iterator[Row]:
+    config, on_gpu = make_config(env, preset), jax.default_backend() == "gpu"
+    with torch.device("cuda" if on_gpu else "cpu"):
+        torch.set_float32_matmul_precision("highest")
+        error = largest_loss_error(config)
+        if on_gpu:
+            torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default there.
+        trainer, data = _joint(config)
+        works = {
+            "ours": workloads.training(trainer, data),
+            "PyTorch": torch_training(trainer, data, trainer.config.loop.chunk_steps),
+            "matmul": workloads.matrix_multiplication(Sizes.here().matrix, None),
+        }
+        ours, theirs, matmul = time_in_turns(works, repeats).values()
+    yield _rates(f"PyTorch, {preset} sizes", env, ours, theirs) | {"loss_error": error}
+    yield _rates(f"matmul, {preset} sizes", env, ours, matmul, "flops_per_second")
+
+
+def rollouts(name: str, preset: Preset, batches: list[int], repeats: int) -> Iterator[Row]:
+    config, env = make_config(name, preset), make_environment(name)
+    agent = workloads.untrained_agent(config, workloads.random_data(config))
+    works: dict[str, Work] = {"Gymnasium": gymnasium_loop(env, agent)}
+    for envs in batches:
+        works[f"ours {envs}"] = workloads.rollouts(env, agent, envs)
+        works[f"bare {envs}"] = bare_engine(env, agent, envs)
+    timings = time_in_turns(works, repeats)
+    for envs in batches:
+        case, ours = f"{name}, {envs} {env.backend}", timings[f"ours {envs}"]
+        yield _rates("Gymnasium", case, ours, timings["Gymnasium"])
+        yield _rates("bare engine", case, ours, timings[f"bare {envs}"])
+
+
+def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:
+    trainer, data = _joint(make_config(CHEETAH, preset))
+    works = {str(seeds): workloads.training(trainer, data, seeds) for seeds in (16, 1)}
+    yield _rates("16 seeds", CHEETAH, *time_in_turns(works, repeats).values())
+
+
+def more_data(preset: Preset, repeats: int) -> Iterator[Row]:
+    usual = make_config(CHEETAH, preset)
+    configs = [override(usual, {"collect.kept_episodes": episodes}) for episodes in (5000, 500)]
+    works = {str(x.collect.kept_episodes): workloads.training(*_joint(x)) for x in configs}
+    large, small = time_in_turns(works, repeats).values()
+    yield _row(
+        "10 x data: step time", CHEETAH, "ms", *(1e3 / x["per_second"] for x in (large, small))
+    )
+    yield _row(
+        "10 x data: compile time", CHEETAH, "s", *(x["compile_seconds"] for x in (large, small))
+    )
+
+
+def data_memory(preset: Preset) -> Iterator[Row]:
+    """The growth of `costa train`'s peak memory, from files to checkpoint, over that of its data."""
+    peaks, sizes = [], []
+    for episodes in (5000, 500):
+        config = make_config(CHEETAH, preset, {"collect.kept_episodes": episodes})
+        with tempfile.TemporaryDirectory() as folder:
+            files = training_files(Path(folder), get_spec(CHEETAH))
+            for path, steps in zip(files, workloads.random_logs(config), strict=True):
+                write_log(path, Log(steps, {}))
+            sizes.append(sum(path.stat().st_size for path in files) / 2**20)
+            brief = [
+                word
+                for stage in Schedule._fields
+                for word in (f"--{stage.replace('_', '-')}.steps", 20)
+            ]
+            flags = ["--preset", preset, "--data", folder, "--out", Path(folder, "run"), *brief]
+            peaks.append(timed_command("train", CHEETAH, *flags)["peak_gib"] * 2**10)
+    yield _row("10 x data: memory", CHEETAH, "MiB added", peaks[0] - peaks[1], sizes[0] - sizes[1])
+
+
+def second_start(preset: Preset) -> Iterator[Row]:
+    """Tracing and compiling the joint step in two new processes that share a cache."""
+    command = [sys.executable, "-m", "costa_jax", "bench", "--preset", preset, "--json"]
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder:
+        command += ["--parts", "joint", "--repeats", "1", "--out", folder]
+        cache = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_ENABLE_COMPILATION_CACHE": "true"}
+        for _ in range(2):
+            figures = json.loads(subprocess.check_output(command, env=os.environ | cache))
+            seconds.append(figures["rows"][-1]["compile_seconds"])
+    yield _row("second start", CHEETAH, "s", seconds[1], seconds[0])
