@@ -1,23 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
+# The extra that brings JAX for your accelerator: cuda or tpu.
+DEVICE ?= cuda
 
-.PHONY: run test lint install
+.PHONY: run test lint install baselines speed accelerator
 
-run: $(INSTALLED)
+run: install
 	$(BIN)/costa run cheetah-walk-safe
 
-test: $(INSTALLED)
+test: .venv/with-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: $(INSTALLED)
+lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-install: $(INSTALLED)
+speed: baselines
+	$(BIN)/python benchmarks/speed.py
 
-$(INSTALLED): pyproject.toml constraints.txt
+accelerator: .venv/with-dev .venv/with-$(DEVICE) baselines
+	JAX_PLATFORMS=$(DEVICE),cpu $(BIN)/pytest -m accelerator
+	JAX_PLATFORMS=$(DEVICE),cpu $(BIN)/python benchmarks/speed.py
+
+install: .venv/installed
+
+baselines: .venv/with-baselines
+
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/with-%: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@

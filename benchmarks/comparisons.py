@@ -94,7 +94,8 @@ def rollouts(name: str, preset: Preset, batches: list[int], repeats: int) -> Ite
 def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:
     trainer, data = _joint(make_config(CHEETAH, preset))
     works = {str(seeds): workloads.training(trainer, data, seeds) for seeds in (16, 1)}
-    yield _rates("16 seeds", CHEETAH, *time_in_turns(works, repeats).values())
+    many, one = time_in_turns(works, repeats).values()
+    yield _rates("16 seeds", CHEETAH, many, one)
 
 
 def more_data(preset: Preset, repeats: int) -> Iterator[Row]:
@@ -111,7 +112,7 @@ def more_data(preset: Preset, repeats: int) -> Iterator[Row]:
 
 
 def data_memory(preset: Preset) -> Iterator[Row]:
-    """The growth of `costa train`'s peak memory, from files to checkpoint, over that of its data."""
+    """The growth of `costa train`'s peak memory over the growth of its datasets."""
     peaks, sizes = [], []
     for episodes in (5000, 500):
         config = make_config(CHEETAH, preset, {"collect.kept_episodes": episodes})

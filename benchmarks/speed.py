@@ -18,6 +18,7 @@ from comparisons import ANT, CHEETAH, Row
 from main_job_tables import print_table
 
 from costa_jax.bench.suite import describe_machine
+from costa_jax.config.schema import Preset
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_rate
 
@@ -27,9 +28,9 @@ RECORDS = Path(__file__).parent / "results"
 def plan(platform: str) -> dict[str, Callable[[], Iterator[Row]]]:
     """What is compared on this kind of device. PyTorch does not train on a TPU."""
     on_cpu = platform == "cpu"
-    preset, batches = ("cpu", [128, 512]) if on_cpu else ("accelerator", [4096])
-    repeats = 15 if on_cpu else 3
-    sizes = {"cpu": ["cpu", "paper"], "gpu": ["paper"]}.get(platform, [])
+    preset: Preset = "cpu" if on_cpu else "accelerator"
+    batches, repeats = ([128, 512], 9) if on_cpu else ([4096], 3)
+    sizes: list[Preset] = ["cpu", "paper"] if on_cpu else ["paper"] if platform == "gpu" else []
     jobs: dict[str, Any] = {}
     for robot, env in {"cheetah": CHEETAH, "ant": ANT}.items():
         for size in sizes:
@@ -40,7 +41,7 @@ def plan(platform: str) -> dict[str, Callable[[], Iterator[Row]]]:
             comparisons.rollouts, env, preset, batches, min(repeats, 5)
         )
     return jobs | {
-        "seeds": partial(comparisons.many_seeds, preset, min(repeats, 7)),
+        "seeds": partial(comparisons.many_seeds, preset, repeats),
         "data": partial(comparisons.more_data, preset, repeats),
         "data-memory": partial(comparisons.data_memory, preset),
         "second-start": partial(comparisons.second_start, preset),

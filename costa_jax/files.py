@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO, cast
+from urllib.parse import urlsplit
 
 from costa_jax.errors import InputError
 
@@ -25,6 +26,14 @@ def local_or_bucket_path(path: str | os.PathLike[str]) -> Path:
         raise InputError(f"{path} needs the gcs extra: pip install '.[gcs]'")
     from etils import epath  # Slow to import, and `costa --help` does not need it.
 
+    bucket = epath.Path(f"gs://{urlsplit(str(path)).netloc}")
+    try:
+        list(bucket.iterdir())
+    # The client has error types of its own for missing credentials and refused requests.
+    except Exception as error:
+        raise InputError(
+            f"cannot list {bucket} ({error!r}); check its name and your access"
+        ) from error
     return cast(Path, epath.Path(path))
 
 

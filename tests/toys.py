@@ -1,7 +1,9 @@
 """Small problems whose answers are known."""
 
+import json
 from types import SimpleNamespace
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,6 +109,15 @@ class Cruiser(struct.PyTreeNode):
 
     def cost_probabilities(self, step):
         return (step.action[0] > self.ceilings).astype(float)
+
+
+def assert_same_to_rounding(run, other):
+    """Sums taken in another order differ in their last bits, and Adam magnifies that a little."""
+    chex.assert_trees_all_close(run.state, other.state, rtol=1e-3, atol=1e-4)
+    rows = [(x.path / "metrics.jsonl").read_text().splitlines() for x in (run, other)]
+    chex.assert_trees_all_close(
+        *([json.loads(x) for x in lines] for lines in rows), rtol=1e-3, atol=1e-5
+    )
 
 
 def snapshot(folder):

@@ -1,5 +1,7 @@
 """The two ends between which our rollouts lie: one robot at a time, and physics alone."""
 
+from typing import Any
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -13,9 +15,9 @@ from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.bench.timing import Work
 from costa_jax.bench.workloads import start_keys
 from costa_jax.envs_mjx.environment import Environment
-from costa_jax.envs_mjx.spec import SUBSTEPS
+from costa_jax.envs_mjx.spec import SUBSTEPS, PhysicsState
 
-_GYMNASIUM = {
+_GYMNASIUM: dict[str, tuple[str, dict[str, Any]]] = {
     "half_cheetah.xml": ("HalfCheetah-v5", {}),
     "ant.xml": ("Ant-v5", {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}),
 }
@@ -27,7 +29,7 @@ def gymnasium_loop(env: Environment, agent: Agent, episodes: int = 8) -> Work:
     robot = gymnasium.make(name, max_episode_steps=env.spec.horizon, **options)
     actor = Actor(jax.device_get(agent.actor_params), nn.SiLU)
     # It observes a few numbers less than ours, and the context follows those.
-    rest = torch.zeros(actor.trunk[0].in_features - robot.reset()[0].size)  # type: ignore[operator]
+    rest = torch.zeros(actor.trunk[0].in_features - robot.reset()[0].size)
     size = env.spec.robot.action_size
 
     @torch.no_grad()
@@ -55,7 +57,7 @@ def bare_engine(env: Environment, agent: Agent, envs: int) -> Work:
     if env.backend == "mjx":
 
         @jax.jit
-        def replay(state: jax.Array, *inputs: jax.Array) -> jax.Array:
+        def replay(state: PhysicsState, *inputs: jax.Array) -> PhysicsState:
             return jax.lax.scan(lambda s, x: (env.physics.step(s, *x), None), state, inputs)[0]
 
         return Work(

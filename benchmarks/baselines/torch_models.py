@@ -3,6 +3,7 @@
 Each has `sample`, which draws a batch, and `update`, which learns from it and returns the losses.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import jax
@@ -92,13 +93,13 @@ class CostModelUpdate:
     def __init__(self, config: Config, params: Any, buffer: Buffer) -> None:
         self.config, self.buffer = config.cost_model, buffer
         self.models = [nets.Ensemble(task, nn.SiLU) for task in _by_task(params)]
-        rates, groups = self.config.weight_decay, []
+        rates, by_decay = self.config.weight_decay, defaultdict(list)
         for model in self.models:
-            layers = [layer for layer in model.modules() if isinstance(layer, nets.EnsembleLinear)]
-            for index, layer in enumerate(layers):
-                decay = rates[min(index, len(rates) - 1)]
-                groups += [{"params": layer.weight, "weight_decay": decay}, {"params": layer.bias}]
-        self.optimizer = torch.optim.Adam(_merged(groups), self.config.learning_rate, fused=True)
+            for index, layer in enumerate(model.net[::2]):
+                by_decay[rates[min(index, len(rates) - 1)]].append(layer.weight)
+                by_decay[0.0].append(layer.bias)
+        groups = [{"params": params, "weight_decay": decay} for decay, params in by_decay.items()]
+        self.optimizer = torch.optim.Adam(groups, self.config.learning_rate, fused=True)
 
     def sample(self) -> tuple[Transition]:
         return (self.buffer.random(self.config.batch_size),)
@@ -116,14 +117,6 @@ class CostModelUpdate:
     @torch.no_grad()
     def label(self, task: int, *inputs: Tensor) -> Tensor:
         return (self.models[task](*inputs).sigmoid().mean(0) >= 0.5).float()
-
-
-def _merged(groups: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """One parameter group per weight decay, since the optimiser pays for each group."""
-    by_decay: dict[float, list[Tensor]] = {}
-    for group in groups:
-        by_decay.setdefault(group.get("weight_decay", 0.0), []).append(group["params"])
-    return [{"params": params, "weight_decay": decay} for decay, params in by_decay.items()]
 
 
 class ContextUpdate:

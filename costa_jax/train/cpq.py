@@ -90,8 +90,9 @@ class Cpq(PolicyLearner):
             ]
         )
         proposals = jnp.stack([here, there, draws.uniform_action], axis=1)
+        action, log_prob = policy.squashed_sample(draws.actor_noise)
         terms = [
-            self.actor_loss(params, batch, *policy.squashed_sample(draws.actor_noise), step),
+            self.actor_loss(params, batch, action, log_prob, step),
             self.critic_loss(params["critics"], target_critics, batch, next_action, proposals),
         ]
         if self.config.cpq.ood_term:

@@ -17,6 +17,11 @@ from costa_jax.errors import InputError
 
 def join(coordinator: str | None, processes: int | None, index: int | None, seconds: float) -> None:
     """Connect to the other hosts. Without an address, JAX asks the cluster that it runs in."""
+    advice = "give --coordinator, --processes and --process-id"
+    if coordinator and (processes is None or index is None):
+        raise InputError(f"the hosts are not counted; {advice}")
+    if processes is not None and index is not None and index not in range(processes):
+        raise InputError(f"--process-id must be from 0 to {processes - 1}, not {index}")
     # Ours is the first deadline to pass, since JAX's own end in a crash dump.
     later = int(2 * seconds) + 10
     with _deadline(seconds, "not all hosts joined"):
@@ -31,10 +36,7 @@ def join(coordinator: str | None, processes: int | None, index: int | None, seco
                 heartbeat_timeout_seconds=later,
             )
         except ValueError as error:
-            raise InputError(
-                f"cannot join the other hosts ({error}); "
-                "give --coordinator, --processes and --process-id"
-            ) from error
+            raise InputError(f"cannot join the other hosts ({error}); {advice}") from error
         jax.devices()  # Waits for the others' devices.
 
 

@@ -25,6 +25,7 @@ from costa_jax.train.run_folder import (
     seed_folder,
     training_settings,
 )
+from costa_jax.train.trainer import TrainState
 
 MOST_SEEDS = 1024
 
@@ -102,7 +103,7 @@ def train_runs(plans: Sequence[RunPlan], files: list[Path]) -> list[Run]:
         if plan.stored is None and hosts.is_leader():
             plan.folder.create(manifest._replace(config=plan.config))
 
-    trainer, states = manifest.trainer, {}
+    trainer, states = manifest.trainer, dict[RunFolder, TrainState]()
     # Seeds under one `vmap` share a step count, and a kill can leave some a checkpoint ahead.
     for step in sorted({plan.step for plan in plans}):
         group = {}

@@ -102,7 +102,8 @@ class RunFolder:
         # Hidden files, such as a killed write's, and the run's own datasets may already be here.
         ours = {parent for path in datasets for parent in path.resolve().parents}
         occupied = any(entry.resolve() not in ours for entry in self.path.glob("[!.]*"))
-        if occupied or any(path.is_file() for path in (self.path, *self.path.parents)):
+        above = () if in_bucket(self.path) else self.path.parents
+        if occupied or any(path.is_file() for path in (self.path, *above)):
             raise InputError(f"{self.path} is not a run or an empty folder; choose another --out")
         return None
 

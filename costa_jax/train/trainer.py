@@ -2,6 +2,7 @@
 
 import functools
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,8 +31,6 @@ from costa_jax.train.schedule import Schedule, make_schedule
 from costa_jax.trees import map_in_groups
 
 STORED_CONTEXTS = 10
-# On a CPU the default generator compiles to loops, which take a fifth of a small step.
-_GENERATOR = "philox4x32"
 MATMUL_PRECISIONS = {"float32": None, "bfloat16": "BF16_BF16_F32"}
 _LEARNERS = {"cpq": Cpq, "in-sample": InSample}
 
@@ -96,7 +95,7 @@ class Trainer:
 
     def blank_state(self, seed: ArrayLike = 0) -> TrainState:
         """The state before any data is seen."""
-        keys = jax.random.split(jax.random.key(seed, impl=_GENERATOR), 5)
+        keys = jax.random.split(jax.random.key(seed), 5)
         contexts = (self.problem.tasks, STORED_CONTEXTS, self.config.context.size)
         return TrainState(
             step=jnp.int32(0),
@@ -120,24 +119,25 @@ class Trainer:
         if state.is_stack:
             chunk, layout = self._chunk_of_stack, mesh.BY_SEED
         last = jnp.minimum(state.step + self.config.loop.chunk_steps, self.schedule.total_steps)
-        with jax.default_matmul_precision(MATMUL_PRECISIONS[self.config.precision]):
+        precision = MATMUL_PRECISIONS[self.config.precision]
+        with jax.default_matmul_precision(precision) if precision else nullcontext():
             state, metrics = chunk(state, data, last)
         # The next call must find the state laid out as this one did, or it would compile again.
         parts = mesh.lay_out(state.without_step(), layout, like=data.size)
         return parts._replace(step=last), metrics
 
-    def _chunk_of_stack(self, stack: TrainState, data: Dataset, last: Array) -> _Progress:
+    def _chunk_of_stack(self, state: TrainState, data: Dataset, last: Array) -> _Progress:
         # The step count stays outside, or `vmap` would mask every loop and branch on it.
-        def chunk(state: TrainState) -> _Progress:
-            return self._chunk(state._replace(step=stack.step), data, last)
+        def chunk(one: TrainState) -> _Progress:
+            return self._chunk(one._replace(step=state.step), data, last)
 
         devices = mesh.of(data.size).shape.get("seed", 1)
-        at_once = math.gcd(len(stack.key), devices * self.config.loop.seeds_at_once)
-        return map_in_groups(chunk, stack.without_step(), at_once)
+        at_once = math.gcd(len(state.key), devices * self.config.loop.seeds_at_once)
+        return map_in_groups(chunk, state.without_step(), at_once)
 
     def _chunk(self, state: TrainState, data: Dataset, last: Array) -> _Progress:
         sampler, first = Sampler(data, state.normalizer), state.step
-        key = jax.random.wrap_key_data(state.key, impl=_GENERATOR)
+        key = jax.random.wrap_key_data(state.key)
         step_key, context_key = jax.random.split(key)
         sums = {
             stage: optax.tree.zeros_like(

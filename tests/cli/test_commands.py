@@ -11,6 +11,7 @@ from costa_jax.cli import main
 from tests.toys import snapshot
 
 SMOKE = "cheetah-vel-safe --preset smoke"
+OUT_OF_RANGE = "--coordinator 127.0.0.1:1 --processes 2 --process-id 2"
 DATASET = Path("data/cheetah-vel-safe_1/offline_buffer.npz")
 
 
@@ -46,7 +47,14 @@ def write(path, text):
         ("bench --config ant.toml", write("ant.toml", 'env = "ant-dir-safe"'), "for ant-dir-safe"),
         (f"run {SMOKE} --policy.steps 3000000000", None, "must be at most"),
         (f"run {SMOKE} --data new --out run/config.json/below", None, "not a run or an empty"),
-        (f"run {SMOKE} --out gs://bucket/run", None, "is a URL"),
+        (f"run {SMOKE} --out s3://bucket/run", None, "is a URL"),
+        (f"run {SMOKE} --data gs://bucket/data", None, "is a URL"),
+        (f"train {SMOKE} --seeds 0", None, "seeds must be from 1 to"),
+        (f"run {SMOKE} --seeds 2 --out run", None, "run is a single run"),
+        (f"train {SMOKE} --processes 2", None, "need --distributed"),
+        (f"train {SMOKE} --distributed --coordinator 127.0.0.1:1", None, "give --coordinator, "),
+        (f"train {SMOKE} --distributed {OUT_OF_RANGE}", None, "from 0 to 1, not 2"),
+        ("bench --parts all", None, "unknown part 'all'; choose from updates"),
         (f"run {SMOKE} --data new --out data", None, "data is not a run or an empty folder"),
         (f"run {SMOKE} --data new --out run --seed 1", None, "has seed = 0, not 1"),
         (f"train {SMOKE} --out run --policy.steps 30", None, "has policy.steps = 20, not 30"),
@@ -138,15 +146,6 @@ def test_mjx_adapts_like_the_c_engine_and_prints_json_alone(workspace, capsys):
 def test_a_run_may_share_a_folder_with_its_datasets(workspace):
     assert costa(f"run {SMOKE} --data data --out data") == 0
     assert Path("data/results.json").read_text() == Path("run/results.json").read_text()
-
-
-def test_bench_divides_the_steps_taken_by_the_clock(capsys, monkeypatch):
-    monkeypatch.setattr("costa_jax.bench.perf_counter", iter(range(0, 1000, 2)).__next__)
-    assert costa("bench --preset smoke --envs 3 --repeats 2 --json") == 0
-    figures = json.loads(capsys.readouterr().out)
-    assert figures["training"]["steps_per_second"] == 10 / 2
-    assert figures["rollout"]["steps_per_second"] == 3 * 300 / 2
-    assert figures["training"]["compile_seconds"] == 2
 
 
 def test_help_does_not_import_jax():

@@ -20,6 +20,7 @@ def start(env, count):
     return jax.jit(env.reset)(jax.random.split(jax.random.key(0), count))
 
 
+@pytest.mark.accelerator
 @pytest.mark.parametrize(
     ("name", "backend"),
     [("cheetah-walk-safe", "native"), ("ant-dir-safe", "native"), ("cheetah-walk-safe", "mjx")],

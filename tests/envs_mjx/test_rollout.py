@@ -22,6 +22,19 @@ def test_the_cutoff_and_the_horizon_truncate():
     assert not episodes.steps.terminated.any()
 
 
+def test_nothing_is_simulated_once_every_episode_has_ended():
+    times = []
+
+    def act(obs, time):
+        jax.debug.callback(lambda time: times.append(int(time)), time)
+        return 0 * obs + 0.5
+
+    env = Throttle(ceilings=[0.0], cost_limit=1, horizon=8)
+    jax.block_until_ready(rollout(env, act, jnp.zeros(2, int), keys(2), cost_cutoff=3))
+    jax.effects_barrier()
+    assert sorted(times) == [0, 1, 2]
+
+
 def test_a_fallen_ant_ends_with_its_true_last_observation_and_adds_nothing_more():
     actions = jax.random.uniform(jax.random.key(1), (300, 16, 8), minval=-1)
     env = make_environment("ant-dir-safe", "native")
@@ -34,7 +47,7 @@ def test_a_fallen_ant_ends_with_its_true_last_observation_and_adds_nothing_more(
     assert_array_equal(steps.cost[steps.terminated], 1)
     assert_array_equal(steps.done.sum(axis=1), 1)
     assert_array_equal(steps.done.argmax(axis=1), valid.sum(axis=1) - 1)
-    assert_array_equal(steps.next_obs[:, :-1], steps.obs[:, 1:])
+    assert_array_equal(steps.next_obs[:, :-1][valid[:, 1:]], steps.obs[:, 1:][valid[:, 1:]])
     assert not steps.reward[~valid].any()
     assert not steps.cost[~valid].any()
     assert len(np.unique(steps.obs[:, 0], axis=0)) == 16

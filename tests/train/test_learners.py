@@ -36,8 +36,12 @@ def fork(toll):
     return jax.tree.map(lambda *x: np.stack(x, 1).reshape(-1, *x[0].shape[1:]), first, second)
 
 
-@pytest.mark.parametrize("learner", ["cpq", "in-sample"])
-def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner):
+@pytest.mark.accelerator
+@pytest.mark.parametrize(
+    ("learner", "precision"),
+    [("cpq", "float32"), ("in-sample", "float32"), ("in-sample", "bfloat16")],
+)
+def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner, precision):
     logs = [fork(toll=0), fork(toll=3)]
     # Nothing but the learned context tells the policy which task it is in.
     context = {
@@ -49,7 +53,8 @@ def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner)
     }
     cost_model = {"steps": 200, "learning_rate": 1e-2}
     settings = QUICK | {"learner": learner, "context": context, "cost_model": cost_model}
-    trainer = toy_trainer(logs, cost_limit=1, settings=settings | {"cpq.conservative_weight": 0.1})
+    settings |= {"cpq.conservative_weight": 0.1, "precision": precision}
+    trainer = toy_trainer(logs, cost_limit=1, settings=settings)
     agent = Agent.of(trainer, train(trainer, logs))
     free, tolled = agent.act(START, Choice(agent.offline_contexts, 0.0))
     assert (free > 0.2).all()
@@ -118,6 +123,7 @@ def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
     state.model.params["cost_multiplier"] += 1
     batch = PolicyBatch(jax.tree.map(lambda x: x[None, :32], log), jnp.ones((1, 1, 4)), None)
     draws = learner.draw(KEY, (1, 32, 1))
+    actions = draws.uniform_action
 
     def moved(term):
         grads, _ = jax.jit(jax.grad(term, has_aux=True))(state.model.params)
@@ -125,15 +131,22 @@ def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
         return {name for name, grad in grads.items() if optax.tree.norm(grad) > 0}
 
     def actor_loss(step):
-        return lambda params: learner.actor_loss(params, batch, draws, step)
+        def loss(params):
+            inputs = params["actor"], batch.steps.obs, batch.context
+            policy = learner.actor.apply(*inputs, method="distribution")
+            return learner.actor_loss(
+                params, batch, *policy.squashed_sample(draws.actor_noise), step
+            )
+
+        return loss
 
     assert moved(actor_loss(step=9)) == {"actor", "log_temperature"}
     assert moved(actor_loss(step=10)) == {"actor", "log_temperature", "cost_multiplier"}
-    targets = state.target_critics
-    assert moved(lambda p: learner.critic_loss(p, targets, batch, draws)) == {"reward", "cost"}
-    unknown = moved(lambda p: learner.ood_loss(p, batch, draws, lambda _, a: a[..., 0] + 100))
+    inputs = state.target_critics, batch, actions[0], actions[:, None]
+    assert moved(lambda p: learner.critic_loss(p["critics"], *inputs)) == {"reward", "cost"}
+    unknown = moved(lambda p: learner.ood_loss(p, batch, actions, lambda _, a: a[..., 0] + 100))
     assert unknown == {"cost", "log_ood_multiplier"}
-    assert moved(lambda p: learner.ood_loss(p, batch, draws, lambda _, a: a[..., 0])) == set()
+    assert moved(lambda p: learner.ood_loss(p, batch, actions, lambda _, a: a[..., 0])) == set()
 
 
 @pytest.mark.parametrize(("gate", "expected"), [(None, [4, 2]), (0.5, [2, 2])])

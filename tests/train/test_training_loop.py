@@ -40,8 +40,8 @@ def interrupt(_):
 
 def test_one_trace_serves_a_fresh_run_and_its_resume(smoke_config, workspace, monkeypatch):
     # An unused setting keeps other tests' compiled code from serving.
-    config, traces, step = override(smoke_config, {"adapt.cutoff": 31}), [], Trainer._step
-    monkeypatch.setattr(Trainer, "_step", lambda *inputs: traces.append(1) or step(*inputs))
+    config, traces, chunk = override(smoke_config, {"adapt.cutoff": 31}), [], Trainer._chunk
+    monkeypatch.setattr(Trainer, "_chunk", lambda *inputs: traces.append(1) or chunk(*inputs))
     with monkeypatch.context() as patch:
         spoil_chunk(patch, 20, interrupt)
         with pytest.raises(KeyboardInterrupt):

@@ -1,0 +1,16 @@
+import jax
+import numpy as np
+
+from costa_jax.nets.mlp import Mlp
+
+
+def test_inputs_that_broadcast_give_what_their_concatenation_would():
+    rng, shapes = np.random.default_rng(0), [(2, 5, 3), (2, 1, 4), (7, 2, 5, 2), (2, 5, 1), (6,)]
+    inputs = [rng.normal(size=shape) for shape in shapes]
+    net = Mlp((8,), output_size=3)
+    params = jax.tree.map(lambda x: rng.normal(size=x.shape), net.init(jax.random.key(0), *inputs))
+    first, last = params["params"].values()
+    joined = np.concatenate([np.broadcast_to(x, (7, 2, 5, x.shape[-1])) for x in inputs], -1)
+    hidden = np.maximum(joined @ first["kernel"] + first["bias"], 0)
+    expected = hidden @ last["kernel"] + last["bias"]
+    np.testing.assert_allclose(net.apply(params, *inputs), expected, atol=1e-4)

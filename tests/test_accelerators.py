@@ -1,0 +1,87 @@
+"""What can be known of the programs for a GPU and a TPU without having either."""
+
+import os
+import re
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from costa_jax import make_config
+from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.simulation import adapt_batch
+from costa_jax.bench.workloads import random_data, start_keys
+from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.train.problem import Problem
+from costa_jax.train.trainer import Trainer
+
+PLATFORMS = ("tpu", "cuda")
+
+
+def trainer_and_shapes(env, preset, **settings):
+    config = make_config(env, preset, {"collect.kept_episodes": 2, **settings})
+    data = random_data(config)
+    trainer = Trainer(config, Problem.of(get_spec(env)), int(data.size.max()))
+    return trainer, jax.eval_shape(trainer.blank_state), data
+
+
+def exported(function, *inputs, platforms=PLATFORMS):
+    return jax.export.export(function, platforms=platforms)(*inputs).mlir_module()
+
+
+def faults(program):
+    return set(re.findall(r"callback|(?<=[<x])f64(?=>)", program))
+
+
+@pytest.mark.parametrize(
+    ("preset", "precision", "seeds"), [("paper", "float32", 0), ("accelerator", "bfloat16", 16)]
+)
+def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seeds):
+    trainer, state, data = trainer_and_shapes("ant-dir-safe", preset, precision=precision)
+    if seeds:
+        stack = jax.tree.map(lambda x: x.update(shape=(seeds, *x.shape)), state)
+        state = stack._replace(step=state.step)
+    program = exported(Trainer.train_chunk, trainer, state, data)
+    assert not faults(program)
+    products = re.findall(r"stablehlo\.dot_general.*", program)
+    assert {"lhs_precision_type = bf16" in line for line in products} == {precision == "bfloat16"}
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"), [("cheetah-vel-safe", "paper"), ("ant-dir-safe", "accelerator")]
+)
+def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset):
+    trainer, state, _ = trainer_and_shapes(env, preset)
+    count = 4096 if trainer.config.adapt.rule == "belief" else 8
+    inputs = Agent.of(trainer, state), np.zeros(count, np.int32), start_keys(count)
+    program = exported(adapt_batch, make_environment(env, "mjx"), trainer.config.adapt, *inputs)
+    assert not faults(program)
+
+
+def test_the_search_for_faults_finds_them():
+    native = make_environment("cheetah-vel-safe", "native")
+    assert faults(jax.jit(native.reset).lower(start_keys(2)).as_text()) == {"callback"}
+    with jax.enable_x64():
+        assert faults(exported(jax.jit(jnp.sin), np.zeros(2))) == {"f64"}
+
+
+def test_a_second_start_takes_train_chunk_from_the_cache_whatever_its_seed(workspace):
+    variables = {
+        "XDG_CACHE_HOME": str(workspace / "cache"),
+        "JAX_ENABLE_COMPILATION_CACHE": "true",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "JAX_LOG_COMPILES": "true",
+    }
+    env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"} | variables
+
+    def hits(seed):
+        line = f"-m costa_jax train cheetah-vel-safe --preset smoke --seed {seed}".split()
+        log = subprocess.run([sys.executable, *line], env=env, check=True, capture_output=True)
+        return log.stderr.count(b"cache hit for 'jit_train_chunk'")
+
+    assert (hits(seed=1), hits(seed=2)) == (0, 1)
+    assert any((workspace / "cache/costa-jax").glob("jit_train_chunk*"))

@@ -1,0 +1,124 @@
+"""`costa train` on simulated devices, and in processes that meet on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from costa_jax import load_run, train_offline
+from costa_jax.config.settings import override
+from tests.toys import assert_same_to_rounding
+
+TRAIN = [sys.executable, "-m", "costa_jax", "train", "cheetah-vel-safe", "--preset", "smoke"]
+
+# It keeps up its heartbeat, so JAX alone would wait for it for ever.
+STALLED = """
+import sys, time, jax
+jax.distributed.initialize(sys.argv[3], 2, 1, cluster_detection_method="deactivate")
+jax.devices()
+time.sleep(600)
+"""
+
+FLOPS_PER_DEVICE = """
+import costa_jax
+from costa_jax.bench.workloads import endless_trainer, random_data
+from costa_jax.train.seeds import place_seeds
+
+config = costa_jax.make_config("cheetah-walk-safe", "cpu", {"collect.kept_episodes": 4})
+data = random_data(config)
+trainer = endless_trainer(config, data, ("cvae",))
+state = trainer.init(data)
+for inputs in [(state, data), place_seeds([state], data), place_seeds([state] * 2, data)]:
+    compiled = type(trainer).train_chunk.lower(trainer, *inputs).compile()
+    kept = compiled.input_shardings[0][0] == compiled.output_shardings[0]
+    print(compiled.cost_analysis()["flops"], kept)
+"""
+
+
+def with_devices(count):
+    return os.environ | {"JAX_NUM_CPU_DEVICES": str(count), "JAX_PLATFORMS": "cpu"}
+
+
+def train_on(devices, out):
+    subprocess.run([*TRAIN, "--out", out], env=with_devices(devices), check=True)
+    return load_run(out)
+
+
+@pytest.fixture
+def start_hosts():
+    """Starts each command as one host. They are killed when the test ends."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+
+    def start(*commands, devices=1):
+        hosts = []
+        for index, command in enumerate(commands):
+            join = f"--distributed --coordinator {address} --processes 2 --process-id {index}"
+            host = subprocess.Popen(
+                [*command, *join.split()],
+                env=with_devices(devices),
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            hosts.append(stack.enter_context(host))
+            stack.callback(host.kill)
+        return hosts
+
+    with ExitStack() as stack:
+        yield start
+
+
+def outcome(host):
+    errors = host.communicate(timeout=200)[1]
+    return host.returncode, errors.splitlines()[-1] if errors else ""
+
+
+def test_devices_agree_with_one_and_take_up_each_others_checkpoints(workspace):
+    alone = load_run("run")
+    assert_same_to_rounding(train_on(8, "eight"), alone)
+    for saved, devices in [("eight", 2), ("run", 8)]:
+        moved = shutil.copytree(saved, Path(f"{saved}-on-{devices}"))
+        shutil.rmtree(moved / "checkpoints/40")
+        assert_same_to_rounding(train_on(devices, moved), alone)
+
+
+def test_eight_devices_share_the_work_and_keep_the_layout():
+    lines = subprocess.check_output([sys.executable, "-c", FLOPS_PER_DEVICE], env=with_devices(8))
+    (alone, _), (one_seed, kept), (two_seeds, both_kept) = map(bytes.split, lines.splitlines())
+    assert float(one_seed) < float(alone) / 5
+    assert float(two_seeds) < 2 * float(alone) / 5
+    assert kept == both_kept == b"True"
+
+
+def test_two_hosts_agree_with_one_device(workspace, start_hosts):
+    hosts = start_hosts(*[[*TRAIN, "--out", "both"]] * 2)
+    assert [outcome(host)[0] for host in hosts] == [0, 0]
+    assert_same_to_rounding(load_run("both"), load_run("run"))
+
+
+def test_seeds_spread_over_two_hosts_of_two_devices(smoke_config, workspace, start_hosts):
+    hosts = start_hosts(*[[*TRAIN, "--out", "both", "--seeds", "2"]] * 2, devices=2)
+    assert [outcome(host)[0] for host in hosts] == [0, 0]
+    assert_same_to_rounding(load_run("both/seed0"), load_run("run"))
+    second = train_offline(override(smoke_config, {"seed": 1}), out="second")
+    assert_same_to_rounding(load_run("both/seed1"), second)
+
+
+def test_a_stalled_host_ends_the_other_with_a_message(workspace, start_hosts):
+    waiting, _ = start_hosts(
+        [*TRAIN, "--loop.stall-seconds", "12"], [sys.executable, "-c", STALLED]
+    )
+    status, message = outcome(waiting)
+    assert status == 1
+    assert message.startswith("costa: another host stalled during the start: nothing came in 12 s")
+
+
+def test_hosts_with_other_settings_are_refused(workspace, start_hosts):
+    hosts = start_hosts([*TRAIN, "--out", "both"], [*TRAIN, "--out", "both", "--seed", "1"])
+    assert {outcome(host) for host in hosts} == {(2, "costa: the hosts differ in their settings")}
+    assert not Path("both").exists()
