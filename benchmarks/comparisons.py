@@ -100,6 +100,8 @@ def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:
 
 def more_data(preset: Preset, repeats: int) -> Iterator[Row]:
     usual = make_config(CHEETAH, preset)
+    # A process's first compilation is slower, whatever it compiles.
+    workloads.training(*_joint(override(usual, {"collect.kept_episodes": 50})))
     configs = [override(usual, {"collect.kept_episodes": episodes}) for episodes in (5000, 500)]
     works = {str(x.collect.kept_episodes): workloads.training(*_joint(x)) for x in configs}
     large, small = time_in_turns(works, repeats).values()
@@ -114,7 +116,8 @@ def more_data(preset: Preset, repeats: int) -> Iterator[Row]:
 def data_memory(preset: Preset) -> Iterator[Row]:
     """The growth of `costa train`'s peak memory over the growth of its datasets."""
     peaks, sizes = [], []
-    for episodes in (5000, 500):
+    # Linux starts a child's peak at its parent's, so the small one goes first.
+    for episodes in (500, 5000):
         config = make_config(CHEETAH, preset, {"collect.kept_episodes": episodes})
         with tempfile.TemporaryDirectory() as folder:
             files = training_files(Path(folder), get_spec(CHEETAH))
@@ -128,7 +131,7 @@ def data_memory(preset: Preset) -> Iterator[Row]:
             ]
             flags = ["--preset", preset, "--data", folder, "--out", Path(folder, "run"), *brief]
             peaks.append(timed_command("train", CHEETAH, *flags)["peak_gib"] * 2**10)
-    yield _row("10 x data: memory", CHEETAH, "MiB added", peaks[0] - peaks[1], sizes[0] - sizes[1])
+    yield _row("10 x data: memory", CHEETAH, "MiB added", peaks[1] - peaks[0], sizes[1] - sizes[0])
 
 
 def second_start(preset: Preset) -> Iterator[Row]:

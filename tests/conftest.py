@@ -1,5 +1,7 @@
 import os
 import shutil
+import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import hypothesis
@@ -11,11 +13,21 @@ import costa_jax
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None)
 hypothesis.settings.load_profile("quick")
 
-# Tests are small and spend most of their time compiling. Subprocesses inherit the flag.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # Nothing goes into the user's cache.
+# Tests are small and spend most of their time compiling. Subprocesses inherit the flags.
+QUICK_COMPILE = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer has.
+    QUICK_COMPILE += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILE)
 
 ORACLE = Path(__file__).parents[2] / "shared" / "oracle"
+
+
+def pytest_configure(config):
+    """Workers and subprocesses share a compile cache, which starts empty and is not the user's."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory()
+        config.add_cleanup(cache.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,7 @@ def exported(function, *inputs, platforms=PLATFORMS):
 
 
 def faults(program):
-    return set(re.findall(r"callback|(?<=[<x])f64(?=>)", program))
+    return set(re.findall(r"callback(?=\()|is_host_transfer|(?<=[<x])f64(?=>)", program))
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,6 @@ def test_the_search_for_faults_finds_them():
 def test_a_second_start_takes_train_chunk_from_the_cache_whatever_its_seed(workspace):
     variables = {
         "XDG_CACHE_HOME": str(workspace / "cache"),
-        "JAX_ENABLE_COMPILATION_CACHE": "true",
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_LOG_COMPILES": "true",
     }

@@ -46,9 +46,9 @@ def toy_trainer(logs, cost_limit, settings):
     return Trainer(config, problem, max(len(log.obs) for log in logs))
 
 
-def train(trainer, logs):
+def train(trainer, logs, seed=None):
     data = stack_tasks(logs, trainer.problem.cost_limit)
-    state = trainer.init(data)
+    state = trainer.init(data, seed)
     while state.step < trainer.schedule.total_steps:
         state, _ = trainer.train_chunk(state, data)
     return state

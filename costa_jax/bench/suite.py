@@ -105,10 +105,11 @@ def _plan(
     config: Config, parts: Sequence[str], envs: Sequence[int], seeds: int
 ) -> Iterator[tuple[str, Callable[[], Work]]]:
     sizes, data = Sizes.here(), workloads.random_data(config)
+    config = sizes.shortened(config)
     agent = workloads.untrained_agent(config, data)
 
     def training(*stages: str) -> Work:
-        trainer = workloads.endless_trainer(sizes.shortened(config), data, stages)
+        trainer = workloads.endless_trainer(config, data, stages)
         return workloads.training(trainer, data, seeds)
 
     precision = MATMUL_PRECISIONS[config.precision]

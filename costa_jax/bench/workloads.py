@@ -70,7 +70,8 @@ def untrained_agent(config: Config, data: Dataset) -> Agent:
 
 def training(trainer: Trainer, data: Dataset, seeds: int = 1) -> Work:
     """Calls of `train_chunk`, on all devices. A unit is one step of one seed."""
-    states = [trainer.init(data, seed) for seed in range(seeds)]
+    starter = endless_trainer(trainer.config, data, ())  # Equal for all stages, so compiled once.
+    states = [starter.init(data, seed) for seed in range(seeds)]
     state, placed = place_seeds(states, data)
 
     def run(train_chunk: Any) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from costa_jax.errors import InputError
+from costa_jax.files import in_bucket
 
 
 @contextmanager
@@ -21,7 +22,7 @@ def checkpoint_writer(folder: Path) -> Iterator[Callable[[int, Any], None]]:
         max_to_keep=2, cleanup_tmp_directories=True, create=False, multiprocessing_options=_alone()
     )
     folder.mkdir(parents=True, exist_ok=True)
-    with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
+    with ocp.CheckpointManager(_absolute(folder), options=options) as manager:
         yield lambda step, state: manager.save(step, args=ocp.args.StandardSave(state), force=True)
 
 
@@ -37,13 +38,17 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
     path = folder / str(step)
     try:
         with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
-            return checkpointer.restore(path.resolve() / "default", target)
+            return checkpointer.restore(_absolute(path) / "default", target)
     # Orbax and TensorStore report damage with many types, plain Exception among them.
     except Exception as error:
         cause = str(error).partition("\n")[0][:160]
         raise InputError(
             f"cannot restore {path} ({cause}); if it is damaged, delete it to use the one before"
         ) from error
+
+
+def _absolute(path: Path) -> Path:
+    return path if in_bucket(path) else path.resolve()
 
 
 def _alone() -> ocp.options.MultiprocessingOptions:

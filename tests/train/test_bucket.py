@@ -2,12 +2,13 @@
 
 import json
 import socket
+import zlib
 
 import chex
 import fsspec
 import pytest
 from etils import epath
-from gcp_storage_emulator.server import create_server
+from gcp_storage_emulator.server import Response, create_server
 from orbax.checkpoint._src.path import gcs_utils
 
 from costa_jax import load_run
@@ -25,6 +26,14 @@ def bucket(monkeypatch):
     monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
     monkeypatch.setitem(fsspec.config.conf, "gcs", {"token": "anon"})
     monkeypatch.setattr(gcs_utils, "_get_storage_control_client", lambda: None)
+    write_file = Response.write_file
+
+    def write_with_generation(response, content, **details):
+        """TensorStore needs this header, which the emulator leaves out."""
+        response["x-goog-generation"] = str(zlib.crc32(content) + 1)
+        write_file(response, content, **details)
+
+    monkeypatch.setattr(Response, "write_file", write_with_generation)
     with create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket"):
         yield epath.Path("gs://bucket")
 

@@ -55,10 +55,12 @@ def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner,
     settings = QUICK | {"learner": learner, "context": context, "cost_model": cost_model}
     settings |= {"cpq.conservative_weight": 0.1, "precision": precision}
     trainer = toy_trainer(logs, cost_limit=1, settings=settings)
-    agent = Agent.of(trainer, train(trainer, logs))
-    free, tolled = agent.act(START, Choice(agent.offline_contexts, 0.0))
-    assert (free > 0.2).all()
-    assert (tolled < -0.2).all()
+    agents = [Agent.of(trainer, train(trainer, logs, seed)) for seed in range(3)]
+    actions = np.stack([x.act(START, Choice(x.offline_contexts, 0.0)) for x in agents], axis=1)
+    # Only an action's sign picks the road, so one seed's margin is down to rounding.
+    for margins in (actions[0], -actions[1]):
+        assert (margins > 0).all()
+        assert (np.median(margins, axis=0) > 0.2).all()
 
 
 def test_the_ladder_rises_from_what_the_limit_allows_to_what_four_limits_do():
