@@ -45,12 +45,13 @@ class NativePhysics:
 
     def _on_host(self, run: Callable[[Batch, np.ndarray], None], *columns: Array) -> PhysicsState:
         def simulate(packed: ArrayLike) -> np.ndarray:
-            inputs, (qpos, qvel, warm_start, rest) = np.asarray(packed), self._columns
+            rows = np.asarray(packed)
+            *state, rest = (rows[:, columns] for columns in self._columns)
             with self._lock:
-                batch, views = self._batch(len(inputs))
-                for view, columns in zip(views, (qpos, qvel, warm_start), strict=False):
-                    view[...] = inputs[:, columns]
-                run(batch, inputs[:, rest])
+                batch, views = self._batch(len(rows))
+                for view, values in zip(views[:-1], state, strict=True):
+                    view[...] = values
+                run(batch, rest)
                 return np.concatenate(views, axis=1, dtype=np.float32)
 
         def simulate_in_place(_: object, out: ArrayLike, packed: ArrayLike) -> None:

@@ -38,7 +38,10 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
     path = folder / str(step)
     try:
         with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
-            return checkpointer.restore(_absolute(path) / "default", target)
+            state = checkpointer.restore(_absolute(path) / "default", target)
+        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, target):
+            raise ValueError("its shapes are not those of the run's settings")
+        return state
     # Orbax and TensorStore report damage with many types, plain Exception among them.
     except Exception as error:
         cause = str(error).partition("\n")[0][:160]

@@ -115,12 +115,7 @@ def train_runs(plans: Sequence[RunPlan], files: list[Path]) -> list[Run]:
             else:
                 group[plan.folder] = trainer.init(dataset, plan.config.seed)
         states |= train_to_end(trainer, group, dataset)
-    return [
-        Run(
-            folder.path, manifest._replace(config=config).trainer, states[folder], manifest.datasets
-        )
-        for config, folder, *_ in plans
-    ]
+    return [Run.of(x.folder, manifest._replace(config=x.config), states[x.folder]) for x in plans]
 
 
 def _check_hosts_agree(plans: Sequence[RunPlan], manifest: Manifest) -> None:

@@ -3,14 +3,14 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 
 from costa_jax.config.schema import Config
 from costa_jax.errors import InputError
 from costa_jax.train import checkpoints
-from costa_jax.train.run_folder import RunFolder
+from costa_jax.train.run_folder import Manifest, RunFolder
 from costa_jax.train.trainer import Trainer, TrainState
 
 
@@ -22,6 +22,10 @@ class Run:
     trainer: Trainer = field(repr=False)
     state: TrainState = field(repr=False)
     datasets: list[dict[str, Any]] = field(repr=False)
+
+    @classmethod
+    def of(cls, folder: RunFolder, manifest: Manifest, state: TrainState) -> Self:
+        return cls(folder.path, manifest.trainer, jax.device_put(state), manifest.datasets)
 
     @property
     def config(self) -> Config:
@@ -39,8 +43,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     step = checkpoints.latest_step(folder.checkpoints)
     if step is None:
         raise InputError(f"{folder.path} has no checkpoint yet; finish it with `costa train`")
-    trainer = manifest.trainer
-    return Run(folder.path, trainer, restore_state(folder, trainer, step), manifest.datasets)
+    return Run.of(folder, manifest, restore_state(folder, manifest.trainer, step))
 
 
 def restore_state(folder: RunFolder, trainer: Trainer, step: int) -> TrainState:

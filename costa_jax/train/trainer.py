@@ -145,7 +145,7 @@ class Trainer:
             )
             for stage in self.schedule.stages
         }
-        # A loop per phase, and no branch per stage: XLA does not run branches side by side.
+        # A loop per phase, so that a step is one graph with no branches between its updates.
         for phase in self.schedule.phases:
             step = functools.partial(self._step, phase.stages, sampler, step_key)
             steps = jnp.minimum(phase.stop, last) - state.step

@@ -30,6 +30,12 @@ def damage_checkpoint():
             path.write_bytes(b"damaged")
 
 
+def widen_policy():
+    manifest = json.loads(Path("run/config.json").read_text())
+    manifest["config"]["policy"]["hidden"] = [17]
+    Path("run/config.json").write_text(json.dumps(manifest))
+
+
 def write(path, text):
     return lambda: Path(path).write_text(text)
 
@@ -73,6 +79,7 @@ def write(path, text):
         ("eval run", write("run/config.json", '{"format_version": 2}'), "newer than this release"),
         ("eval run", lambda: shutil.rmtree("run/checkpoints"), "no checkpoint yet"),
         ("eval run", damage_checkpoint, "cannot restore run/checkpoints/40"),
+        ("eval run", widen_policy, "its shapes are not those of the run's settings"),
         ("adapt run --trials 0", None, "adapt.trials must be at least 1"),
         ("adapt run --cost-limit -1", None, "adapt.cost_limit must be at least 0"),
         ("adapt run --rule luck", None, "one of belief, paper"),
