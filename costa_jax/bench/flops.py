@@ -6,11 +6,13 @@ XLA's own estimate takes a loop's body once, and a branch as if it always ran.
 import math
 
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
 
 
 def count_flops(program: Jaxpr) -> int:
-    """Of branches the cheapest counts, and of a loop without a fixed length, one pass."""
-    return sum(map(_count, program.eqns))
+    """Unused results do not count. Of branches the cheapest does, and of an open loop one pass."""
+    used, _ = dce_jaxpr(program, [True] * len(program.outvars))
+    return sum(map(_count, used.eqns))
 
 
 def _count(equation: JaxprEqn) -> int:

@@ -44,15 +44,33 @@ class _Layer(Net):
         for shape in sorted({part.shape[1:] for part in parts}):
             alike = [pair for pair in zip(blocks, parts, strict=True) if pair[1].shape[1:] == shape]
             block, part = map(jnp.concatenate, zip(*alike, strict=True))
-            total += _multiply(block.T, part)
+            total += _multiply(block, part)
         return total
 
 
-def _multiply(matrix: Array, part: Array) -> Array:
+def _multiply(kernel: Array, part: Array) -> Array:
+    """Sum over the first axis of both."""
     # Flattening keeps a CPU from transposing, but would gather rows that are spread over devices.
-    if jax.typeof(part).sharding.mesh.shape.get("row", 1) > 1:
-        return jnp.tensordot(matrix, part, 1)
-    return (matrix @ part.reshape(len(part), -1)).reshape(-1, *part.shape[1:])
+    if jax.default_backend() != "cpu" or jax.typeof(part).sharding.mesh.shape.get("row", 1) > 1:
+        return jnp.tensordot(kernel, part, (0, 0))
+    return _multiply_on_cpu(kernel, part.reshape(len(part), -1)).reshape(-1, *part.shape[1:])
+
+
+@jax.custom_vjp
+def _multiply_on_cpu(kernel: Array, part: Array) -> Array:
+    """XLA's fast CPU kernel takes no transposed left operand, and its other one is half as fast.
+
+    So the barrier makes a real copy, and the gradients are spelt out in the form that it takes.
+    """
+    return jax.lax.optimization_barrier(kernel.T) @ part
+
+
+def _gradients(inputs: tuple[Array, Array], above: Array) -> tuple[Array, Array]:
+    kernel, part = inputs
+    return jnp.inner(part, above), kernel @ above
+
+
+_multiply_on_cpu.defvjp(lambda *inputs: (_multiply_on_cpu(*inputs), inputs), _gradients)
 
 
 def _features_first(inputs: tuple[Array, ...]) -> list[Array]:
