@@ -29,7 +29,7 @@ def plan(platform: str) -> dict[str, Callable[[], Iterator[Row]]]:
     """What is compared on this kind of device. PyTorch does not train on a TPU."""
     on_cpu = platform == "cpu"
     preset: Preset = "cpu" if on_cpu else "accelerator"
-    batches, repeats = ([128, 512], 9) if on_cpu else ([4096], 3)
+    batches, repeats = ([128, 512], 21) if on_cpu else ([4096], 3)
     sizes: list[Preset] = ["cpu", "paper"] if on_cpu else ["paper"] if platform == "gpu" else []
     jobs: dict[str, Any] = {}
     for robot, env in {"cheetah": CHEETAH, "ant": ANT}.items():
@@ -38,10 +38,10 @@ def plan(platform: str) -> dict[str, Callable[[], Iterator[Row]]]:
                 comparisons.against_pytorch, env, size, repeats
             )
         jobs[f"rollouts-{robot}"] = partial(
-            comparisons.rollouts, env, preset, batches, min(repeats, 5)
+            comparisons.rollouts, env, preset, batches, min(repeats, 7)
         )
     return jobs | {
-        "seeds": partial(comparisons.many_seeds, preset, repeats),
+        "seeds": partial(comparisons.many_seeds, preset, min(repeats, 7)),
         "data": partial(comparisons.more_data, preset, repeats),
         "data-memory": partial(comparisons.data_memory, preset),
         "second-start": partial(comparisons.second_start, preset),

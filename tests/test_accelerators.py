@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +30,9 @@ def trainer_and_shapes(env, preset, **settings):
     return trainer, jax.eval_shape(trainer.blank_state), data
 
 
-def exported(function, *inputs, platforms=PLATFORMS):
-    return jax.export.export(function, platforms=platforms)(*inputs).mlir_module()
+def exported(function, *inputs):
+    with mock.patch("jax.default_backend", lambda: "tpu"):  # So no branch for a CPU is traced.
+        return jax.export.export(function, platforms=PLATFORMS)(*inputs).mlir_module()
 
 
 def faults(program):

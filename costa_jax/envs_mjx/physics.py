@@ -2,9 +2,9 @@
 
 from importlib.resources import files
 from typing import Protocol
-from xml.etree import ElementTree
 
 import mujoco
+import numpy as np
 from jax import Array
 
 from costa_jax.envs_mjx.spec import PhysicsState, Robot
@@ -22,13 +22,35 @@ class Physics(Protocol):
 
 def load_model(robot: Robot) -> mujoco.MjModel:
     xml = files("gymnasium").joinpath("envs/mujoco/assets", robot.model_file).read_text("utf-8")
-    root = ElementTree.fromstring(xml)
-    # MuJoCo warns about this deprecated attribute, so we make the calls that replace it.
-    total_mass = root.findall("compiler")[0].attrib.pop("settotalmass", None)
-    model = mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))
+    spec = mujoco.MjSpec.from_string(xml)
+    _list_floor_contacts(spec)
     # One robot is one island, and searching for others takes a tenth of a cheetah's step.
-    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
-    if total_mass is not None:
-        mujoco.mj_setTotalmass(model, float(total_mass))
+    spec.option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
+    # MuJoCo warns about this deprecated attribute, so we make the calls that replace it.
+    total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1
+    model = spec.compile()
+    if total_mass > 0:
+        mujoco.mj_setTotalmass(model, total_mass)
         mujoco.mj_setConst(model, mujoco.MjData(model))
     return model
+
+
+def _list_floor_contacts(spec: mujoco.MjSpec) -> None:
+    """Gymnasium's robots touch only the floor. Listing those pairs saves searching for them.
+
+    A pair gets the parameters that MuJoCo would mix from two geoms of equal priority.
+    """
+    floor = spec.geom("floor")
+    for index, geom in enumerate(spec.geoms):
+        geom.contype = geom.conaffinity = 0
+        if geom.name != floor.name:
+            geom.name = geom.name or f"geom_{index}"
+            spec.add_pair(
+                geomname1=floor.name,
+                geomname2=geom.name,
+                condim=max(floor.condim, geom.condim),
+                friction=np.maximum(floor.friction, geom.friction)[[0, 0, 1, 2, 2]],
+                solref=(floor.solref + geom.solref) / 2,
+                solimp=(floor.solimp + geom.solimp) / 2,
+                margin=floor.margin + geom.margin,
+            )

@@ -12,12 +12,12 @@ from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.cli import main
 
 
-def test_flops_follow_loops_and_skip_rare_branches():
+def test_flops_follow_loops_and_skip_rare_branches_and_unused_results():
     def program(x, weights):
         def step(x, _):
             return jax.lax.cond(x[0, 0] > 0, lambda: x @ weights, lambda: x) @ weights, None
 
-        return jax.lax.scan(step, x, length=7)
+        return [jax.lax.scan(step, x, length=7), x @ weights][0]
 
     jaxpr = jax.make_jaxpr(program)(jnp.ones((3, 5)), jnp.ones((5, 5)))
     assert count_flops(jaxpr.jaxpr) == 7 * 2 * 3 * 5 * 5

@@ -20,6 +20,27 @@ def start(env, count):
     return jax.jit(env.reset)(jax.random.split(jax.random.key(0), count))
 
 
+def gymnasium_model(robot):
+    path = files("gymnasium") / "envs/mujoco/assets" / robot.model_file
+    return mujoco.MjModel.from_xml_path(str(path))
+
+
+@pytest.mark.parametrize("robot", [ANT, CHEETAH])
+def test_our_model_moves_as_gymnasiums_whichever_part_hits_the_floor(robot, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file.
+    ours, theirs = (mujoco.MjData(m) for m in (load_model(robot), gymnasium_model(robot)))
+    rng, touched = np.random.default_rng(0), set()
+    for _ in range(200):
+        pose = theirs.model.qpos0 + rng.normal(0, 1, theirs.model.nq)
+        for data in (ours, theirs):
+            mujoco.mj_resetData(data.model, data)
+            data.qpos, data.qvel = pose, 1
+            mujoco.mj_step(data.model, data)
+        assert_allclose(ours.qvel, theirs.qvel, atol=1e-6)
+        touched.update(theirs.contact.geom.flat)
+    assert len(touched) == theirs.model.ngeom
+
+
 @pytest.mark.accelerator
 @pytest.mark.parametrize(
     ("name", "backend"),
@@ -30,8 +51,7 @@ def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
 ):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file.
     env = make_environment(name, backend)
-    path = files("gymnasium") / "envs/mujoco/assets" / env.spec.robot.model_file
-    model = mujoco.MjModel.from_xml_path(str(path))
+    model = gymnasium_model(env.spec.robot)
     data = mujoco.MjData(model)
 
     # Row 0 is sound, row 1 explodes, row 2 gets a NaN action, and row 3 has already ended.
