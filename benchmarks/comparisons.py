@@ -93,7 +93,12 @@ def rollouts(name: str, preset: Preset, batches: list[int], repeats: int) -> Ite
 
 def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:
     trainer, data = _joint(make_config(CHEETAH, preset))
-    works = {str(seeds): workloads.training(trainer, data, seeds) for seeds in (16, 1)}
+    alone = workloads.training(trainer, data)
+    works = {
+        "together": workloads.training(trainer, data, 16),
+        # As many steps, so that both are exposed to the machine's drift for as long.
+        "in turn": alone._replace(run=lambda: sum(alone.run() for _ in range(16))),
+    }
     many, one = time_in_turns(works, repeats).values()
     yield _rates("16 seeds", CHEETAH, many, one)
 
