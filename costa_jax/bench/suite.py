@@ -1,9 +1,11 @@
 """What `costa bench` measures."""
 
 import os
+import re
 import resource
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ from costa_jax.train.trainer import MATMUL_PRECISIONS
 
 PARTS = ("updates", "joint", "rollouts", "adaptations")
 MATMUL = "matrix multiplication"
+_MJX_TRACE_SECONDS = 0.1  # A whole call has millions of operations, whose trace takes gigabytes.
 
 
 class Sizes(NamedTuple):
@@ -57,7 +60,7 @@ def benchmark(
     """Time the updates, the joint step, rollouts and adaptations, beside a matrix multiplication.
 
     `envs` are the rollouts' batch sizes, and `seeds` train at once. With `profile`, one more call
-    of each is traced into that folder.
+    of each is traced under that folder.
     """
     if unknown := set(parts) - set(PARTS):
         raise InputError(f"unknown part {min(unknown)!r}; choose from {', '.join(PARTS)}")
@@ -69,9 +72,7 @@ def benchmark(
             works[name] = make()
             update(len(works), name)
     timings = time_in_turns(works, repeats)
-    if profile is not None:
-        _trace(works, Path(profile))
-    return {
+    figures = {
         "env": config.env,
         "preset": config.preset,
         "learner": config.learner,
@@ -84,6 +85,9 @@ def benchmark(
         "matmul_flops_per_second": timings[MATMUL]["flops_per_second"],
         "rows": [{"work": name, **timing} for name, timing in timings.items()],
     }
+    if profile is not None:  # Last, or the profiler would count in the peak memory.
+        _trace(works, Path(profile))
+    return figures
 
 
 def describe_machine() -> dict[str, Any]:
@@ -135,7 +139,14 @@ def _plan(
 
 
 def _trace(works: dict[str, Work], folder: Path) -> None:
-    with jax.profiler.trace(folder, create_perfetto_trace=True):
-        for name, work in works.items():
-            with jax.profiler.TraceAnnotation(name):
-                work.run()
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    for name, work in works.items():
+        path = folder / "traces" / re.sub(r"\W+", "-", name)
+        with (
+            ThreadPoolExecutor(1) as thread,
+            jax.profiler.trace(path, create_perfetto_trace=True, profiler_options=options),
+        ):
+            call = thread.submit(work.run)
+            wait([call], _MJX_TRACE_SECONDS if "mjx" in name else None)
+        call.result()

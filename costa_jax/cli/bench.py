@@ -36,4 +36,4 @@ def execute(arguments: argparse.Namespace) -> None:
     options.show(figures, print_benchmark, arguments.json)
     write_json(out / "bench.json", figures)
     plot_benchmark(figures, out / "bench.png")
-    notify(f"Wrote bench.json{', a trace' * arguments.profile} and bench.png in {out}.")
+    notify(f"Wrote bench.json{', traces' * arguments.profile} and bench.png in {out}.")

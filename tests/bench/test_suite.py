@@ -68,5 +68,5 @@ def test_the_table_and_the_trace_name_the_work(tmp_path, capsys):
     row = capsys.readouterr().out.splitlines()[-2]
     assert row.startswith("rollouts, native, 2")
     assert f"{saved['per_second']:,.0f}" in row
-    (trace,) = tmp_path.rglob("perfetto_trace.json.gz")
-    assert b"rollouts, native, 2" in gzip.decompress(trace.read_bytes())
+    (trace,) = tmp_path.glob("traces/rollouts-native-2/**/perfetto_trace.json.gz")
+    assert b"buffer_callback" in gzip.decompress(trace.read_bytes())
