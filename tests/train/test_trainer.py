@@ -67,7 +67,8 @@ def test_the_behaviour_model_changes_the_cost_critic_through_the_ood_term(ood_te
 def test_the_chunk_length_does_not_change_the_result():
     logs = free_logs()
     short, long = (train(toy_trainer(logs, 1, {"loop.chunk_steps": n}), logs) for n in (7, 40))
-    chex.assert_trees_all_equal(short, long)
+    # They are two programs, which XLA may round differently.
+    chex.assert_trees_all_close(short, long, rtol=0, atol=1e-6)
     obs = np.concatenate([log.obs for log in logs])
     chex.assert_trees_all_close(tuple(short.normalizer), (obs.mean(0), obs.var(0)), rtol=1e-5)
 
