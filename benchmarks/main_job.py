@@ -6,36 +6,34 @@ that exist are kept, so the script resumes.
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 from commands import timed_command
 from main_job_tables import print_tables
+from records import DATA, RECORDS, WORK
 
 import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.files import write_json
 
-RECORDS = Path(__file__).parent / "results"
-WORK = Path(__file__).parents[1] / "checkpoints" / "main-job"
 TRIALS, PAPER_TRIALS = 50, 10
 OTHER_LIMITS = {"cheetah-vel-safe": (10, 100)}
 
 
 def timed(command: str, env: str, *flags: Any) -> dict[str, float]:
-    return timed_command(command, env, "--preset", "cpu", "--data", WORK / "data", *flags)
+    return timed_command(command, env, "--preset", "cpu", "--data", DATA, *flags)
 
 
 def collect(env: str) -> None:
-    fresh = not any((WORK / "data").glob(f"{env}_*/*.npz"))
+    fresh = not any(DATA.glob(f"{env}_*/*.npz"))
     timing = timed("collect", env)
     if fresh:
         write_json(RECORDS / f"{env}-data.json", timing)
 
 
 def measure(env: str, seed: int) -> dict[str, Any]:
-    folder = WORK / f"{env}-seed{seed}"
+    folder = WORK / "main-job" / f"{env}-seed{seed}"
     fresh = not folder.exists()
     timing = timed("run", env, "--seed", seed, "--out", folder, "--trials", TRIALS)
     run = costa_jax.load_run(folder)

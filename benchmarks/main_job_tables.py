@@ -1,23 +1,23 @@
 """The main job's records as Markdown: the results, each missed target, and the times."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from statistics import mean
 from typing import Any
 
-from costa_jax.report.tables import format_bound, format_share
+from costa_jax.report.tables import format_bound, format_share, print_markdown
 
 Record = dict[str, Any]
 Row = dict[str, str]
 
 
 def print_tables(records: dict[str, list[Record]], collections: dict[str, Record]) -> None:
-    print_table(row for seeds in records.values() for row in _result_rows(seeds))
+    print_markdown(row for seeds in records.values() for row in _result_rows(seeds))
     for env, seeds in records.items():
         for record in seeds:
             for miss in _misses(record):
                 print(f"- {env}, seed {record['seed']}: {miss}")
-    print_table(_total_row(seeds, collections.get(env)) for env, seeds in records.items())
+    print_markdown(_total_row(seeds, collections.get(env)) for env, seeds in records.items())
 
 
 def _result_rows(seeds: list[Record]) -> Iterator[Row]:
@@ -87,10 +87,3 @@ def _total_row(seeds: list[Record], collection: Record | None) -> Row:
         row["Cores"] = str(max(x["cores"] for x in [collection, *runs]))
         row["Peak GiB"] = f"{max(x['peak_gib'] for x in [collection, *runs]):.1f}"
     return row
-
-
-def print_table(rows: Iterable[Row]) -> None:
-    rows = list(rows)
-    headings = max(rows, key=len)
-    lines = [headings, ["---"] * len(headings), *([x.get(h, "") for h in headings] for x in rows)]
-    print("", *(f"| {' | '.join(cells)} |" for cells in lines), "", sep="\n")

@@ -10,19 +10,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 import comparisons
 from comparisons import ANT, CHEETAH, Row
-from main_job_tables import print_table
+from records import RECORDS
 
 from costa_jax.bench.suite import describe_machine
 from costa_jax.config.schema import Preset
 from costa_jax.files import write_json
-from costa_jax.report.tables import format_rate
-
-RECORDS = Path(__file__).parent / "results"
+from costa_jax.report.tables import format_rate, print_markdown
 
 
 def plan(platform: str) -> dict[str, Callable[[], Iterator[Row]]]:
@@ -70,7 +67,7 @@ def main() -> None:
     for name in names or jobs:
         results[name] = in_new_process(_rows, jobs[name])
         write_json(path, {**machine, "results": results})
-    print_table(
+    print_markdown(
         [
             {
                 "Measure": row["measure"],

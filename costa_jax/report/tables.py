@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box
@@ -119,6 +119,17 @@ def format_share(value: float | None) -> str:
 def format_bound(value: float) -> str:
     # Rounded up, so that it is still a bound.
     return f"{math.ceil(1000 * value) / 10:.1f}%"
+
+
+def markdown(rows: Iterable[dict[str, str]]) -> str:
+    rows = list(rows)
+    headings = max(rows, key=len)
+    lines = [headings, ["---"] * len(headings), *([x.get(h, "") for h in headings] for x in rows)]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def print_markdown(rows: Iterable[dict[str, str]]) -> None:
+    print(f"\n{markdown(rows)}")
 
 
 def _print(title: str, rows: Sequence[dict[str, str]]) -> None:

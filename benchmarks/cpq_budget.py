@@ -1,0 +1,91 @@
+"""Train CPQ on cheetah-walk for 45 minutes of one core, and evaluate it on the way.
+
+Each stretch is a `costa train` that the system stops when its processor time is up, so other work
+on the machine does not change the budget. It resumes at the last stretch that has a record.
+"""
+
+import argparse
+import json
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from records import DATA, RECORDS, WORK
+
+import costa_jax
+from costa_jax.files import write_json
+from costa_jax.report.tables import format_number, print_markdown
+
+ENV = "cheetah-walk-safe"
+CPQ = "--learner cpq --policy.steps 100000000"
+
+
+class Variant(NamedTuple):
+    flags: str
+    minutes: tuple[int, ...]
+
+
+VARIANTS = {
+    "ood-term": Variant(CPQ, (3, 9, 15, 30, 45)),
+    "no-ood-term": Variant(f"{CPQ} --no-cpq.ood-term", (3, 9, 15, 30, 45)),
+    "in-sample": Variant("", (3,)),
+}
+
+
+def train_for(minutes: int, folder: Path, flags: str) -> None:
+    def limit_time() -> None:
+        resource.setrlimit(resource.RLIMIT_CPU, (60 * minutes, 60 * minutes))
+
+    command = [sys.executable, "-m", "costa_jax", "train", ENV, "--preset", "cpu", *flags.split()]
+    command += ["--data", str(DATA), "--out", str(folder)]
+    status = subprocess.run(command, stdout=sys.stderr, preexec_fn=limit_time).returncode
+    if status not in (0, -signal.SIGKILL):
+        sys.exit(f"{' '.join(command)} failed")
+
+
+def evaluate(folder: Path) -> dict[str, Any]:
+    run = costa_jax.load_run(folder)
+    tasks = costa_jax.evaluate_run(run, episodes=50)["tasks"]
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()[::-1])
+    return {
+        "policy_steps": run.step - run.trainer.schedule.policy.start,
+        "returns": [task["return"] for task in tasks],
+        "costs": [task["cost"] for task in tasks],
+        "metrics": next(line for line in lines if line["step"] == run.step),
+    }
+
+
+def measure(name: str) -> list[dict[str, Any]]:
+    path, folder = RECORDS / f"cpq-{name}.json", WORK / "cpq" / name
+    points = json.loads(path.read_text()) if path.exists() else []
+    for minutes in VARIANTS[name].minutes[len(points) :]:
+        train_for(minutes - (points[-1]["minutes"] if points else 0), folder, VARIANTS[name].flags)
+        points.append({"minutes": minutes, **evaluate(folder)})
+        write_json(path, points)
+    return points
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
+    rows = [
+        {
+            "Learner": name,
+            "Minutes": str(point["minutes"]),
+            "Policy steps": format_number(point["policy_steps"]),
+            "Return": " / ".join(map(format_number, point["returns"])),
+            "Cost": " / ".join(format_number(cost, 1) for cost in point["costs"]),
+            "Reward value": format_number(point["metrics"]["policy/reward_value"]),
+            "Cost value": format_number(point["metrics"]["policy/cost_value"], 1),
+        }
+        for name in parser.parse_args().variants
+        for point in measure(name)
+    ]
+    print_markdown(rows)
+
+
+if __name__ == "__main__":
+    main()
