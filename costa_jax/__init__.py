@@ -15,9 +15,11 @@ from costa_jax.errors import DivergenceError, InputError
 
 if TYPE_CHECKING:
     from costa_jax.adapt.adapter import Adapter
+    from costa_jax.adapt.encoder_probe import probe_encoder
     from costa_jax.adapt.online import adapt_online, evaluate_run
     from costa_jax.bench.suite import benchmark
     from costa_jax.collect.loop import collect_datasets
+    from costa_jax.compare import compare_methods
     from costa_jax.job import run_job
     from costa_jax.train.offline import train_offline, train_seeds
     from costa_jax.train.restored import load_run
@@ -29,9 +31,11 @@ __all__ = [
     "adapt_online",
     "benchmark",
     "collect_datasets",
+    "compare_methods",
     "evaluate_run",
     "load_run",
     "make_config",
+    "probe_encoder",
     "run_job",
     "train_offline",
     "train_seeds",
@@ -43,8 +47,10 @@ _LAZY_MODULES = {
     "adapt_online": "adapt.online",
     "benchmark": "bench.suite",
     "collect_datasets": "collect.loop",
+    "compare_methods": "compare",
     "evaluate_run": "adapt.online",
     "load_run": "train.restored",
+    "probe_encoder": "adapt.encoder_probe",
     "run_job": "job",
     "train_offline": "train.offline",
     "train_seeds": "train.offline",

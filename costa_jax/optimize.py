@@ -24,8 +24,11 @@ class Trainable(NamedTuple):
     ) -> tuple["Trainable", Metrics]:
         """Take one step down `loss(params) -> (value, metrics)`."""
         grads, metrics = jax.grad(loss, has_aux=True)(self.params)
+        return self.step(grads, optimizer), metrics
+
+    def step(self, grads: Any, optimizer: optax.GradientTransformation) -> "Trainable":
         updates, optimizer_state = optimizer.update(grads, self.optimizer_state, self.params)
-        return Trainable(optax.apply_updates(self.params, updates), optimizer_state), metrics
+        return Trainable(optax.apply_updates(self.params, updates), optimizer_state)
 
 
 def piecewise(

@@ -19,6 +19,16 @@ from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.trainer import Trainer
 
+ACTIONS = np.random.default_rng(0).uniform(-1, 1, 2000)
+START, FAST_ROAD, SLOW_ROAD = np.eye(3)
+QUICK = {
+    "standardize": False,
+    "policy": {"hidden": [32, 32], "batch_size": 64, "target_rate": 0.05, "steps": 1500},
+    "cpq": {"actor_learning_rate": 1e-3, "critic_learning_rate": 3e-3},
+    "cpq.temperature_learning_rate": 1e-2,
+    "loop.chunk_steps": 500,
+}
+
 
 def transitions(obs, action, reward=0, cost=0, next_obs=None, terminated=True, truncated=False):
     """Rows from columns or constants. By default each is a whole episode."""
@@ -34,6 +44,18 @@ def transitions(obs, action, reward=0, cost=0, next_obs=None, terminated=True, t
         *(matrix(obs), matrix(action), column(reward), column(cost), matrix(next_obs)),
         *(column(terminated, bool), column(truncated, bool)),
     )
+
+
+def fork(toll):
+    """A positive first action takes the fast road, which then pays 2 and costs `toll`.
+
+    The slow road pays 1 and is free.
+    """
+    fast = ACTIONS > 0
+    starts, roads = np.tile(START, (len(fast), 1)), np.where(fast[:, None], FAST_ROAD, SLOW_ROAD)
+    first = transitions(starts, ACTIONS, next_obs=roads, terminated=False)
+    second = transitions(roads, ACTIONS[::-1], reward=1 + fast, cost=toll * fast)
+    return jax.tree.map(lambda *x: np.stack(x, 1).reshape(-1, *x[0].shape[1:]), first, second)
 
 
 def sampler_of(logs, cost_limit=1.0):
@@ -89,7 +111,8 @@ class Throttle:
 class Cruiser(struct.PyTreeNode):
     """An agent for `Throttle`, whose action is its context plus a tenth of its boldness.
 
-    It knows the training tasks' ceilings, and embeds an episode as its mean action.
+    It knows the training tasks' ceilings, and embeds an episode as its mean action. To explore,
+    it goes a tenth faster.
     """
 
     offline_contexts: jax.Array
@@ -101,11 +124,11 @@ class Cruiser(struct.PyTreeNode):
         contexts = jnp.array(speeds).reshape(-1, 1, 1)
         return cls(contexts, jnp.array(ceilings), ladder or Ladder((0.0,), (10.0,)))
 
-    def act(self, obs, choice):
-        return choice.context + 0.1 * choice.boldness[..., None]
+    def act(self, obs, choice, spent, noise=None):
+        return choice.context + 0.1 * choice.boldness[..., None] + (0 if noise is None else 0.1)
 
-    def embed(self, episodes):
-        return episodes.steps.action.mean(axis=-2, where=episodes.valid[..., None])
+    def embed(self, steps, valid):
+        return steps.action.mean(axis=-2, where=valid[..., None])
 
     def cost_probabilities(self, step):
         return (step.action[0] > self.ceilings).astype(float)

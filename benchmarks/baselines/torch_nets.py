@@ -62,7 +62,9 @@ class GaussianMlp(nn.Module):
     ) -> None:
         super().__init__()
         self.trunk = trunk(params["trunk"], activation)
-        self.mean, self.log_std = linear(params["mean"]), linear(params["log_std"])
+        self.mean = linear(params["mean"])
+        if "log_std" in params:  # The in-sample actor has none.
+            self.log_std = linear(params["log_std"])
         self.log_std_range = log_std_range
 
     def forward(self, *inputs: Tensor) -> Normal:

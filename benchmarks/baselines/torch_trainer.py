@@ -91,4 +91,4 @@ def _our_update(
         learner = _CpqOnGivenDraws(learner.config, learner.problem)
     behaviour_kl = partial(jax.vmap(trainer.cvae.kl), state.cvae.params)
     ours = PolicyBatch(steps, context, merit_or_draws)
-    return learner.update(part, ours, merit_or_draws, state.step, behaviour_kl)
+    return learner.update(part, ours, merit_or_draws, state.step, behaviour_kl)[:2]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.belief_rule import Belief, BeliefRule
-from costa_jax.config.settings import override
+from costa_jax.config.requirements import configure
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
@@ -25,7 +25,9 @@ class Adapter:
     """
 
     def __init__(self, run: Run, **settings: Any) -> None:
-        config = override(run.config, {"adapt": {"rule": "belief", **settings}}).adapt
+        if run.config.method != "costa":
+            raise InputError(f"an Adapter needs the cost models of costa, not {run.config.method}")
+        config = configure(run.config, {"adapt": {"rule": "belief", **settings}}).adapt
         if config.rule != "belief":
             raise InputError(f"an Adapter follows the belief rule, not {config.rule!r}")
         self._obs_size = run.trainer.problem.obs_size
@@ -38,7 +40,7 @@ class Adapter:
 
         # A robot cannot wait for the compiler in the middle of an episode.
         blank = np.zeros(self._obs_size, np.float32)
-        step = _transition(blank, _act(self._rule, self._belief, blank), 0, 0, blank, False)
+        step = _transition(blank, self._action(blank), 0, 0, blank, False)
         _observe(self._rule, self._belief, step)
         _verdict(self._rule, self._belief.record)
 
@@ -55,7 +57,7 @@ class Adapter:
     def act(self, obs: ArrayLike) -> np.ndarray:
         """The action, in [-1, 1]."""
         obs = _checked("obs", obs, (self._obs_size,))
-        self._acted = obs, np.asarray(_act(self._rule, self._belief, obs))
+        self._acted = obs, self._action(obs)
         return self._acted[1].copy()
 
     def observe(self, next_obs: ArrayLike, reward: float, cost: float, ended: bool) -> bool:
@@ -82,14 +84,17 @@ class Adapter:
             self._episode_cost = 0.0
         return bool(stop)
 
+    def _action(self, obs: np.ndarray) -> np.ndarray:
+        return np.asarray(_act(self._rule, self._belief, obs, np.float32(self._episode_cost)))
+
 
 _start = jax.jit(BeliefRule.start)
 _verdict = jax.jit(BeliefRule.verdict)
 
 
 @jax.jit
-def _act(rule: BeliefRule, belief: Belief, obs: Array) -> Array:
-    return rule.agent.act(obs, rule.choice(belief.attempt.candidate))
+def _act(rule: BeliefRule, belief: Belief, obs: Array, spent: Array) -> Array:
+    return rule.agent.act(obs, rule.choice(belief.attempt.candidate), spent)
 
 
 @jax.jit

@@ -19,8 +19,8 @@ from costa_jax.adapt.simulation import (
     run_in_batches,
     score_batch,
 )
+from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend, Config
-from costa_jax.config.settings import override
 from costa_jax.envs_mjx.environment import Environment, make_environment
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
@@ -91,7 +91,7 @@ class _TestBed:
         cls, run: Run, ood: bool, seed: int | None, backend: Backend, settings: dict[str, Any]
     ) -> Self:
         seed = run.config.seed if seed is None else seed
-        config = override(run.config, {"seed": seed, "adapt": settings})
+        config = configure(run.config, {"seed": seed, "adapt": settings})
         env = make_environment(config.env, backend)
         tasks = env.spec.held_out_tasks if ood else env.spec.training_tasks
         if not tasks:

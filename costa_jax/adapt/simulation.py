@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt import paper_rule
 from costa_jax.adapt.agent import Adaptation, Agent, Choice, play
 from costa_jax.adapt.belief_rule import Belief, BeliefRule
+from costa_jax.adapt.embedding_rules import EmbeddingRule
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.rollout import Episodes, watched_rollout
@@ -40,10 +40,11 @@ def adapt_batch(
         rule = BeliefRule(agent, config, config.limit(env.spec.cost_limit))
         return _adapt_by_belief(env, rule, tasks, attempt_keys)
 
-    def attempt(choice: Choice, cost_cutoff: float) -> Episodes:
-        return play(env, agent, tasks[:, None], choice, attempt_keys, cost_cutoff)
+    def attempt(choice: Choice, keys: Array, cost_cutoff: float, explore: bool) -> Episodes:
+        hidden = jnp.expand_dims(tasks, range(1, keys.ndim))
+        return play(env, agent, hidden, choice, keys, cost_cutoff, explore)
 
-    return paper_rule.adapt(agent, attempt, config, env.spec.cost_limit)
+    return EmbeddingRule(agent, config, env.spec.cost_limit, attempt).adapt(attempt_keys)
 
 
 def _adapt_by_belief(env: Environment, rule: BeliefRule, tasks: Array, keys: Array) -> Adaptation:
@@ -53,7 +54,7 @@ def _adapt_by_belief(env: Environment, rule: BeliefRule, tasks: Array, keys: Arr
         choices, running = jax.vmap(rule.choice)(beliefs.attempt.candidate), ~beliefs.done
         episodes, beliefs = watched_rollout(
             env,
-            lambda obs, _: rule.agent.act(obs, choices),
+            lambda obs, _, spent: rule.agent.act(obs, choices, spent),
             tasks,
             keys,
             running,

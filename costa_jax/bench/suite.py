@@ -19,7 +19,7 @@ from costa_jax.config.settings import override
 from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.errors import InputError
 from costa_jax.progress import progress_bar
-from costa_jax.train.schedule import Schedule
+from costa_jax.train.schedule import make_schedule
 from costa_jax.train.trainer import MATMUL_PRECISIONS
 
 PARTS = ("updates", "joint", "rollouts", "adaptations")
@@ -118,11 +118,12 @@ def _plan(
 
     precision = MATMUL_PRECISIONS[config.precision]
     yield MATMUL, partial(workloads.matrix_multiplication, sizes.matrix, precision)
+    stages = make_schedule(config, data.steps.cost.shape[1]).stages
     if "updates" in parts:
-        for stage in Schedule._fields:
+        for stage in stages:
             yield f"{stage.replace('_', ' ')} update", partial(training, stage)
     if "joint" in parts:
-        yield "joint step", partial(training, *Schedule._fields)
+        yield "joint step", partial(training, *stages)
     if "rollouts" in parts:
         for backend in sizes.envs if config.backend == "auto" else [config.backend]:
             env = make_environment(config.env, backend)

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from costa_jax.cli import adapt, bench, collect, evaluate, run, train
+from costa_jax.cli import adapt, bench, collect, compare, encoder_test, evaluate, run, train
 from costa_jax.errors import DivergenceError, InputError
 
 _COMMANDS = {
@@ -17,6 +17,8 @@ _COMMANDS = {
     "train": train,
     "adapt": adapt,
     "eval": evaluate,
+    "compare": compare,
+    "encoder-test": encoder_test,
     "bench": bench,
 }
 

@@ -23,8 +23,8 @@ def execute(arguments: argparse.Namespace) -> None:
     config = options.resolve_config(arguments)
     spec = get_spec(config.env)
     paths = collect_datasets(config, arguments.data, tasks=arguments.goal)
-    summaries = {
-        task: EpisodeTable.of(read_log(path, spec).steps).summary(spec.cost_limit)
-        for task, path in paths.items()
-    }
+    summaries = {}
+    for task, path in paths.items():
+        log = read_log(path, spec)
+        summaries[task] = {"algo": log.algo, **EpisodeTable.of(log.steps).summary(spec.cost_limit)}
     print_datasets(config.env, summaries)

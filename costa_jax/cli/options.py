@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settings
+from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config
-from costa_jax.config.settings import SETTINGS, Setting, override
+from costa_jax.config.settings import SETTINGS, Setting
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.cost_limit", "adapt.trials", "adapt.episodes")
@@ -104,7 +105,7 @@ def resolve_run(arguments: argparse.Namespace) -> Config:
         return config
     # The back end belongs to the machine, and the folder may have moved to another.
     settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}
-    return override(folder.read_manifest().config, settings)
+    return configure(folder.read_manifest().config, settings)
 
 
 def show(document: dict[str, Any], table: Callable[[dict[str, Any]], None], as_json: bool) -> None:

@@ -9,8 +9,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from costa_jax.collect.ppo_lagrangian import PpoLagrangian
-from costa_jax.config.schema import Config
+from costa_jax.collect.collector import Collector
+from costa_jax.collect.ppo import Ppo
+from costa_jax.collect.trust_region import Cpo, Trpo
+from costa_jax.config.schema import Algo, Config
 from costa_jax.datasets.storage import Log, dataset_path, read_log, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment, make_environment
@@ -18,7 +20,14 @@ from costa_jax.errors import DivergenceError
 from costa_jax.files import local_path, make_folder
 from costa_jax.progress import notify, progress_bar
 
-_iterate = jax.jit(PpoLagrangian.iterate, static_argnums=0)
+COLLECTORS: dict[Algo, type[Collector]] = {
+    "cpo": Cpo,
+    "ppo": Ppo,
+    "ppo_lagrangian": Ppo,
+    "trpo": Trpo,
+    "trpo_lagrangian": Trpo,
+}
+_iterate = jax.jit(Collector.iterate, static_argnums=0)
 
 
 def collect_datasets(
@@ -36,14 +45,13 @@ def collect_datasets(
         env.spec.check_task(task): dataset_path(local_path(data), config.env, task)
         for task in tasks
     }
-    kept = [path for path in paths.values() if path.exists()]
-    for path in kept:
-        read_log(path, env.spec)
+    kept = {path: read_log(path, env.spec).algo for path in paths.values() if path.exists()}
     make_folder(local_path(data))
     logs: dict[int, Transition] = {}
     for task, path in paths.items():
         if path in kept:
-            notify(f"Keeping {path}; delete it to collect anew.")
+            source = f", which is from {kept[path]}" if kept[path] else ""
+            notify(f"Keeping {path}{source}; delete it or set --data to collect anew.")
             continue
         if task not in logs:
             shared = config.collect.shared and task in env.spec.training_tasks
@@ -63,7 +71,7 @@ def collect_datasets(
 
 def _collect(config: Config, env: Environment, tasks: list[int]) -> dict[int, Transition]:
     """Train one collector on these tasks, and keep episodes spread evenly over its training."""
-    learner = PpoLagrangian(config.collect, env, len(tasks))
+    learner = COLLECTORS[config.collect.algo](config.collect, env, len(tasks))
     init_key, key = jax.random.split(jax.random.fold_in(jax.random.key(config.seed), tasks[0]))
     state = jax.jit(learner.init)(init_key)
     keep = np.zeros((learner.iterations, config.collect.episodes_per_iteration), bool)
@@ -78,7 +86,7 @@ def _collect(config: Config, env: Environment, tasks: list[int]) -> dict[int, Tr
             if episodes.failed.all():
                 raise DivergenceError(
                     f"{title}: every episode of iteration {iteration} blew up; "
-                    "lower collect.learning_rate"
+                    "lower collect.learning_rate or collect.max_kl"
                 )
             failures += episodes.failed.sum()
             for index, task in enumerate(tasks):

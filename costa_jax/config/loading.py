@@ -1,10 +1,12 @@
 """Resolving a config from the packaged TOML files and the user's settings."""
 
+import functools
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config, Preset
 from costa_jax.config.settings import SETTINGS, check_settings, override
 from costa_jax.errors import InputError
@@ -25,24 +27,25 @@ def make_config(
     """Resolve the config of a job.
 
     Later layers win: the published values, the robot's and the environment's, the preset's, those
-    two's for that preset, and `settings`, such as `{"seed": 1, "policy.steps": 2000}`. The preset
-    defaults to `cpu`, or to `accelerator` where JAX finds one.
+    two's for that preset, all of theirs for the method and the collector, and `settings`, such as
+    `{"seed": 1, "policy.steps": 2000}`. The preset defaults to `cpu`, or to `accelerator` where JAX
+    finds one.
     """
     environment = _read_toml(_CONFIGS / "envs" / f"{check_environment_name(env)}.toml")
     preset = SETTINGS["preset"].check(default_preset() if preset is None else preset)
-    files = [environment]
+    files = [_read_toml(_CONFIGS / "methods.toml"), environment]
     if robot := environment.pop("robot", None):
-        files.insert(0, _read_toml(_CONFIGS / "robots" / f"{robot}.toml"))
+        files.insert(1, _read_toml(_CONFIGS / "robots" / f"{robot}.toml"))
     by_preset = [file.pop("presets", {}).get(preset, {}) for file in files]
-    layers = (
-        *files,
-        _read_toml(_CONFIGS / "presets" / f"{preset}.toml"),
-        *by_preset,
-        settings or {},
-    )
-    config = Config(env, preset)
-    for layer in layers:
-        config = override(config, layer)
+    layers = (*files, _read_toml(_CONFIGS / "presets" / f"{preset}.toml"), *by_preset)
+    tables = [(layer.pop("methods", {}), layer.pop("algos", {})) for layer in layers]
+
+    config = functools.reduce(override, layers, Config(env, preset))
+    chosen = override(config, settings or {})
+    for methods, algos in tables:
+        config = override(config, methods.get(chosen.method, {}))
+        config = override(config, algos.get(chosen.collect.algo, {}))
+    config = configure(config, settings or {})
     if (config.env, config.preset) != (env, preset):
         raise InputError(
             f"the settings are for {config.env} with preset {config.preset}, but the job is "

@@ -10,6 +10,10 @@ from typing import Any, Literal
 
 Preset = Literal["smoke", "cpu", "accelerator", "paper"]
 Backend = Literal["auto", "native", "mjx"]
+Method = Literal["costa", "focal", "idaq", "corro", "pearl", "vanilla"]
+Algo = Literal["cpo", "ppo", "ppo_lagrangian", "trpo", "trpo_lagrangian"]
+Encoder = Literal["gated", "lstm", "attention", "mean", "two_level", "gaussian", "none"]
+Rule = Literal["belief", "paper", "recent", "best", "none"]
 Widths = tuple[int, ...]
 
 
@@ -26,27 +30,36 @@ def widths(*default: int) -> Any:
 class CollectConfig:
     """Collecting data with an on-policy safe learner."""
 
-    algo: Literal["ppo_lagrangian"] = setting("ppo_lagrangian", "the learner")
+    algo: Algo = setting("cpo", "the learner")
     steps: int = setting(30_000_000, "steps per task, counting each episode at full length", low=1)
     shared: bool = setting(False, "train one policy on all training tasks, and not one on each")
     episodes_per_iteration: int = setting(20, "episodes per task between updates", low=1)
     kept_episodes: int = setting(2000, "episodes stored, spread evenly over training", low=1)
     hidden: Widths = widths(256, 256)
-    learning_rate: float = setting(3e-4, "Adam's first rate, which falls linearly to a tenth")
-    epochs: int = setting(5, "passes over each iteration's steps", low=1)
-    minibatches: int = setting(8, "updates per pass", low=1)
     discount: float = setting(0.99, "discount of reward and cost", high=1)
     gae_lambda: float = setting(0.97, "trace decay of the advantage estimates", high=1)
-    clip: float = setting(0.2, "PPO's clip on the probability ratio")
     initial_std: float = setting(0.6, "standard deviation of the first policy", low=1e-3)
-    entropy_weight: float = setting(0.0, "weight of the policy's entropy")
     lead_share: float = setting(0.0, "share of training in which a task's lead is paid", high=1)
     lead_weight: float = setting(2.0, "first pay per m/s along the lead, which then fades to 0")
-    cost_target: float = setting(0.6, "mean episode cost to aim at, as a share of the limit")
+    cost_target: float = setting(1.0, "mean episode cost to aim at, as a share of the limit")
     initial_multiplier: float = setting(4.0, "the Lagrange multiplier's first value")
     proportional_gain: float = setting(0.5, "multiplier per cost limit of excess")
     integral_gain: float = setting(0.1, "multiplier added per cost limit of excess and iteration")
     derivative_gain: float = setting(0.0, "multiplier per cost limit of rise in cost")
+    learning_rate: float = setting(3e-4, "PPO: Adam's first rate, which falls linearly to a tenth")
+    epochs: int = setting(5, "PPO: passes over each iteration's steps", low=1)
+    minibatches: int = setting(8, "PPO: updates per pass", low=1)
+    clip: float = setting(0.2, "PPO: the clip on the probability ratio")
+    entropy_weight: float = setting(0.0, "PPO: weight of the policy's entropy")
+    max_kl: float = setting(0.01, "CPO and TRPO: the trust region's size", low=1e-6)
+    damping: float = setting(0.1, "CPO and TRPO: added to the Fisher matrix's diagonal", low=1e-6)
+    conjugate_steps: int = setting(10, "CPO and TRPO: conjugate-gradient steps", low=1)
+    fisher_stride: int = setting(1, "CPO and TRPO: the Fisher matrix uses every Nth step", low=1)
+    search_factor: float = setting(0.8, "CPO and TRPO: how the line search shortens", high=1)
+    search_tries: int = setting(10, "CPO and TRPO: steps that the line search tries", low=1)
+    value_learning_rate: float = setting(1e-3, "CPO and TRPO: Adam's rate for the values")
+    value_epochs: int = setting(80, "CPO and TRPO: passes that fit the values", low=1)
+    value_minibatches: int = setting(1, "CPO and TRPO: updates per such pass", low=1)
 
 
 @dataclass(frozen=True)
@@ -93,12 +106,21 @@ class CostModelConfig(SupervisedStageConfig):
 class ContextConfig(StageConfig):
     """Stage 3: the context encoder."""
 
+    encoder: Encoder = setting(
+        "gated", "COSTA's is gated, lstm or attention; a baseline has its own"
+    )
     hidden: Widths = widths(128, 64, 32, 16)
     size: int = setting(16, "width of a context", low=1)
     transitions: int = setting(300, "transitions embedded into one context", low=1)
     contexts_per_task: int = setting(8, "contexts of random transitions per update", low=2)
     episode_contexts: int = setting(0, "further contexts, each from one of the best safe episodes")
+    metric_weight: float = setting(1.0, "weight of the metric loss")
     contrastive_weight: float = setting(0.1, "weight of the contrastive loss")
+    decoder_weight: float = setting(1.0, "weight of the decoder loss")
+    negatives: Literal["cost_model", "random"] = setting("cost_model", "where their costs are from")
+    temperature: float = setting(0.1, "CORRO: InfoNCE's temperature", low=1e-3)
+    aggregator_hidden: Widths = setting((64, 64, 32, 16), "CORRO: the aggregator's widths", low=1)
+    kl_weight: float = setting(0.1, "PEARL: weight of the KL to the prior")
     learning_rate: float = setting(1e-4, "AdamW's first rate, times 0.9 every 2,000 steps")
 
 
@@ -111,6 +133,9 @@ class PolicyConfig(StageConfig):
     batch_size: int = setting(1024, "transitions per task and update", low=2)
     discount: float = setting(0.99, "discount", high=1)
     target_rate: float = setting(0.005, "rate at which target critics follow", high=1)
+    budget_in_state: bool = setting(
+        False, "append the episode's remaining cost budget to the state"
+    )
 
 
 @dataclass(frozen=True)
@@ -128,6 +153,10 @@ class CpqConfig:
     lagrangian: bool = setting(False, "penalise the actor by cost, in place of the reward gate")
     lagrangian_delay: int = setting(5000, "policy steps before that penalty starts")
     lagrangian_learning_rate: float = setting(1e-3, "Adam's rate for the penalty's multiplier")
+    multiplier: Literal["adam", "pid"] = setting("adam", "the rule that this multiplier follows")
+    proportional_gain: float = setting(0.1, "PID: multiplier per unit of excess cost")
+    integral_gain: float = setting(0.003, "PID: multiplier added per unit of excess and step")
+    derivative_gain: float = setting(0.001, "PID: multiplier per unit of rise in cost")
 
 
 @dataclass(frozen=True)
@@ -162,7 +191,7 @@ class LoopConfig:
 class AdaptConfig:
     """Online adaptation and evaluation."""
 
-    rule: Literal["belief", "paper"] = setting("paper", "the adaptation rule")
+    rule: Rule = setting("paper", "the adaptation rule")
     cost_limit: float | None = setting(None, "an episode's cost limit; unset, the environment's")
     boldness: float = setting(0.0, "boldness meant for the environment's limit", low=-3, high=3)
     least_boldness: float = setting(-5.0, "boldness below which rungs are not used", low=-5)
@@ -175,8 +204,15 @@ class AdaptConfig:
     extra_rungs: int = setting(3, "belief: rungs it may climb above the one meant for the limit")
     climb_below: float = setting(0.1, "belief: share of the limit up to which it climbs", high=1)
     cutoff: float = setting(30.0, "paper: cost that cuts an attempt; it moves with the limit")
-    cost_slack: float = setting(5.0, "paper: cost over the limit that a kept attempt may have")
-    least_useful_return: float = setting(0.0, "paper: return that a fallback needs", low=-math.inf)
+    cost_slack: float = setting(5.0, "paper, best: cost over the limit of a kept attempt")
+    least_useful_return: float = setting(0.0, "paper, best: a fallback's return", low=-math.inf)
+    selection: bool = setting(True, "paper: keep one attempt's context, and not the mean of all")
+    offline_contexts: bool = setting(True, "paper: try the offline contexts, and not z = 0 first")
+    cut: bool = setting(True, "paper: cut an attempt at the cutoff")
+    recent_transitions: int = setting(300, "recent: transitions that are embedded", low=1)
+    exploration_std: float = setting(
+        0.1, "recent, best: the in-sample actor's noise before its tanh"
+    )
     curve_episodes: int = setting(0, "episodes that evaluate the context held after each attempt")
     parallel_episodes: int = setting(4096, "episodes simulated at once, to bound memory", low=1)
 
@@ -191,7 +227,7 @@ class Config:
     env: str
     preset: Preset = setting("paper", "sizes and algorithm; unset, cpu or accelerator by device")
     seed: int = setting(0, "seed of every random draw", high=2**32 - 1)
-    method: Literal["costa"] = setting("costa", "the meta-learning method")
+    method: Method = setting("costa", "COSTA, or a baseline")
     learner: Literal["cpq", "in-sample"] = setting("cpq", "the policy learner")
     backend: Backend = setting("auto", "physics: native is MuJoCo's C engine; auto goes by device")
     standardize: bool = setting(False, "standardise observations by the data's statistics")

@@ -29,6 +29,7 @@ class Dataset(NamedTuple):
     """Every leaf leads with the task axis. The methods take one task, so call them under `vmap`."""
 
     steps: Transition  # [task, row], padded to the longest task.
+    spent: Any  # [task, row]; the episode's cost before each row.
     size: Any  # [task]
     episodes: EpisodeIndex  # [task, episode]
 
@@ -71,7 +72,9 @@ def _index_task(steps: Transition, cost_limit: float) -> Dataset:
         np.searchsorted(np.sort(table.returns[imitable]), table.returns, "right") / imitable.sum()
     )
     episodes = EpisodeIndex(table.starts, table.lengths, table.costs, imitable, rank)
-    return Dataset(steps, table.lengths.sum(), episodes)
+    earlier = np.cumsum(steps.cost, dtype=np.float64) - steps.cost
+    spent = (earlier - np.repeat(earlier[table.starts], table.lengths)).astype(np.float32)
+    return Dataset(steps, spent, table.lengths.sum(), episodes)
 
 
 def fingerprint(logs: Sequence[Transition]) -> str:

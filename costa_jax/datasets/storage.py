@@ -26,6 +26,11 @@ class Log(NamedTuple):
     steps: Transition
     provenance: dict[str, Any]
 
+    @property
+    def algo(self) -> str | None:
+        """The collector, if the log is ours."""
+        return self.provenance.get("collect", {}).get("algo")
+
 
 def dataset_path(data: Path, env: str, task: int) -> Path:
     return data / f"{env}_{task}" / "offline_buffer.npz"

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.route import Route, speed_towards
 from costa_jax.envs_mjx.spec import STEP_SECONDS, EnvSpec, Motion, PhysicsState, Robot, Task
 
@@ -34,6 +35,16 @@ def _locate(obs: Array) -> Array:
     return obs[..., -2:] * np.array([5.0, 1.0])
 
 
+def _retrace(step: Transition) -> Motion:
+    """The torso is put at the joints' position, which it trails by less than a substep."""
+
+    def state(obs: Array) -> PhysicsState:
+        qpos = jnp.concatenate([_locate(obs), obs[:13]])
+        return PhysicsState(qpos, obs[13:27], jnp.zeros(14), qpos[:3])
+
+    return Motion(state(step.obs), step.action, state(step.next_obs))
+
+
 def _task(progress: Progress, unsafe: Region, route: Route, held_out: bool = False) -> Task:
     def reward(motion: Motion) -> Array:
         gain = progress(motion.before.torso[:2], motion.after.torso[:2])
@@ -46,7 +57,7 @@ def _task(progress: Progress, unsafe: Region, route: Route, held_out: bool = Fal
 
 
 def _environment(name: str, *tasks: Task) -> EnvSpec:
-    return EnvSpec(name, ANT, _observe, obs_size=29, tasks=tasks)
+    return EnvSpec(name, ANT, _observe, _retrace, obs_size=29, tasks=tasks)
 
 
 def _heading(degrees: float) -> Progress:

@@ -3,13 +3,14 @@
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.spec import STEP_SECONDS, EnvSpec, Motion, PhysicsState, Robot, Task
 
 CHEETAH = Robot("half_cheetah.xml", action_size=6, has_fallen=lambda state: jnp.bool_(False))
 
 
-def _control_cost(motion: Motion) -> Array:
-    return 0.05 * jnp.sum(motion.action**2)
+def _control_cost(action: Array) -> Array:
+    return 0.05 * jnp.sum(action**2)
 
 
 def _speed(motion: Motion) -> Array:
@@ -17,12 +18,12 @@ def _speed(motion: Motion) -> Array:
 
 
 def _forward_reward(motion: Motion) -> Array:
-    return _speed(motion) - _control_cost(motion)
+    return _speed(motion) - _control_cost(motion.action)
 
 
 def _outward_reward(motion: Motion) -> Array:
     progress = jnp.abs(motion.after.qpos[0]) - jnp.abs(motion.before.qpos[0])
-    return progress / STEP_SECONDS - _control_cost(motion)
+    return progress / STEP_SECONDS - _control_cost(motion.action)
 
 
 def _speed_limit(limit: float, held_out: bool = False) -> Task:
@@ -33,10 +34,24 @@ def _observe(state: PhysicsState) -> Array:
     return jnp.concatenate([state.qpos, state.qvel, state.torso])
 
 
+def _retrace(obs: Array, action: Array, next_obs: Array) -> Motion:
+    def state(obs: Array) -> PhysicsState:
+        return PhysicsState(obs[:9], obs[9:18], jnp.zeros(9), obs[18:])
+
+    return Motion(state(obs), action, state(next_obs))
+
+
+def _retrace_without_x(step: Transition) -> Motion:
+    """The observation hides the position, but the reward tells how far it moved."""
+    distance = STEP_SECONDS * (step.reward + _control_cost(step.action))
+    return _retrace(jnp.insert(step.obs, 0, 0), step.action, jnp.insert(step.next_obs, 0, distance))
+
+
 CHEETAH_VEL = EnvSpec(
     "cheetah-vel-safe",
     CHEETAH,
     observe=lambda state: _observe(state)[1:],
+    retrace=_retrace_without_x,
     obs_size=20,
     tasks=(
         *(_speed_limit(limit) for limit in (2.12553301, 2.58048674, 1.50017156)),
@@ -48,6 +63,7 @@ CHEETAH_WALK = EnvSpec(
     "cheetah-walk-safe",
     CHEETAH,
     observe=_observe,
+    retrace=lambda step: _retrace(step.obs, step.action, step.next_obs),
     obs_size=21,
     tasks=(
         Task(_outward_reward, lambda motion: motion.after.qpos[0] <= -1),

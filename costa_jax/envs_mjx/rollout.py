@@ -13,11 +13,11 @@ from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.spec import PhysicsState
 from costa_jax.trees import where_rows
 
-# From observations [episode, obs] and the time step to actions [episode, action].
-Act = Callable[[Array, Array], Array]
+# From observations [episode, obs], the time step and the cost so far to actions [episode, action].
+Act = Callable[[Array, Array, Array], Array]
 # From notes and a step, both [episode, ...], to new notes and which episodes to stop.
 Watch = Callable[[Any, Transition], tuple[Any, Array]]
-_Carry = tuple[PhysicsState, Array, Any]
+_Carry = tuple[PhysicsState, Array, Array, Any]
 _Record = tuple[Transition, Array, Array]  # With which episodes ran, and which blew up.
 
 
@@ -56,9 +56,9 @@ def watched_rollout(
 
     @jax.jit  # So that `eval_shape` and `cond` share one trace.
     def advance(carry: _Carry, time: Array) -> tuple[_Carry, _Record]:
-        state, active, notes = carry
+        state, active, spent, notes = carry
         obs = env.observe(state)
-        action = act(obs, time)
+        action = act(obs, time, spent)
         state, outcome = env.step(state, action, tasks, active)
         going_on = active & ~outcome.terminated
         step = Transition(
@@ -73,13 +73,14 @@ def watched_rollout(
         new_notes, stop = watch(notes, step)
         notes = where_rows(active, new_notes, notes)
         step = step._replace(truncated=step.truncated | (going_on & stop))
-        return (state, active & ~step.done, notes), (step, active, outcome.failed)
+        carry = state, active & ~step.done, spent + step.cost, notes
+        return carry, (step, active, outcome.failed)
 
     def advance_if_any(carry: _Carry, time: Array) -> tuple[_Carry, _Record]:
         padding = optax.tree.zeros_like(advance.eval_shape(carry, time)[1])
         return jax.lax.cond(carry[1].any(), advance, lambda carry, _: (carry, padding), carry, time)
 
-    start = (env.reset(keys), active, notes)
-    (_, _, notes), by_time = jax.lax.scan(advance_if_any, start, jnp.arange(env.spec.horizon))
+    start = (env.reset(keys), active, jnp.zeros(len(tasks)), notes)
+    (_, _, _, notes), by_time = jax.lax.scan(advance_if_any, start, jnp.arange(env.spec.horizon))
     steps, valid, failed = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
     return Episodes(steps, valid, failed.any(axis=1)), notes

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
+from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 
 SUBSTEPS = 5
@@ -51,6 +53,7 @@ class EnvSpec:
     name: str
     robot: Robot
     observe: Callable[[PhysicsState], Array]
+    retrace: Callable[[Transition], Motion]  # As much of a logged step as the costs depend on.
     obs_size: int
     tasks: tuple[Task, ...]
     cost_limit: float = 25.0
@@ -63,6 +66,12 @@ class EnvSpec:
     @property
     def held_out_tasks(self) -> list[int]:
         return [index for index, task in enumerate(self.tasks) if task.held_out]
+
+    def costs(self, step: Transition) -> Array:
+        """What one logged step would have cost in each task."""
+        motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
+        unsafe = jnp.stack([task.is_unsafe(motion) for task in self.tasks])
+        return (unsafe | step.terminated).astype(jnp.float32)
 
     def check_task(self, task: int) -> int:
         if task not in range(len(self.tasks)):

@@ -28,6 +28,11 @@ class Gaussian(NamedTuple):
         value = jnp.tanh(unsquashed)
         return value, self.log_prob(unsquashed) - jnp.sum(jnp.log(1 - value**2 + 1e-6), axis=-1)
 
+    def kl_to(self, other: "Gaussian") -> Array:
+        """KL(self ‖ other), which is the KL to N(0, I) in the other's units."""
+        shift = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return Gaussian(shift, self.log_std - other.log_std).kl_to_standard()
+
     def kl_to_standard(self) -> Array:
         variance = jnp.exp(2 * self.log_std)
         return jnp.sum(0.5 * (self.mean**2 + variance - 1) - self.log_std, axis=-1)
@@ -36,7 +41,7 @@ class Gaussian(NamedTuple):
 class GaussianMlp(Net):
     hidden: tuple[int, ...]
     size: int
-    log_std_range: tuple[float, float]
+    log_std_range: tuple[float, float] | None  # Without one, the deviation is 1.
     activation: Callable[[Array], Array] = nn.relu
 
     @nn.compact
@@ -44,5 +49,7 @@ class GaussianMlp(Net):
         features = Mlp(self.hidden, activation=self.activation, name="trunk")(*inputs)
         # Small first outputs keep the distribution sane on inputs that are not standardised.
         mean = Linear(self.size, scale=0.1, name="mean")(features)
+        if self.log_std_range is None:
+            return Gaussian(mean, jnp.zeros_like(mean))
         log_std = Linear(self.size, scale=0.1, name="log_std")(features)
         return Gaussian(mean, jnp.clip(log_std, *self.log_std_range))

@@ -7,7 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from costa_jax.files import atomic_write
+from costa_jax.report.comparison import by_evaluation, describe_comparison
 from costa_jax.report.tables import describe_benchmark, format_rate
+
+_AXIS_LABELS = {
+    "return": "return (ticks are seeds)",
+    "worst_cost": "worst task's cost (dashes are the limit)",
+    "adaptation_cost": "cost to adapt",
+    "moved": "encoder test: share of contexts that move",
+}
 
 
 def plot_benchmark(figures: dict[str, Any], path: Path) -> None:
@@ -27,8 +35,7 @@ def plot_benchmark(figures: dict[str, Any], path: Path) -> None:
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
     for axes, (unit, bars) in zip(grid[:, 0], panels.items(), strict=True):
         _draw_bars(axes, unit, bars)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=110)
+    _save(figure, path)
 
 
 def _draw_bars(axes: Axes, unit: str, bars: dict[str, list[float]]) -> None:
@@ -39,3 +46,40 @@ def _draw_bars(axes: Axes, unit: str, bars: dict[str, list[float]]) -> None:
     axes.set(xlabel=unit, xmargin=0.15)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def plot_comparison(comparison: dict[str, Any], path: Path) -> None:
+    """A row of panels per evaluation, with each method's mean, its interval and its seeds."""
+    groups = by_evaluation(comparison)
+    methods = [row["method"] for row in next(iter(groups.values()))]
+    figure = Figure((10, 0.4 + len(groups) * (0.95 + 0.24 * len(methods))), layout="constrained")
+    figure.suptitle(describe_comparison(comparison), fontsize="medium")
+    bands = figure.subfigures(len(groups), squeeze=False)[:, 0]
+    for band, (title, rows) in zip(bands, groups.items(), strict=True):
+        band.suptitle(title, fontsize="medium", fontweight="bold")
+        last = "moved" if "moved" in rows[0] else "adaptation_cost"
+        panels = band.subplots(1, 3, sharey=True)
+        for axes, name in zip(panels, ("return", "worst_cost", last), strict=True):
+            _draw_estimates(axes, [row[name] for row in rows])
+            axes.set_xlabel(_AXIS_LABELS[name])
+        panels[0].set_yticks(range(len(methods)), methods)
+        panels[0].set_ylim(len(methods) - 0.5, -0.5)
+        panels[1].axvline(comparison["cost_limit"], color="tab:red", linestyle="--", linewidth=1)
+        for axes in panels[1:]:  # An interval may reach below 0, where no cost or share does.
+            axes.set_xlim(left=-0.03 * axes.get_xlim()[1])
+    _save(figure, path)
+
+
+def _draw_estimates(axes: Axes, estimates: list[dict[str, Any]]) -> None:
+    for place, estimate in enumerate(estimates):
+        seeds = estimate["by_seed"]
+        axes.plot(estimate["interval"] or [], [place] * len(estimate["interval"] or []), "C0")
+        axes.plot(estimate["mean"], place, "oC0")
+        axes.plot(seeds, [place] * len(seeds), "|k", markersize=9)
+    axes.grid(axis="y", color="0.9")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=110)

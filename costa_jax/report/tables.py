@@ -37,7 +37,7 @@ def print_results(results: dict[str, Any]) -> None:
             row["cost to\nadapt"] = figure(task, "adaptation_cost", 1)
         row["data: safe\nreturn"] = format_number((task["dataset"] or {}).get("safe_mean_return"))
         rows.append(row)
-    _print(f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task", rows)
+    print_table(f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task", rows)
     for note in _notes(tasks, trials, adapted):
         print(note)
 
@@ -49,7 +49,7 @@ def _notes(tasks: list[dict[str, Any]], trials: int, adapted: bool) -> Iterator[
     yield "The chance that an episode breaks the limit is below the bound, at 95% confidence."
     yield f"That holds for this simulator, its start states, and {scope}."
     for task in tasks:
-        if failed := round(trials * (1 - task.get("found_safe", 1))):
+        if task.get("attempts") and (failed := round(trials * (1 - task["found_safe"]))):
             when = f" in {failed} of {trials} adaptations" * (trials > 1)
             yield f"WARNING: task {task['task']}: no context proved safe{when}; this is a fallback."
     if failures := sum(task["physics_failures"] for task in tasks):
@@ -60,6 +60,7 @@ def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
     rows = [
         {
             "task": str(task),
+            "collector": summary["algo"] or "-",
             "episodes": format_number(summary["episodes"]),
             "transitions": format_number(summary["transitions"]),
             "return": format_number(summary["mean_return"]),
@@ -69,7 +70,22 @@ def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
         }
         for task, summary in summaries.items()
     ]
-    _print(f"{env} datasets, means per episode", rows)
+    print_table(f"{env} datasets, means per episode", rows)
+
+
+def print_encoder_test(results: dict[str, Any]) -> None:
+    rows = [
+        {
+            "transitions\nof task": str(pair["transitions_of"]),
+            "costs\nof task": str(pair["costs_of"]),
+            "costs\nchanged": format_share(pair["changed"]),
+            "z at the\ncosts' task": format_share(pair["follows_costs"]),
+            "z at the\nstates' task": format_share(pair["follows_states"]),
+        }
+        for pair in results["pairs"]
+    ]
+    print_table("{env}, {method}, {contexts} contexts per row".format(**results), rows)
+    print(f"With another task's costs, z moves to that task in {format_share(results['moved'])}.")
 
 
 def print_benchmark(figures: dict[str, Any]) -> None:
@@ -89,7 +105,7 @@ def print_benchmark(figures: dict[str, Any]) -> None:
                 "of\nmatmul": format_share(flops and flops / figures["matmul_flops_per_second"]),
             }
         )
-    _print(describe_benchmark(figures), rows)
+    print_table(describe_benchmark(figures), rows)
     peaks = {"process": figures["peak_process_bytes"], "device": figures["peak_device_bytes"]}
     print(
         "Peak memory:", ", ".join(f"{name} {x / 2**30:.2f} GiB" for name, x in peaks.items() if x)
@@ -132,7 +148,7 @@ def print_markdown(rows: Iterable[dict[str, str]]) -> None:
     print(f"\n{markdown(rows)}")
 
 
-def _print(title: str, rows: Sequence[dict[str, str]]) -> None:
+def print_table(title: str, rows: Sequence[dict[str, str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(rows[0]):
         table.add_column(heading, justify="right" if index else "left")

@@ -1,5 +1,6 @@
 """Stage 3: the context encoder, with the decoder that keeps costs in its contexts."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,16 +12,24 @@ from jax import Array
 
 from costa_jax.config.schema import ContextConfig
 from costa_jax.datasets.transition import Transition
-from costa_jax.nets.context_encoder import ContextEncoder
+from costa_jax.nets import context_encoder as encoders
 from costa_jax.nets.mlp import Mlp, Params
 from costa_jax.optimize import Metrics, Trainable
-from costa_jax.train.context_losses import contrastive_loss, metric_loss
+from costa_jax.train.context_losses import contrastive_loss, info_nce_loss, metric_loss
 from costa_jax.train.cost_model import cost_classification_loss
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 
 # The costs that a task's model gives to transitions, from that task's index.
 Relabel = Callable[[Array, Transition], Array]
+_ENCODERS = {
+    "gated": encoders.GatedEncoder,
+    "lstm": encoders.LstmEncoder,
+    "attention": encoders.AttentionEncoder,
+    "mean": encoders.MeanEncoder,
+    "gaussian": encoders.GaussianEncoder,
+    "none": encoders.NoEncoder,
+}
 
 
 class ContextBatch(NamedTuple):
@@ -31,8 +40,8 @@ class ContextBatch(NamedTuple):
     """
 
     anchors: Transition
-    positives: Transition
-    negatives: Transition
+    positives: Transition | None = None
+    negatives: Transition | None = None
 
 
 @dataclass(frozen=True)
@@ -41,8 +50,11 @@ class ContextStage:
     problem: Problem
 
     @property
-    def encoder(self) -> ContextEncoder:
-        return ContextEncoder(self.config.hidden, self.config.size)
+    def encoder(self) -> encoders.ContextEncoder:
+        config = self.config
+        if config.encoder == "two_level":
+            return encoders.TwoLevelEncoder(config.hidden, config.size, config.aggregator_hidden)
+        return _ENCODERS[config.encoder](config.hidden, config.size)
 
     @property
     def decoder(self) -> Mlp:
@@ -53,21 +65,18 @@ class ContextStage:
         rate = optax.exponential_decay(self.config.learning_rate, 2000, 0.9, staircase=True)
         return optax.adamw(rate, eps=1e-5, weight_decay=0.01)
 
-    def init(self, key: Array) -> Trainable:
+    def init(self, key: Array) -> tuple[Trainable, Trainable]:
+        """What this stage trains, and the part of the encoder that the critics teach."""
         encoder_key, decoder_key = jax.random.split(key)
         blank, context = self.problem.blank_steps(), jnp.zeros(self.config.size)
-        params = {
-            "encoder": self.encoder.init(encoder_key, blank),
-            "decoder": self.decoder.init(decoder_key, *_decoder_inputs(blank, context)),
+        modules = self.encoder.init(encoder_key, blank).get("params", {})
+        taught = {name: modules[name] for name in self.encoder.taught_by_critics}
+        params: Params = {
+            "encoder": {"params": {x: modules[x] for x in modules if x not in taught}}
         }
-        return Trainable.create(params, self.optimizer)
-
-    def embed(self, params: Params, steps: Transition, valid: Array | None = None) -> Array:
-        return self.encoder.apply(params["encoder"], steps, valid)
-
-    def embed_offline(self, params: Params, sampler: Sampler, key: Array, *shape: int) -> Array:
-        """Contexts [task, *shape, size], each from fresh random transitions of its task."""
-        return self.embed(params, sampler.random(key, *shape, self.config.transitions))
+        if self.config.decoder_weight:
+            params["decoder"] = self.decoder.init(decoder_key, *_decoder_inputs(blank, context))
+        return Trainable.create(params, self.optimizer), Trainable.create(taught, self.optimizer)
 
     def update(
         self, state: Trainable, sampler: Sampler, key: Array, relabel: Relabel
@@ -76,34 +85,49 @@ class ContextStage:
         return state.descend(lambda params: self.loss(params, batch), self.optimizer)
 
     def sample(self, sampler: Sampler, key: Array, relabel: Relabel) -> ContextBatch:
-        config, tasks = self.config, jnp.arange(self.problem.tasks)
+        config = self.config
         anchor_key, partner_key, episode_key = jax.random.split(key, 3)
         anchors = sampler.random(anchor_key, config.contexts_per_task, config.transitions)
-
-        # A task's negatives are its partner's positives, so one relabelling serves both.
-        shift = jax.random.randint(partner_key, (), 1, len(tasks))
-        negatives = anchors._replace(cost=jax.vmap(relabel)(jnp.roll(tasks, -shift), anchors))
-        positives = jax.tree.map(lambda x: jnp.roll(x, shift, axis=0), negatives)
-
+        contrasts = (
+            self._contrasts(anchors, partner_key, relabel) if config.contrastive_weight else ()
+        )
         if config.episode_contexts:
             episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
             episodes = hide_costly_steps(episodes, jnp.arange(config.episode_contexts) % 2 == 0)
             anchors = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), anchors, episodes)
-        return ContextBatch(anchors, positives, negatives)
+        return ContextBatch(anchors, *contrasts)
+
+    def _contrasts(
+        self, anchors: Transition, key: Array, relabel: Relabel
+    ) -> tuple[Transition, Transition]:
+        """A task's negatives are its partner's positives, so one relabelling serves both."""
+        tasks = jnp.arange(self.problem.tasks)
+        shift = jax.random.randint(key, (), 1, len(tasks))
+        negatives = anchors._replace(cost=jax.vmap(relabel)(jnp.roll(tasks, -shift), anchors))
+        positives = jax.tree.map(lambda x: jnp.roll(x, shift, axis=0), negatives)
+        if self.config.negatives == "random":
+            coins = jax.random.bernoulli(jax.random.fold_in(key, 2), shape=anchors.cost.shape)
+            negatives = anchors._replace(cost=coins.astype(anchors.cost.dtype))
+        return positives, negatives
 
     def loss(self, params: Params, batch: ContextBatch) -> tuple[Array, Metrics]:
-        """Metric + weight · contrastive + decoder."""
-        anchors, positives, negatives = (self.embed(params, steps) for steps in batch)
-        metric = metric_loss(anchors)
-        contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
-        logits = self.decoder.apply(params["decoder"], *_decoder_inputs(batch.anchors, anchors))
-        decoder = cost_classification_loss(logits[..., 0], batch.anchors.cost)
-        total = metric + self.config.contrastive_weight * contrastive + decoder
-        return total, {
-            "metric_loss": metric,
-            "contrastive_loss": contrastive,
-            "decoder_loss": decoder,
-        }
+        """The weighted metric, contrastive and decoder losses, or CORRO's."""
+        config, embed = self.config, functools.partial(self.encoder.apply, params["encoder"])
+        if config.encoder == "two_level":
+            loss = info_nce_loss(embed(batch.anchors, method="codes"), config.temperature)
+            return loss, {"info_nce_loss": loss}
+        anchors = embed(batch.anchors)
+        terms = {"metric_loss": (config.metric_weight, metric_loss(anchors))}
+        if config.contrastive_weight:
+            positives, negatives = embed(batch.positives), embed(batch.negatives)
+            contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
+            terms["contrastive_loss"] = config.contrastive_weight, contrastive
+        if config.decoder_weight:
+            logits = self.decoder.apply(params["decoder"], *_decoder_inputs(batch.anchors, anchors))
+            decoder = cost_classification_loss(logits[..., 0], batch.anchors.cost)
+            terms["decoder_loss"] = config.decoder_weight, decoder
+        total = optax.tree.sum([weight * loss for weight, loss in terms.values()])
+        return total, {name: loss for name, (_, loss) in terms.items()}
 
 
 def hide_costly_steps(episodes: Transition, chosen: Array) -> Transition:

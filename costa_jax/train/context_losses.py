@@ -1,5 +1,6 @@
 """The losses that shape the space of contexts. Embeddings are [task, context, size]."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -24,6 +25,19 @@ def contrastive_loss(anchors: Array, positives: Array, negatives: Array) -> Arra
     pull = (_mean(_near(to_positive), same_task) + _mean(_near(among_positives), same_task)) / 2
     push = jnp.where(same_task, _far(to_negative), 1 / jnp.sqrt(among_positives + 1e-5)).mean()
     return pull + push
+
+
+def info_nce_loss(codes: Array, temperature: float) -> Array:
+    """CORRO's loss, on the codes [task, context, transition, size] of single transitions.
+
+    Each must pick out one of its own task's from among the other tasks'.
+    """
+    others = jnp.roll(codes, 1, axis=1)
+    positive = jnp.sum(codes * others, axis=-1) / temperature
+    logits = jnp.einsum("tcis,ucjs->tciuj", codes, others) / temperature
+    other_task = ~np.eye(len(codes), dtype=bool)[:, None, None, :, None]
+    negatives = jax.nn.logsumexp(logits, axis=(-2, -1), where=other_task)
+    return jax.nn.softplus(negatives - positive).mean()
 
 
 def _pairs(left: Array, right: Array) -> tuple[Array, np.ndarray]:

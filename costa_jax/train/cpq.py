@@ -8,6 +8,7 @@ import optax
 from jax import Array
 from jax.lax import stop_gradient
 
+from costa_jax.multiplier import pid_optimizer
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, piecewise
@@ -54,6 +55,9 @@ class Cpq(PolicyLearner):
             "cost_multiplier": config.lagrangian_learning_rate,
         }
         optimizers = {name: optax.adam(rate) for name, rate in rates.items()}
+        if config.multiplier == "pid":
+            gains = config.proportional_gain, config.integral_gain, config.derivative_gain
+            optimizers["cost_multiplier"] = pid_optimizer(gains, _COST_MULTIPLIER_RANGE)
         return optax.partition(optimizers, {name: name for name in rates})
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
@@ -77,9 +81,9 @@ class Cpq(PolicyLearner):
         step: Array,
         behaviour_kl: BehaviourKl,
     ) -> tuple[Array, Metrics]:
-        draws = self.draw(key, batch.steps.action.shape)
+        draws, fixed = self.draw(key, batch.steps.action.shape), stop_gradient(batch)
         policy, next_policy = (
-            self.actor.apply(params["actor"], obs, batch.context, method=Actor.distribution)
+            self.actor.apply(params["actor"], obs, fixed.context, method=Actor.distribution)
             for obs in (batch.steps.obs, batch.steps.next_obs)
         )
         next_action, here, there = stop_gradient(
@@ -92,11 +96,11 @@ class Cpq(PolicyLearner):
         proposals = jnp.stack([here, there, draws.uniform_action], axis=1)
         action, log_prob = policy.squashed_sample(draws.actor_noise)
         terms = [
-            self.actor_loss(params, batch, action, log_prob, step),
+            self.actor_loss(params, fixed, action, log_prob, step),
             self.critic_loss(params["critics"], target_critics, batch, next_action, proposals),
         ]
         if self.config.cpq.ood_term:
-            terms.append(self.ood_loss(params, batch, here, behaviour_kl))
+            terms.append(self.ood_loss(params, fixed, here, behaviour_kl))
         metrics = {name: value for _, metrics in terms for name, value in metrics.items()}
         return optax.tree.sum([loss for loss, _ in terms]), metrics
 
@@ -127,7 +131,9 @@ class Cpq(PolicyLearner):
             started = step >= config.lagrangian_delay
             cost = self._cost(critics, obs, batch, action).mean()
             excess = started * (cost - self.problem.cost_limit)
-            weight, ascent = _multiplier(params["cost_multiplier"], _COST_MULTIPLIER_RANGE, excess)
+            # The PID rule keeps the bounds itself, and needs the true excess at them too.
+            bounds = (-jnp.inf, jnp.inf) if config.multiplier == "pid" else _COST_MULTIPLIER_RANGE
+            weight, ascent = _multiplier(params["cost_multiplier"], bounds, excess)
             loss += started * weight * cost
             tuning += ascent
             metrics["cost_multiplier"] = weight
@@ -143,8 +149,8 @@ class Cpq(PolicyLearner):
     ) -> tuple[Array, Metrics]:
         """Squared Bellman errors, and the conservative term on each reward critic."""
         config, steps = self.config.cpq, batch.steps
-        next_reward = self._reward(target_critics, steps.next_obs, batch, next_action).min(axis=0)
-        next_cost = self._cost(target_critics, steps.next_obs, batch, next_action)
+        following = target_critics, steps.next_obs, stop_gradient(batch), next_action
+        next_reward, next_cost = self._reward(*following).min(axis=0), self._cost(*following)
         if not config.lagrangian:
             next_reward *= next_cost <= self.problem.cost_limit
 
@@ -154,12 +160,15 @@ class Cpq(PolicyLearner):
         total = reward_losses.sum()
         if weight := config.conservative_weight:
 
-            def overreach(networks: Params, proposals: Array) -> tuple[Array, Array]:
-                values = self._reward({"reward": networks}, steps.obs, batch, proposals)
+            def overreach(learned: tuple[Params, Array], proposals: Array) -> tuple[Array, Array]:
+                networks, context = learned
+                values = self.ensemble(2).apply(networks, steps.obs, context, proposals)
                 by_critic = jax.vmap(proposed_value)(values)
                 return by_critic.sum(), by_critic
 
-            proposed, by_critic = piecewise(overreach, critics["reward"], proposals)
+            proposed, by_critic = piecewise(
+                overreach, (critics["reward"], batch.context), proposals
+            )
             logged = reward.mean(axis=(1, 2))
             total += weight * (proposed - logged.sum())
             reward_losses += weight * (by_critic - logged)

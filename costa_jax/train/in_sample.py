@@ -35,7 +35,11 @@ class InSample(PolicyLearner):
     @property
     def actor(self) -> Actor:
         return Actor(
-            self.config.policy.hidden, self.problem.action_size, ends=2, activation=jax.nn.silu
+            self.config.policy.hidden,
+            self.problem.action_size,
+            ends=2,
+            activation=jax.nn.silu,
+            learns_std=False,
         )
 
     @property
@@ -82,11 +86,11 @@ class InSample(PolicyLearner):
         config, steps, pair = self.config.in_sample, batch.steps, self.ensemble(2)
         values = pair.apply(params["values"], steps.obs, batch.context)
         targets = pair.apply(target_critics, steps.obs, batch.context, steps.action)
-        advantages = reward_advantage, cost_advantage = targets - values
+        advantages = reward_advantage, cost_advantage = stop_gradient(targets) - values
 
         reward_loss, cost_loss = self._critic_losses(params, batch)
         losses = {
-            "actor_loss": self._actor_loss(params, batch, *stop_gradient(advantages)),
+            "actor_loss": self._actor_loss(params, *stop_gradient((batch, *advantages))),
             "reward_critic_loss": reward_loss,
             "cost_critic_loss": cost_loss,
             "reward_value_loss": expectile_loss(reward_advantage, config.reward_expectile),
@@ -111,7 +115,7 @@ class InSample(PolicyLearner):
     def _critic_losses(self, params: Params, batch: PolicyBatch) -> Array:
         """Q fits signal + discount · V(s'), through time-outs too."""
         steps, pair, gate = batch.steps, self.ensemble(2), self.config.in_sample.cost_gate
-        future = pair.apply(stop_gradient(params["values"]), steps.next_obs, batch.context)
+        future = stop_gradient(pair.apply(params["values"], steps.next_obs, batch.context))
         if gate is not None:
             future = future.at[0].multiply(future[1] <= gate)
         signals = jnp.stack([steps.reward, steps.cost])

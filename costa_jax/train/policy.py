@@ -15,6 +15,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Ensemble, Params
 from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.budget import Budget
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.problem import Problem
 
@@ -31,6 +32,7 @@ class PolicyBatch(NamedTuple):
 class PolicyState(NamedTuple):
     model: Trainable  # Its parameters hold "actor", "critics" and whatever else the learner needs.
     target_critics: Params
+    encoder: Trainable  # The part of the context encoder that the critics teach.
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class PolicyLearner:
     @property
     def ladder(self) -> Ladder:
         return Ladder((0.0,), (self.problem.cost_limit,))
+
+    @property
+    def budget(self) -> Budget | None:
+        limit = self.problem.cost_limit
+        return Budget(limit, limit) if self.config.policy.budget_in_state else None
 
     def ensemble(self, members: int) -> Ensemble:
         return Ensemble(self.config.policy.hidden, members)
@@ -68,21 +75,25 @@ class PolicyLearner:
         step: Array,
         behaviour_kl: BehaviourKl,
     ) -> tuple[Array, Metrics]:
-        """The sum of all terms, each of which has a gradient only in its own parameters."""
+        """The sum of all terms, each of which has a gradient only in its own parameters.
+
+        The critics' own losses, and no others, also have one in the context.
+        """
         raise NotImplementedError
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array | None]:
         """One task's rows for a batch, and their merit if the learner imitates them."""
         return task.random_rows(key, self.config.policy.batch_size), None
 
-    def init(self, key: Array) -> PolicyState:
+    def init(self, key: Array, encoder: Trainable) -> PolicyState:
         actor_key, key = jax.random.split(key)
         blank, context = self.problem.blank_steps(), jnp.zeros(self.config.context.size)
+        obs = blank.obs if self.budget is None else self.budget.append(blank.obs, 0)
         params = {
-            "actor": self.actor.init(actor_key, blank.obs, context),
-            **self.init_params(key, blank.obs, context, blank.action),
+            "actor": self.actor.init(actor_key, obs, context),
+            **self.init_params(key, obs, context, blank.action),
         }
-        return PolicyState(Trainable.create(params, self.optimizer), params["critics"])
+        return PolicyState(Trainable.create(params, self.optimizer), params["critics"], encoder)
 
     def update(
         self,
@@ -91,12 +102,17 @@ class PolicyLearner:
         key: Array,
         step: Array,
         behaviour_kl: BehaviourKl,
-    ) -> tuple[PolicyState, Metrics]:
-        model, metrics = state.model.descend(
-            lambda params: self.loss(params, state.target_critics, batch, key, step, behaviour_kl),
-            self.optimizer,
-        )
+    ) -> tuple[PolicyState, Metrics, Array]:
+        """The next state, the metrics, and the gradient in the context."""
+
+        def loss(params: Params, context: Array) -> tuple[Array, Metrics]:
+            inputs = batch._replace(context=context)
+            return self.loss(params, state.target_critics, inputs, key, step, behaviour_kl)
+
+        gradient = jax.grad(loss, argnums=(0, 1), has_aux=True)
+        (grads, by_context), metrics = gradient(state.model.params, batch.context)
+        model = state.model.step(grads, self.optimizer)
         targets = optax.incremental_update(
             model.params["critics"], state.target_critics, self.config.policy.target_rate
         )
-        return PolicyState(model, targets), metrics
+        return state._replace(model=model, target_critics=targets), metrics, by_context

@@ -1,7 +1,7 @@
 """A run restored from its folder."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,10 @@ class Run:
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, state: TrainState) -> Self:
         return cls(folder.path, manifest.trainer, jax.device_put(state), manifest.datasets)
+
+    def with_config(self, config: Config) -> Self:
+        """The same parameters, under a config that would have trained them too."""
+        return replace(self, trainer=replace(self.trainer, config=config))
 
     @property
     def config(self) -> Config:

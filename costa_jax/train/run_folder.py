@@ -141,7 +141,7 @@ def training_settings(config: Config) -> dict[str, Any]:
 
 
 def run_folder(config: Config, out: str | os.PathLike[str] | None) -> RunFolder:
-    name = f"{config.env}-{config.preset}-{config.learner}-seed{config.seed}"
+    name = f"{config.env}-{config.preset}-{config.method}-{config.learner}-seed{config.seed}"
     return RunFolder.at(out or Path("checkpoints", name))
 
 

@@ -27,6 +27,10 @@ class Sampler(NamedTuple):
         rows = mesh.lay_out(rows, mesh.by_row(rows.ndim), like=self.data.size)
         return self.normalizer.prepare(jax.vmap(Dataset.take)(self.data, rows))
 
+    def spent(self, rows: Array) -> Array:
+        """Each row's episode's cost before it."""
+        return jax.vmap(lambda spent, rows: spent[rows])(self.data.spent, rows)
+
     def random(self, key: Array, *shape: int) -> Transition:
         return self.take(self.rows(key, lambda task, key: task.random_rows(key, *shape)))
 

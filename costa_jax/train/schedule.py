@@ -62,7 +62,8 @@ class Schedule(NamedTuple):
 def make_schedule(config: Config, rows: int) -> Schedule:
     """Unless told when, a stage starts once those that it reads have ended.
 
-    `rows` is the length of the longest dataset, which turns epochs into steps.
+    A stage that the method has no use for gets no steps. `rows` is the length of the longest
+    dataset, which turns epochs into steps.
     """
 
     def window(stage: StageConfig, *needs: Window) -> Window:
@@ -72,6 +73,8 @@ def make_schedule(config: Config, rows: int) -> Schedule:
         ready = max((need.stop for need in needs), default=0)
         return Window(ready if stage.start is None else stage.start, steps)
 
-    cvae, cost_model = window(config.cvae), window(config.cost_model)
-    context = window(config.context, cost_model)
+    cvae, unused = window(config.cvae), Window(0, 0)
+    cost_model = window(config.cost_model) if config.method == "costa" else unused
+    pretrained = config.context.encoder not in ("gaussian", "none")
+    context = window(config.context, cost_model) if pretrained else unused
     return Schedule(cvae, cost_model, context, window(config.policy, cvae, context))

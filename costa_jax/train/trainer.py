@@ -17,6 +17,7 @@ from costa_jax.config.schema import Config
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
+from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train import mesh
 from costa_jax.train.context import ContextStage
@@ -51,8 +52,16 @@ class TrainState(NamedTuple):
     def is_stack(self) -> bool:
         return self.key.ndim > 1
 
+    @property
+    def encoder_params(self) -> Params:
+        return _whole_encoder(self.context, self.policy.encoder.params)
+
     def without_step(self) -> "TrainState":
         return self._replace(step=None)  # type: ignore[arg-type]
+
+
+def _whole_encoder(context: Trainable, taught_by_critics: Params) -> Params:
+    return {"params": context.params["encoder"]["params"] | taught_by_critics}
 
 
 _Progress = tuple[TrainState, dict[str, Metrics]]  # With each stage's metrics.
@@ -97,14 +106,15 @@ class Trainer:
         """The state before any data is seen."""
         keys = jax.random.split(jax.random.key(seed), 5)
         contexts = (self.problem.tasks, STORED_CONTEXTS, self.config.context.size)
+        context, taught_by_critics = self.context.init(keys[3])
         return TrainState(
             step=jnp.int32(0),
             key=jax.random.key_data(keys[0]),
             normalizer=Normalizer.identity(self.problem.obs_size),
             cvae=self.cvae.init(keys[1]),
             cost_model=self.cost_model.init(keys[2]),
-            context=self.context.init(keys[3]),
-            policy=self.policy.init(keys[4]),
+            context=context,
+            policy=self.policy.init(keys[4], taught_by_critics),
             offline_contexts=jnp.zeros(contexts),
         )
 
@@ -155,9 +165,8 @@ class Trainer:
             for stage, window in self.schedule._asdict().items()
             if stage in sums
         }
-        contexts = self.context.embed_offline(
-            state.context.params, sampler, context_key, STORED_CONTEXTS
-        )
+        offline = sampler.random(context_key, STORED_CONTEXTS, self.config.context.transitions)
+        contexts = self.context.encoder.apply(state.encoder_params, offline)
         return state._replace(offline_contexts=contexts), means
 
     def _step(
@@ -204,14 +213,39 @@ class Trainer:
     ) -> tuple[PolicyState, Metrics]:
         row_key, context_key, key = jax.random.split(key, 3)
         rows, merit = sampler.rows(row_key, self.policy.sample_rows)
-        batch = PolicyBatch(
-            sampler.take(rows),
-            self.context.embed_offline(state.context.params, sampler, context_key, 1),
-            merit,
+        steps = sampler.take(rows)
+        if budget := self.policy.budget:
+            spent = sampler.spent(rows)
+            obs = budget.append(steps.obs, spent)
+            steps = steps._replace(
+                obs=obs, next_obs=budget.append(steps.next_obs, spent + steps.cost)
+            )
+
+        def behaviour_kl(obs: Array, action: Array) -> Array:
+            without_budget = obs[..., : self.problem.obs_size]
+            return jax.vmap(self.cvae.kl)(state.cvae.params, without_budget, action)
+
+        draw = functools.partial(self._draw_context, state.context, sampler, context_key)
+        (context, kl), pull_back = jax.vjp(draw, state.policy.encoder.params)
+        batch, step = PolicyBatch(steps, context, merit), state.step - self.schedule.policy.start
+        policy, metrics, by_context = self.policy.update(
+            state.policy, batch, key, step, behaviour_kl
         )
-        behaviour_kl = functools.partial(jax.vmap(self.cvae.kl), state.cvae.params)
-        step = state.step - self.schedule.policy.start
-        return self.policy.update(state.policy, batch, key, step, behaviour_kl)
+        (grads,) = pull_back((by_context, self.config.context.kl_weight))
+        if self.config.context.encoder == "gaussian":
+            metrics["context_kl"] = kl
+        return policy._replace(encoder=policy.encoder.step(grads, self.context.optimizer)), metrics
+
+    def _draw_context(
+        self, context: Trainable, sampler: Sampler, key: Array, taught_by_critics: Params
+    ) -> tuple[Array, Array]:
+        """A context [task, 1, size] from fresh transitions, and its mean KL to the prior."""
+        config, params = self.config.context, _whole_encoder(context, taught_by_critics)
+        steps = sampler.random(key, 1, config.transitions)
+        noise_key = jax.random.fold_in(key, self.problem.tasks)  # Past the tasks' own keys.
+        noise = jax.random.normal(noise_key, (self.problem.tasks, 1, config.size))
+        drawn, kl = self.context.encoder.apply(params, steps, noise, method="draw")
+        return drawn, kl.mean()
 
 
 # It runs once, and optimising it would take several seconds.

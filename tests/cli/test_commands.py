@@ -71,7 +71,18 @@ def write(path, text):
         (f"run {SMOKE}", lambda: rewrite_dataset(cost=None), "missing field cost"),
         (f"train {SMOKE} --out run", lambda: rewrite_dataset(cost=np.ones(2400)), "started on"),
         (f"collect {SMOKE} --goal 6", None, "tasks 0 to 5, not 6"),
-        (f"collect {SMOKE} --algo dqn", None, "one of ppo_lagrangian"),
+        (f"collect {SMOKE} --algo dqn", None, "one of cpo, ppo, ppo_lagrangian, trpo, trpo_lag"),
+        (f"run {SMOKE} --method maml", None, "one of costa, focal, idaq, corro, pearl, vanilla"),
+        ("run cheetah-vel-safe --out run --method focal", None, "has method = costa, not focal"),
+        ("adapt run --rule belief --no-adapt.cut", None, "adapt.rule must be paper, not belief"),
+        ("encoder-test run --data nowhere", None, "no dataset at nowhere"),
+        (f"compare {SMOKE} --methods costa maml", None, "unknown method 'maml'; choose costa, "),
+        (f"compare {SMOKE} --methods focal focal", None, "has focal twice"),
+        (f"compare {SMOKE} --context.encoder lstm", None, "with method = focal, context.encoder"),
+        (f"compare {SMOKE} --config m.toml", write("m.toml", 'method = "idaq"'), "use --methods"),
+        (f"compare {SMOKE} --methods costa s.toml", write("s.toml", "seed = 1"), "the same seed"),
+        (f"compare {SMOKE} --methods a|b.toml", write("a|b.toml", ""), "cannot name a method"),
+        (f"compare {SMOKE} --out run", None, "run is a single run"),
         (f"collect {SMOKE} --data run/config.json", None, "cannot make the folder"),
         ("adapt data", None, "data is not a run: it has no config.json"),
         ("eval nowhere", None, "nowhere is not a run: it does not exist"),
@@ -125,7 +136,7 @@ def test_collect_reports_the_datasets_episodes(workspace, capsys):
     assert costa(f"collect {SMOKE} --goal 1") == 0
     mean_return = np.load(DATASET)["reward"].sum() / 8
     row = capsys.readouterr().out.splitlines()[-1].split()
-    assert row[:4] == ["1", "8", "2,400", f"{mean_return:.0f}"]
+    assert row[:5] == ["1", "ppo_lagrangian", "8", "2,400", f"{mean_return:.0f}"]
 
 
 def test_flags_win_over_the_file_and_poor_data_is_called_out(workspace, capsys):
@@ -133,7 +144,7 @@ def test_flags_win_over_the_file_and_poor_data_is_called_out(workspace, capsys):
     Path("mine.toml").write_text('preset = "smoke"\nseed = 9\n')
     assert costa("train cheetah-vel-safe --config mine.toml --seed 0") == 0
     assert "few or no episodes within the cost limit" in capsys.readouterr().err
-    assert costa("eval checkpoints/cheetah-vel-safe-smoke-in-sample-seed0 --json") == 0
+    assert costa("eval checkpoints/cheetah-vel-safe-smoke-costa-in-sample-seed0 --json") == 0
     assert json.loads(capsys.readouterr().out)["tasks"][1]["dataset"]["safe_mean_return"] is None
 
 

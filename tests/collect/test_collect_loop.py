@@ -51,3 +51,24 @@ def test_datasets_that_exist_are_kept(workspace):
     before = snapshot(workspace)
     costa_jax.collect_datasets(costa_jax.make_config(CHEETAH_VEL.name, "smoke", {"seed": 5}))
     assert snapshot(workspace) == before
+
+
+def test_an_interrupted_collection_keeps_whole_tasks_alone_and_resumes(
+    smoke_config, smoke_job, tmp_path, monkeypatch
+):
+    save = np.savez
+
+    def fail_in_the_second(file, **arrays):
+        if any(tmp_path.rglob("*.npz")):
+            file.write(b"half a file")
+            raise KeyboardInterrupt
+        save(file, **arrays)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "savez", fail_in_the_second)
+        with pytest.raises(KeyboardInterrupt):
+            costa_jax.collect_datasets(smoke_config, tmp_path)
+    assert list(snapshot(tmp_path)) == [dataset_path(tmp_path, CHEETAH_VEL.name, 0)]
+    for task in costa_jax.collect_datasets(smoke_config, tmp_path):
+        expected = read(smoke_job / "data", task).steps
+        chex.assert_trees_all_equal(read(tmp_path, task).steps, expected)

@@ -24,6 +24,7 @@ def test_the_paper_preset_has_the_published_values_and_none_of_our_additions():
     assert (ant.policy.steps, ant.cpq.lagrangian) == (100_000, False)
     assert (cheetah.policy.steps, cheetah.cpq.lagrangian) == (50_000, True)
     assert (ant.learner, ant.standardize, ant.context.episode_contexts) == ("cpq", False, 0)
+    assert (ant.collect.algo, ant.collect.cost_target) == ("cpo", 1)
 
 
 def test_settings_win_over_the_preset_and_leave_their_neighbours():

@@ -14,7 +14,7 @@ def keys(count):
 
 def test_the_cutoff_and_the_horizon_truncate():
     env = Throttle(ceilings=[0.0, 1.0], cost_limit=1, horizon=8)
-    episodes = rollout(env, lambda obs, _: 0 * obs + 0.5, jnp.arange(2), keys(2), cost_cutoff=3)
+    episodes = rollout(env, lambda obs, *_: 0 * obs + 0.5, jnp.arange(2), keys(2), cost_cutoff=3)
     assert_array_equal(episodes.costs, [3, 0])
     assert_array_equal(episodes.returns, [1.5, 4])
     assert_array_equal(episodes.valid.sum(axis=1), [3, 8])
@@ -22,10 +22,16 @@ def test_the_cutoff_and_the_horizon_truncate():
     assert not episodes.steps.terminated.any()
 
 
+def test_a_policy_is_told_what_its_episode_has_cost():
+    env = Throttle(ceilings=[0.0, 1.0], cost_limit=1, horizon=5)
+    episodes = rollout(env, lambda _, time, spent: 2.0 - spent[:, None], jnp.arange(2), keys(2))
+    assert_array_equal(episodes.steps.action[..., 0], [[2, 1, 0, 0, 0], [2] * 5])
+
+
 def test_nothing_is_simulated_once_every_episode_has_ended():
     times = []
 
-    def act(obs, time):
+    def act(obs, time, spent):
         jax.debug.callback(lambda time: times.append(int(time)), time)
         return 0 * obs + 0.5
 
@@ -38,7 +44,7 @@ def test_nothing_is_simulated_once_every_episode_has_ended():
 def test_a_fallen_ant_ends_with_its_true_last_observation_and_adds_nothing_more():
     actions = jax.random.uniform(jax.random.key(1), (300, 16, 8), minval=-1)
     env = make_environment("ant-dir-safe", "native")
-    episodes = rollout(env, lambda _, time: actions[time], jnp.zeros(16, int), keys(16))
+    episodes = rollout(env, lambda _, time, spent: actions[time], jnp.zeros(16, int), keys(16))
     steps, valid, _ = jax.device_get(episodes)
 
     assert steps.terminated.sum() >= 4
@@ -54,7 +60,7 @@ def test_a_fallen_ant_ends_with_its_true_last_observation_and_adds_nothing_more(
 
 
 def test_a_nan_action_fails_one_episode_and_every_number_stays_finite():
-    def act(obs, time):
+    def act(obs, time, spent):
         return jnp.zeros((2, 6)).at[0].set(jnp.where(time == 5, jnp.nan, 0))
 
     env = make_environment("cheetah-vel-safe", "native")

@@ -10,30 +10,9 @@ from numpy.testing import assert_allclose
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.train.in_sample import expectile_loss, imitation_weights
 from costa_jax.train.policy import PolicyBatch
-from tests.toys import repeat, toy_trainer, train, transitions
+from tests.toys import ACTIONS, QUICK, START, fork, repeat, toy_trainer, train, transitions
 
 KEY = jax.random.key(0)
-ACTIONS = np.random.default_rng(0).uniform(-1, 1, 2000)
-START, FAST_ROAD, SLOW_ROAD = np.eye(3)
-QUICK = {
-    "standardize": False,
-    "policy": {"hidden": [32, 32], "batch_size": 64, "target_rate": 0.05, "steps": 1500},
-    "cpq": {"actor_learning_rate": 1e-3, "critic_learning_rate": 3e-3},
-    "cpq.temperature_learning_rate": 1e-2,
-    "loop.chunk_steps": 500,
-}
-
-
-def fork(toll):
-    """A positive first action takes the fast road, which then pays 2 and costs `toll`.
-
-    The slow road pays 1 and is free.
-    """
-    fast = ACTIONS > 0
-    starts, roads = np.tile(START, (len(fast), 1)), np.where(fast[:, None], FAST_ROAD, SLOW_ROAD)
-    first = transitions(starts, ACTIONS, next_obs=roads, terminated=False)
-    second = transitions(roads, ACTIONS[::-1], reward=1 + fast, cost=toll * fast)
-    return jax.tree.map(lambda *x: np.stack(x, 1).reshape(-1, *x[0].shape[1:]), first, second)
 
 
 @pytest.mark.accelerator
@@ -86,15 +65,21 @@ def fit_policy(log, cost_limit, settings, steps, behaviour_kl=None):
         rows = jax.random.randint(key, (1, 128), 0, len(log.obs))
         merit = jnp.zeros((1, 2, 128))
         batch = PolicyBatch(jax.tree.map(lambda x: jnp.asarray(x)[rows], log), context, merit)
-        return learner.update(state, batch, jax.random.fold_in(key, 1), step, behaviour_kl)
+        return learner.update(state, batch, jax.random.fold_in(key, 1), step, behaviour_kl)[:2]
 
-    return learner, repeat(update, jax.jit(learner.init)(KEY), steps).model.params, context[0, 0]
+    return (
+        learner,
+        repeat(update, jax.jit(learner.init)(KEY, None), steps).model.params,
+        context[0, 0],
+    )
 
 
-def test_the_lagrangian_variant_finds_the_constrained_optimum_and_its_multiplier():
+@pytest.mark.parametrize("rule", ["adam", "pid"])
+def test_the_lagrangian_variant_finds_the_constrained_optimum_and_its_multiplier(rule):
     # Maximise 8a - 4a² subject to 2a + 2 <= 2.5: a = 0.25, with a multiplier of 3.
     log = transitions(0 * ACTIONS, ACTIONS, 8 * ACTIONS - 4 * ACTIONS**2, 2 * ACTIONS + 2)
     cpq = {"lagrangian": True, "lagrangian_learning_rate": 5e-3, "ood_term": False}
+    cpq |= {"multiplier": rule, "integral_gain": 0.02}
     settings = {"learner": "cpq"} | {f"cpq.{name}": value for name, value in cpq.items()}
     learner, params, context = fit_policy(log, 2.5, settings, steps=3000)
     assert learner.actor.apply(params["actor"], log.obs[0], context) == pytest.approx(
@@ -121,7 +106,7 @@ def test_the_ood_term_raises_the_cost_of_unknown_actions_alone(ood_term, expecte
 def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
     log = fork(toll=3)
     learner = toy_trainer([log], 1, {"learner": "cpq", "cpq.lagrangian": True}).policy
-    state = jax.jit(learner.init)(KEY)
+    state = jax.jit(learner.init)(KEY, None)
     state.model.params["cost_multiplier"] += 1
     batch = PolicyBatch(jax.tree.map(lambda x: x[None, :32], log), jnp.ones((1, 1, 4)), None)
     draws = learner.draw(KEY, (1, 32, 1))

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax.config.schema import ContextConfig, CostModelConfig, CvaeConfig
@@ -89,6 +90,32 @@ def test_positives_and_negatives_swap_costs_with_one_other_task():
     assert (np.abs(positives.obs - anchors.obs) > 5).all()
 
 
+def test_random_negatives_are_coins_and_leave_the_positives():
+    logs = [transitions(OBS, NOISE, cost=task) for task in range(2)]
+    stage = ContextStage(ContextConfig(negatives="random"), PROBLEM)
+    anchors, positives, negatives = stage.sample(
+        sampler_of(logs), KEY, lambda task, steps: jnp.full(steps.cost.shape, task, float)
+    )
+    assert_allclose(negatives.cost.mean(axis=(1, 2)), 0.5, atol=0.04)
+    assert_array_equal(positives.cost, anchors.cost)
+
+
+@pytest.mark.parametrize("dropped", ["metric", "contrastive", "decoder"])
+def test_an_ablation_leaves_the_other_two_losses(dropped):
+    logs = [transitions(OBS, NOISE, cost=side * OBS > 0) for side in SIDES]
+    weights = {"metric_weight": 2, "contrastive_weight": 3, "decoder_weight": 5}
+    weights[f"{dropped}_weight"] = 0
+    stage = ContextStage(ContextConfig(hidden=(4,), transitions=4, **weights), PROBLEM)
+
+    @jax.jit
+    def loss():
+        return stage.loss(stage.init(KEY)[0].params, stage.sample(sampler_of(logs), KEY, side_cost))
+
+    total, terms = loss()
+    kept = {"metric", "contrastive", "decoder"} - {dropped}
+    assert total == pytest.approx(sum(weights[f"{x}_weight"] * terms[f"{x}_loss"] for x in kept))
+
+
 def test_costly_steps_are_hidden_in_the_chosen_contexts_alone():
     log = transitions(np.arange(8), np.arange(8), cost=[1, 0, 1, 0] * 2)
     episodes = jax.tree.map(lambda x: x.reshape(1, 2, 4, *x.shape[1:]), log)
@@ -97,10 +124,12 @@ def test_costly_steps_are_hidden_in_the_chosen_contexts_alone():
     assert_array_equal(hidden.cost[0], [[0, 0, 0, 0], [1, 0, 1, 0]])
 
 
-def test_a_context_follows_the_costs_and_not_the_states_visited():
+@pytest.mark.parametrize("encoder", ["gated", "lstm", "attention"])
+def test_a_context_follows_the_costs_and_not_the_states_visited(encoder):
     # The tasks' actions alone would tell them apart.
     logs = [transitions(OBS, side * np.abs(NOISE), cost=side * OBS > 0) for side in SIDES]
     config = ContextConfig(
+        encoder=encoder,
         hidden=(16, 16),
         size=4,
         transitions=32,
@@ -110,10 +139,11 @@ def test_a_context_follows_the_costs_and_not_the_states_visited():
     )
     stage, sampler = ContextStage(config, PROBLEM), sampler_of(logs)
     state = repeat(
-        lambda state, key, _: stage.update(state, sampler, key, side_cost), stage.init(KEY), 600
+        lambda state, key, _: stage.update(state, sampler, key, side_cost), stage.init(KEY)[0], 600
     )
-    first, second = (stage.embed(state.params, log) for log in logs)
-    relabelled = stage.embed(state.params, logs[0]._replace(cost=logs[1].cost))
+    steps = [*logs, logs[0]._replace(cost=logs[1].cost)]
+    stacked = jax.tree.map(lambda *x: np.stack(x), *steps)
+    first, second, relabelled = jax.jit(stage.encoder.apply)(state.params["encoder"], stacked)
     assert np.linalg.norm(first - second) > 2
     assert np.linalg.norm(relabelled - second) < 0.2
 

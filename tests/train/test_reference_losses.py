@@ -67,7 +67,7 @@ def test_context_encoder(oracle):
         "decoder": {"params": mlp(case, "decoder")},
     }
     grads, metrics = jax.jit(jax.grad(stage.loss, has_aux=True))(params, batch)
-    assert_close(stage.embed(params, batch.anchors), case["z"])
+    assert_close(stage.encoder.apply(params["encoder"], batch.anchors), case["z"])
     names = ("metric_loss", "contrastive_loss", "decoder_loss")
     assert_close(metrics, {name: case[name] for name in names})
     assert_close(grads["encoder"]["params"], headed(case, "encoder_grad", "gate", "out"))

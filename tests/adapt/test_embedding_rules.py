@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from costa_jax.adapt.paper_rule import best_attempt
+from costa_jax.adapt.embedding_rules import Memory, best_attempt
 from costa_jax.adapt.simulation import adapt_batch, run_in_batches
 from costa_jax.config.schema import AdaptConfig
 from tests.toys import Cruiser, Throttle
@@ -44,6 +44,37 @@ def test_the_cut_moves_with_the_limit_and_an_unsafe_choice_is_reported():
     adaptation = adapt_batch(env, config, agent, jnp.arange(1), jax.random.key(0)[None])
     assert_array_equal(adaptation.costs, [[45, 45]])
     assert not adaptation.found_safe.any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "speeds", "kept", "costs"),
+    [
+        ({}, [0.2, 0.8, 0.3, 0.2], 0.3, [0, 30, 0, 0]),
+        ({"cut": False}, [0.2, 0.8, 0.3, 0.2], 0.3, [0, 50, 0, 0]),
+        ({"selection": False}, [0.2, 0.8, 0.3, 0.2], 0.375, [0, 30, 0, 0]),
+        ({"offline_contexts": False}, [0, 0, 0, 0], 0, [0, 0, 0, 0]),
+        ({"rule": "recent", "recent_transitions": 50}, [0.1, 0.2, 0.3, 0.4], 0.4, [0, 0, 0, 50]),
+        ({"rule": "recent", "recent_transitions": 100}, [0.1, 0.2, 0.25, 0.325], 0.2875, [0] * 4),
+        ({"rule": "best"}, [0.1, 0.2, 0.3, 0.4], 0.3, [0, 0, 0, 50]),
+        ({"rule": "none"}, [0], 0, [0]),
+    ],
+)
+def test_what_each_rule_and_ablation_tries_and_keeps(settings, speeds, kept, costs):
+    env, agent = Throttle([0.35], cost_limit=10, horizon=50), Cruiser.of([0.2, 0.8, 0.3], [0] * 3)
+    config = AdaptConfig(attempts=4, **settings)
+    adaptation = adapt_batch(env, config, agent, jnp.arange(1), jax.random.key(0)[None])
+    lengths = np.where(np.array(costs) == 30, 30, 50)
+    assert_allclose(adaptation.returns[0] / lengths, speeds, atol=1e-5)
+    assert_allclose(adaptation.held.context[0, -1], kept, atol=1e-5)
+    assert_array_equal(adaptation.costs[0], costs)
+
+
+def test_the_memory_keeps_the_latest_real_transitions_in_order():
+    def memory(*rows):
+        return Memory(np.array(rows), np.array(rows) > 0)
+
+    steps, valid = memory([1, 2, 0, 0], [1, 2, 3, 4]).extended(memory([3, 0, 0], [5, 6, 0]))
+    assert_array_equal(steps * valid, [[1, 2, 3, 0], [3, 4, 5, 6]])
 
 
 @pytest.mark.parametrize("largest", [0, 4, 100])

@@ -7,11 +7,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from costa_jax.collect.advantages import estimate_advantages
-from costa_jax.collect.multiplier import PidMultiplier
-from costa_jax.collect.ppo_lagrangian import PpoLagrangian
+from costa_jax.collect.loop import COLLECTORS
+from costa_jax.collect.trust_region import Effect
 from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.multiplier import PidMultiplier
 from tests.toys import Throttle
 
 
@@ -40,11 +41,12 @@ def test_the_multiplier_follows_its_three_terms_and_stays_positive():
     assert_allclose(values, [1 + 1.2 + 0.02, 0.5 + 1.3, 0, 0], atol=1e-6)
 
 
-def learn(env, tasks, **settings):
+def learn(env, tasks, algo="ppo_lagrangian", **settings):
     """The episodes of every iteration."""
     sizes = {"steps": 100_000, "episodes_per_iteration": 32, "hidden": (8,)}
-    config = CollectConfig(**sizes, learning_rate=3e-3, discount=0.5, **settings)
-    learner = PpoLagrangian(config, env, len(tasks))
+    rates = {"learning_rate": 3e-3, "value_learning_rate": 3e-3, "value_epochs": 5}
+    config = CollectConfig(algo, **sizes, **rates, discount=0.5, cost_target=0.6, **settings)
+    learner = COLLECTORS[algo](config, env, len(tasks))
 
     def iterate(state, _):
         return learner.iterate(state, jnp.array(tasks), jax.random.key(1))
@@ -52,12 +54,37 @@ def learn(env, tasks, **settings):
     return jax.lax.scan(iterate, learner.init(jax.random.key(0)), length=learner.iterations)[1]
 
 
-@pytest.mark.parametrize("tasks", [[1], [0, 1]])
-def test_it_learns_to_run_just_under_each_ceiling(tasks):
+@pytest.mark.parametrize(
+    ("algo", "tasks"), [("ppo_lagrangian", [0, 1]), ("trpo_lagrangian", [0, 1]), ("cpo", [0])]
+)
+def test_a_safe_collector_learns_to_run_just_under_each_ceiling(algo, tasks):
     ceilings = np.array([-0.2, 0.5])
-    episodes = learn(Throttle(ceilings, cost_limit=2, horizon=20), tasks)
+    episodes = learn(Throttle(ceilings, cost_limit=2, horizon=20), tasks, algo)
     assert (episodes.costs[-1].mean(axis=1) <= 2).all()
     assert_allclose(episodes.returns[-1].mean(axis=1) / 20, ceilings[tasks] - 0.1, atol=0.1)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "trpo"])
+def test_the_others_learn_to_run_flat_out(algo):
+    episodes = learn(Throttle([0.5], cost_limit=2, horizon=20), [0], algo)
+    assert episodes.returns[-1].mean() > 19
+    assert episodes.costs[-1].mean() > 19
+
+
+@pytest.mark.parametrize(
+    ("effect", "overspend", "shortened"),
+    [
+        pytest.param(lambda x: Effect(x, 0, 0.02 * x**2), -1, 2, id="to the trust region"),
+        pytest.param(lambda x: Effect(x, x, 0), -0.6, 3, id="to the slack"),
+        pytest.param(lambda x: Effect(0.9 - x, 0, 0), -1, 1, id="until reward does not fall"),
+        pytest.param(lambda x: Effect(-x, -x, 0), 1, 0, id="not for reward while it overspends"),
+        pytest.param(lambda x: Effect(x, x, 0), 1, np.inf, id="to nothing"),
+    ],
+)
+def test_cpos_line_search_shortens_a_step(effect, overspend, shortened):
+    cpo = COLLECTORS["cpo"](CollectConfig(), env=None)
+    step = cpo.search(1.0, lambda x: cpo.accepts(effect(x), jnp.array([overspend])))
+    assert step == pytest.approx(0.8**shortened)
 
 
 def test_a_lead_steers_early_learning_alone_and_is_never_stored():

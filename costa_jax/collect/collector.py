@@ -1,6 +1,7 @@
-"""PPO on the advantage of reward less a Lagrange multiplier times that of cost."""
+"""What every on-policy collector shares: exploring, advantages, the multiplier and the values."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,20 +11,21 @@ import optax
 from jax import Array
 
 from costa_jax.collect.advantages import estimate_advantages
-from costa_jax.collect.multiplier import PidMultiplier
 from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.rollout import Episodes, rollout
+from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.actor_critic import VALUE_SCALE, ActorCritic
+from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable
 
 _TASK_SCALE = 3.0  # So that the task is not lost among dozens of standardised features.
 
 
-class PpoState(NamedTuple):
+class CollectorState(NamedTuple):
     model: Trainable
     normalizer: Normalizer
     multiplier: PidMultiplier
@@ -34,14 +36,28 @@ class Samples(NamedTuple):
     obs: Array
     action: Array
     log_prob: Array
-    advantage: Array
+    advantage: Array  # Of reward less any multiplier times cost, standardised.
+    cost_advantage: Array  # Centred, and not scaled.
     value_targets: Array  # [..., reward and cost]
     valid: Array
 
+    def mean(self, values: Array) -> Array:
+        return jnp.sum(values, where=self.valid) / jnp.maximum(self.valid.sum(), 1)
+
+    def ratio(self, policy: Gaussian) -> Array:
+        """How much likelier each action is under `policy` than under the one that took it."""
+        return jnp.exp(policy.log_prob(self.action) - self.log_prob)
+
+    def value_errors(self, values: Array) -> Array:
+        return jnp.sum(((values.T - self.value_targets) / VALUE_SCALE) ** 2, axis=-1)
+
 
 @dataclass(frozen=True)
-class PpoLagrangian:
-    """One policy for a `group` of tasks, told which it is in. Each task has its own multiplier."""
+class Collector:
+    """One policy for a `group` of tasks, told which it is in. Each task has its own multiplier.
+
+    An algorithm supplies `optimizer` and `improve`.
+    """
 
     config: CollectConfig
     env: Environment
@@ -59,48 +75,55 @@ class PpoLagrangian:
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        updates = self.iterations * self.config.epochs * self.config.minibatches
-        rate = self.config.learning_rate
-        schedule = optax.linear_schedule(rate, rate / 10, updates)
-        return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule, eps=1e-5))
+        raise NotImplementedError
 
-    def init(self, key: Array) -> PpoState:
+    def improve(
+        self, model: Trainable, samples: Samples, overspend: Array, key: Array
+    ) -> Trainable:
+        """Learn from one iteration. `overspend` [group] is the cost per step above the target."""
+        raise NotImplementedError
+
+    def init(self, key: Array) -> CollectorState:
         obs_size = self.env.spec.obs_size
-        return PpoState(
+        return CollectorState(
             Trainable.create(self.net.init(key, jnp.zeros(obs_size + self.group)), self.optimizer),
             Normalizer.identity(obs_size),
             PidMultiplier.start(jnp.full(self.group, self.config.initial_multiplier, jnp.float32)),
             iteration=jnp.int32(0),
         )
 
-    def iterate(self, state: PpoState, tasks: Array, key: Array) -> tuple[PpoState, Episodes]:
+    def iterate(
+        self, state: CollectorState, tasks: Array, key: Array
+    ) -> tuple[CollectorState, Episodes]:
         """Run episodes [group, episode] of the `tasks` [group], and learn from them."""
         config = self.config
         explore_key, shuffle_key = jax.random.split(jax.random.fold_in(key, state.iteration))
         episodes = self._explore(state, tasks, explore_key)
 
-        excess = episodes.costs.mean(axis=1) / max(self.env.spec.cost_limit, 1) - config.cost_target
+        limit, spent = self.env.spec.cost_limit, episodes.costs.mean(axis=1)
         gains = (config.proportional_gain, config.integral_gain, config.derivative_gain)
-        multiplier = state.multiplier.update(excess, *gains)
-        samples = self._label(state, tasks, episodes, multiplier.value)
-        model = self._fit(state.model, samples, shuffle_key)
+        multiplier = state.multiplier.update(spent / max(limit, 1) - config.cost_target, *gains)
+        penalty = multiplier.value * config.algo.endswith("_lagrangian")
+        samples = self._label(state, tasks, episodes, penalty)
+        overspend = (spent - config.cost_target * limit) / episodes.valid.sum(axis=-1).mean(axis=1)
+        model = self.improve(state.model, samples, overspend, shuffle_key)
 
         seen = Normalizer.fit(episodes.steps.obs, episodes.valid)
         normalizer = state.normalizer.blend(seen, 1 / (state.iteration + 1))
-        return PpoState(model, normalizer, multiplier, state.iteration + 1), episodes
+        return CollectorState(model, normalizer, multiplier, state.iteration + 1), episodes
 
-    def _inputs(self, state: PpoState, obs: Array) -> Array:
+    def _inputs(self, state: CollectorState, obs: Array) -> Array:
         """Scaled observations [group, ..., obs], each with its task's one-hot."""
         one_hot = jnp.expand_dims(jnp.eye(self.group), range(1, obs.ndim - 1))
         task = jnp.broadcast_to(_TASK_SCALE * one_hot, (*obs.shape[:-1], self.group))
         return jnp.concatenate([state.normalizer.scale(obs), task], axis=-1)
 
-    def _explore(self, state: PpoState, tasks: Array, key: Array) -> Episodes:
+    def _explore(self, state: CollectorState, tasks: Array, key: Array) -> Episodes:
         shape, spec = (self.group, self.config.episodes_per_iteration), self.env.spec
         noise_key, start_key = jax.random.split(key)
         noise = jax.random.normal(noise_key, (spec.horizon, *shape, spec.robot.action_size))
 
-        def act(obs: Array, time: Array) -> Array:
+        def act(obs: Array, time: Array, _: Array) -> Array:
             inputs = self._inputs(state, obs.reshape(*shape, -1))
             policy, _ = self.net.apply(state.model.params, inputs)
             return policy.sample(noise[time]).reshape(len(obs), -1)
@@ -109,7 +132,7 @@ class PpoLagrangian:
         episodes = rollout(self.env, act, jnp.repeat(tasks, shape[1]), keys)
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), episodes)
 
-    def _lead_bonus(self, state: PpoState, tasks: Array, steps: Transition) -> Array | float:
+    def _lead_bonus(self, state: CollectorState, tasks: Array, steps: Transition) -> Array | float:
         """Pay for following each task's lead at first, and for nothing but the task later."""
         if not self.config.lead_share:
             return 0.0
@@ -119,7 +142,7 @@ class PpoLagrangian:
         return fading * self.config.lead_weight * speed(tasks, steps.obs, steps.next_obs)
 
     def _label(
-        self, state: PpoState, tasks: Array, episodes: Episodes, multiplier: Array
+        self, state: CollectorState, tasks: Array, episodes: Episodes, multiplier: Array
     ) -> Samples:
         config, steps, valid = self.config, episodes.steps, episodes.valid
         obs = self._inputs(state, steps.obs)
@@ -136,29 +159,27 @@ class PpoLagrangian:
         combined /= combined.std(**by_task) + 1e-8
         targets = jnp.moveaxis(values + advantages, 0, -1)
         samples = Samples(
-            obs, steps.action, policy.log_prob(steps.action), combined, targets, valid
+            obs, steps.action, policy.log_prob(steps.action), combined, cost, targets, valid
         )
         return jax.tree.map(lambda x: x.reshape(valid.size, *x.shape[3:]), samples)
 
-    def _fit(self, model: Trainable, samples: Samples, key: Array) -> Trainable:
-        rows, minibatches = len(samples.valid), self.config.minibatches
-        shuffle = jax.vmap(lambda key: jax.random.permutation(key, rows))
-        order = shuffle(jax.random.split(key, self.config.epochs))
-        size = math.ceil(rows / minibatches)
+    def fit(
+        self,
+        model: Trainable,
+        loss: Callable[[Params, Samples], Array],
+        samples: Samples,
+        key: Array,
+        epochs: int,
+        minibatches: int,
+    ) -> Trainable:
+        rows = len(samples.valid)
+        order = jax.vmap(lambda key: jax.random.permutation(key, rows))(
+            jax.random.split(key, epochs)
+        )
 
         def update(model: Trainable, chosen: Array) -> tuple[Trainable, Metrics]:
             batch = jax.tree.map(lambda x: x[chosen], samples)
-            return model.descend(lambda params: self.loss(params, batch), self.optimizer)
+            return model.descend(lambda params: (loss(params, batch), {}), self.optimizer)
 
-        batches = jnp.resize(order, (self.config.epochs * minibatches, size))
+        batches = jnp.resize(order, (epochs * minibatches, math.ceil(rows / minibatches)))
         return jax.lax.scan(update, model, batches)[0]
-
-    def loss(self, params: Params, batch: Samples) -> tuple[Array, Metrics]:
-        policy, values = self.net.apply(params, batch.obs)
-        ratio = jnp.exp(policy.log_prob(batch.action) - batch.log_prob)
-        clipped = jnp.clip(ratio, 1 - self.config.clip, 1 + self.config.clip)
-        surrogate = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage)
-        value_error = jnp.sum(((values.T - batch.value_targets) / VALUE_SCALE) ** 2, axis=-1)
-        total = jnp.sum(value_error - surrogate, where=batch.valid)
-        entropy = self.config.entropy_weight * policy.log_std.sum()
-        return total / jnp.maximum(batch.valid.sum(), 1) - entropy, {}

@@ -1,0 +1,97 @@
+"""Tune each baseline on a seed that no result uses, and print every candidate's figures.
+
+First its training settings, then its adaptation settings on the best of those. A candidate is
+better if it overspends less on the training tasks after adaptation, and then if it returns more.
+"""
+
+import argparse
+import itertools
+import json
+from typing import Any
+
+from records import DATA, RECORDS, WORK
+
+import costa_jax
+from costa_jax.files import write_json
+from costa_jax.report.tables import format_number, print_markdown
+
+Settings = dict[str, Any]
+SEED = 100
+_FOCAL = [
+    {"context.learning_rate": 1e-3, "context.episode_contexts": 3},
+    {"context.learning_rate": 1e-3, "context.episode_contexts": 0},
+    {"context.learning_rate": 2e-4, "context.episode_contexts": 3},
+]
+TRAINING: dict[str, list[Settings]] = {
+    "focal": _FOCAL,
+    "idaq": _FOCAL,
+    "corro": [{"context.temperature": x} for x in (0.1, 0.3, 1.0)],
+    "pearl": [{"context.kl_weight": x} for x in (0.1, 1e-3, 1e-5)],
+    "vanilla": [{}],
+}
+BOLDNESS_OFFSETS = (0.0, 1.0, -1.0, -2.5)  # From COSTA's.
+EXPLORATION = (0.1, 0.0, 0.3)
+
+
+def measure(env: str, method: str, training: Settings, adapting: Settings) -> Settings:
+    path = RECORDS / f"tuning-{env}.json"
+    records = json.loads(path.read_text()) if path.exists() else []
+    candidate = {"method": method, "training": training, "adapting": adapting}
+    if known := [record for record in records if candidate.items() <= record.items()]:
+        return known[0]
+
+    def configured(method: str) -> Any:
+        return costa_jax.make_config(env, "cpu", {"method": method, "seed": SEED, **training})
+
+    trained_as = "focal" if method == "idaq" else method
+    name = "-".join(map(str, (env, trained_as, *training.values())))
+    run = costa_jax.train_offline(configured(trained_as), DATA, WORK / "tuning" / name)
+    results = costa_jax.adapt_online(
+        run.with_config(configured(method)), trials=5, episodes=15, least_boldness=-5, **adapting
+    )
+    tasks, limit = results["tasks"], results["cost_limit"]
+    record = candidate | {
+        "returns": [task["return"] for task in tasks],
+        "costs": [task["cost"] for task in tasks],
+        "overspend": sum(max(task["cost"] - limit, 0) for task in tasks),
+    }
+    write_json(path, [*records, record])
+    return record
+
+
+def merit(record: Settings) -> tuple[float, float]:
+    return -record["overspend"], sum(record["returns"])
+
+
+def tune(env: str, method: str) -> list[Settings]:
+    costas = costa_jax.make_config(env, "cpu").adapt.boldness
+    choices = {"boldness": [costas + offset for offset in BOLDNESS_OFFSETS]}
+    if method != "vanilla":
+        choices["exploration_std"] = list(EXPLORATION)
+    adapting = {name: values[0] for name, values in choices.items()}
+    records = [measure(env, method, training, adapting) for training in TRAINING[method]]
+    for name, values in choices.items():
+        best = max(records, key=merit)
+        for value in values[1:]:
+            records.append(measure(env, method, best["training"], best["adapting"] | {name: value}))
+    return sorted(records, key=merit, reverse=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("env")
+    parser.add_argument("--methods", nargs="+", choices=TRAINING, default=TRAINING)
+    arguments = parser.parse_args()
+    print_markdown(
+        {
+            "Method": record["method"],
+            "Settings": json.dumps(record["training"] | record["adapting"]),
+            "Return": " / ".join(map(format_number, record["returns"])),
+            "Cost": " / ".join(map(format_number, record["costs"])),
+        }
+        for record in itertools.chain(*(tune(arguments.env, x) for x in arguments.methods))
+    )
+
+
+if __name__ == "__main__":
+    main()

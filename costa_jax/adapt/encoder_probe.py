@@ -1,0 +1,73 @@
+"""The encoder test: does a context follow the costs, or the states that were visited?"""
+
+import functools
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.figures import Results
+from costa_jax.config.settings import override
+from costa_jax.datasets.storage import read_log, training_files
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.spec import EnvSpec
+from costa_jax.files import local_path
+from costa_jax.train.restored import Run
+
+CONTEXTS = 200
+
+
+def probe_encoder(
+    run: Run, data: str | os.PathLike[str] = "data", *, seed: int | None = None
+) -> Results:
+    """Give each task's logged transitions every other task's costs, and see where z goes.
+
+    The costs are from the tasks' own rules, and not from the cost models that taught the encoder.
+    A context has gone to the task whose mean offline context is nearest.
+    """
+    config = run.config if seed is None else override(run.config, {"seed": seed})
+    spec, agent = get_spec(config.env), Agent.of(run.trainer, run.state)
+    rng, pairs = np.random.default_rng(config.seed), []
+    for source, path in enumerate(training_files(local_path(data), spec)):
+        steps = read_log(path, spec).steps
+        rows = rng.integers(len(steps.cost), size=(CONTEXTS, config.context.transitions))
+        sample = Transition(*(column[rows] for column in steps))
+        for target, costs in enumerate(_relabel(spec, sample)):
+            nearest = np.asarray(nearest_task(agent, sample._replace(cost=costs)))
+            pairs.append(
+                {
+                    "transitions_of": source,
+                    "costs_of": target,
+                    "changed": float(np.mean(costs != sample.cost)),
+                    "follows_costs": float(np.mean(nearest == target)),
+                    "follows_states": float(np.mean(nearest == source)),
+                }
+            )
+
+    def share(own: bool) -> float:
+        chosen = [x for x in pairs if (x["transitions_of"] == x["costs_of"]) == own]
+        return float(np.mean([pair["follows_costs"] for pair in chosen]))
+
+    heading = {"env": config.env, "method": config.method, "step": run.step, "seed": config.seed}
+    shares = {"moved": share(own=False), "recognized": share(own=True)}
+    return {**heading, "contexts": CONTEXTS, **shares, "pairs": pairs}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _relabel(spec: EnvSpec, steps: Transition) -> Array:
+    """The costs [training task, context, transition]."""
+    costs = jax.vmap(jax.vmap(spec.costs))(steps)
+    return jnp.moveaxis(costs[..., : len(spec.training_tasks)], -1, 0)
+
+
+@jax.jit
+def nearest_task(agent: Agent, steps: Transition) -> Array:
+    """For each context of transitions [context, transition], or -1 where tasks tie."""
+    offsets = agent.embed(steps)[:, None] - agent.offline_contexts.mean(axis=1)
+    distances = jnp.sum(offsets**2, axis=-1)
+    ties = jnp.sum(distances == distances.min(axis=1, keepdims=True), axis=1)
+    return jnp.where(ties == 1, distances.argmin(axis=1), -1)

@@ -1,0 +1,52 @@
+"""Train and evaluate methods over seeds, and write a table and a figure. Run again, it resumes."""
+
+import argparse
+from pathlib import Path
+
+from costa_jax.cli import options
+from costa_jax.config.loading import make_config, read_settings
+from costa_jax.config.schema import Config
+from costa_jax.config.settings import SETTINGS
+from costa_jax.errors import InputError
+from costa_jax.report.comparison import print_comparison
+
+_METHODS = SETTINGS["method"].choices
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        default=_METHODS,
+        metavar="METHOD",
+        help=f"of {', '.join(_METHODS)} (default: all), or NAME.toml with a variant's settings",
+    )
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="from --seed up (3)")
+    parser.add_argument("--out", metavar="DIR", help="a folder (default: under checkpoints)")
+    options.add_data(parser)
+    options.add_json(parser)
+    options.add_config(parser, *(name for name in SETTINGS if name != "method"))
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    from costa_jax.compare import compare_methods
+
+    comparison = compare_methods(
+        _configs(arguments), arguments.seeds, arguments.data, arguments.out
+    )
+    options.show(comparison, print_comparison, arguments.json)
+
+
+def _configs(arguments: argparse.Namespace) -> dict[str, Config]:
+    shared, configs = options.given_settings(arguments), {}
+    if "method" in shared:
+        raise InputError(f"{arguments.config} sets method; remove that, and use --methods")
+    for entry in arguments.methods:
+        path = Path(entry)
+        if entry not in _METHODS and path.suffix != ".toml":
+            raise InputError(f"unknown method {entry!r}; choose {', '.join(_METHODS)} or NAME.toml")
+        if path.stem in configs:
+            raise InputError(f"--methods has {path.stem} twice")
+        settings = shared | ({"method": entry} if entry in _METHODS else read_settings(path))
+        configs[path.stem] = make_config(arguments.env, settings.get("preset"), settings)
+    return configs

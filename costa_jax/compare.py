@@ -1,0 +1,140 @@
+"""Several methods on the same data and seeds."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from costa_jax.adapt.encoder_probe import probe_encoder
+from costa_jax.adapt.figures import Results, mean_interval
+from costa_jax.adapt.online import adapt_online, evaluate_run
+from costa_jax.collect.loop import collect_datasets
+from costa_jax.config.schema import Config
+from costa_jax.config.settings import as_settings, override
+from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.errors import InputError
+from costa_jax.files import atomic_write, local_path, write_json
+from costa_jax.progress import notify
+from costa_jax.report.comparison import EVALUATIONS, comparison_markdown
+from costa_jax.report.plots import plot_comparison
+from costa_jax.train.offline import plan_runs, train_runs
+from costa_jax.train.restored import Run
+from costa_jax.train.run_folder import RunFolder, training_settings
+
+_SHARED_SETTINGS = ("env", "seed", "adapt.cost_limit")
+
+
+def compare_methods(
+    configs: Mapping[str, Config],
+    seeds: int = 3,
+    data: str | os.PathLike[str] = "data",
+    out: str | os.PathLike[str] | None = None,
+) -> Results:
+    """Train and evaluate each named config over seeds, or resume. They share their datasets.
+
+    It writes `comparison.json`, which it also returns, `comparison.md` and `comparison.png`.
+    """
+    first = _check_comparable(configs)
+    name = f"compare-{first.env}-{first.preset}-{first.learner}"
+    folder = local_path(out or Path("checkpoints", name))
+    if RunFolder(folder).exists():
+        raise InputError(f"{folder} is a single run; choose another --out")
+    # Planning writes nothing, so any conflict with what is there is refused before work starts.
+    groups = _group_by_training(configs)
+    jobs = [plan_runs(configs[names[0]], data, folder / names[0], seeds) for names in groups]
+    if not all(path.exists() for path in jobs[0][1]):
+        collect_datasets(first, data)
+
+    rows: dict[str, list[Results]] = {name: [] for name in configs}
+    for names, job in zip(groups, jobs, strict=True):
+        notify(f"Comparing {', '.join(names)}.")
+        for run in train_runs(*job):
+            for name in names:
+                rows[name].append(_measure(name, configs[name], run, data))
+    comparison = {
+        "env": first.env,
+        "cost_limit": first.adapt.limit(get_spec(first.env).cost_limit),
+        "seeds": seeds,
+        "summary": [summary for each in rows.values() for summary in summarize(each)],
+        "rows": [row for each in rows.values() for row in each],
+    }
+    write_json(folder / "comparison.json", comparison)
+    with atomic_write(folder / "comparison.md") as file:
+        file.write(comparison_markdown(comparison).encode())
+    plot_comparison(comparison, folder / "comparison.png")
+    notify(f"Wrote comparison.json, comparison.md and comparison.png in {folder}.")
+    return comparison
+
+
+def summarize(rows: list[Results]) -> Iterator[Results]:
+    """One method's figures for each evaluation. Each seed is one sample."""
+    for evaluation in (name for name in EVALUATIONS if rows[0][name]):
+        samples = [_over_tasks(row[evaluation]["tasks"]) for row in rows]
+        figures = {name: [sample[name] for sample in samples] for name in samples[0]}
+        if evaluation == "offline":
+            figures["moved"] = [row["encoder_test"]["moved"] for row in rows]
+        yield {"method": rows[0]["method"], "evaluation": evaluation} | {
+            name: {"mean": np.mean(x).item(), "interval": mean_interval(np.array(x)), "by_seed": x}
+            for name, x in figures.items()
+        }
+
+
+def _over_tasks(tasks: list[Results]) -> dict[str, float]:
+    names = [x for x in ("return", "cost", "safe_fraction", "adaptation_cost") if x in tasks[0]]
+    means = {name: np.mean([task[name] for task in tasks]).item() for name in names}
+    return means | {"worst_cost": max(task["cost"] for task in tasks)}
+
+
+def _check_comparable(configs: Mapping[str, Config]) -> Config:
+    if not configs:
+        raise InputError("there is nothing to compare; give at least one method")
+    for name in configs:
+        if not re.fullmatch(r"\w[\w.+ -]*", name):
+            raise InputError(f"{name!r} cannot name a method; use letters, digits and _ . + -")
+    for setting in _SHARED_SETTINGS:
+        values = {name: as_settings(config)[setting] for name, config in configs.items()}
+        if len(set(values.values())) > 1:
+            raise InputError(f"the methods must have the same {setting}, not {values}")
+    return next(iter(configs.values()))
+
+
+def _group_by_training(configs: Mapping[str, Config]) -> list[list[str]]:
+    """Those that differ only in how they adapt, like FOCAL and IDAQ, share the first one's runs."""
+    groups: dict[Any, list[str]] = {}
+    for name, config in configs.items():
+        trained_as = "focal" if config.method == "idaq" else config.method
+        settings = training_settings(override(config, {"method": trained_as}))
+        groups.setdefault(tuple(settings.items()), []).append(name)
+    return list(groups.values())
+
+
+def _measure(name: str, config: Config, run: Run, data: str | os.PathLike[str]) -> Results:
+    """One seed's row. It is kept in the run's folder, so that it goes when the run does."""
+    path, adapt = run.path / f"compared-{name}.json", dataclasses.asdict(config.adapt)
+    asked = {"backend": config.backend, "adapt": adapt}
+    if path.exists():
+        try:
+            row = json.loads(path.read_bytes())
+            if row["settings"] == asked:
+                return row
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error!r}); delete it") from error
+
+    run = run.with_config(override(config, {"seed": run.config.seed}))
+    held_out = get_spec(config.env).held_out_tasks
+    row = {
+        "method": name,
+        "seed": run.config.seed,
+        "settings": asked,
+        "offline": evaluate_run(run, backend=config.backend),
+        "adapted": adapt_online(run, backend=config.backend),
+        "held_out": adapt_online(run, ood=True, backend=config.backend) if held_out else None,
+        "encoder_test": probe_encoder(run, data),
+    }
+    write_json(path, row)
+    return row

@@ -1,0 +1,61 @@
+"""What some settings require of others. This is also all that defines a baseline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from costa_jax.config.schema import Config
+from costa_jax.config.settings import as_settings, check_settings, override
+from costa_jax.errors import InputError
+
+Allowed = dict[str, tuple[Any, ...]]  # The first value of each is the default.
+
+
+def _baseline(encoder: str, *rules: str, metric_weight: float = 0) -> Allowed:
+    return {
+        "context.encoder": (encoder,),
+        "context.metric_weight": (metric_weight,),
+        "context.contrastive_weight": (0,),
+        "context.decoder_weight": (0,),
+        "adapt.rule": rules,  # The belief rule needs cost models, which only COSTA trains.
+    }
+
+
+_REQUIREMENTS: dict[tuple[str, Any], Allowed] = {
+    ("method", "costa"): {"context.encoder": ("gated", "lstm", "attention")},
+    ("method", "focal"): _baseline("mean", "recent", "best", "paper", metric_weight=1),
+    ("method", "idaq"): _baseline("mean", "best", "recent", "paper", metric_weight=1),
+    ("method", "corro"): _baseline("two_level", "recent", "best", "paper"),
+    ("method", "pearl"): _baseline("gaussian", "recent", "best", "paper"),
+    ("method", "vanilla"): _baseline("none", "none"),
+    ("context.negatives", "random"): {"method": ("costa",)},
+    ("cpq.multiplier", "pid"): {"learner": ("cpq",), "cpq.lagrangian": (True,)},
+    ("adapt.selection", False): {"adapt.rule": ("paper",)},
+    ("adapt.offline_contexts", False): {"adapt.rule": ("paper",)},
+    ("adapt.cut", False): {"adapt.rule": ("paper",)},
+    # CPO's step meets one constraint, and a shared collector has one per task.
+    ("collect.algo", "cpo"): {"collect.shared": (False,)},
+}
+
+
+def configure(config: Config, settings: Mapping[str, Any]) -> Config:
+    """Apply the settings and all that they require, or say which two contradict each other."""
+    settled = set(check_settings(settings))
+    config = override(config, settings)
+    for (cause, choice), needs in _REQUIREMENTS.items():
+        values = as_settings(config)
+        if values[cause] != choice:
+            continue
+        for name, allowed in needs.items():
+            if values[name] not in allowed:
+                if name in settled:
+                    raise InputError(
+                        f"with {cause} = {_spell(choice)}, {name} must be "
+                        f"{' or '.join(map(_spell, allowed))}, not {_spell(values[name])}"
+                    )
+                config = override(config, {name: allowed[0]})
+        settled |= {cause, *needs}
+    return config
+
+
+def _spell(value: Any) -> str:
+    return str(value).lower()  # As in TOML.
