@@ -30,7 +30,7 @@ TRAINING: dict[str, list[Settings]] = {
     "vanilla": [{}],
 }
 BOLDNESS_OFFSETS = (0.0, 1.0, -1.0, -2.5)  # From COSTA's.
-EXPLORATION = (0.1, 0.0, 0.3)
+EXPLORATION = (0.1, 0.0, 0.3, 1.0)
 
 
 def measure(env: str, method: str, training: Settings, adapting: Settings) -> Settings:
