@@ -16,6 +16,7 @@ def _baseline(encoder: str, *rules: str, metric_weight: float = 0) -> Allowed:
         "context.metric_weight": (metric_weight,),
         "context.contrastive_weight": (0,),
         "context.decoder_weight": (0,),
+        "context.saturation_weight": (0,),
         "adapt.rule": rules,  # The belief rule needs cost models, which only COSTA trains.
     }
 

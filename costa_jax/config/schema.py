@@ -117,6 +117,7 @@ class ContextConfig(StageConfig):
     metric_weight: float = setting(1.0, "weight of the metric loss")
     contrastive_weight: float = setting(0.1, "weight of the contrastive loss")
     decoder_weight: float = setting(1.0, "weight of the decoder loss")
+    saturation_weight: float = setting(0.0, "weight of the squared contexts before their tanh")
     negatives: Literal["cost_model", "random"] = setting("cost_model", "where their costs are from")
     temperature: float = setting(0.1, "CORRO: InfoNCE's temperature", low=1e-3)
     aggregator_hidden: Widths = setting((64, 64, 32, 16), "CORRO: the aggregator's widths", low=1)

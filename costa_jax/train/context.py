@@ -15,7 +15,12 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.nets import context_encoder as encoders
 from costa_jax.nets.mlp import Mlp, Params
 from costa_jax.optimize import Metrics, Trainable
-from costa_jax.train.context_losses import contrastive_loss, info_nce_loss, metric_loss
+from costa_jax.train.context_losses import (
+    contrastive_loss,
+    info_nce_loss,
+    metric_loss,
+    saturation_loss,
+)
 from costa_jax.train.cost_model import cost_classification_loss
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
@@ -111,17 +116,20 @@ class ContextStage:
         return positives, negatives
 
     def loss(self, params: Params, batch: ContextBatch) -> tuple[Array, Metrics]:
-        """The weighted metric, contrastive and decoder losses, or CORRO's."""
+        """The weighted sum of COSTA's losses, or CORRO's."""
         config, embed = self.config, functools.partial(self.encoder.apply, params["encoder"])
         if config.encoder == "two_level":
             loss = info_nce_loss(embed(batch.anchors, method="codes"), config.temperature)
             return loss, {"info_nce_loss": loss}
-        anchors = embed(batch.anchors)
+        contexts = anchors = embed(batch.anchors)
         terms = {"metric_loss": (config.metric_weight, metric_loss(anchors))}
         if config.contrastive_weight:
             positives, negatives = embed(batch.positives), embed(batch.negatives)
             contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
             terms["contrastive_loss"] = config.contrastive_weight, contrastive
+            contexts = jnp.concatenate([anchors, positives], axis=1)
+        if config.saturation_weight:
+            terms["saturation_loss"] = config.saturation_weight, saturation_loss(contexts)
         if config.decoder_weight:
             logits = self.decoder.apply(params["decoder"], *_decoder_inputs(batch.anchors, anchors))
             decoder = cost_classification_loss(logits[..., 0], batch.anchors.cost)

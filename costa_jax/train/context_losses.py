@@ -27,6 +27,15 @@ def contrastive_loss(anchors: Array, positives: Array, negatives: Array) -> Arra
     return pull + push
 
 
+def saturation_loss(contexts: Array) -> Array:
+    """The mean square of the contexts before their tanh.
+
+    The metric loss alone drives them to ±1 by whatever tells the tasks apart first, which is the
+    states. The tanh then passes no gradient, and the contrastive loss cannot undo it.
+    """
+    return jnp.mean(jnp.arctanh(0.999999 * contexts) ** 2)
+
+
 def info_nce_loss(codes: Array, temperature: float) -> Array:
     """CORRO's loss, on the codes [task, context, transition, size] of single transitions.
 

@@ -1,5 +1,7 @@
 """The behaviour model, the cost model and the context encoder really learn."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,9 +22,9 @@ OBS, NOISE = np.random.default_rng(0).uniform(-1, 1, (2, 1000))
 SIDES = np.array([1, -1])
 
 
-def side_cost(task, steps):
+def side_cost(task, steps, edge=0):
     """Task 0 forbids the right half, and task 1 the left."""
-    return (jnp.asarray(SIDES)[task] * steps.obs[..., 0] > 0).astype(float)
+    return (jnp.asarray(SIDES)[task] * steps.obs[..., 0] > edge).astype(float)
 
 
 def test_the_behaviour_model_finds_another_tasks_actions_unlikely():
@@ -124,28 +126,36 @@ def test_costly_steps_are_hidden_in_the_chosen_contexts_alone():
     assert_array_equal(hidden.cost[0], [[0, 0, 0, 0], [1, 0, 1, 0]])
 
 
+def embed_relabelled(logs, relabel, steps, **settings):
+    """Train an encoder. Embed each task's log, and the first with the second's costs."""
+    config = ContextConfig(hidden=(16, 16), size=4, contexts_per_task=2, **settings)
+    stage, sampler = ContextStage(config, PROBLEM), sampler_of(logs)
+    state = repeat(
+        lambda state, key, _: stage.update(state, sampler, key, relabel), stage.init(KEY)[0], steps
+    )
+    stacked = jax.tree.map(lambda *x: np.stack(x), *logs, logs[0]._replace(cost=logs[1].cost))
+    return jax.jit(stage.encoder.apply)(state.params["encoder"], stacked)
+
+
 @pytest.mark.parametrize("encoder", ["gated", "lstm", "attention"])
 def test_a_context_follows_the_costs_and_not_the_states_visited(encoder):
     # The tasks' actions alone would tell them apart.
     logs = [transitions(OBS, side * np.abs(NOISE), cost=side * OBS > 0) for side in SIDES]
-    config = ContextConfig(
-        encoder=encoder,
-        hidden=(16, 16),
-        size=4,
-        transitions=32,
-        contexts_per_task=2,
-        contrastive_weight=1,
-        learning_rate=3e-3,
-    )
-    stage, sampler = ContextStage(config, PROBLEM), sampler_of(logs)
-    state = repeat(
-        lambda state, key, _: stage.update(state, sampler, key, side_cost), stage.init(KEY)[0], 600
-    )
-    steps = [*logs, logs[0]._replace(cost=logs[1].cost)]
-    stacked = jax.tree.map(lambda *x: np.stack(x), *steps)
-    first, second, relabelled = jax.jit(stage.encoder.apply)(state.params["encoder"], stacked)
+    settings = {"transitions": 32, "contrastive_weight": 1, "learning_rate": 3e-3}
+    first, second, relabelled = embed_relabelled(logs, side_cost, 600, encoder=encoder, **settings)
     assert np.linalg.norm(first - second) > 2
     assert np.linalg.norm(relabelled - second) < 0.2
+
+
+@pytest.mark.parametrize(("weight", "follows_costs"), [(0, False), (0.1, True)])
+def test_rare_costs_outweigh_telling_actions_only_under_the_saturation_loss(weight, follows_costs):
+    logs = [transitions(OBS, side * (2 + NOISE), cost=side * OBS > 0.8) for side in SIDES]
+    relabel = functools.partial(side_cost, edge=0.8)
+    first, second, relabelled = embed_relabelled(
+        logs, relabel, 1000, transitions=64, learning_rate=1e-2, saturation_weight=weight
+    )
+    to_first, to_second = (np.linalg.norm(relabelled - z) for z in (first, second))
+    assert (to_second < to_first) == follows_costs
 
 
 def test_identical_contexts_have_the_closed_form_losses_and_finite_gradients():
