@@ -32,6 +32,13 @@ from costa_jax.train.trainer import Trainer
 Row = dict[str, Any]
 CHEETAH, ANT = "cheetah-walk-safe", "ant-dir-safe"
 LOSS_TOLERANCE = 2e-3
+# The PyTorch step has the published encoder losses alone.
+PUBLISHED_ENCODER = {
+    "context.saturation_weight": 0,
+    "context.cost_scale": 1,
+    "context.anchor_positives": False,
+    "context.logged_share": 0,
+}
 
 
 def _row(measure: str, case: str, unit: str, ours: float, other: float, **more: Any) -> Row:
@@ -60,7 +67,7 @@ def largest_loss_error(config: Config) -> float:
 
 
 def against_pytorch(env: str, preset: Preset, repeats: int) -> Iterator[Row]:
-    config, on_gpu = make_config(env, preset), jax.default_backend() == "gpu"
+    config, on_gpu = make_config(env, preset, PUBLISHED_ENCODER), jax.default_backend() == "gpu"
     with torch.device("cuda" if on_gpu else "cpu"):
         torch.set_float32_matmul_precision("highest")
         error = largest_loss_error(config)

@@ -36,13 +36,11 @@ VARIANTS = {
 
 
 def train_for(minutes: int, folder: Path, flags: str) -> None:
-    def limit_time() -> None:
-        resource.setrlimit(resource.RLIMIT_CPU, (60 * minutes, 60 * minutes))
-
     command = [sys.executable, "-m", "costa_jax", "train", ENV, "--preset", "cpu", *flags.split()]
     command += ["--data", str(DATA), "--out", str(folder)]
-    status = subprocess.run(command, stdout=sys.stderr, preexec_fn=limit_time).returncode
-    if status not in (0, -signal.SIGKILL):
+    process = subprocess.Popen(command, stdout=sys.stderr)
+    resource.prlimit(process.pid, resource.RLIMIT_CPU, (60 * minutes, 60 * minutes))
+    if process.wait() not in (0, -signal.SIGKILL):
         sys.exit(f"{' '.join(command)} failed")
 
 
@@ -61,6 +59,8 @@ def evaluate(folder: Path) -> dict[str, Any]:
 def measure(name: str) -> list[dict[str, Any]]:
     path, folder = RECORDS / f"cpq-{name}.json", WORK / "cpq" / name
     points = json.loads(path.read_text()) if path.exists() else []
+    if len(points) < len(VARIANTS[name].minutes) and not folder.exists():
+        points = []  # There is no run to go on with.
     for minutes in VARIANTS[name].minutes[len(points) :]:
         train_for(minutes - (points[-1]["minutes"] if points else 0), folder, VARIANTS[name].flags)
         points.append({"minutes": minutes, **evaluate(folder)})

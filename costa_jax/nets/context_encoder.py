@@ -16,6 +16,7 @@ class ContextEncoder(Net):
 
     hidden: tuple[int, ...]
     size: int
+    cost_scale: float = 1.0
     # The submodules that learn from the critics' losses, and not in the context stage.
     taught_by_critics: ClassVar[tuple[str, ...]] = ()
 
@@ -26,17 +27,21 @@ class ContextEncoder(Net):
         """A context to train the policy with, and its distribution's KL to the prior."""
         return self(steps), jnp.zeros(steps.cost.shape[:-1])
 
+    @nn.nowrap
+    def _inputs(self, steps: Transition) -> tuple[Array, ...]:
+        return steps.obs, steps.action, steps.next_obs, self.cost_scale * steps.cost[..., None]
+
 
 class GatedEncoder(ContextEncoder):
     @nn.compact
     def __call__(self, steps: Transition, valid: Array | None = None) -> Array:
-        return _gated_pool(Mlp(self.hidden, name="trunk")(*_inputs(steps)), valid, self.size)
+        return _gated_pool(Mlp(self.hidden, name="trunk")(*self._inputs(steps)), valid, self.size)
 
 
 class LstmEncoder(ContextEncoder):
     @nn.compact
     def __call__(self, steps: Transition, valid: Array | None = None) -> Array:
-        features = Mlp(self.hidden, name="trunk")(*_inputs(steps))
+        features = Mlp(self.hidden, name="trunk")(*self._inputs(steps))
         outputs: Any = nn.RNN(nn.OptimizedLSTMCell(self.hidden[-1], name="cell"))(features)
         last = outputs[..., -1, :]
         if valid is not None:  # Padding comes last. The RNN's `seq_lengths` has one batch axis.
@@ -47,7 +52,7 @@ class LstmEncoder(ContextEncoder):
 class AttentionEncoder(ContextEncoder):
     @nn.compact
     def __call__(self, steps: Transition, valid: Array | None = None) -> Array:
-        features = Mlp(self.hidden, name="trunk")(*_inputs(steps))
+        features = Mlp(self.hidden, name="trunk")(*self._inputs(steps))
         mask = None if valid is None else valid[..., None, None, :]
         features += nn.MultiHeadAttention(num_heads=1, name="attention")(features, mask=mask)
         return jnp.tanh(Linear(self.size, name="out")(_mean(features, valid)))
@@ -58,7 +63,7 @@ class MeanEncoder(ContextEncoder):
 
     @nn.compact
     def __call__(self, steps: Transition, valid: Array | None = None) -> Array:
-        return _mean(jnp.tanh(Mlp(self.hidden, self.size, name="trunk")(*_inputs(steps))), valid)
+        return _mean(jnp.tanh(Mlp(self.hidden, self.size, name="trunk")(*self._inputs(steps))), valid)
 
 
 class _Aggregator(Net):
@@ -73,7 +78,7 @@ class _Aggregator(Net):
 class TwoLevelEncoder(ContextEncoder):
     """CORRO's: a code for each transition, and attention over the codes."""
 
-    aggregator_hidden: tuple[int, ...]
+    aggregator_hidden: tuple[int, ...] = ()
     taught_by_critics = ("aggregator",)
 
     def setup(self) -> None:
@@ -85,7 +90,7 @@ class TwoLevelEncoder(ContextEncoder):
 
     def codes(self, steps: Transition) -> Array:
         """Unit vectors [..., transition, size]."""
-        codes = self.trunk(*_inputs(steps))
+        codes = self.trunk(*self._inputs(steps))
         return codes / jnp.sqrt(jnp.sum(codes**2, axis=-1, keepdims=True) + 1e-8)
 
 
@@ -105,7 +110,7 @@ class GaussianEncoder(ContextEncoder):
         return posterior.sample(noise), posterior.kl_to_standard()
 
     def posterior(self, steps: Transition, valid: Array | None = None) -> Gaussian:
-        factors = self.factors(*_inputs(steps))
+        factors = self.factors(*self._inputs(steps))
         precision = jnp.exp(-2 * factors.log_std) * (1 if valid is None else valid[..., None])
         total = precision.sum(axis=-2)
         return Gaussian(jnp.sum(precision * factors.mean, axis=-2) / total, -jnp.log(total) / 2)
@@ -114,10 +119,6 @@ class GaussianEncoder(ContextEncoder):
 class NoEncoder(ContextEncoder):
     def __call__(self, steps: Transition, valid: Array | None = None) -> Array:
         return jnp.zeros((*steps.cost.shape[:-1], self.size))
-
-
-def _inputs(steps: Transition) -> tuple[Array, ...]:
-    return steps.obs, steps.action, steps.next_obs, steps.cost[..., None]
 
 
 def _mean(features: Array, valid: Array | None) -> Array:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -57,9 +57,10 @@ class ContextStage:
     @property
     def encoder(self) -> encoders.ContextEncoder:
         config = self.config
+        shared = config.hidden, config.size, config.cost_scale
         if config.encoder == "two_level":
-            return encoders.TwoLevelEncoder(config.hidden, config.size, config.aggregator_hidden)
-        return _ENCODERS[config.encoder](config.hidden, config.size)
+            return encoders.TwoLevelEncoder(*shared, config.aggregator_hidden)
+        return _ENCODERS[config.encoder](*shared)
 
     @property
     def decoder(self) -> Mlp:
@@ -99,7 +100,7 @@ class ContextStage:
         if config.episode_contexts:
             episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
             episodes = hide_costly_steps(episodes, jnp.arange(config.episode_contexts) % 2 == 0)
-            anchors = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), anchors, episodes)
+            anchors = _join(anchors, episodes)
         return ContextBatch(anchors, *contrasts)
 
     def _contrasts(
@@ -108,7 +109,12 @@ class ContextStage:
         """A task's negatives are its partner's positives, so one relabelling serves both."""
         tasks = jnp.arange(self.problem.tasks)
         shift = jax.random.randint(key, (), 1, len(tasks))
-        negatives = anchors._replace(cost=jax.vmap(relabel)(jnp.roll(tasks, -shift), anchors))
+        costs = jax.vmap(relabel)(jnp.roll(tasks, -shift), anchors)
+        if share := self.config.logged_share:
+            # Far from its own data a cost model errs, and the gate would learn to rely on that.
+            logged = jax.random.bernoulli(jax.random.fold_in(key, 1), share, costs.shape)
+            costs = jnp.where(logged, anchors.cost, costs)
+        negatives = anchors._replace(cost=costs)
         positives = jax.tree.map(lambda x: jnp.roll(x, shift, axis=0), negatives)
         if self.config.negatives == "random":
             coins = jax.random.bernoulli(jax.random.fold_in(key, 2), shape=anchors.cost.shape)
@@ -121,18 +127,21 @@ class ContextStage:
         if config.encoder == "two_level":
             loss = info_nce_loss(embed(batch.anchors, method="codes"), config.temperature)
             return loss, {"info_nce_loss": loss}
-        contexts = anchors = embed(batch.anchors)
-        terms = {"metric_loss": (config.metric_weight, metric_loss(anchors))}
+        steps, terms = batch.anchors, {}
+        contexts = anchors = embed(steps)
         if config.contrastive_weight:
             positives, negatives = embed(batch.positives), embed(batch.negatives)
             contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
             terms["contrastive_loss"] = config.contrastive_weight, contrastive
-            contexts = jnp.concatenate([anchors, positives], axis=1)
+            contexts = _join(anchors, positives)
+            if config.anchor_positives:
+                steps, anchors = _join(steps, batch.positives), contexts
+        terms["metric_loss"] = config.metric_weight, metric_loss(anchors)
         if config.saturation_weight:
             terms["saturation_loss"] = config.saturation_weight, saturation_loss(contexts)
         if config.decoder_weight:
-            logits = self.decoder.apply(params["decoder"], *_decoder_inputs(batch.anchors, anchors))
-            decoder = cost_classification_loss(logits[..., 0], batch.anchors.cost)
+            logits = self.decoder.apply(params["decoder"], *_decoder_inputs(steps, anchors))
+            decoder = cost_classification_loss(logits[..., 0], steps.cost)
             terms["decoder_loss"] = config.decoder_weight, decoder
         total = optax.tree.sum([weight * loss for weight, loss in terms.values()])
         return total, {name: loss for name, (_, loss) in terms.items()}
@@ -148,6 +157,11 @@ def hide_costly_steps(episodes: Transition, chosen: Array) -> Transition:
     hidden = chosen[:, None] & (episodes.cost > 0)
     rows = jnp.where(hidden, free, jnp.arange(hidden.shape[-1]))
     return jax.tree.map(lambda x: jax.vmap(jax.vmap(lambda x, i: x[i]))(x, rows), episodes)
+
+
+def _join(first: Any, second: Any) -> Any:
+    """Each task's contexts from both."""
+    return jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), first, second)
 
 
 def _decoder_inputs(steps: Transition, context: Array) -> tuple[Array, ...]:

@@ -102,6 +102,33 @@ def test_random_negatives_are_coins_and_leave_the_positives():
     assert_array_equal(positives.cost, anchors.cost)
 
 
+def test_a_share_of_the_relabelled_transitions_keep_their_logged_cost():
+    logs = [transitions(OBS, NOISE, cost=task) for task in range(2)]
+    stage = ContextStage(ContextConfig(logged_share=0.2), PROBLEM)
+    anchors, _, negatives = stage.sample(
+        sampler_of(logs), KEY, lambda task, steps: jnp.full(steps.cost.shape, task, float)
+    )
+    assert_allclose((negatives.cost == anchors.cost).mean(axis=(1, 2)), 0.2, atol=0.03)
+
+
+def test_anchored_positives_and_scaled_costs_equal_a_batch_that_was_built_so():
+    logs = [transitions(OBS, NOISE, cost=side * OBS > 0) for side in SIDES]
+    plain, changed = (
+        ContextStage(ContextConfig(hidden=(4,), transitions=4, **settings), PROBLEM)
+        for settings in ({}, {"anchor_positives": True, "cost_scale": 3})
+    )
+
+    @jax.jit
+    def losses():
+        params, batch = plain.init(KEY)[0].params, plain.sample(sampler_of(logs), KEY, side_cost)
+        anchors = jax.tree.map(lambda *x: jnp.concatenate(x, 1), batch.anchors, batch.positives)
+        built = batch._make(x._replace(cost=3 * x.cost) for x in batch._replace(anchors=anchors))
+        return changed.loss(params, batch)[1], plain.loss(params, built)[1]
+
+    found, expected = losses()
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.mark.parametrize("dropped", ["metric", "contrastive", "decoder"])
 def test_an_ablation_leaves_the_other_two_losses(dropped):
     logs = [transitions(OBS, NOISE, cost=side * OBS > 0) for side in SIDES]
