@@ -15,6 +15,7 @@ import torch
 from baselines.rollouts import bare_engine, gymnasium_loop
 from baselines.torch_trainer import loss_pairs, torch_training
 from commands import timed_command
+from encoder_ablations import PUBLISHED_ENCODER
 
 from costa_jax import make_config
 from costa_jax.bench import workloads
@@ -32,13 +33,6 @@ from costa_jax.train.trainer import Trainer
 Row = dict[str, Any]
 CHEETAH, ANT = "cheetah-walk-safe", "ant-dir-safe"
 LOSS_TOLERANCE = 2e-3
-# The PyTorch step has the published encoder losses alone.
-PUBLISHED_ENCODER = {
-    "context.saturation_weight": 0,
-    "context.cost_scale": 1,
-    "context.anchor_positives": False,
-    "context.logged_share": 0,
-}
 
 
 def _row(measure: str, case: str, unit: str, ours: float, other: float, **more: Any) -> Row:

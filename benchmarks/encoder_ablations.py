@@ -11,9 +11,15 @@ from costa_jax.files import write_json
 from costa_jax.report.tables import format_share, print_markdown
 
 ENVS = ("cheetah-walk-safe", "ant-dir-safe")
+PUBLISHED_ENCODER = {
+    "context.saturation_weight": 0,
+    "context.cost_scale": 1,
+    "context.anchor_positives": False,
+    "context.logged_share": 0,
+}
 VARIANTS: dict[str, dict[str, Any]] = {
     "COSTA": {},
-    "No saturation penalty, as published": {"context.saturation_weight": 0},
+    "The published losses": PUBLISHED_ENCODER,
     "No metric loss": {"context.metric_weight": 0},
     "No contrastive loss": {"context.contrastive_weight": 0},
     "No decoder loss": {"context.decoder_weight": 0},
