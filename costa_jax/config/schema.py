@@ -119,7 +119,9 @@ class ContextConfig(StageConfig):
     decoder_weight: float = setting(1.0, "weight of the decoder loss")
     saturation_weight: float = setting(0.0, "weight of the squared contexts before their tanh")
     cost_scale: float = setting(1.0, "factor on the cost among the encoder's inputs")
-    anchor_positives: bool = setting(False, "the positives also enter the metric and decoder losses")
+    anchor_positives: bool = setting(
+        False, "the positives also enter the metric and decoder losses"
+    )
     logged_share: float = setting(0.0, "share of relabelled transitions left as logged", high=0.5)
     negatives: Literal["cost_model", "random"] = setting("cost_model", "where their costs are from")
     temperature: float = setting(0.1, "CORRO: InfoNCE's temperature", low=1e-3)

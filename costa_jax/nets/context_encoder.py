@@ -63,7 +63,9 @@ class MeanEncoder(ContextEncoder):
 
     @nn.compact
     def __call__(self, steps: Transition, valid: Array | None = None) -> Array:
-        return _mean(jnp.tanh(Mlp(self.hidden, self.size, name="trunk")(*self._inputs(steps))), valid)
+        return _mean(
+            jnp.tanh(Mlp(self.hidden, self.size, name="trunk")(*self._inputs(steps))), valid
+        )
 
 
 class _Aggregator(Net):
