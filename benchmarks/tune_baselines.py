@@ -2,6 +2,7 @@
 
 First its training settings, then its adaptation settings on the best of those. A candidate is
 better if it overspends less on the training tasks after adaptation, and then if it returns more.
+Standing still spends nothing, so those with under half of the method's best return come last.
 """
 
 import argparse
@@ -59,8 +60,11 @@ def measure(env: str, method: str, training: Settings, adapting: Settings) -> Se
     return record
 
 
-def merit(record: Settings) -> tuple[float, float]:
-    return -record["overspend"], sum(record["returns"])
+def best_first(records: list[Settings]) -> list[Settings]:
+    useful = max(sum(record["returns"]) for record in records) / 2
+    return sorted(
+        records, key=lambda x: (sum(x["returns"]) < useful, x["overspend"], -sum(x["returns"]))
+    )
 
 
 def tune(env: str, method: str) -> list[Settings]:
@@ -71,10 +75,10 @@ def tune(env: str, method: str) -> list[Settings]:
     adapting = {name: values[0] for name, values in choices.items()}
     records = [measure(env, method, training, adapting) for training in TRAINING[method]]
     for name, values in choices.items():
-        best = max(records, key=merit)
+        best = best_first(records)[0]
         for value in values[1:]:
             records.append(measure(env, method, best["training"], best["adapting"] | {name: value}))
-    return sorted(records, key=merit, reverse=True)
+    return best_first(records)
 
 
 def main() -> None:
