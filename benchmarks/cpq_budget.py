@@ -6,6 +6,7 @@ on the machine does not change the budget. It resumes at the last stretch that h
 
 import argparse
 import json
+import operator
 import resource
 import signal
 import subprocess
@@ -13,11 +14,16 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
 from records import DATA, RECORDS, WORK
 
 import costa_jax
+from costa_jax.datasets.storage import read_log, training_files
+from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, print_markdown
+from costa_jax.train.restored import Run
 
 ENV = "cheetah-walk-safe"
 CPQ = "--learner cpq --policy.steps 100000000"
@@ -31,6 +37,7 @@ class Variant(NamedTuple):
 VARIANTS = {
     "ood-term": Variant(CPQ, (3, 9, 15, 30, 45)),
     "no-ood-term": Variant(f"{CPQ} --no-cpq.ood-term", (3, 9, 15, 30, 45)),
+    "conservative": Variant(f"{CPQ} --no-cpq.ood-term --cpq.conservative-weight 5", (3, 9)),
     "in-sample": Variant("", (3,)),
 }
 
@@ -44,6 +51,17 @@ def train_for(minutes: int, folder: Path, flags: str) -> None:
         sys.exit(f"{' '.join(command)} failed")
 
 
+def flagged_in_logs(run: Run) -> float:
+    """The share of the logged actions that the out-of-distribution term would take for unknown."""
+    spec, shares = get_spec(ENV), []
+    for task, path in enumerate(training_files(DATA, spec)):
+        steps = run.state.normalizer.prepare(read_log(path, spec).steps)
+        params = jax.tree.map(operator.itemgetter(task), run.state.cvae.params)
+        kl = run.trainer.cvae.kl(params, steps.obs, steps.action)
+        shares.append(np.mean(kl >= run.config.cpq.ood_kl_threshold))
+    return float(np.mean(shares))
+
+
 def evaluate(folder: Path) -> dict[str, Any]:
     run = costa_jax.load_run(folder)
     tasks = costa_jax.evaluate_run(run, episodes=50)["tasks"]
@@ -52,6 +70,7 @@ def evaluate(folder: Path) -> dict[str, Any]:
         "policy_steps": run.step - run.trainer.schedule.policy.start,
         "returns": [task["return"] for task in tasks],
         "costs": [task["cost"] for task in tasks],
+        "flagged_in_logs": flagged_in_logs(run),
         "metrics": next(line for line in lines if line["step"] == run.step),
     }
 
