@@ -26,10 +26,15 @@ _FOCAL = [
 TRAINING: dict[str, list[Settings]] = {
     "focal": _FOCAL,
     "idaq": _FOCAL,
-    "corro": [{"context.temperature": x} for x in (0.1, 0.3, 1.0)],
-    "pearl": [{"context.kl_weight": x} for x in (0.1, 1e-3, 1e-5)],
+    "corro": [
+        {"context.learning_rate": rate, "context.temperature": temperature}
+        for rate, temperature in ((1e-3, 0.1), (1e-4, 0.1), (1e-4, 1.0))
+    ],
+    "pearl": [{"context.kl_weight": x} for x in (0.1, 1e-3, 1e-4)],
     "vanilla": [{}],
 }
+# These can give every task one context. Adaptation fails either way, so only offline shows it.
+ALSO_JUDGED_OFFLINE = ("corro", "pearl")
 BOLDNESS_OFFSETS = (0.0, 1.0, -1.0, -2.5)  # From COSTA's.
 EXPLORATION = (0.1, 0.0, 0.3, 1.0)
 
@@ -51,10 +56,13 @@ def measure(env: str, method: str, training: Settings, adapting: Settings) -> Se
         run.with_config(configured(method)), trials=5, episodes=15, least_boldness=-5, **adapting
     )
     tasks, limit = results["tasks"], results["cost_limit"]
+    offline = []
+    if method in ALSO_JUDGED_OFFLINE:
+        offline = costa_jax.evaluate_run(run, episodes=6)["tasks"]
     record = candidate | {
         "returns": [task["return"] for task in tasks],
         "costs": [task["cost"] for task in tasks],
-        "overspend": sum(max(task["cost"] - limit, 0) for task in tasks),
+        "overspend": sum(max(task["cost"] - limit, 0) for task in tasks + offline),
     }
     write_json(path, [*records, record])
     return record

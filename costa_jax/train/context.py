@@ -68,8 +68,11 @@ class ContextStage:
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
+        return self.annealed_optimizer(optax.constant_schedule(1.0))
+
+    def annealed_optimizer(self, annealing: optax.Schedule) -> optax.GradientTransformation:
         rate = optax.exponential_decay(self.config.learning_rate, 2000, 0.9, staircase=True)
-        return optax.adamw(rate, eps=1e-5, weight_decay=0.01)
+        return optax.adamw(lambda step: rate(step) * annealing(step), eps=1e-5, weight_decay=0.01)
 
     def init(self, key: Array) -> tuple[Trainable, Trainable]:
         """What this stage trains, and the part of the encoder that the critics teach."""

@@ -48,9 +48,12 @@ class InSample(PolicyLearner):
         return Ladder(_RUNGS, tuple(own_limit * growth**boldness for boldness in _RUNGS))
 
     @property
+    def annealing(self) -> optax.Schedule:
+        return optax.cosine_decay_schedule(1.0, self.config.policy.steps)
+
+    @property
     def optimizer(self) -> optax.GradientTransformation:
-        rate, steps = self.config.in_sample.learning_rate, self.config.policy.steps
-        return optax.adam(optax.cosine_decay_schedule(rate, steps))
+        return optax.adam(lambda step: self.config.in_sample.learning_rate * self.annealing(step))
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Draw a third each as the careful end, the bold end and the critics would.

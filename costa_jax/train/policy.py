@@ -59,6 +59,11 @@ class PolicyLearner:
         return Ensemble(self.config.policy.hidden, members)
 
     @property
+    def annealing(self) -> optax.Schedule:
+        """The factor on the learning rates, by policy step."""
+        return optax.constant_schedule(1.0)
+
+    @property
     def optimizer(self) -> optax.GradientTransformation:
         raise NotImplementedError
 

@@ -234,7 +234,9 @@ class Trainer:
         (grads,) = pull_back((by_context, self.config.context.kl_weight))
         if self.config.context.encoder == "gaussian":
             metrics["context_kl"] = kl
-        return policy._replace(encoder=policy.encoder.step(grads, self.context.optimizer)), metrics
+        # An encoder that outlasted the learner would drift from the contexts that the actor knows.
+        optimizer = self.context.annealed_optimizer(self.policy.annealing)
+        return policy._replace(encoder=policy.encoder.step(grads, optimizer)), metrics
 
     def _draw_context(
         self, context: Trainable, sampler: Sampler, key: Array, taught_by_critics: Params

@@ -70,6 +70,18 @@ def test_the_critics_teach_the_encoder_and_the_actor_and_the_targets_do_not(lear
     assert first_moment(state._replace(policy=state.policy._replace(model=blinded))) == 0
 
 
+def test_the_encoder_that_the_critics_teach_comes_to_rest_with_the_learner():
+    logs = [fork(toll=0), fork(toll=3)]
+    trainer = toy_trainer(logs, 1, {"method": "pearl", "learner": "in-sample", "policy.steps": 2})
+    state, update, moves = jax.jit(trainer.blank_state)(), jax.jit(trainer._update_policy), []
+    for _ in range(3):
+        policy, _ = update(state, sampler_of(logs), KEY)
+        change = optax.tree.sub(policy.encoder.params, state.policy.encoder.params)
+        moves.append(optax.tree.norm(change))
+        state = state._replace(policy=policy)
+    assert moves[0] > moves[1] > moves[2] == 0
+
+
 def test_info_nce_is_the_cross_entropy_of_picking_ones_own_task():
     codes, losses = np.random.default_rng(0).normal(size=(3, 2, 4, 5)), []
     for task, context, index in np.ndindex(3, 2, 4):
