@@ -22,11 +22,11 @@ import costa_jax
 from costa_jax.datasets.storage import read_log, training_files
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.files import write_json
-from costa_jax.report.tables import format_number, print_markdown
-from costa_jax.train.restored import Run
+from costa_jax.report.tables import format_number, format_share, print_markdown
 
 ENV = "cheetah-walk-safe"
 CPQ = "--learner cpq --policy.steps 100000000"
+WIDER_THRESHOLD = 21
 
 
 class Variant(NamedTuple):
@@ -38,6 +38,7 @@ VARIANTS = {
     "ood-term": Variant(CPQ, (3, 9, 15, 30, 45)),
     "no-ood-term": Variant(f"{CPQ} --no-cpq.ood-term", (3, 9, 15, 30, 45)),
     "conservative": Variant(f"{CPQ} --no-cpq.ood-term --cpq.conservative-weight 5", (3, 9)),
+    "wider-threshold": Variant(f"{CPQ} --cpq.ood-kl-threshold {WIDER_THRESHOLD}", (3, 9)),
     "in-sample": Variant("", (3,)),
 }
 
@@ -51,15 +52,19 @@ def train_for(minutes: int, folder: Path, flags: str) -> None:
         sys.exit(f"{' '.join(command)} failed")
 
 
-def flagged_in_logs(run: Run) -> float:
-    """The share of the logged actions that the out-of-distribution term would take for unknown."""
-    spec, shares = get_spec(ENV), []
-    for task, path in enumerate(training_files(DATA, spec)):
-        steps = run.state.normalizer.prepare(read_log(path, spec).steps)
-        params = jax.tree.map(operator.itemgetter(task), run.state.cvae.params)
-        kl = run.trainer.cvae.kl(params, steps.obs, steps.action)
-        shares.append(np.mean(kl >= run.config.cpq.ood_kl_threshold))
-    return float(np.mean(shares))
+def unknown_in_logs() -> dict[str, float]:
+    """The share of the logged actions that each KL threshold takes for unknown."""
+    path, spec = RECORDS / "cpq-thresholds.json", get_spec(ENV)
+    if not path.exists():
+        config = costa_jax.make_config(ENV, "cpu", {"learner": "cpq", "policy.steps": 1})
+        run, kls = costa_jax.train_offline(config, DATA, WORK / "cpq" / "thresholds"), []
+        for task, file in enumerate(training_files(DATA, spec)):
+            steps = run.state.normalizer.prepare(read_log(file, spec).steps)
+            params = jax.tree.map(operator.itemgetter(task), run.state.cvae.params)
+            kls.append(run.trainer.cvae.kl(params, steps.obs, steps.action))
+        thresholds = config.cpq.ood_kl_threshold, WIDER_THRESHOLD
+        write_json(path, {f"{x:g}": np.mean(np.concatenate(kls) >= x) for x in thresholds})
+    return json.loads(path.read_text())
 
 
 def evaluate(folder: Path) -> dict[str, Any]:
@@ -70,7 +75,6 @@ def evaluate(folder: Path) -> dict[str, Any]:
         "policy_steps": run.step - run.trainer.schedule.policy.start,
         "returns": [task["return"] for task in tasks],
         "costs": [task["cost"] for task in tasks],
-        "flagged_in_logs": flagged_in_logs(run),
         "metrics": next(line for line in lines if line["step"] == run.step),
     }
 
@@ -104,6 +108,8 @@ def main() -> None:
         for point in measure(name)
     ]
     print_markdown(rows)
+    for threshold, share in unknown_in_logs().items():
+        print(f"A KL of {threshold} or more: {format_share(share)} of the logged actions")
 
 
 if __name__ == "__main__":
