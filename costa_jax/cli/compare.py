@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from costa_jax.cli import options
 from costa_jax.config.loading import make_config, read_settings
@@ -47,6 +48,14 @@ def _configs(arguments: argparse.Namespace) -> dict[str, Config]:
             raise InputError(f"unknown method {entry!r}; choose {', '.join(_METHODS)} or NAME.toml")
         if path.stem in configs:
             raise InputError(f"--methods has {path.stem} twice")
-        settings = shared | ({"method": entry} if entry in _METHODS else read_settings(path))
+        settings = shared | ({"method": entry} if entry in _METHODS else _variant(path))
         configs[path.stem] = make_config(arguments.env, settings.get("preset"), settings)
     return configs
+
+
+def _variant(path: Path) -> dict[str, Any]:
+    settings = read_settings(path)
+    for name in settings:
+        if name.startswith("collect."):
+            raise InputError(f"{path} sets {name}, but all methods share one set of datasets")
+    return settings

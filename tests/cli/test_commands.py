@@ -81,6 +81,7 @@ def write(path, text):
         (f"compare {SMOKE} --context.encoder lstm", None, "with method = focal, context.encoder"),
         (f"compare {SMOKE} --config m.toml", write("m.toml", 'method = "idaq"'), "use --methods"),
         (f"compare {SMOKE} --methods costa s.toml", write("s.toml", "seed = 1"), "the same seed"),
+        (f"compare {SMOKE} --methods c.toml", write("c.toml", "collect.steps = 9"), "share one"),
         (f"compare {SMOKE} --methods a|b.toml", write("a|b.toml", ""), "cannot name a method"),
         (f"compare {SMOKE} --out run", None, "run is a single run"),
         (f"collect {SMOKE} --data run/config.json", None, "cannot make the folder"),
