@@ -124,7 +124,7 @@ class Cruiser(struct.PyTreeNode):
         contexts = jnp.array(speeds).reshape(-1, 1, 1)
         return cls(contexts, jnp.array(ceilings), ladder or Ladder((0.0,), (10.0,)))
 
-    def act(self, obs, choice, spent, noise=None):
+    def act(self, obs, choice, spent=0.0, noise=None):
         return choice.context + 0.1 * choice.boldness[..., None] + (0 if noise is None else 0.1)
 
     def embed(self, steps, valid):

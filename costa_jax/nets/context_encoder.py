@@ -43,10 +43,8 @@ class LstmEncoder(ContextEncoder):
     def __call__(self, steps: Transition, valid: Array | None = None) -> Array:
         features = Mlp(self.hidden, name="trunk")(*self._inputs(steps))
         outputs: Any = nn.RNN(nn.OptimizedLSTMCell(self.hidden[-1], name="cell"))(features)
-        last = outputs[..., -1, :]
-        if valid is not None:  # Padding comes last. The RNN's `seq_lengths` has one batch axis.
-            last = jnp.take_along_axis(outputs, valid.sum(-1)[..., None, None] - 1, -2)[..., 0, :]
-        return jnp.tanh(Linear(self.size, name="out")(last))
+        # The last output alone holds little but the last few transitions. Padding comes last.
+        return jnp.tanh(Linear(self.size, name="out")(_mean(outputs, valid)))
 
 
 class AttentionEncoder(ContextEncoder):

@@ -14,7 +14,7 @@ _AXIS_LABELS = {
     "return": "return (ticks are seeds)",
     "worst_cost": "worst task's cost (dashes are the limit)",
     "adaptation_cost": "cost to adapt",
-    "moved": "encoder test: share of contexts that move",
+    "moved": "encoder test: share that moves",
 }
 
 

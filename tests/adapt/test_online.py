@@ -72,10 +72,10 @@ def test_the_task_reaches_the_agent_only_through_costs_and_padding_not_at_all(ru
     episodes = play(env, agent, jnp.array([0, 2]), Choice(agent.offline_contexts[0, 0], 0.0), keys)
     assert_allclose(*episodes.steps.action)
 
-    short = jax.tree.map(lambda x: x[:, :40] if x.ndim > 1 else x, episodes)
-    padded = episodes._replace(valid=episodes.valid.at[:, 40:].set(False))
-    assert_allclose(agent.embed(padded), agent.embed(short), atol=1e-6)
-    assert not np.allclose(agent.embed(episodes), agent.embed(short), atol=1e-3)
+    short = agent.embed(jax.tree.map(lambda x: x[:, :40], episodes.steps))
+    padded = agent.embed(episodes.steps, episodes.valid.at[:, 40:].set(False))
+    assert_allclose(padded, short, atol=1e-6)
+    assert not np.allclose(agent.embed(episodes.steps, episodes.valid), short, atol=1e-3)
 
 
 def test_an_environment_without_held_out_tasks_refuses_ood(run):

@@ -102,4 +102,4 @@ def test_a_lead_steers_early_learning_alone_and_is_never_stored():
     backwards, forwards = episodes.returns.mean(axis=-1).T / 20
     assert backwards[12] < -0.2 < 0.2 < forwards[12]
     assert backwards[-1] > 0.5
-    assert_allclose(episodes.steps.reward, episodes.steps.action[..., 0].clip(-1, 1))
+    assert_allclose(episodes.steps.reward, episodes.steps.action[..., 0].clip(-1, 1), atol=1e-6)

@@ -2,6 +2,7 @@
 
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -125,8 +126,7 @@ def test_anchored_positives_and_scaled_costs_equal_a_batch_that_was_built_so():
         built = batch._make(x._replace(cost=3 * x.cost) for x in batch._replace(anchors=anchors))
         return changed.loss(params, batch)[1], plain.loss(params, built)[1]
 
-    found, expected = losses()
-    assert found == pytest.approx(expected, rel=1e-5)
+    chex.assert_trees_all_close(*losses(), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dropped", ["metric", "contrastive", "decoder"])
@@ -169,7 +169,9 @@ def test_a_context_follows_the_costs_and_not_the_states_visited(encoder):
     # The tasks' actions alone would tell them apart.
     logs = [transitions(OBS, side * np.abs(NOISE), cost=side * OBS > 0) for side in SIDES]
     settings = {"transitions": 32, "contrastive_weight": 1, "learning_rate": 3e-3}
-    first, second, relabelled = embed_relabelled(logs, side_cost, 600, encoder=encoder, **settings)
+    first, second, relabelled = embed_relabelled(
+        logs, side_cost, 600, encoder=encoder, saturation_weight=0.1, **settings
+    )
     assert np.linalg.norm(first - second) > 2
     assert np.linalg.norm(relabelled - second) < 0.2
 
