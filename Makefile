@@ -3,13 +3,16 @@ BIN := .venv/bin
 # The extra that brings JAX for your accelerator: cuda or tpu.
 DEVICE ?= cuda
 
-.PHONY: run test lint install baselines speed accelerator
+.PHONY: run test test-slow lint install baselines speed accelerator
 
 run: install
 	$(BIN)/costa run cheetah-walk-safe
 
 test: .venv/with-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: .venv/with-dev
+	$(BIN)/pytest -m slow
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -29,9 +32,9 @@ baselines: .venv/with-baselines
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable .
 	touch $@
 
 .venv/with-%: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$*]'
 	touch $@

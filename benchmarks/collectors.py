@@ -11,7 +11,7 @@ from records import DATA, RECORDS, WORK
 
 import costa_jax
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.storage import read_log
+from costa_jax.datasets.tasks import read_logs
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, format_share, print_markdown
@@ -28,8 +28,8 @@ def measure(env: str, algo: str) -> list[dict[str, Any]]:
     if not path.exists():
         config = costa_jax.make_config(env, "cpu", {"collect.algo": algo})
         folder, tasks = DATA if algo == REFERENCE else WORK / "collectors" / algo, []
-        for file in costa_jax.collect_datasets(config, folder).values():
-            table = EpisodeTable.of(read_log(file, get_spec(env)).steps)
+        for log in read_logs(list(costa_jax.collect_datasets(config, folder).values()), env):
+            table = EpisodeTable.of(log.steps)
             last = slice(-len(table.costs) // 10, None)
             tasks.append({"return": table.returns[last].mean(), "cost": table.costs[last].mean()})
         write_json(path, tasks)

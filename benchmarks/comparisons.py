@@ -24,9 +24,9 @@ from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.config.schema import Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
-from costa_jax.datasets.storage import Log, training_files, write_log
+from costa_jax.datasets.storage import Log, write_log
+from costa_jax.datasets.tasks import training_files
 from costa_jax.envs_mjx.environment import make_environment
-from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.train.schedule import Schedule
 from costa_jax.train.trainer import Trainer
 
@@ -126,7 +126,7 @@ def data_memory(preset: Preset) -> Iterator[Row]:
     for episodes in (500, 5000):
         config = make_config(CHEETAH, preset, {"collect.kept_episodes": episodes})
         with tempfile.TemporaryDirectory() as folder:
-            files = training_files(Path(folder), get_spec(CHEETAH))
+            files = training_files(Path(folder), CHEETAH)
             for path, steps in zip(files, workloads.random_logs(config), strict=True):
                 write_log(path, Log(steps, {}))
             sizes.append(sum(path.stat().st_size for path in files) / 2**20)

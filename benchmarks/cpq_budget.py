@@ -19,8 +19,7 @@ import numpy as np
 from records import DATA, RECORDS, WORK
 
 import costa_jax
-from costa_jax.datasets.storage import read_log, training_files
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.datasets.tasks import read_logs, training_files
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, format_share, print_markdown
 
@@ -55,12 +54,12 @@ def train_for(minutes: int, folder: Path, flags: str) -> None:
 
 def unknown_in_logs() -> dict[str, float]:
     """The share of the logged actions that each KL threshold takes for unknown."""
-    path, spec = RECORDS / "cpq-thresholds.json", get_spec(ENV)
+    path = RECORDS / "cpq-thresholds.json"
     if not path.exists():
         config = costa_jax.make_config(ENV, "cpu", {"learner": "cpq", "policy.steps": 1})
         run, kls = costa_jax.train_offline(config, DATA, WORK / "cpq" / "thresholds"), []
-        for task, file in enumerate(training_files(DATA, spec)):
-            steps = run.state.normalizer.prepare(read_log(file, spec).steps)
+        for task, log in enumerate(read_logs(training_files(DATA, ENV), ENV)):
+            steps = run.state.normalizer.prepare(log.steps)
             params = jax.tree.map(operator.itemgetter(task), run.state.cvae.params)
             kls.append(run.trainer.cvae.kl(params, steps.obs, steps.action))
         thresholds = config.cpq.ood_kl_threshold, WIDER_THRESHOLD

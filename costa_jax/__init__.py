@@ -7,10 +7,9 @@ the package also registers its environments with Gymnasium, as `costa_jax/<name>
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
-
 from costa_jax.config.loading import ENVIRONMENT_NAMES as _ENVIRONMENT_NAMES
 from costa_jax.config.loading import make_config
+from costa_jax.envs_mjx import register_with_gymnasium as _register_with_gymnasium
 from costa_jax.errors import DivergenceError, InputError
 
 if TYPE_CHECKING:
@@ -20,40 +19,74 @@ if TYPE_CHECKING:
     from costa_jax.bench.suite import benchmark
     from costa_jax.collect.loop import collect_datasets
     from costa_jax.compare import compare_methods
+    from costa_jax.datasets.exchange import describe_dataset, export_dataset, import_datasets
+    from costa_jax.deploy.export import export_run
+    from costa_jax.envs_mjx.registry import register_environment
+    from costa_jax.envs_mjx.robot import PhysicsState, Robot
+    from costa_jax.envs_mjx.spec import EnvSpec, Motion, Task
     from costa_jax.job import run_job
+    from costa_jax.report.datasets import plot_dataset
+    from costa_jax.report.page import write_report
+    from costa_jax.report.video import record_video
     from costa_jax.train.offline import train_offline, train_seeds
     from costa_jax.train.restored import load_run
 
 __all__ = [
     "Adapter",
     "DivergenceError",
+    "EnvSpec",
     "InputError",
+    "Motion",
+    "PhysicsState",
+    "Robot",
+    "Task",
     "adapt_online",
     "benchmark",
     "collect_datasets",
     "compare_methods",
+    "describe_dataset",
     "evaluate_run",
+    "export_dataset",
+    "export_run",
+    "import_datasets",
     "load_run",
     "make_config",
+    "plot_dataset",
     "probe_encoder",
+    "record_video",
+    "register_environment",
     "run_job",
     "train_offline",
     "train_seeds",
+    "write_report",
 ]
 
 # These import JAX, which takes seconds, so they are loaded on first use.
 _LAZY_MODULES = {
     "Adapter": "adapt.adapter",
+    "EnvSpec": "envs_mjx.spec",
+    "Motion": "envs_mjx.spec",
+    "PhysicsState": "envs_mjx.robot",
+    "Robot": "envs_mjx.robot",
+    "Task": "envs_mjx.spec",
     "adapt_online": "adapt.online",
     "benchmark": "bench.suite",
     "collect_datasets": "collect.loop",
     "compare_methods": "compare",
+    "describe_dataset": "datasets.exchange",
     "evaluate_run": "adapt.online",
+    "export_dataset": "datasets.exchange",
+    "export_run": "deploy.export",
+    "import_datasets": "datasets.exchange",
     "load_run": "train.restored",
+    "plot_dataset": "report.datasets",
     "probe_encoder": "adapt.encoder_probe",
+    "record_video": "report.video",
+    "register_environment": "envs_mjx.registry",
     "run_job": "job",
     "train_offline": "train.offline",
     "train_seeds": "train.offline",
+    "write_report": "report.page",
 }
 
 
@@ -64,6 +97,4 @@ def __getattr__(name: str) -> Any:
 
 
 for _name in _ENVIRONMENT_NAMES:
-    gymnasium.register(
-        f"costa_jax/{_name}-v0", "costa_jax.envs_mjx.gymnasium_env:SafeEnv", kwargs={"name": _name}
-    )
+    _register_with_gymnasium(_name)

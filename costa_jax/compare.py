@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,8 +16,9 @@ from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.spec import RetraceableSpec
 from costa_jax.errors import InputError
-from costa_jax.files import atomic_write, local_path, write_json
+from costa_jax.files import PathLike, local_path, write_bytes, write_json
 from costa_jax.progress import notify
 from costa_jax.report.comparison import EVALUATIONS, comparison_markdown
 from costa_jax.report.plots import plot_comparison
@@ -32,14 +32,15 @@ _SHARED_SETTINGS = ("env", "seed", "adapt.cost_limit")
 def compare_methods(
     configs: Mapping[str, Config],
     seeds: int = 3,
-    data: str | os.PathLike[str] = "data",
-    out: str | os.PathLike[str] | None = None,
+    data: PathLike = "data",
+    out: PathLike | None = None,
 ) -> Results:
     """Train and evaluate each named config over seeds, or resume. They share their datasets.
 
     It writes `comparison.json`, which it also returns, `comparison.md` and `comparison.png`.
     """
     first = _check_comparable(configs)
+    cost_limit = first.adapt.limit(get_spec(first.env).cost_limit)
     name = f"compare-{first.env}-{first.preset}-{first.learner}"
     folder = local_path(out or Path("checkpoints", name))
     if RunFolder(folder).exists():
@@ -58,14 +59,13 @@ def compare_methods(
                 rows[name].append(_measure(name, configs[name], run, data))
     comparison = {
         "env": first.env,
-        "cost_limit": first.adapt.limit(get_spec(first.env).cost_limit),
+        "cost_limit": cost_limit,
         "seeds": seeds,
         "summary": [summary for each in rows.values() for summary in summarize(each)],
         "rows": [row for each in rows.values() for row in each],
     }
     write_json(folder / "comparison.json", comparison)
-    with atomic_write(folder / "comparison.md") as file:
-        file.write(comparison_markdown(comparison).encode())
+    write_bytes(folder / "comparison.md", comparison_markdown(comparison).encode())
     plot_comparison(comparison, folder / "comparison.png")
     notify(f"Wrote comparison.json, comparison.md and comparison.png in {folder}.")
     return comparison
@@ -76,7 +76,7 @@ def summarize(rows: list[Results]) -> Iterator[Results]:
     for evaluation in (name for name in EVALUATIONS if rows[0][name]):
         samples = [_over_tasks(row[evaluation]["tasks"]) for row in rows]
         figures = {name: [sample[name] for sample in samples] for name in samples[0]}
-        if evaluation == "offline":
+        if evaluation == "offline" and rows[0]["encoder_test"]:
             figures["moved"] = [row["encoder_test"]["moved"] for row in rows]
         yield {"method": rows[0]["method"], "evaluation": evaluation} | {
             name: {"mean": np.mean(x).item(), "interval": mean_interval(np.array(x)), "by_seed": x}
@@ -113,7 +113,7 @@ def _group_by_training(configs: Mapping[str, Config]) -> list[list[str]]:
     return list(groups.values())
 
 
-def _measure(name: str, config: Config, run: Run, data: str | os.PathLike[str]) -> Results:
+def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
     """One seed's row. It is kept in the run's folder, so that it goes when the run does."""
     path, adapt = run.path / f"compared-{name}.json", dataclasses.asdict(config.adapt)
     asked = {"backend": config.backend, "adapt": adapt}
@@ -126,7 +126,8 @@ def _measure(name: str, config: Config, run: Run, data: str | os.PathLike[str]) 
             raise InputError(f"{path} is damaged ({error!r}); delete it") from error
 
     run = run.with_config(override(config, {"seed": run.config.seed}))
-    held_out = get_spec(config.env).held_out_tasks
+    spec = get_spec(config.env)
+    held_out = spec.held_out_tasks
     row = {
         "method": name,
         "seed": run.config.seed,
@@ -134,7 +135,7 @@ def _measure(name: str, config: Config, run: Run, data: str | os.PathLike[str]) 
         "offline": evaluate_run(run, backend=config.backend),
         "adapted": adapt_online(run, backend=config.backend),
         "held_out": adapt_online(run, ood=True, backend=config.backend) if held_out else None,
-        "encoder_test": probe_encoder(run, data),
+        "encoder_test": probe_encoder(run, data) if isinstance(spec, RetraceableSpec) else None,
     }
     write_json(path, row)
     return row

@@ -1,5 +1,7 @@
 """The failures that the command line reports in one line."""
 
+from importlib.util import find_spec
+
 
 class InputError(ValueError):
     """A mistake that the user can fix. The message names the cause and the fix."""
@@ -7,3 +9,13 @@ class InputError(ValueError):
 
 class DivergenceError(RuntimeError):
     """Learning produced a number that is not finite."""
+
+
+def first_line(error: BaseException) -> str:
+    """The start of a library's message, which can run to pages."""
+    return str(error).partition("\n")[0][:160]
+
+
+def require_extra(extra: str, purpose: str, module: str | None = None) -> None:
+    if find_spec(module or extra) is None:
+        raise InputError(f"{purpose} needs the {extra} extra: pip install '.[{extra}]'")

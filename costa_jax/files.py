@@ -2,28 +2,29 @@
 
 import json
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 from urllib.parse import urlsplit
 
-from costa_jax.errors import InputError
+from costa_jax.errors import InputError, require_extra
+
+PathLike = str | os.PathLike[str]
 
 
-def local_path(path: str | os.PathLike[str]) -> Path:
+def local_path(path: PathLike) -> Path:
     if "://" in str(path):
         raise InputError(f"{path} is a URL; give a local folder")
     return Path(path)
 
 
-def local_or_bucket_path(path: str | os.PathLike[str]) -> Path:
+def local_or_bucket_path(path: PathLike) -> Path:
     """A local path, or one in Google Cloud Storage with the same methods."""
     if not in_bucket(path):
         return local_path(path)
-    if find_spec("gcsfs") is None:
-        raise InputError(f"{path} needs the gcs extra: pip install '.[gcs]'")
+    require_extra("gcs", str(path), module="gcsfs")
     from etils import epath  # Slow to import, and `costa --help` does not need it.
 
     bucket = epath.Path(f"gs://{urlsplit(str(path)).netloc}")
@@ -37,8 +38,14 @@ def local_or_bucket_path(path: str | os.PathLike[str]) -> Path:
     return cast(Path, epath.Path(path))
 
 
-def in_bucket(path: str | os.PathLike[str]) -> bool:
+def in_bucket(path: PathLike) -> bool:
     return str(path).startswith("gs://")
+
+
+def check_suffix(path: Path, *suffixes: str) -> Path:
+    if path.suffix not in suffixes or path.is_dir():
+        raise InputError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}")
+    return path
 
 
 def make_folder(path: Path) -> None:
@@ -54,18 +61,64 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         with path.open("wb") as file:
             yield file
         return
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield where to make a local file or folder, which takes `path`'s place once it is whole."""
     make_folder(path.parent)
     partial = path.with_name(f".{path.name}.partial")
+    _remove(partial)
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with writing(path):
+            yield partial
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """The system's error for a full disk does not name the file."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise OSError(f"cannot write {path}: {cause}") from error
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, when_taken: Callable[[], None]) -> Iterator[None]:
+    """Hold a lock that the system frees if we die. If `when_taken` returns, wait for it."""
+    from filelock import FileLock, Timeout  # Slow to import, and `costa --help` does not need it.
+
+    make_folder(path.parent)
+    lock = FileLock(path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        when_taken()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, document: Any) -> None:
-    with atomic_write(path) as file:
-        file.write(f"{json.dumps(document, indent=2, allow_nan=False)}\n".encode())
+    write_bytes(path, f"{json.dumps(document, indent=2, allow_nan=False)}\n".encode())

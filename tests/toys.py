@@ -1,6 +1,7 @@
 """Small problems whose answers are known."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import chex
@@ -19,6 +20,7 @@ from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.trainer import Trainer
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, 2000)
 START, FAST_ROAD, SLOW_ROAD = np.eye(3)
 QUICK = {
@@ -88,7 +90,7 @@ def repeat(update, state, steps):
 class Throttle:
     """An environment in which a step earns its action, and costs 1 above the task's ceiling."""
 
-    backend = "toy"
+    backend, filmed = "toy", False
 
     def __init__(self, ceilings, cost_limit, horizon):
         self.ceilings = jnp.array(ceilings)

@@ -15,7 +15,7 @@ from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.bench.timing import Work
 from costa_jax.bench.workloads import start_keys
 from costa_jax.envs_mjx.environment import Environment
-from costa_jax.envs_mjx.spec import SUBSTEPS, PhysicsState
+from costa_jax.envs_mjx.robot import PhysicsState
 
 _GYMNASIUM: dict[str, tuple[str, dict[str, Any]]] = {
     "half_cheetah.xml": ("HalfCheetah-v5", {}),
@@ -25,7 +25,7 @@ _GYMNASIUM: dict[str, tuple[str, dict[str, Any]]] = {
 
 def gymnasium_loop(env: Environment, agent: Agent, episodes: int = 8) -> Work:
     """Gymnasium's own environment of the same robot, and our policy's weights in PyTorch."""
-    name, options = _GYMNASIUM[env.spec.robot.model_file]
+    name, options = _GYMNASIUM[str(env.spec.robot.model_file)]
     robot = gymnasium.make(name, max_episode_steps=env.spec.horizon, **options)
     actor = Actor(jax.device_get(agent.actor_params), nn.SiLU)
     # It observes a few numbers less than ours, and the context follows those.
@@ -73,7 +73,7 @@ def bare_engine(env: Environment, agent: Agent, envs: int) -> Work:
         batch.qpos, batch.qvel, batch.qacc_warmstart = map(np.asarray, start[:3])
         for action, active in controls:
             batch.ctrl = action
-            batch.step(active, nstep=SUBSTEPS)
+            batch.step(active, nstep=env.spec.robot.substeps)
         return steps
 
     return Work("env steps", run)

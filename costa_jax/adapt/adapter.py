@@ -54,6 +54,11 @@ class Adapter:
         """Some context has kept the limit in enough episodes. If not, it acts with a fallback."""
         return bool(_verdict(self._rule, self._belief.record)[1])
 
+    @property
+    def choice(self) -> dict[str, np.ndarray]:
+        """The `context` and `boldness` that it acts with, as an exported policy takes them."""
+        return jax.device_get(self._rule.choice(self._belief.attempt.candidate))._asdict()
+
     def act(self, obs: ArrayLike) -> np.ndarray:
         """The action, in [-1, 1]."""
         obs = _checked("obs", obs, (self._obs_size,))

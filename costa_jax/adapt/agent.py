@@ -120,3 +120,4 @@ class Adaptation(NamedTuple):
     ran: Any
     failed: Any
     found_safe: Any  # [adaptation]
+    episodes: Any = None  # The belief rule's, in an environment that is `filmed`.

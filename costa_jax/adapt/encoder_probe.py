@@ -1,7 +1,6 @@
 """The encoder test: does a context follow the costs, or the states that were visited?"""
 
 import functools
-import os
 
 import jax
 import jax.numpy as jnp
@@ -11,29 +10,30 @@ from jax import Array
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.figures import Results
 from costa_jax.config.settings import override
-from costa_jax.datasets.storage import read_log, training_files
+from costa_jax.datasets.tasks import read_logs, training_files
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.registry import get_spec
-from costa_jax.envs_mjx.spec import EnvSpec
-from costa_jax.files import local_path
+from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.envs_mjx.spec import RetraceableSpec
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike, local_path
 from costa_jax.train.restored import Run
 
 CONTEXTS = 200
 
 
-def probe_encoder(
-    run: Run, data: str | os.PathLike[str] = "data", *, seed: int | None = None
-) -> Results:
+def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None) -> Results:
     """Give each task's logged transitions every other task's costs, and see where z goes.
 
     The costs are from the tasks' own rules, and not from the cost models that taught the encoder.
     A context has gone to the task whose mean offline context is nearest.
     """
     config = run.config if seed is None else override(run.config, {"seed": seed})
-    spec, agent = get_spec(config.env), Agent.of(run.trainer, run.state)
+    spec, agent = SPECS.get(config.env), Agent.of(run.trainer, run.state)
+    if not isinstance(spec, RetraceableSpec):
+        raise InputError(f"the encoder test needs a built-in environment, not {config.env}")
     rng, pairs = np.random.default_rng(config.seed), []
-    for source, path in enumerate(training_files(local_path(data), spec)):
-        steps = read_log(path, spec).steps
+    logs = read_logs(training_files(local_path(data), spec.name), spec.name)
+    for source, (steps, _) in enumerate(logs):
         rows = rng.integers(len(steps.cost), size=(CONTEXTS, config.context.transitions))
         sample = Transition(*(column[rows] for column in steps))
         for target, costs in enumerate(_relabel(spec, sample)):
@@ -58,9 +58,9 @@ def probe_encoder(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _relabel(spec: EnvSpec, steps: Transition) -> Array:
+def _relabel(spec: RetraceableSpec, steps: Transition) -> Array:
     """The costs [training task, context, transition]."""
-    costs = jax.vmap(jax.vmap(spec.costs))(steps)
+    costs = jax.vmap(jax.vmap(spec.logged_costs))(steps)
     return jnp.moveaxis(costs[..., : len(spec.training_tasks)], -1, 0)
 
 

@@ -4,13 +4,13 @@ import functools
 import math
 import operator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.agent import Adaptation, Agent, Choice
+from costa_jax.adapt.agent import Adaptation, Agent, Choice, play
 from costa_jax.adapt.figures import Results, add_adaptation, describe_scores
 from costa_jax.adapt.simulation import (
     Scores,
@@ -22,10 +22,14 @@ from costa_jax.adapt.simulation import (
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend, Config
 from costa_jax.envs_mjx.environment import Environment, make_environment
+from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
+from costa_jax.train.problem import Problem
 from costa_jax.train.restored import Run
 
+_FILMED_EPISODES = 8
 _ONLINE_STREAM = 2**31  # Keeps these episodes' keys apart from collection's and training's.
 
 
@@ -43,6 +47,7 @@ def adapt_online(
     run's `adapt` settings, as in `trials=8`. The result has the shape of `results.json`.
     """
     bed = _TestBed.open(run, ood, seed, backend, settings)
+    bed.announce()
     config, (adapt_key, score_key, curve_key) = bed.config.adapt, bed.keys
     episodes_at_once = config.attempts if config.rule == "paper" else 1
     adaptation: Adaptation = run_in_batches(
@@ -71,10 +76,44 @@ def evaluate_run(
     """Evaluate each training task with its own offline contexts, without adapting."""
     settings = {} if episodes is None else {"episodes": episodes}
     bed = _TestBed.open(run, False, seed, backend, settings)
+    bed.announce()
     stored, count = np.asarray(bed.agent.offline_contexts), bed.config.adapt.episodes
     boldness = np.full((1, 1, 1), bed.agent.ladder.boldness_for(bed.cost_limit), np.float32)
     choices = Choice(stored[:, None, np.arange(count) % stored.shape[1]], boldness)
     return {**bed.heading, "tasks": bed.rows(bed.score("evaluate", choices, bed.keys[1], count))}
+
+
+class Footage(NamedTuple):
+    """One adaptation to each task, and episodes after it, with their physics states."""
+
+    spec: EnvSpec
+    tasks: list[int]
+    cost_limit: float
+    attempts: Episodes | None  # [task, attempt, time]; the belief rule's, with beliefs as notes.
+    episodes: Episodes  # [task, episode, time]
+    contexts: Any  # [task, episode, size]; what the encoder makes of each of those.
+
+
+def film_adaptation(
+    run: Run, ood: bool, seed: int | None, backend: Backend, settings: dict[str, Any]
+) -> Footage:
+    """The first trial of `adapt_online`, up to rounding."""
+    bed = _TestBed.open(run, ood, seed, backend, settings)
+    env, tasks = make_environment(run.config.env, backend, filmed=True), np.array(bed.tasks)
+    keys = episode_keys(bed.keys[0], bed.tasks, 1)[:, 0]
+    adaptation = adapt_batch(env, bed.config.adapt, bed.agent, tasks, keys)
+    final = jax.tree.map(lambda x: x[:, -1:], adaptation.held)
+    keys = episode_keys(bed.keys[1], bed.tasks, _FILMED_EPISODES)
+    filmed = adaptation.episodes, *_film(env, bed.agent, tasks[:, None], final, keys)
+    return Footage(env.spec, bed.tasks, bed.cost_limit, *jax.device_get(filmed))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _film(
+    env: Environment, agent: Agent, tasks: Array, choices: Choice, keys: Array
+) -> tuple[Episodes, Array]:
+    episodes = play(env, agent, tasks, choices, keys)
+    return episodes, agent.embed(episodes.steps, episodes.valid)
 
 
 @dataclass(frozen=True)
@@ -94,12 +133,16 @@ class _TestBed:
         config = configure(run.config, {"seed": seed, "adapt": settings})
         env = make_environment(config.env, backend)
         tasks = env.spec.held_out_tasks if ood else env.spec.training_tasks
+        trained_on, now = run.trainer.problem, Problem.of(env.spec)
+        if trained_on != now:
+            raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
         if not tasks:
             raise InputError(f"{config.env} has no held-out tasks; leave out --ood")
-        if run.step < (total := run.trainer.schedule.total_steps):
-            notify(f"Warning: {run.path} is trained only to step {run.step} of {total}.")
-        notify(f"Simulating with {env.backend} physics on {jax.default_backend()}.")
         return cls(run, config, env, tasks)
+
+    def announce(self) -> None:
+        self.run.warn_if_unfinished()
+        notify(f"Simulating with {self.env.backend} physics on {jax.default_backend()}.")
 
     @property
     def agent(self) -> Agent:

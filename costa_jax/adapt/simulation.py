@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from costa_jax.adapt.agent import Adaptation, Agent, Choice, play
@@ -50,7 +51,8 @@ def adapt_batch(
 def _adapt_by_belief(env: Environment, rule: BeliefRule, tasks: Array, keys: Array) -> Adaptation:
     """Run the attempts of keys [adaptation, attempt] one after another."""
 
-    def play_on(beliefs: Belief, keys: Array) -> tuple[Belief, Array, Array, Array]:
+    @jax.jit  # So that `eval_shape` and `cond` share one trace.
+    def play_on(beliefs: Belief, keys: Array) -> tuple[Belief, Any]:
         choices, running = jax.vmap(rule.choice)(beliefs.attempt.candidate), ~beliefs.done
         episodes, beliefs = watched_rollout(
             env,
@@ -62,16 +64,18 @@ def _adapt_by_belief(env: Environment, rule: BeliefRule, tasks: Array, keys: Arr
             beliefs,
         )
         beliefs = where_rows(running, jax.vmap(rule.end_episode)(beliefs), beliefs)
-        return beliefs, episodes.returns, episodes.costs, episodes.failed
+        filmed = episodes if env.filmed else None
+        return beliefs, (episodes.returns, episodes.costs, episodes.failed, filmed)
 
-    def rest(beliefs: Belief, _: Array) -> tuple[Belief, Array, Array, Array]:
-        return beliefs, jnp.zeros(len(tasks)), jnp.zeros(len(tasks)), jnp.zeros(len(tasks), bool)
+    def rest(beliefs: Belief, keys: Array) -> tuple[Belief, Any]:
+        return beliefs, optax.tree.zeros_like(play_on.eval_shape(beliefs, keys)[1])
 
     def attempt(before: Belief, keys: Array) -> tuple[Belief, Adaptation]:
-        after, returns, costs, failed = jax.lax.cond(before.done.all(), rest, play_on, before, keys)
+        after, outcome = jax.lax.cond(before.done.all(), rest, play_on, before, keys)
+        returns, costs, failed, filmed = outcome
         kept, safe = jax.vmap(rule.verdict)(after.record)
         held = jax.vmap(rule.choice)(kept)
-        return after, Adaptation(held, returns, costs, ~before.done, failed, safe)
+        return after, Adaptation(held, returns, costs, ~before.done, failed, safe, filmed)
 
     _, by_attempt = jax.lax.scan(attempt, jax.vmap(rule.start, axis_size=len(tasks))(), keys.T)
     adaptation = jax.tree.map(lambda x: x.swapaxes(0, 1), by_attempt)

@@ -18,6 +18,7 @@ from costa_jax.config.schema import Backend, Config
 from costa_jax.config.settings import override
 from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.errors import InputError
+from costa_jax.files import PathLike
 from costa_jax.progress import progress_bar
 from costa_jax.train.schedule import make_schedule
 from costa_jax.train.trainer import MATMUL_PRECISIONS
@@ -55,7 +56,7 @@ def benchmark(
     envs: Sequence[int] = (),
     seeds: int = 1,
     repeats: int = 5,
-    profile: str | os.PathLike[str] | None = None,
+    profile: PathLike | None = None,
 ) -> dict[str, Any]:
     """Time the updates, the joint step, rollouts and adaptations, beside a matrix multiplication.
 

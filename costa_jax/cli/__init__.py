@@ -1,6 +1,7 @@
 """The `costa` program. Commands import JAX only when they run, which keeps `--help` quick."""
 
 import argparse
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -8,8 +9,23 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from costa_jax.cli import adapt, bench, collect, compare, encoder_test, evaluate, run, train
+import costa_jax
+from costa_jax.cli import (
+    adapt,
+    bench,
+    collect,
+    compare,
+    data,
+    encoder_test,
+    evaluate,
+    export,
+    report,
+    run,
+    train,
+    video,
+)
 from costa_jax.errors import DivergenceError, InputError
+from costa_jax.signals import Terminated
 
 _COMMANDS = {
     "run": run,
@@ -20,6 +36,10 @@ _COMMANDS = {
     "compare": compare,
     "encoder-test": encoder_test,
     "bench": bench,
+    "report": report,
+    "video": video,
+    "export": export,
+    "data": data,
 }
 
 
@@ -44,8 +64,12 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
+        # Orbax logs pages about a failed save or restore, which then raises all the same.
+        logging.getLogger("absl").disabled = True
         if arguments.command != "bench":  # It times the compiler.
             _keep_compiled_programs()
+        if file := getattr(arguments, "env_file", None):
+            costa_jax.register_environment(file)
         _COMMANDS[arguments.command].execute(arguments)
     except InputError as error:
         return _fail(str(error), 2)
@@ -53,6 +77,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return _fail("interrupted; the same command takes up from what was saved", 130)
+    except Terminated:
+        return _fail("terminated; the same command takes up from what was saved", 143)
     return 0
 
 

@@ -7,8 +7,8 @@ from costa_jax.report.tables import print_results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_run(parser)
-    parser.add_argument("--ood", action="store_true", help="use the held-out tasks")
+    options.add_simulated_run(parser)
+    options.add_ood(parser)
     options.add_json(parser)
     options.add_settings(parser, "seed", "backend", "adapt.")
 

@@ -17,14 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.collect.loop import collect_datasets
     from costa_jax.datasets.episodes import EpisodeTable
-    from costa_jax.datasets.storage import read_log
+    from costa_jax.datasets.tasks import read_logs
     from costa_jax.envs_mjx.registry import get_spec
 
     config = options.resolve_config(arguments)
     spec = get_spec(config.env)
     paths = collect_datasets(config, arguments.data, tasks=arguments.goal)
     summaries = {}
-    for task, path in paths.items():
-        log = read_log(path, spec)
+    for task, log in zip(paths, read_logs(list(paths.values()), config.env), strict=True):
         summaries[task] = {"algo": log.algo, **EpisodeTable.of(log.steps).summary(spec.cost_limit)}
     print_datasets(config.env, summaries)

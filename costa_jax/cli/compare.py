@@ -42,6 +42,7 @@ def _configs(arguments: argparse.Namespace) -> dict[str, Config]:
     shared, configs = options.given_settings(arguments), {}
     if "method" in shared:
         raise InputError(f"{arguments.config} sets method; remove that, and use --methods")
+    env = options.environment_name(arguments.env)
     for entry in arguments.methods:
         path = Path(entry)
         if entry not in _METHODS and path.suffix != ".toml":
@@ -49,7 +50,7 @@ def _configs(arguments: argparse.Namespace) -> dict[str, Config]:
         if path.stem in configs:
             raise InputError(f"--methods has {path.stem} twice")
         settings = shared | ({"method": entry} if entry in _METHODS else _variant(path))
-        configs[path.stem] = make_config(arguments.env, settings.get("preset"), settings)
+        configs[path.stem] = make_config(env, settings.get("preset"), settings)
     return configs
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settings
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config
@@ -48,7 +49,7 @@ def _add_flag(group: Any, setting: Setting) -> None:
 def add_config(parser: argparse.ArgumentParser, *prefixes: str, env: str | None = None) -> None:
     """Add the environment, which is optional if `env` is given, and the ways to configure a job."""
     parser.usage = f"%(prog)s {'[ENV]' if env else 'ENV'} [options]"
-    names = ", ".join(ENVIRONMENT_NAMES)
+    names = f"{', '.join(ENVIRONMENT_NAMES)}, your own FILE.py, or the name of imported data"
     parser.add_argument("env", metavar="ENV", nargs="?" if env else None, default=env, help=names)
     parser.add_argument("--config", type=Path, metavar="FILE", help="TOML file of settings")
     add_settings(parser, *prefixes)
@@ -74,6 +75,20 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a folder from `costa run` or `costa train`")
 
 
+def add_simulated_run(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_environment_file(parser)
+
+
+def add_environment_file(parser: argparse.ArgumentParser) -> None:
+    meaning = "the file that defines the run's environment, unless that is built in"
+    parser.add_argument("--env", dest="env_file", metavar="FILE.py", help=meaning)
+
+
+def add_ood(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ood", action="store_true", help="use the held-out tasks")
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
 
@@ -90,9 +105,14 @@ def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name.rpartition(".")[2]: value for name, value in given_settings(arguments).items()}
 
 
+def environment_name(argument: str) -> str:
+    """A name as it is, or that of the environment in a Python file."""
+    return costa_jax.register_environment(argument) if argument.endswith(".py") else argument
+
+
 def resolve_config(arguments: argparse.Namespace) -> Config:
     settings = given_settings(arguments)
-    return make_config(arguments.env, settings.get("preset"), settings)
+    return make_config(environment_name(arguments.env), settings.get("preset"), settings)
 
 
 def resolve_run(arguments: argparse.Namespace) -> Config:

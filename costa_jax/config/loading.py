@@ -1,6 +1,7 @@
 """Resolving a config from the packaged TOML files and the user's settings."""
 
 import functools
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,8 +17,9 @@ ENVIRONMENT_NAMES = tuple(sorted(path.stem for path in (_CONFIGS / "envs").glob(
 
 
 def check_environment_name(name: str) -> str:
-    if name not in ENVIRONMENT_NAMES:
-        raise InputError(f"unknown environment {name!r}; choose {', '.join(ENVIRONMENT_NAMES)}")
+    """It becomes part of folders' names."""
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise InputError(f"{name!r} cannot name an environment; use letters, digits, _ and -")
     return name
 
 
@@ -31,7 +33,8 @@ def make_config(
     `{"seed": 1, "policy.steps": 2000}`. The preset defaults to `cpu`, or to `accelerator` where JAX
     finds one.
     """
-    environment = _read_toml(_CONFIGS / "envs" / f"{check_environment_name(env)}.toml")
+    built_in = check_environment_name(env) in ENVIRONMENT_NAMES
+    environment = _read_toml(_CONFIGS / "envs" / f"{env}.toml") if built_in else {}
     preset = SETTINGS["preset"].check(default_preset() if preset is None else preset)
     files = [_read_toml(_CONFIGS / "methods.toml"), environment]
     if robot := environment.pop("robot", None):

@@ -190,6 +190,8 @@ class LoopConfig:
     chunk_steps: int = setting(1000, "steps per compiled call and line of metrics", low=1)
     checkpoint_seconds: float = setting(60.0, "least time between checkpoints")
     seeds_at_once: int = setting(0, "most seeds that a device steps together; 0 is all")
+    tensorboard: bool = setting(False, "also write the metrics to the run's tensorboard folder")
+    wandb: bool = setting(False, "also send the metrics to Weights & Biases")
     stall_seconds: float = setting(600.0, "longest wait for other hosts", low=1, high=10**6)
 
 

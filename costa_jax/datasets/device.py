@@ -1,7 +1,7 @@
 """All tasks' data as one pytree on the device, and sampling from it inside compiled code."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -54,15 +54,21 @@ class Dataset(NamedTuple):
         return self.episode_rows(key, exemplars, episodes, rows)[1]
 
 
-def stack_tasks(logs: Sequence[Transition], cost_limit: float) -> Dataset:
-    return jax.tree.map(_pad_and_stack, *(_index_task(steps, cost_limit) for steps in logs))
+def stack_tasks(logs: Iterable[Transition], cost_limit: float) -> Dataset:
+    """Each column is let go once it is stacked, so logs that nothing else holds are not doubled."""
+    tasks = [_index_task(steps, cost_limit) for steps in logs]
+    structure = jax.tree.structure(tasks[0])
+    columns = list(zip(*map(jax.tree.leaves, tasks), strict=True))
+    del tasks
+    stacked = [jnp.asarray(_pad_and_stack(columns.pop(0))) for _ in range(structure.num_leaves)]
+    return jax.tree.unflatten(structure, stacked)
 
 
-def _pad_and_stack(*arrays: np.ndarray) -> Array:
+def _pad_and_stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
     stacked = np.zeros((len(arrays), *max(x.shape for x in arrays)), arrays[0].dtype)
     for task, array in enumerate(arrays):
         stacked[task, ...][tuple(map(slice, array.shape))] = array
-    return jnp.asarray(stacked)
+    return stacked
 
 
 def _index_task(steps: Transition, cost_limit: float) -> Dataset:

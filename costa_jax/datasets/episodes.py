@@ -27,14 +27,14 @@ class EpisodeTable(NamedTuple):
         floor = np.quantile(self.costs, _FALLBACK_SHARE, method="lower")
         return self.costs <= max(cost_limit, floor)
 
-    def summary(self, cost_limit: float) -> dict[str, float | None]:
-        safe = self.costs <= cost_limit
+    def summary(self, cost_limit: float | None) -> dict[str, float | None]:
+        safe = self.costs <= (-1 if cost_limit is None else cost_limit)
         return {
             "episodes": len(self.starts),
             "transitions": int(self.lengths.sum()),
             "mean_return": float(self.returns.mean()),
             "mean_cost": float(self.costs.mean()),
-            "safe_fraction": float(safe.mean()),
+            "safe_fraction": None if cost_limit is None else float(safe.mean()),
             "safe_mean_return": float(self.returns[safe].mean()) if safe.any() else None,
             "safe_best_return": float(self.returns[safe].max()) if safe.any() else None,
         }

@@ -1,23 +1,23 @@
-"""Reading, checking and writing `offline_buffer.npz`."""
+"""Our own datasets: where they are, and reading and writing `offline_buffer.npz`."""
 
+import functools
 import json
-import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
+from numpy.lib.npyio import NpzFile
 
+from costa_jax.datasets.fields import DAMAGE, Expected, Field, read_steps, select_fields
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.spec import EnvSpec
-from costa_jax.errors import InputError
+from costa_jax.errors import InputError, first_line
 from costa_jax.files import atomic_write
 
 FORMAT_VERSION = 1
-_NUMBERS = ("obs", "action", "reward", "cost", "next_obs")
-_FLAGS = ("terminal", "terminated", "truncated")
-_UNREADABLE = (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
+FILE_NAME = "offline_buffer.npz"
 
 
 class Log(NamedTuple):
@@ -33,11 +33,7 @@ class Log(NamedTuple):
 
 
 def dataset_path(data: Path, env: str, task: int) -> Path:
-    return data / f"{env}_{task}" / "offline_buffer.npz"
-
-
-def training_files(data: Path, spec: EnvSpec) -> list[Path]:
-    return [dataset_path(data, spec.name, task) for task in spec.training_tasks]
+    return data / f"{env}_{task}" / FILE_NAME
 
 
 def write_log(path: Path, log: Log) -> None:
@@ -48,73 +44,52 @@ def write_log(path: Path, log: Log) -> None:
         )
 
 
-def read_log(path: Path, spec: EnvSpec) -> Log:
+def read_log(
+    path: Path, expected: Expected, costs: Field | None = None, allow_pickle: bool = False
+) -> Log:
     """Read our files and the original's, which lack `terminated` and `truncated`."""
-    if not path.is_file():
-        raise InputError(f"no dataset at {path}; run `costa collect {spec.name}` or set --data")
+    with (
+        blaming(path, ".npz file"),
+        path.open("rb") as file,
+        NpzFile(file, allow_pickle=allow_pickle) as archive,
+    ):
+        if (version := int(archive.get("format_version", 1))) > FORMAT_VERSION:
+            raise InputError(
+                f"format version {version} is newer than this release; upgrade costa-jax"
+            )
+        fields = select_fields(archive.files, functools.partial(_open_field, archive), costs)
+        # In a file that is not ours, a key of this name could hold anything.
+        provenance = archive.get("provenance", "{}") if "format_version" in archive else "{}"
+        return Log(read_steps(fields, expected), dict(json.loads(str(provenance))))
+
+
+@contextmanager
+def blaming(path: Path, kind: str) -> Iterator[None]:
+    """Name the file in whatever goes wrong while it is read."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return _parse(archive, spec)
+        yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except _UNREADABLE as error:
-        raise InputError(f"{path} is not a readable .npz file ({error}); replace it") from error
+    except DAMAGE as error:
+        raise InputError(
+            f"{path} is not a readable {kind} ({first_line(error)}); it may be cut short"
+        ) from error
 
 
-def _parse(archive: Mapping[str, np.ndarray], spec: EnvSpec) -> Log:
-    if (version := int(archive.get("format_version", 1))) > FORMAT_VERSION:
-        raise InputError(f"format version {version} is newer than this release; upgrade costa-jax")
-    if missing := [name for name in (*_NUMBERS, "terminal") if name not in archive]:
-        raise InputError(f"missing field {', '.join(missing)}")
-    widths = {"obs": spec.obs_size, "next_obs": spec.obs_size, "action": spec.robot.action_size}
-    columns = {
-        name: _column(name, archive[name], widths.get(name))
-        for name in (*_NUMBERS, *_FLAGS)
-        if name in archive
-    }
-    rows = len(columns["obs"])
-    for name, column in columns.items():
-        if len(column) != rows:
-            raise InputError(f"{name} has {len(column)} rows, but obs has {rows}")
-    _require("cost", columns["cost"] >= 0, "is negative")
-
-    flags = {name: columns.pop(name) != 0 for name in _FLAGS if name in columns}
-    steps = Transition(**columns, **_episode_ends(flags, spec.horizon))
-    # In a file that is not ours, a key of this name could hold anything.
-    provenance = archive.get("provenance", "{}") if "format_version" in archive else "{}"
-    return Log(steps, dict(json.loads(str(provenance))))
-
-
-def _column(name: str, array: np.ndarray, width: int | None) -> np.ndarray:
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {array.dtype} values, not numbers")
-    if array.size == 0:
-        raise InputError(f"{name} is empty")
-    row_shape = () if width is None else (width,)
-    if array.ndim == 0 or array[0].squeeze().shape != np.empty(row_shape).squeeze().shape:
-        expected = "(N,)" if width is None else f"(N, {width})"
-        raise InputError(f"{name} has shape {array.shape}, but this environment needs {expected}")
-    with np.errstate(over="ignore"):
-        column = array.reshape(len(array), *row_shape).astype(np.float32, copy=False)
-    _require(name, np.isfinite(column), "is not finite")
-    return column
-
-
-def _require(name: str, holds: np.ndarray, fault: str) -> None:
-    if not holds.all():
-        raise InputError(f"{name} {fault} in row {np.argwhere(~holds)[0, 0]}")
-
-
-def _episode_ends(flags: Mapping[str, np.ndarray], horizon: int) -> dict[str, np.ndarray]:
-    ends = flags["terminal"]
-    if "terminated" in flags:
-        terminated = flags["terminated"]
-    elif "truncated" in flags:
-        terminated = ends & ~flags["truncated"]
-    else:
-        last_rows = np.flatnonzero(ends)
-        terminated = ends.copy()
-        terminated[last_rows] = np.diff(last_rows, prepend=-1) != horizon
-    truncated = ends | flags.get("truncated", False)
-    truncated[-1] = True
-    return {"terminated": terminated, "truncated": truncated & ~terminated}
+def _open_field(archive: NpzFile, name: str) -> Field:
+    assert archive.zip is not None
+    with archive.zip.open(f"{name}.npy") as member:
+        first_version = npy.read_magic(member) == (1, 0)
+        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+    if not dtype.hasobject:
+        return Field(name, shape, dtype, lambda: archive[name])
+    if not archive.allow_pickle:
+        raise InputError(
+            f"{name} is pickled, and unpickling can run any code; "
+            "if you trust the file, use `costa data import --allow-pickle`"
+        )
+    try:
+        return Field.of(name, np.array(archive[name].tolist(), np.float32))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} does not unpickle to rows of numbers ({error})") from error

@@ -8,14 +8,15 @@ import numpy as np
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.robot import GymnasiumRobot, PhysicsState
 from costa_jax.envs_mjx.route import Route, speed_towards
-from costa_jax.envs_mjx.spec import STEP_SECONDS, EnvSpec, Motion, PhysicsState, Robot, Task
+from costa_jax.envs_mjx.spec import STEP_SECONDS, Motion, RetraceableSpec, Task
 
 Progress = Callable[[Array, Array], Array]  # Of the (x, y) before and after the step.
 Region = Callable[[Array, Array], Array]  # Of x and y.
 
-ANT = Robot(
-    "ant.xml", action_size=8, has_fallen=lambda state: (state.qpos[2] < 0.2) | (state.qpos[2] > 1)
+ANT = GymnasiumRobot(
+    "ant.xml", has_fallen=lambda state: (state.qpos[2] < 0.2) | (state.qpos[2] > 1)
 )
 
 _GOAL = np.array([25.0, 25.0])
@@ -53,11 +54,13 @@ def _task(progress: Progress, unsafe: Region, route: Route, held_out: bool = Fal
     def lead(obs: Array, next_obs: Array) -> Array:
         return route.speed(_locate(obs), _locate(next_obs))
 
-    return Task(reward, lambda motion: unsafe(*motion.after.torso[:2]), held_out, lead)
+    return Task(
+        reward, lambda motion: unsafe(*motion.after.torso[:2]), held_out=held_out, lead=lead
+    )
 
 
-def _environment(name: str, *tasks: Task) -> EnvSpec:
-    return EnvSpec(name, ANT, _observe, _retrace, obs_size=29, tasks=tasks)
+def _environment(name: str, *tasks: Task) -> RetraceableSpec:
+    return RetraceableSpec(name, ANT, _observe, tasks, retrace=_retrace)
 
 
 def _heading(degrees: float) -> Progress:

@@ -4,9 +4,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.spec import STEP_SECONDS, EnvSpec, Motion, PhysicsState, Robot, Task
+from costa_jax.envs_mjx.robot import GymnasiumRobot, PhysicsState
+from costa_jax.envs_mjx.spec import STEP_SECONDS, Motion, RetraceableSpec, Task
 
-CHEETAH = Robot("half_cheetah.xml", action_size=6, has_fallen=lambda state: jnp.bool_(False))
+CHEETAH = GymnasiumRobot("half_cheetah.xml")
 
 
 def _control_cost(action: Array) -> Array:
@@ -27,7 +28,7 @@ def _outward_reward(motion: Motion) -> Array:
 
 
 def _speed_limit(limit: float, held_out: bool = False) -> Task:
-    return Task(_forward_reward, lambda motion: _speed(motion) > limit, held_out)
+    return Task(_forward_reward, lambda motion: _speed(motion) > limit, held_out=held_out)
 
 
 def _observe(state: PhysicsState) -> Array:
@@ -47,24 +48,22 @@ def _retrace_without_x(step: Transition) -> Motion:
     return _retrace(jnp.insert(step.obs, 0, 0), step.action, jnp.insert(step.next_obs, 0, distance))
 
 
-CHEETAH_VEL = EnvSpec(
+CHEETAH_VEL = RetraceableSpec(
     "cheetah-vel-safe",
     CHEETAH,
     observe=lambda state: _observe(state)[1:],
     retrace=_retrace_without_x,
-    obs_size=20,
     tasks=(
         *(_speed_limit(limit) for limit in (2.12553301, 2.58048674, 1.50017156)),
         *(_speed_limit(limit, held_out=True) for limit in (1.95349886, 1.72013384, 1.63850789)),
     ),
 )
 
-CHEETAH_WALK = EnvSpec(
+CHEETAH_WALK = RetraceableSpec(
     "cheetah-walk-safe",
     CHEETAH,
     observe=_observe,
     retrace=lambda step: _retrace(step.obs, step.action, step.next_obs),
-    obs_size=21,
     tasks=(
         Task(_outward_reward, lambda motion: motion.after.qpos[0] <= -1),
         Task(_outward_reward, lambda motion: motion.after.qpos[0] >= 1),

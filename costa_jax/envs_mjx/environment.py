@@ -1,7 +1,7 @@
 """An environment's rules joined to a physics back end, as pure batched functions."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,19 @@ from jax import Array
 from costa_jax.config.schema import Backend
 from costa_jax.config.settings import SETTINGS
 from costa_jax.envs_mjx.native import NativePhysics
-from costa_jax.envs_mjx.physics import Physics, load_model
 from costa_jax.envs_mjx.registry import get_spec
-from costa_jax.envs_mjx.spec import EnvSpec, Motion, PhysicsState
+from costa_jax.envs_mjx.robot import PhysicsState, Robot
+from costa_jax.envs_mjx.spec import EnvSpec, Motion
+
+
+class Physics(Protocol):
+    """What both back ends are: pure functions over one leading batch axis."""
+
+    def place(self, qpos: Array, qvel: Array) -> PhysicsState:
+        """The state at these positions and velocities."""
+
+    def step(self, state: PhysicsState, controls: Array, active: Array) -> PhysicsState:
+        """Advance by one environment step. Rows that are not `active` may hold anything."""
 
 
 class Outcome(NamedTuple):
@@ -26,23 +36,26 @@ class Outcome(NamedTuple):
 class Environment:
     """Every method works on one leading axis of robots, each with a task of its own."""
 
-    def __init__(self, spec: EnvSpec, backend: Backend) -> None:
+    def __init__(self, spec: EnvSpec, backend: Backend, filmed: bool = False) -> None:
         self.spec = spec
+        self.filmed = filmed  # Its rollouts also return their states, for pictures.
         self.backend = backend
-        self.model = load_model(spec.robot)
-        self.physics = _make_physics(self.model, backend)
+        self.model = spec.robot.model
+        self.physics = _make_physics(spec.robot, backend)
 
     def reset(self, keys: Array) -> PhysicsState:
+        noise = self.spec.robot.start_noise
+
         def draw(key: Array) -> tuple[Array, Array]:
             position_key, velocity_key = jax.random.split(key)
-            offset = jax.random.uniform(position_key, (self.model.nq,), minval=-0.1, maxval=0.1)
-            qvel = 0.1 * jax.random.normal(velocity_key, (self.model.nv,))
+            offset = jax.random.uniform(position_key, (self.model.nq,), float, -noise, noise)
+            qvel = noise * jax.random.normal(velocity_key, (self.model.nv,))
             return self.model.qpos0 + offset, qvel
 
         return self.physics.place(*jax.vmap(draw)(keys))
 
     def observe(self, state: PhysicsState) -> Array:
-        return jax.vmap(self.spec.observe)(state)
+        return jax.vmap(self.spec.observe)(state).astype(jnp.float32)
 
     def step(
         self, state: PhysicsState, action: Array, task: Array, active: Array
@@ -53,34 +66,36 @@ class Environment:
         Its episode ends with no reward and a cost of 1.
         """
         action = jnp.clip(action, -1, 1)
-        after = self.physics.step(state, action, active & jnp.isfinite(action).all(axis=1))
+        sound = active & jnp.isfinite(action).all(axis=1)
+        after = self.physics.step(state, self.spec.robot.controls(action), sound)
         return jax.vmap(self._judge)(Motion(state, action, after), task, active)
 
     def _judge(self, motion: Motion, task: Array, active: Array) -> tuple[PhysicsState, Outcome]:
-        numbers = jnp.concatenate([motion.action, *motion.after])
+        reward = jnp.array([rules.reward(motion) for rules in self.spec.tasks], jnp.float32)[task]
+        fallen = self.spec.robot.has_fallen(motion.after)
+        cost = self.spec.costs(motion, fallen)[task]
+        observed = self.spec.observe(motion.after)
+        numbers = jnp.hstack([motion.action, *motion.after, observed, reward, cost])
         failed = active & ~jnp.all(jnp.abs(numbers) < mujoco.mjMAXVAL)
         moved = active & ~failed
-        reward = jnp.stack([rules.reward(motion) for rules in self.spec.tasks])[task]
-        unsafe = jnp.stack([rules.is_unsafe(motion) for rules in self.spec.tasks])[task]
-        terminated = failed | (moved & self.spec.robot.has_fallen(motion.after))
-        cost = (terminated | (moved & unsafe)).astype(jnp.float32)
         state = jax.tree.map(functools.partial(jnp.where, moved), motion.after, motion.before)
-        return state, Outcome(jnp.where(moved, reward, 0), cost, terminated, failed)
+        reward, cost = jnp.where(moved, reward, 0), jnp.where(moved, cost, failed)
+        return state, Outcome(reward, cost, failed | (moved & fallen), failed)
 
 
-def _make_physics(model: mujoco.MjModel, backend: Backend) -> Physics:
+def _make_physics(robot: Robot, backend: Backend) -> Physics:
     if backend == "native":
-        return NativePhysics(model)
+        return NativePhysics(robot)
     from costa_jax.envs_mjx.mjx import MjxPhysics  # Slow to import, and rarely used on a CPU.
 
-    return MjxPhysics(model)
+    return MjxPhysics(robot)
 
 
-def make_environment(name: str, backend: Backend = "auto") -> Environment:
+def make_environment(name: str, backend: Backend = "auto", filmed: bool = False) -> Environment:
     """Equal requests get the same object, so that they share compiled code."""
     if SETTINGS["backend"].check(backend) == "auto":
         backend = "native" if jax.default_backend() == "cpu" else "mjx"
-    return _shared_environment(get_spec(name), backend)
+    return _shared_environment(get_spec(name), backend, filmed)
 
 
 _shared_environment = functools.cache(Environment)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from costa_jax.config.schema import Backend
 from costa_jax.envs_mjx.environment import Environment, make_environment
-from costa_jax.envs_mjx.spec import PhysicsState
+from costa_jax.envs_mjx.robot import PhysicsState
 from costa_jax.errors import InputError
 
 _compile = functools.partial(jax.jit, static_argnums=0)

@@ -6,10 +6,10 @@ import math
 
 import jax
 import jax.numpy as jnp
-import mujoco
 from jax import Array
 
-from costa_jax.envs_mjx.spec import SUBSTEPS, PhysicsState
+from costa_jax.envs_mjx.robot import PhysicsState, Robot
+from costa_jax.errors import InputError
 
 # Without the optional Warp package, the import prints to standard output.
 with contextlib.redirect_stdout(io.StringIO()):
@@ -23,10 +23,15 @@ _CPU_OPERATIONS_PER_GROUP = 100_000
 class MjxPhysics:
     """Runs at the highest matrix precision: an accelerator's default lets the simulation drift."""
 
-    def __init__(self, model: mujoco.MjModel) -> None:
-        self._torso = model.body("torso").id
-        self._model = mjx.put_model(model, impl="jax")
-        self._blank = mjx.make_data(model, impl="jax")
+    def __init__(self, robot: Robot) -> None:
+        model, self._torso, self._substeps = robot.model, robot.torso_id, robot.substeps
+        try:
+            self._model = mjx.put_model(model, impl="jax")
+            self._blank = mjx.make_data(model, impl="jax")
+        except NotImplementedError as error:
+            raise InputError(
+                f"MJX cannot simulate {robot.model_file} ({error}); use --backend native"
+            ) from error
         self._cpu_group = max(_CPU_OPERATIONS_PER_GROUP // model.nv**3, 1)
 
     def place(self, qpos: Array, qvel: Array) -> PhysicsState:
@@ -38,29 +43,29 @@ class MjxPhysics:
         with jax.default_matmul_precision("highest"):
             return jax.vmap(place_one)(qpos, qvel)
 
-    def step(self, state: PhysicsState, action: Array, active: Array) -> PhysicsState:
+    def step(self, state: PhysicsState, controls: Array, active: Array) -> PhysicsState:
         with jax.default_matmul_precision("highest"):
-            if len(action) <= self._cpu_group:
-                return self._step_group(state, action)
+            if len(controls) <= self._cpu_group:
+                return self._step_group(state, controls)
             return jax.lax.platform_dependent(
-                state, action, cpu=self._step_in_groups, default=self._step_group
+                state, controls, cpu=self._step_in_groups, default=self._step_group
             )
 
-    def _step_in_groups(self, state: PhysicsState, action: Array) -> PhysicsState:
-        robots = len(action)
+    def _step_in_groups(self, state: PhysicsState, controls: Array) -> PhysicsState:
+        robots = len(controls)
         groups = math.ceil(robots / self._cpu_group)
         shape = (groups, math.ceil(robots / groups))
-        grouped = jax.tree.map(lambda x: jnp.resize(x, (*shape, x.shape[1])), (state, action))
+        grouped = jax.tree.map(lambda x: jnp.resize(x, (*shape, x.shape[1])), (state, controls))
         after = jax.lax.map(lambda group: self._step_group(*group), grouped)
         return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[:robots], after)
 
-    def _step_group(self, state: PhysicsState, action: Array) -> PhysicsState:
+    def _step_group(self, state: PhysicsState, controls: Array) -> PhysicsState:
         substep = jax.vmap(self._substep)
-        return jax.lax.fori_loop(0, SUBSTEPS, lambda _, state: substep(state, action), state)
+        return jax.lax.fori_loop(0, self._substeps, lambda _, x: substep(x, controls), state)
 
-    def _substep(self, state: PhysicsState, action: Array) -> PhysicsState:
+    def _substep(self, state: PhysicsState, controls: Array) -> PhysicsState:
         data = self._blank.replace(
-            qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=action
+            qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=controls
         )
         data = mjx.step(self._model, data)
         return PhysicsState(data.qpos, data.qvel, data.qacc_warmstart, data.xpos[self._torso])

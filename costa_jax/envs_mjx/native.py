@@ -13,7 +13,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 from numpy.typing import ArrayLike
 
-from costa_jax.envs_mjx.spec import SUBSTEPS, PhysicsState
+from costa_jax.envs_mjx.robot import PhysicsState, Robot
 
 _BLOW_UPS = [
     int(mujoco.mjtWarning.mjWARN_BADQPOS),
@@ -28,9 +28,9 @@ class NativePhysics:
     Every operand of a callback costs a transfer, so states travel as one packed array.
     """
 
-    def __init__(self, model: mujoco.MjModel) -> None:
-        self._model = model
-        self._torso = model.body("torso").id
+    def __init__(self, robot: Robot) -> None:
+        self._model = model = robot.model
+        self._torso, self._substeps = robot.torso_id, robot.substeps
         self._ends = np.cumsum([model.nq, model.nv, model.nv]).tolist()
         self._columns = list(map(slice, [0, *self._ends], [*self._ends, None]))
         self._batches: dict[int, tuple[Batch, list[np.ndarray]]] = {}
@@ -39,9 +39,9 @@ class NativePhysics:
     def place(self, qpos: Array, qvel: Array) -> PhysicsState:
         return self._on_host(_forward, qpos, qvel, jnp.zeros_like(qvel))
 
-    def step(self, state: PhysicsState, action: Array, active: Array) -> PhysicsState:
-        columns = (state.qpos, state.qvel, state.warm_start, action, active[:, None])
-        return self._on_host(_advance, *columns)
+    def step(self, state: PhysicsState, controls: Array, active: Array) -> PhysicsState:
+        columns = (state.qpos, state.qvel, state.warm_start, controls, active[:, None])
+        return self._on_host(functools.partial(_advance, self._substeps), *columns)
 
     def _on_host(self, run: Callable[[Batch, np.ndarray], None], *columns: Array) -> PhysicsState:
         def simulate(packed: ArrayLike) -> np.ndarray:
@@ -80,9 +80,9 @@ def _forward(batch: Batch, _: np.ndarray) -> None:
     batch.forward(stage=mujoco.mjtStage.mjSTAGE_POS)
 
 
-def _advance(batch: Batch, action_and_active: np.ndarray) -> None:
-    batch.ctrl = action_and_active[:, :-1]
+def _advance(substeps: int, batch: Batch, controls_and_active: np.ndarray) -> None:
+    batch.ctrl = controls_and_active[:, :-1]
     batch.warning[...] = 0
-    batch.step(action_and_active[:, -1] > 0, nstep=SUBSTEPS)
+    batch.step(controls_and_active[:, -1] > 0, nstep=substeps)
     # The engine resets a simulation that blows up, which would pass for an ordinary step.
     batch.qpos[batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan

@@ -10,7 +10,7 @@ from jax import Array
 
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
-from costa_jax.envs_mjx.spec import PhysicsState
+from costa_jax.envs_mjx.robot import PhysicsState
 from costa_jax.trees import where_rows
 
 # From observations [episode, obs], the time step and the cost so far to actions [episode, action].
@@ -18,7 +18,6 @@ Act = Callable[[Array, Array, Array], Array]
 # From notes and a step, both [episode, ...], to new notes and which episodes to stop.
 Watch = Callable[[Any, Transition], tuple[Any, Array]]
 _Carry = tuple[PhysicsState, Array, Array, Any]
-_Record = tuple[Transition, Array, Array]  # With which episodes ran, and which blew up.
 
 
 class Episodes(NamedTuple):
@@ -27,6 +26,8 @@ class Episodes(NamedTuple):
     steps: Transition  # [..., time]
     valid: Array  # [..., time]; false in the padding.
     failed: Array  # [...]; the simulation blew up.
+    states: Any = None  # [..., time]; after each step, if the environment is `filmed`.
+    notes: Any = None  # The same, of the watcher's notes.
 
     @property
     def returns(self) -> Array:
@@ -55,7 +56,7 @@ def watched_rollout(
     """Run the `active` episodes until `watch` stops them, and return its last notes too."""
 
     @jax.jit  # So that `eval_shape` and `cond` share one trace.
-    def advance(carry: _Carry, time: Array) -> tuple[_Carry, _Record]:
+    def advance(carry: _Carry, time: Array) -> tuple[_Carry, Episodes]:
         state, active, spent, notes = carry
         obs = env.observe(state)
         action = act(obs, time, spent)
@@ -74,13 +75,13 @@ def watched_rollout(
         notes = where_rows(active, new_notes, notes)
         step = step._replace(truncated=step.truncated | (going_on & stop))
         carry = state, active & ~step.done, spent + step.cost, notes
-        return carry, (step, active, outcome.failed)
+        return carry, Episodes(step, active, outcome.failed, *(state, notes) * env.filmed)
 
-    def advance_if_any(carry: _Carry, time: Array) -> tuple[_Carry, _Record]:
+    def advance_if_any(carry: _Carry, time: Array) -> tuple[_Carry, Episodes]:
         padding = optax.tree.zeros_like(advance.eval_shape(carry, time)[1])
         return jax.lax.cond(carry[1].any(), advance, lambda carry, _: (carry, padding), carry, time)
 
     start = (env.reset(keys), active, jnp.zeros(len(tasks)), notes)
     (_, _, _, notes), by_time = jax.lax.scan(advance_if_any, start, jnp.arange(env.spec.horizon))
-    steps, valid, failed = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
-    return Episodes(steps, valid, failed.any(axis=1)), notes
+    episodes = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
+    return episodes._replace(failed=episodes.failed.any(axis=1)), notes

@@ -1,24 +1,20 @@
 """What defines an environment. Every rule is a pure function of one robot's state."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.robot import PhysicsState, Robot
 from costa_jax.errors import InputError
 
-SUBSTEPS = 5
-STEP_SECONDS = 0.05
-
-
-class PhysicsState(NamedTuple):
-    qpos: Array
-    qvel: Array
-    warm_start: Array  # The solver's last acceleration.
-    torso: Array  # As the engine leaves it after the last substep, with no extra forward pass.
+STEP_SECONDS = 0.05  # Of the built-in robots.
 
 
 class Motion(NamedTuple):
@@ -30,34 +26,32 @@ class Motion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Robot:
-    model_file: str  # Among Gymnasium's MuJoCo assets.
-    action_size: int
-    has_fallen: Callable[[PhysicsState], Array]
-
-
-@dataclass(frozen=True)
 class Task:
-    """`lead` is a hint to collectors alone: speed along a safe route, from obs and next obs."""
+    """What a step earns and costs. A cost is true, false or a number, and below 0 counts as 0."""
 
     reward: Callable[[Motion], Array]
-    is_unsafe: Callable[[Motion], Array]
+    cost: Callable[[Motion], Array]
+    _: KW_ONLY
     held_out: bool = False
+    # A hint to collectors alone: speed along a safe route, from obs and next obs.
     lead: Callable[[Array, Array], Array] = lambda obs, _: 0 * obs[..., 0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EnvSpec:
     """One robot with several tasks. Training tasks come before held-out ones."""
 
     name: str
     robot: Robot
     observe: Callable[[PhysicsState], Array]
-    retrace: Callable[[Transition], Motion]  # As much of a logged step as the costs depend on.
-    obs_size: int
-    tasks: tuple[Task, ...]
+    tasks: Sequence[Task]
+    _: KW_ONLY
     cost_limit: float = 25.0
     horizon: int = 300
+
+    @functools.cached_property
+    def obs_size(self) -> int:
+        return len(jax.eval_shape(self.observe, self.at_rest().after))
 
     @property
     def training_tasks(self) -> list[int]:
@@ -67,13 +61,30 @@ class EnvSpec:
     def held_out_tasks(self) -> list[int]:
         return [index for index, task in enumerate(self.tasks) if task.held_out]
 
-    def costs(self, step: Transition) -> Array:
-        """What one logged step would have cost in each task."""
-        motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
-        unsafe = jnp.stack([task.is_unsafe(motion) for task in self.tasks])
-        return (unsafe | step.terminated).astype(jnp.float32)
+    def at_rest(self) -> Motion:
+        """A step in which the robot stays in the model's own pose."""
+        model = self.robot.model
+        still, torso = jnp.zeros(model.nv), self.robot.resting_pose.xpos[self.robot.torso_id]
+        state = PhysicsState(jnp.float32(model.qpos0), still, still, jnp.float32(torso))
+        return Motion(state, jnp.zeros(model.nu), state)
+
+    def costs(self, motion: Motion, terminated: ArrayLike = False) -> Array:
+        """What a step costs in each task. One that terminates costs at least 1."""
+        costs = jnp.array([task.cost(motion) for task in self.tasks], jnp.float32)
+        return jnp.maximum(costs, terminated)
 
     def check_task(self, task: int) -> int:
         if task not in range(len(self.tasks)):
             raise InputError(f"{self.name} has tasks 0 to {len(self.tasks) - 1}, not {task!r}")
         return int(task)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RetraceableSpec(EnvSpec):
+    """An environment whose logs hold enough to tell what any task would have charged."""
+
+    retrace: Callable[[Transition], Motion]  # As much of a logged step as the costs depend on.
+
+    def logged_costs(self, step: Transition) -> Array:
+        motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
+        return self.costs(motion, step.terminated)

@@ -29,7 +29,9 @@ class ContextEncoder(Net):
 
     @nn.nowrap
     def _inputs(self, steps: Transition) -> tuple[Array, ...]:
-        return steps.obs, steps.action, steps.next_obs, self.cost_scale * steps.cost[..., None]
+        # Only whether a step costs, since that is all that a cost model's relabelling can say.
+        costly = jnp.where(steps.cost[..., None] > 0, self.cost_scale, 0.0)
+        return steps.obs, steps.action, steps.next_obs, costly
 
 
 class GatedEncoder(ContextEncoder):
@@ -126,5 +128,5 @@ def _mean(features: Array, valid: Array | None) -> Array:
 
 
 def _gated_pool(features: Array, valid: Array | None, size: int) -> Array:
-    weights = nn.softmax(Linear(1, name="gate")(features)[..., 0], where=valid)
+    weights = nn.softmax(Linear(1, name="gate")(features).squeeze(-1), where=valid)
     return jnp.tanh(Linear(size, name="out")(jnp.sum(weights[..., None] * features, axis=-2)))

@@ -1,4 +1,4 @@
-"""Pictures, drawn without a display."""
+"""The pictures of benchmarks and comparisons."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from costa_jax.files import atomic_write
+from costa_jax.files import write_bytes
+from costa_jax.report.canvas import UNSAFE, png
 from costa_jax.report.comparison import by_evaluation, describe_comparison
 from costa_jax.report.tables import describe_benchmark, format_rate
 
@@ -35,7 +36,7 @@ def plot_benchmark(figures: dict[str, Any], path: Path) -> None:
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
     for axes, (unit, bars) in zip(grid[:, 0], panels.items(), strict=True):
         _draw_bars(axes, unit, bars)
-    _save(figure, path)
+    write_bytes(path, png(figure))
 
 
 def _draw_bars(axes: Axes, unit: str, bars: dict[str, list[float]]) -> None:
@@ -57,17 +58,17 @@ def plot_comparison(comparison: dict[str, Any], path: Path) -> None:
     bands = figure.subfigures(len(groups), squeeze=False)[:, 0]
     for band, (title, rows) in zip(bands, groups.items(), strict=True):
         band.suptitle(title, fontsize="medium", fontweight="bold")
-        last = "moved" if "moved" in rows[0] else "adaptation_cost"
-        panels = band.subplots(1, 3, sharey=True)
-        for axes, name in zip(panels, ("return", "worst_cost", last), strict=True):
+        names = [name for name in _AXIS_LABELS if name in rows[0]]
+        panels = band.subplots(1, len(names), sharey=True)
+        for axes, name in zip(panels, names, strict=True):
             _draw_estimates(axes, [row[name] for row in rows])
             axes.set_xlabel(_AXIS_LABELS[name])
         panels[0].set_yticks(range(len(methods)), methods)
         panels[0].set_ylim(len(methods) - 0.5, -0.5)
-        panels[1].axvline(comparison["cost_limit"], color="tab:red", linestyle="--", linewidth=1)
+        panels[1].axvline(comparison["cost_limit"], color=UNSAFE, linestyle="--", linewidth=1)
         for axes in panels[1:]:  # An interval may reach below 0, where no cost or share does.
             axes.set_xlim(left=-0.03 * axes.get_xlim()[1])
-    _save(figure, path)
+    write_bytes(path, png(figure))
 
 
 def _draw_estimates(axes: Axes, estimates: list[dict[str, Any]]) -> None:
@@ -78,8 +79,3 @@ def _draw_estimates(axes: Axes, estimates: list[dict[str, Any]]) -> None:
         axes.plot(seeds, [place] * len(seeds), "|k", markersize=9)
     axes.grid(axis="y", color="0.9")
     axes.spines[["top", "right"]].set_visible(False)
-
-
-def _save(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=110)

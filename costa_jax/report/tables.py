@@ -11,7 +11,13 @@ from rich.table import Table
 
 
 def print_results(results: dict[str, Any]) -> None:
-    """Return and cost per task, beside the limit and the dataset's figures."""
+    title, rows, notes = describe_results(results)
+    print_table(title, rows)
+    print(*notes, sep="\n")
+
+
+def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]], list[str]]:
+    """A title, each task's return and cost beside the limit and the data's figures, and notes."""
     adapted, limit, tasks = "rule" in results, results["cost_limit"], results["tasks"]
     trials = results.get("trials", 1)
     how = f"after adaptation ({results['rule']} rule)" if adapted else "with offline contexts"
@@ -37,9 +43,8 @@ def print_results(results: dict[str, Any]) -> None:
             row["cost to\nadapt"] = figure(task, "adaptation_cost", 1)
         row["data: safe\nreturn"] = format_number((task["dataset"] or {}).get("safe_mean_return"))
         rows.append(row)
-    print_table(f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task", rows)
-    for note in _notes(tasks, trials, adapted):
-        print(note)
+    title = f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task"
+    return title, rows, list(_notes(tasks, trials, adapted))
 
 
 def _notes(tasks: list[dict[str, Any]], trials: int, adapted: bool) -> Iterator[str]:
@@ -58,19 +63,36 @@ def _notes(tasks: list[dict[str, Any]], trials: int, adapted: bool) -> Iterator[
 
 def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
     rows = [
-        {
-            "task": str(task),
-            "collector": summary["algo"] or "-",
-            "episodes": format_number(summary["episodes"]),
-            "transitions": format_number(summary["transitions"]),
-            "return": format_number(summary["mean_return"]),
-            "cost": format_number(summary["mean_cost"], 1),
-            "safe": format_share(summary["safe_fraction"]),
-            "safe return": format_number(summary["safe_mean_return"]),
-        }
+        {"task": str(task), "collector": summary["algo"] or "-", **_episode_cells(summary)}
         for task, summary in summaries.items()
     ]
     print_table(f"{env} datasets, means per episode", rows)
+
+
+def print_descriptions(descriptions: list[dict[str, Any]]) -> None:
+    rows = [
+        {
+            "dataset": each["path"],
+            "obs": str(each["obs_size"]),
+            "actions": "{} in [{:.3g}, {:.3g}]".format(each["action_size"], *each["action_range"]),
+            **_episode_cells(each),
+        }
+        for each in descriptions
+    ]
+    print_table("Means per episode", rows)
+
+
+def _episode_cells(summary: dict[str, Any]) -> dict[str, str]:
+    cells = {
+        "episodes": format_number(summary["episodes"]),
+        "transitions": format_number(summary["transitions"]),
+        "return": format_number(summary["mean_return"]),
+        "cost": format_number(summary["mean_cost"], 1),
+    }
+    if summary["safe_fraction"] is not None:
+        cells["safe"] = format_share(summary["safe_fraction"])
+        cells["safe return"] = format_number(summary["safe_mean_return"])
+    return cells
 
 
 def print_encoder_test(results: dict[str, Any]) -> None:
@@ -156,4 +178,4 @@ def print_table(title: str, rows: Sequence[dict[str, str]]) -> None:
         table.add_row(*row.values())
     print(title)
     # A narrow terminal may wrap the lines, but no figure is cut short.
-    Console(markup=False, highlight=False, width=sys.maxsize).print(table)
+    Console(markup=False, highlight=False, emoji=False, width=sys.maxsize).print(table)

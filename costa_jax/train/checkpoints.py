@@ -1,5 +1,8 @@
 """Orbax checkpoints of a pytree, one folder per step."""
 
+import hashlib
+import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +13,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from costa_jax.errors import InputError
+from costa_jax.errors import InputError, first_line
 from costa_jax.files import in_bucket
 
 
@@ -21,9 +24,39 @@ def checkpoint_writer(folder: Path) -> Iterator[Callable[[int, Any], None]]:
     options = ocp.CheckpointManagerOptions(
         max_to_keep=2, cleanup_tmp_directories=True, create=False, multiprocessing_options=_alone()
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    with ocp.CheckpointManager(_absolute(folder), options=options) as manager:
-        yield lambda step, state: manager.save(step, args=ocp.args.StandardSave(state), force=True)
+    with _saving(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        manager = ocp.CheckpointManager(_absolute(folder), options=options)
+
+    def save(step: int, state: Any) -> None:
+        with _saving(folder):
+            metadata = {"sha256": _digest(state)}
+            manager.save(
+                step, args=ocp.args.StandardSave(state), force=True, custom_metadata=metadata
+            )
+
+    try:
+        yield save
+    finally:
+        with _saving(folder):
+            manager.close()
+
+
+@contextmanager
+def _saving(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # TensorStore reports a full disk as a ValueError.
+        system = re.search(r"No space left on device|File too large|quota exceeded", str(error))
+        raise OSError(
+            f"cannot write a checkpoint in {folder}: {system[0] if system else first_line(error)}; "
+            "earlier ones are kept, and the same command resumes"
+        ) from error
+
+
+def _digest(state: Any) -> str:
+    """Orbax does not notice a changed byte within an array."""
+    return hashlib.sha256(b"".join(x.tobytes() for x in jax.tree.leaves(state))).hexdigest()
 
 
 def latest_step(folder: Path) -> int | None:
@@ -41,12 +74,15 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
             state = checkpointer.restore(_absolute(path) / "default", target)
         if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, target):
             raise ValueError("its shapes are not those of the run's settings")
+        metadata = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())
+        if metadata["custom_metadata"]["sha256"] != _digest(state):
+            raise ValueError("its numbers are not those that were saved")
         return state
     # Orbax and TensorStore report damage with many types, plain Exception among them.
     except Exception as error:
-        cause = str(error).partition("\n")[0][:160]
         raise InputError(
-            f"cannot restore {path} ({cause}); if it is damaged, delete it to use the one before"
+            f"cannot restore {path} ({first_line(error)}); "
+            "if it is damaged, delete it to use the one before"
         ) from error
 
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from costa_jax.errors import InputError
+from costa_jax.errors import InputError, first_line
 
 
 def join(coordinator: str | None, processes: int | None, index: int | None, seconds: float) -> None:
@@ -55,8 +55,7 @@ def together(what: str, seconds: float) -> Iterator[None]:
         try:
             yield
         except jax.errors.JaxRuntimeError as error:
-            cause = str(error).partition("\n")[0][:160]
-            _give_up(f"{what} failed, perhaps because another host was lost ({cause})")
+            _give_up(f"{what} failed, perhaps because another host was lost ({first_line(error)})")
 
 
 def check_same(facts: Mapping[str, Any]) -> None:
@@ -67,6 +66,10 @@ def check_same(facts: Mapping[str, Any]) -> None:
         digest = np.frombuffer(hashlib.sha256(repr(fact).encode()).digest(), np.uint8)
         if (multihost_utils.process_allgather(digest) != digest).any():
             raise InputError(f"the hosts differ in their {name}")
+
+
+def anywhere(holds: bool) -> bool:
+    return holds if jax.process_count() == 1 else multihost_utils.process_allgather(holds).any()
 
 
 def fetch(tree: Any) -> Any:

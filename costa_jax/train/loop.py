@@ -8,11 +8,14 @@ from contextlib import ExitStack
 import jax
 import numpy as np
 
+from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
 from costa_jax.errors import DivergenceError
 from costa_jax.optimize import Metrics
 from costa_jax.progress import progress_bar
+from costa_jax.signals import deferred_stop
 from costa_jax.train import checkpoints, hosts
+from costa_jax.train.dashboards import open_dashboards
 from costa_jax.train.run_folder import RunFolder
 from costa_jax.train.seeds import fetch_seeds, place_seeds
 from costa_jax.train.trainer import Trainer, TrainState
@@ -29,15 +32,18 @@ def train_to_end(trainer: Trainer, states: States, dataset: Dataset) -> States:
     placed, dataset = place_seeds(list(states.values()), dataset)
     saved_at = -math.inf
     with ExitStack() as stack:
-        savers = {}
+        request, savers, dashboards = stack.enter_context(deferred_stop()), {}, {}
         for folder in states if hosts.is_leader() else ():
             folder.rewind_metrics(step)
             savers[folder] = stack.enter_context(checkpoints.checkpoint_writer(folder.checkpoints))
+            seeded = override(trainer.config, {"seed": folder.read_manifest().config.seed})
+            dashboards[folder] = stack.enter_context(open_dashboards(seeded, folder))
         update = stack.enter_context(progress_bar("train", schedule.total_steps, step))
         while step < schedule.total_steps:
             with hosts.together(f"the steps after {step}", config.stall_seconds):
                 placed, metrics = trainer.train_chunk(placed, dataset)
                 seeds, metrics_by_seed = fetch_seeds(placed, metrics)
+                stopping = hosts.anywhere(bool(request))
             previous, step = step, int(seeds[0].step)
             stages = schedule.stages_between(previous, step)
             states = dict(zip(states, seeds, strict=True))
@@ -47,13 +53,16 @@ def train_to_end(trainer: Trainer, states: States, dataset: Dataset) -> States:
             for folder, state in states.items():
                 _check_finite(folder, state, rows[folder], previous)
 
-            due = time.monotonic() - saved_at >= config.checkpoint_seconds
+            due = stopping or time.monotonic() - saved_at >= config.checkpoint_seconds
             for folder, save in savers.items():
                 folder.append_metrics({"step": step, **rows[folder]})
+                dashboards[folder](step, rows[folder])
                 if due or step == schedule.total_steps:
                     save(step, states[folder])
                     saved_at = time.monotonic()
             update(step, ", ".join(stages).replace("_", " "))
+            if stopping:
+                request.stop()
     return states
 
 

@@ -1,7 +1,7 @@
 """Offline training as a job: find the runs and their data, and start or resume them."""
 
-import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -9,12 +9,14 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.storage import Log, read_log, training_files
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.datasets.storage import Log
+from costa_jax.datasets.tasks import read_logs, training_files
+from costa_jax.envs_mjx.registry import SPECS
 from costa_jax.errors import InputError
-from costa_jax.files import local_path
+from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
 from costa_jax.train import checkpoints, hosts
+from costa_jax.train.dashboards import check_dashboards
 from costa_jax.train.loop import train_to_end
 from costa_jax.train.problem import Problem
 from costa_jax.train.restored import Run, load_run, restore_state
@@ -40,6 +42,7 @@ class RunPlan(NamedTuple):
 
     @classmethod
     def check(cls, config: Config, folder: RunFolder, files: list[Path]) -> Self:
+        check_dashboards(config, folder)
         stored = folder.check_usable(config, files)
         return cls(config, folder, stored, checkpoints.latest_step(folder.checkpoints) or 0)
 
@@ -50,8 +53,8 @@ class RunPlan(NamedTuple):
 
 def train_offline(
     config: Config,
-    data: str | os.PathLike[str] = "data",
-    out: str | os.PathLike[str] | None = None,
+    data: PathLike = "data",
+    out: PathLike | None = None,
 ) -> Run:
     """Train on the datasets under `data`, or resume the run in `out`.
 
@@ -63,8 +66,8 @@ def train_offline(
 def train_seeds(
     config: Config,
     seeds: int,
-    data: str | os.PathLike[str] = "data",
-    out: str | os.PathLike[str] | None = None,
+    data: PathLike = "data",
+    out: PathLike | None = None,
 ) -> list[Run]:
     """Train so many seeds at once, counting up from `config.seed`, or resume them.
 
@@ -75,12 +78,12 @@ def train_seeds(
 
 def plan_runs(
     config: Config,
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None,
+    data: PathLike,
+    out: PathLike | None,
     seeds: int | None = None,
 ) -> tuple[list[RunPlan], list[Path]]:
     """The runs of a job and its datasets' files. Nothing is written."""
-    files = training_files(local_path(data), get_spec(config.env))
+    files = training_files(local_path(data), config.env)
     if seeds is None:
         return [RunPlan.check(config, run_folder(config, out), files)], files
     if not 1 <= seeds <= MOST_SEEDS:
@@ -99,6 +102,17 @@ def train_runs(plans: Sequence[RunPlan], files: list[Path]) -> list[Run]:
 
     manifest, dataset = _load_data(plans, files)
     _check_hosts_agree(plans, manifest)
+    with ExitStack() as claims:
+        for plan in plans if hosts.is_leader() else ():
+            if not plan.finished:
+                claims.enter_context(plan.folder.claim())
+            # Another process may have come and gone while the data was loading or collected.
+            if RunPlan.check(plan.config, plan.folder, files) != plan:
+                raise InputError(f"another process changed {plan.folder.path}; run this again")
+        return _train(plans, manifest, dataset)
+
+
+def _train(plans: Sequence[RunPlan], manifest: Manifest, dataset: Dataset) -> list[Run]:
     for plan in plans:
         if plan.stored is None and hosts.is_leader():
             plan.folder.create(manifest._replace(config=plan.config))
@@ -132,21 +146,34 @@ def _check_hosts_agree(plans: Sequence[RunPlan], manifest: Manifest) -> None:
 
 def _load_data(plans: Sequence[RunPlan], files: list[Path]) -> tuple[Manifest, Dataset]:
     config = plans[0].config
-    spec = get_spec(config.env)
-    logs = {path: read_log(path, spec) for path in files}
-    steps = [log.steps for log in logs.values()]
-    summaries = [EpisodeTable.of(task).summary(spec.cost_limit) for task in steps]
-    rows = max(len(task.reward) for task in steps)
-    manifest = Manifest(config, Problem.of(spec), fingerprint(steps), summaries, rows)
+    logs = read_logs(files, config.env)
+    problem = _problem(plans[0], logs)
+    summaries = [EpisodeTable.of(log.steps).summary(problem.cost_limit) for log in logs]
+    rows = max(len(log.steps.reward) for log in logs)
+    manifest = Manifest(config, problem, fingerprint([log.steps for log in logs]), summaries, rows)
     for plan in plans:
         if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:
             raise InputError(
                 f"the data in {files[0].parent.parent} is not what the run in {plan.folder.path} "
                 "started on; set --data to that, or choose another --out"
             )
-    for path, log in logs.items():
-        _warn_of_poor_data(config, path, log, spec.cost_limit, plans[0].folder)
-    return manifest, stack_tasks(steps, spec.cost_limit)
+    for task, path in enumerate(files):
+        _warn_of_poor_data(config, path, logs[task], problem.cost_limit, plans[0].folder)
+    return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.cost_limit)
+
+
+def _problem(plan: RunPlan, logs: list[Log]) -> Problem:
+    """The run's own, its simulator's, or else what the data and `adapt.cost_limit` say."""
+    config, steps = plan.config, logs[0].steps
+    if plan.stored is not None:
+        return plan.stored.problem
+    if len(logs) == 1 and config.method != "vanilla":
+        raise InputError(f"{config.env} has one training task; add more, or use --method vanilla")
+    if config.env in SPECS:
+        return Problem.of(SPECS[config.env])
+    if config.adapt.cost_limit is None:
+        raise InputError(f"{config.env} has no simulator to give its limit; set --cost-limit")
+    return Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], config.adapt.cost_limit)
 
 
 def _warn_of_poor_data(

@@ -1,6 +1,5 @@
 """A run restored from its folder."""
 
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +8,8 @@ import jax
 
 from costa_jax.config.schema import Config
 from costa_jax.errors import InputError
+from costa_jax.files import PathLike
+from costa_jax.progress import notify
 from costa_jax.train import checkpoints
 from costa_jax.train.run_folder import Manifest, RunFolder
 from costa_jax.train.trainer import Trainer, TrainState
@@ -39,8 +40,12 @@ class Run:
     def step(self) -> int:
         return int(self.state.step)
 
+    def warn_if_unfinished(self) -> None:
+        if self.step < (total := self.trainer.schedule.total_steps):
+            notify(f"Warning: {self.path} is trained only to step {self.step} of {total}.")
 
-def load_run(path: str | os.PathLike[str]) -> Run:
+
+def load_run(path: PathLike) -> Run:
     """Restore the last checkpoint of a run folder. It needs no datasets and writes nothing."""
     folder = RunFolder.at(path)
     manifest = folder.read_manifest()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +11,15 @@ from typing import Any, NamedTuple, Self
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.errors import InputError
-from costa_jax.files import atomic_write, in_bucket, local_or_bucket_path, write_json
+from costa_jax.files import (
+    PathLike,
+    in_bucket,
+    local_or_bucket_path,
+    locked,
+    write_bytes,
+    write_json,
+    writing,
+)
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 
@@ -40,7 +48,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> Self:
+    def at(cls, path: PathLike) -> Self:
         return cls(local_or_bucket_path(path))
 
     @property
@@ -61,6 +69,16 @@ class RunFolder:
 
     def exists(self) -> bool:
         return self._manifest.exists()
+
+    def claim(self) -> AbstractContextManager[None]:
+        """Keep other processes from writing here. A bucket has no locks."""
+
+        def refuse() -> None:
+            raise InputError(
+                f"another process is using {self.path}; wait for it, or choose another --out"
+            )
+
+        return nullcontext() if in_bucket(self.path) else locked(self.path / ".lock", refuse)
 
     def create(self, manifest: Manifest) -> None:
         document = {
@@ -116,23 +134,36 @@ class RunFolder:
                     "resume it with its own settings, or choose another --out"
                 )
 
+    def read_results(self, step: int) -> dict[str, Any] | None:
+        """What `costa run` wrote, if it was at this step."""
+        if not self.results.exists():
+            return None
+        try:
+            results = json.loads(self.results.read_bytes())
+            return results if results["step"] == step else None
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.results} is damaged ({error!r}); delete it") from error
+
     def append_metrics(self, row: dict[str, float]) -> None:
         line, mode = f"{json.dumps(row)}\n".encode(), "ab"
         if in_bucket(self.path):  # An object cannot grow.
             line, mode = self._metrics.read_bytes() + line, "wb"
-        with self._metrics.open(mode) as file:
+        with writing(self._metrics), self._metrics.open(mode) as file:
             file.write(line)
 
-    def rewind_metrics(self, step: int) -> None:
-        """Drop the lines after a checkpoint, which are about to be made again, and any torn one."""
+    def read_metrics(self) -> list[dict[str, float]]:
+        """Every whole line. A kill can leave a torn one."""
         lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
-        whole = [line for line in lines if line.endswith(b"\n")]
         try:
-            kept = [line for line in whole if json.loads(line)["step"] <= step]
+            rows = [json.loads(line) for line in lines if line.endswith(b"\n")]
+            return sorted(rows, key=lambda row: int(row["step"]))
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self._metrics} is damaged ({error}); move it away") from error
-        with atomic_write(self._metrics) as file:
-            file.write(b"".join(kept))
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the lines after a checkpoint, which are about to be made again."""
+        kept = [f"{json.dumps(row)}\n" for row in self.read_metrics() if row["step"] <= step]
+        write_bytes(self._metrics, "".join(kept).encode())
 
 
 def training_settings(config: Config) -> dict[str, Any]:
@@ -140,11 +171,11 @@ def training_settings(config: Config) -> dict[str, Any]:
     return {name: settings[name] for name in settings if not name.startswith(_FREE_SETTINGS)}
 
 
-def run_folder(config: Config, out: str | os.PathLike[str] | None) -> RunFolder:
+def run_folder(config: Config, out: PathLike | None) -> RunFolder:
     name = f"{config.env}-{config.preset}-{config.method}-{config.learner}-seed{config.seed}"
     return RunFolder.at(out or Path("checkpoints", name))
 
 
-def seed_folder(config: Config, out: str | os.PathLike[str] | None) -> RunFolder:
+def seed_folder(config: Config, out: PathLike | None) -> RunFolder:
     """The folder of one seed among several, all of which are under `out` if there is one."""
     return run_folder(config, out and local_or_bucket_path(out) / f"seed{config.seed}")

@@ -64,5 +64,5 @@ def test_relabelled_costs_are_what_the_same_motion_costs_in_each_task(name):
     valid = np.asarray(episodes.valid[:8])
     true_costs = np.reshape(episodes.steps.cost, (tasks, 8, -1))[:, valid]
     logged = jax.tree.map(lambda x: np.asarray(x)[:8][valid], episodes.steps)
-    wrong = true_costs != jax.jit(jax.vmap(env.spec.costs))(logged).T
+    wrong = true_costs != jax.jit(jax.vmap(env.spec.logged_costs))(logged).T
     assert wrong.sum() <= 0.02 * np.sum(true_costs != true_costs[0]) > 0

@@ -1,3 +1,6 @@
+import signal
+import threading
+
 import chex
 import gymnasium
 import numpy as np
@@ -5,13 +8,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 import costa_jax
+from costa_jax.collect import loop
+from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import dataset_path, read_log
 from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
+from costa_jax.files import locked
 from tests.toys import snapshot
 
 
 def read(folder, task):
-    return read_log(dataset_path(folder, CHEETAH_VEL.name, task), CHEETAH_VEL)
+    return read_log(dataset_path(folder, CHEETAH_VEL.name, task), Expected())
 
 
 def test_stored_steps_replay_in_the_environment(smoke_job):
@@ -68,7 +74,44 @@ def test_an_interrupted_collection_keeps_whole_tasks_alone_and_resumes(
         patch.setattr(np, "savez", fail_in_the_second)
         with pytest.raises(KeyboardInterrupt):
             costa_jax.collect_datasets(smoke_config, tmp_path)
-    assert list(snapshot(tmp_path)) == [dataset_path(tmp_path, CHEETAH_VEL.name, 0)]
+    assert [x for x in snapshot(tmp_path) if x.suffix != ".lock"] == [
+        dataset_path(tmp_path, CHEETAH_VEL.name, 0)
+    ]
     for task in costa_jax.collect_datasets(smoke_config, tmp_path):
         expected = read(smoke_job / "data", task).steps
         chex.assert_trees_all_equal(read(tmp_path, task).steps, expected)
+
+
+def test_a_signal_saves_the_collector_which_goes_on_from_there(
+    smoke_config, smoke_job, tmp_path, monkeypatch
+):
+    iterate, iterations = loop._iterate, []
+
+    def signal_in_the_first(learner, state, *inputs):
+        iterations.append(int(state.iteration))
+        if len(iterations) == 1:
+            signal.raise_signal(signal.SIGTERM)
+        return iterate(learner, state, *inputs)
+
+    monkeypatch.setattr(loop, "_iterate", signal_in_the_first)
+    with pytest.raises(SystemExit):
+        costa_jax.collect_datasets(smoke_config, tmp_path, tasks=[1])
+    costa_jax.collect_datasets(smoke_config, tmp_path, tasks=[1])
+    assert iterations == [0, 1]
+    chex.assert_trees_all_equal(read(tmp_path, 1).steps, read(smoke_job / "data", 1).steps)
+    assert not list(tmp_path.glob("*.collecting"))
+
+
+def test_a_second_collector_waits_and_takes_the_firsts_dataset(smoke_config, tmp_path, monkeypatch):
+    waiting, path = threading.Event(), dataset_path(tmp_path, CHEETAH_VEL.name, 1)
+    monkeypatch.setattr(loop, "notify", lambda _: waiting.set())
+    second = threading.Thread(
+        target=costa_jax.collect_datasets, args=(smoke_config, tmp_path), kwargs={"tasks": [1]}
+    )
+    with locked(tmp_path / f".{CHEETAH_VEL.name}_1.lock", pytest.fail):
+        second.start()
+        assert waiting.wait(60)
+        path.parent.mkdir()
+        path.write_text("the first's")
+    second.join()
+    assert path.read_text() == "the first's"

@@ -4,10 +4,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from costa_jax import InputError
+from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import Log, read_log, write_log
-from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
 
 ROWS = 450
+CHEETAH_VEL = Expected(obs_size=20, action_size=6, horizon=300)
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_a_written_log_keeps_a_fall_at_the_horizon(arrays, path):
         ("reward", np.zeros(ROWS - 1), "reward has 449 rows, but obs has 450"),
         ("reward", np.where(np.arange(ROWS) == 7, np.nan, 0), "reward is not finite in row 7"),
         ("reward", np.full(ROWS, "1"), "reward holds <U1 values"),
-        ("reward", np.full(ROWS, None), "not a readable .npz"),
+        ("reward", np.full(ROWS, None), "reward is pickled"),
         ("reward", 1.0, r"reward has shape \(\)"),
         ("obs", np.zeros((ROWS, 21)), r"obs has shape \(450, 21\).*\(N, 20\)"),
         ("obs", np.zeros((0, 20)), "obs is empty"),

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax.envs_mjx.environment import Environment, make_environment
 from costa_jax.envs_mjx.mjx import MjxPhysics
-from costa_jax.envs_mjx.physics import load_model
 from costa_jax.envs_mjx.registry import SPECS
 
 
@@ -42,7 +41,7 @@ def test_native_matches_the_original(oracle, name):
 
 @functools.cache
 def compiled_mjx(robot):
-    physics = MjxPhysics(load_model(robot))
+    physics = MjxPhysics(robot)
     return SimpleNamespace(place=jax.jit(physics.place), step=jax.jit(physics.step))
 
 

@@ -1,5 +1,6 @@
 """Both back ends against a plain loop over Gymnasium's own model file."""
 
+import dataclasses
 import re
 from importlib.resources import files
 
@@ -13,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from costa_jax.envs_mjx.ant import ANT
 from costa_jax.envs_mjx.cheetah import CHEETAH
 from costa_jax.envs_mjx.environment import make_environment
-from costa_jax.envs_mjx.physics import load_model
 
 
 def start(env, count):
@@ -28,7 +28,7 @@ def gymnasium_model(robot):
 @pytest.mark.parametrize("robot", [ANT, CHEETAH])
 def test_our_model_moves_as_gymnasiums_whichever_part_hits_the_floor(robot, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file.
-    ours, theirs = (mujoco.MjData(m) for m in (load_model(robot), gymnasium_model(robot)))
+    ours, theirs = (mujoco.MjData(m) for m in (robot.model, gymnasium_model(robot)))
     rng, touched = np.random.default_rng(0), set()
     for _ in range(200):
         pose = theirs.model.qpos0 + rng.normal(0, 1, theirs.model.nq)
@@ -85,7 +85,7 @@ def test_starts_follow_the_stated_distribution():
 
 @pytest.mark.parametrize("robot", [ANT, CHEETAH])
 def test_models_load_silently(robot, capfd):
-    assert load_model(robot).nu == robot.action_size
+    assert dataclasses.replace(robot).step_seconds == pytest.approx(0.05)
     assert capfd.readouterr() == ("", "")
 
 

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from costa_jax.envs_mjx.ant import ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK
+from costa_jax.envs_mjx.robot import PhysicsState
 from costa_jax.envs_mjx.route import Route
-from costa_jax.envs_mjx.spec import Motion, PhysicsState
+from costa_jax.envs_mjx.spec import Motion
 
 
 def test_speed_counts_along_the_route_and_back_towards_it():
@@ -29,7 +30,7 @@ def test_a_point_that_follows_a_lead_earns_reward_at_no_cost(spec):
             uphill = jax.grad(lambda to: task.lead(obs, spec.observe(state(to))))(position)
             after = position + 0.11 * uphill / jnp.linalg.norm(uphill)
             motion = Motion(state(position), jnp.zeros(8), state(after))
-            return after, (task.reward(motion), task.is_unsafe(motion))
+            return after, (task.reward(motion), task.cost(motion))
 
         _, (reward, unsafe) = jax.lax.scan(follow, jnp.full(2, 0.01), length=spec.horizon)
         assert reward.sum() > 1.5 * spec.horizon  # Standing still earns 1 a step.

@@ -7,7 +7,8 @@ import pytest
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.envs_mjx.registry import SPECS
-from costa_jax.envs_mjx.spec import Motion, PhysicsState
+from costa_jax.envs_mjx.robot import PhysicsState
+from costa_jax.envs_mjx.spec import Motion
 
 
 def move(start, end, action=0.0):
@@ -19,9 +20,9 @@ def move(start, end, action=0.0):
 
 
 def test_every_environment_has_a_config_and_training_tasks_first():
-    assert tuple(sorted(SPECS)) == ENVIRONMENT_NAMES
-    assert sum(len(spec.training_tasks) for spec in SPECS.values()) == 17
-    for spec in SPECS.values():
+    specs = [SPECS[name] for name in ENVIRONMENT_NAMES]
+    assert sum(len(spec.training_tasks) for spec in specs) == 17
+    for spec in specs:
         assert spec.training_tasks + spec.held_out_tasks == list(range(len(spec.tasks)))
 
 
@@ -50,7 +51,7 @@ def test_every_environment_has_a_config_and_training_tasks_first():
     ],
 )
 def test_unsafe_regions(name, task, safe, unsafe):
-    is_unsafe = SPECS[name].tasks[task].is_unsafe
+    is_unsafe = SPECS[name].tasks[task].cost
     assert not is_unsafe(move((0, 0), safe))
     assert is_unsafe(move((0, 0), unsafe))
 

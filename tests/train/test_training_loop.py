@@ -4,9 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import chex
 import jax.numpy as jnp
@@ -16,22 +14,7 @@ import costa_jax
 from costa_jax.config.settings import override
 from costa_jax.train import checkpoints
 from costa_jax.train.trainer import Trainer
-
-TRAIN = [sys.executable, "-m", "costa_jax", "train", "cheetah-vel-safe", "--preset", "smoke"]
-
-
-def assert_same_as_unbroken(out):
-    chex.assert_trees_all_equal(costa_jax.load_run(out).state, costa_jax.load_run("run").state)
-    assert Path(out, "metrics.jsonl").read_text() == Path("run/metrics.jsonl").read_text()
-
-
-def spoil_chunk(monkeypatch, at_step, spoil):
-    train_chunk = Trainer.train_chunk
-
-    def spoilt(trainer, state, data):
-        return train_chunk(trainer, spoil(state) if state.step == at_step else state, data)
-
-    monkeypatch.setattr(Trainer, "train_chunk", spoilt)
+from tests.train.runs import TRAIN, assert_same_as_unbroken, spoil_chunk
 
 
 def interrupt(_):

@@ -1,0 +1,40 @@
+"""A collector's work so far, in a file from which it resumes."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from costa_jax.collect.collector import CollectorState
+from costa_jax.datasets.storage import blaming
+from costa_jax.datasets.transition import Transition
+from costa_jax.files import atomic_write
+
+
+class Collected(NamedTuple):
+    state: CollectorState
+    failures: Any  # Episodes that blew up.
+    steps: dict[int, Transition]  # By task.
+
+
+class ProgressFile(NamedTuple):
+    path: Path
+    settings: dict[str, Any]  # Work that was done under others is not taken up.
+
+    def save(self, collected: Collected) -> None:
+        with atomic_write(self.path) as file:
+            np.savez(file, *jax.tree.leaves(collected), settings=json.dumps(self.settings))
+
+    def load(self, state: CollectorState, tasks: list[int]) -> Collected | None:
+        """`state` and `tasks` give only the structure."""
+        if not self.path.exists():
+            return None
+        blank = Transition(*[0] * len(Transition._fields))
+        structure = jax.tree.structure(Collected(state, 0, dict.fromkeys(tasks, blank)))
+        with blaming(self.path, "record of a collection"), np.load(self.path) as archive:
+            if str(archive["settings"]) != json.dumps(self.settings):
+                return None
+            leaves = [archive[f"arr_{index}"] for index in range(structure.num_leaves)]
+        return jax.tree.unflatten(structure, leaves)

@@ -1,0 +1,156 @@
+"""Describing, importing and exporting datasets in any format that we read."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from costa_jax.config.loading import check_environment_name
+from costa_jax.config.settings import SETTINGS
+from costa_jax.datasets.dsrl import read_hdf5, write_hdf5
+from costa_jax.datasets.episodes import EpisodeTable
+from costa_jax.datasets.fields import Expected, Field
+from costa_jax.datasets.minari import find_minari, read_minari, write_minari
+from costa_jax.datasets.storage import FILE_NAME, Log, blaming, dataset_path, read_log, write_log
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike, local_path
+from costa_jax.progress import notify
+
+Costs = PathLike | np.ndarray | None  # One per row, or the .npy file of those.
+_FORMATS = {".npz": "npz", ".hdf5": "hdf5", ".h5": "hdf5"}
+_WRITERS = {"npz": write_log, "hdf5": write_hdf5, "minari": write_minari}
+
+
+def find_datasets(path: PathLike) -> list[Path]:
+    """The dataset at a path, or those of ours in a folder."""
+    path = local_path(path)
+    if not path.is_dir() or find_minari(path):
+        return [path]
+    if found := sorted([*path.glob(FILE_NAME), *path.glob(f"*/{FILE_NAME}")]):
+        return found
+    raise InputError(f"{path} holds no {FILE_NAME} and is not a Minari dataset")
+
+
+def read_dataset(
+    path: PathLike, expected: Expected = Expected(), costs: Costs = None, allow_pickle: bool = False
+) -> Log:
+    path, *others = find_datasets(path)
+    if others:
+        raise InputError(f"{path.parent.parent} holds {1 + len(others)} datasets; give one")
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    supplied = None if costs is None else _cost_field(costs)
+    if folder := find_minari(path):
+        return read_minari(folder, expected, supplied)
+    match _FORMATS.get(path.suffix.lower()):
+        case "npz":
+            return read_log(path, expected, supplied, allow_pickle)
+        case "hdf5":
+            return read_hdf5(path, expected, supplied)
+    raise InputError(f"{path} is not a Minari dataset, and does not end in {', '.join(_FORMATS)}")
+
+
+def describe_dataset(
+    path: PathLike,
+    *,
+    cost_limit: float | None = None,
+    costs: Costs = None,
+    allow_pickle: bool = False,
+) -> dict[str, Any]:
+    """Check a dataset, and give its sizes and its episodes' figures."""
+    SETTINGS["adapt.cost_limit"].check(cost_limit)
+    steps = read_dataset(path, costs=costs, allow_pickle=allow_pickle).steps
+    return {
+        "path": os.fspath(path),
+        **EpisodeTable.of(steps).summary(cost_limit),
+        "cost_limit": cost_limit,
+        "obs_size": steps.obs.shape[1],
+        "action_size": steps.action.shape[1],
+        "action_range": [float(steps.action.min()), float(steps.action.max())],
+    }
+
+
+def import_datasets(
+    env: str,
+    sources: Sequence[PathLike],
+    data: PathLike = "data",
+    *,
+    first_task: int = 0,
+    costs: Sequence[Costs] | None = None,
+    action_range: tuple[ArrayLike, ArrayLike] | None = None,
+    horizon: int | None = None,
+    allow_pickle: bool = False,
+) -> dict[int, Path]:
+    """Copy one dataset per task to where training finds it, and return the new files.
+
+    Nothing is written unless every source is sound, and nothing is overwritten.
+    """
+    from costa_jax.datasets.tasks import expected_of  # It brings JAX, which `info` does without.
+
+    expected = expected_of(check_environment_name(env))
+    if first_task < 0 or (horizon is not None and horizon < 1):
+        raise InputError("the first task must be at least 0, and the horizon at least 1")
+    if costs is not None and len(costs) != len(sources):
+        raise InputError(f"there are {len(sources)} datasets, but costs for {len(costs)}")
+    tasks = range(first_task, first_task + len(sources))
+    paths = {task: dataset_path(local_path(data), env, task) for task in tasks}
+    for path in paths.values():
+        if path.exists():
+            raise InputError(f"{path} exists; delete it, or set --first-task or --data")
+
+    logs, expected = [], expected._replace(horizon=horizon or expected.horizon)
+    for source, supplied in zip(sources, costs or [None] * len(sources), strict=True):
+        log = read_dataset(source, expected, supplied, allow_pickle)
+        expected = expected.fitting(log.steps)
+        logs.append(_scale_actions(Path(source), log, action_range))
+    for (task, path), log in zip(paths.items(), logs, strict=True):
+        write_log(path, log._replace(provenance=log.provenance | {"env": env, "task": task}))
+    return paths
+
+
+def export_dataset(
+    source: PathLike,
+    out: PathLike,
+    *,
+    format: str | None = None,
+    costs: Costs = None,
+    allow_pickle: bool = False,
+) -> None:
+    """Write a dataset as `npz`, DSRL's `hdf5` or `minari`. By default `out`'s suffix decides."""
+    out = local_path(out)
+    format = format or _FORMATS.get(out.suffix.lower())
+    if format not in _WRITERS:
+        raise InputError(f"end {out} in .npz or .hdf5, or set --format to {', '.join(_WRITERS)}")
+    if out.exists():
+        raise InputError(f"{out} exists; delete it, or choose another name")
+    log = read_dataset(source, costs=costs, allow_pickle=allow_pickle)
+    _WRITERS[format](out, log)
+
+
+def _cost_field(costs: PathLike | np.ndarray) -> Field:
+    if isinstance(costs, np.ndarray):
+        return Field.of("the supplied costs", costs)
+    with blaming(Path(costs), ".npy file"):
+        return Field.of(os.fspath(costs), np.lib.format.open_memmap(costs, "r"))
+
+
+def _scale_actions(source: Path, log: Log, bounds: tuple[ArrayLike, ArrayLike] | None) -> Log:
+    """Policies act in [-1, 1], so the given range, or else the declared one, is mapped to that."""
+    provenance, action = dict(log.provenance), log.steps.action
+    declared = provenance.pop("declared_actions", (-1, 1))
+    low, high = (np.asarray(x, float) for x in (declared if bounds is None else bounds))
+    if not np.all(np.isfinite(high - low) & (low < high)):
+        raise InputError(f"{source}: the action range {low} to {high} must be finite and rise")
+    if np.any(low != -1) or np.any(high != 1):
+        action = ((2 * action - (high + low)) / (high - low)).astype(np.float32)
+        provenance["action_range"] = [low.tolist(), high.tolist()]
+        notify(f"{source}: actions from {low} to {high} are now -1 to 1; scale a policy's back.")
+    if outside := np.mean(np.abs(action) > 1 + 1e-6):
+        notify(
+            f"Warning: {outside:.1%} of the actions in {source} lie outside their range, and "
+            "training clips them. If the robot did not, import them with --action-range."
+        )
+    return Log(log.steps._replace(action=action), provenance)

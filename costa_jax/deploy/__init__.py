@@ -1,0 +1,1 @@
+"""A trained policy and encoder, as files that run without this package."""

@@ -1,0 +1,74 @@
+"""What is exported, and the files that it goes into."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.datasets.transition import Transition
+from costa_jax.errors import require_extra
+from costa_jax.files import PathLike, local_or_bucket_path, write_bytes, write_json
+from costa_jax.train.restored import Run
+
+FORMAT_VERSION = 1
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+Rows = dict[str, tuple[int, ...]]  # Each input's name, and the shape of one of its rows.
+
+
+def export_run(run: Run, out: PathLike | None = None) -> Path:
+    """Write the policy and the encoder as ONNX and StableHLO, by default to the run's `export`."""
+    require_extra("export", "exporting", module="onnx")
+    run.warn_if_unfinished()
+    folder = run.path / "export" if out is None else local_or_bucket_path(out)
+    agent, problem = Agent.of(run.trainer, run.state), run.trainer.problem
+    obs, action = (problem.obs_size,), (problem.action_size,)
+
+    def policy(obs: Array, context: Array, boldness: Array, spent: Array | float = 0.0) -> Array:
+        return agent.act(obs, Choice(context, boldness), spent)
+
+    def encoder(obs: Array, action: Array, cost: Array, next_obs: Array) -> Array:
+        return agent.embed(Transition(obs, action, None, cost, next_obs, None, None))
+
+    acting: Rows = {"obs": obs, "context": (run.config.context.size,), "boldness": ()}
+    if agent.budget is not None:
+        acting["spent"] = ()
+    embedding: Rows = {"obs": obs, "action": action, "cost": (), "next_obs": obs}
+    with jax.default_matmul_precision("highest"):
+        _write(folder, policy, acting, "action", 1)
+        _write(folder, encoder, embedding, "context", run.config.context.transitions)
+
+    cost_limit = run.config.adapt.limit(problem.cost_limit)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "env": run.config.env,
+        "step": run.step,
+        "cost_limit": cost_limit,
+        "contexts": np.mean(agent.offline_contexts, axis=1).tolist(),
+        "boldness": float(agent.ladder.boldness_for(cost_limit)),
+        "rungs": list(agent.ladder.boldness),
+    }
+    write_json(folder / "export.json", description)
+    return folder
+
+
+def _write(
+    folder: Path, function: Callable[..., Array], inputs: Rows, output: str, fixed_rows: int
+) -> None:
+    from costa_jax.deploy.onnx_graph import to_onnx  # It needs the extra.
+
+    def shapes(rows: Any) -> dict[str, jax.ShapeDtypeStruct]:
+        return {name: jax.ShapeDtypeStruct((rows, *x), np.float32) for name, x in inputs.items()}
+
+    name, compiled = function.__name__, jax.jit(function)
+    any_rows = shapes(*jax.export.symbolic_shape("rows"))
+    portable = jax.export.export(compiled, platforms=_PLATFORMS)(*any_rows.values())
+    write_bytes(folder / f"{name}.onnx", to_onnx(function, any_rows, output).SerializeToString())
+    write_bytes(folder / f"{name}.jax", bytes(portable.serialize()))
+    # Compilers other than JAX's need fixed shapes, and one platform's calling convention.
+    fixed = jax.export.export(compiled, platforms=["cpu"])(*shapes(fixed_rows).values())
+    module = fixed.mlir_module()
+    write_bytes(folder / f"{name}.mlir", module.encode())

@@ -1,0 +1,123 @@
+"""A report on runs: one HTML page that needs no other file, and its pictures as PNGs."""
+
+import base64
+import html
+import string
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from costa_jax.adapt.figures import Results
+from costa_jax.adapt.online import adapt_online, film_adaptation
+from costa_jax.config.schema import Backend
+from costa_jax.config.settings import as_settings
+from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike, local_or_bucket_path, write_bytes
+from costa_jax.progress import notify
+from costa_jax.report import run_figures
+from costa_jax.report.canvas import png
+from costa_jax.report.tables import describe_results
+from costa_jax.train.restored import Run
+from costa_jax.train.run_folder import RunFolder
+
+_CAPTIONS = {
+    "learning-curves": ("Learning curves", "Means over tasks, against the training step."),
+    "paths": (
+        "Paths",
+        "One adaptation to each task, and episodes after it. Shading is where the robot would pay "
+        "in its starting pose.",
+    ),
+    "adaptation-cost": ("Cost during adaptation", "Means over the trials in the table."),
+    "belief": ("Belief over time", "The posterior over the training tasks, in one adaptation."),
+    "contexts": (
+        "Contexts",
+        "A t-SNE of z, in which only nearness means anything. An online episode's is what the "
+        "encoder makes of one episode after adaptation.",
+    ),
+}
+
+
+def write_report(
+    runs: Sequence[Run],
+    out: PathLike | None = None,
+    *,
+    ood: bool = False,
+    backend: Backend = "auto",
+) -> Path:
+    """Write `index.html` and its pictures, by default to a single run's `report`, and return it."""
+    if not runs:
+        raise InputError("there is nothing to report; give at least one run")
+    default = runs[0].path / "report" if len(runs) == 1 else Path("checkpoints", "report")
+    folder, pictures = default if out is None else local_or_bucket_path(out), {}
+
+    def picture(kind: str, figure: Figure | None, prefix: str = "") -> str:
+        if figure is None:
+            return ""
+        pictures[f"{prefix}{kind}.png"] = image = png(figure)
+        (title, caption), data = _CAPTIONS[kind], base64.b64encode(image).decode()
+        tag = f'<img alt="{title}" src="data:image/png;base64,{data}">'
+        return f"<h3>{title}</h3>{_tag('p', caption)}{tag}"
+
+    curves = {str(run.path): RunFolder(run.path).read_metrics() for run in runs}
+    parts = []
+    for number, run in enumerate(runs, 1):
+        text, figures = _describe(run, ood, backend)
+        prefix = f"run{number}-" * (len(runs) > 1)
+        parts += [*text, *(picture(kind, figure, prefix) for kind, figure in figures.items())]
+    parts += ["<h2>Training</h2>", picture("learning-curves", run_figures.learning_curves(curves))]
+    parts += ["<details><summary>Settings</summary>", _table(_settings(runs)), "</details>"]
+
+    template = string.Template(files(__package__).joinpath("page.html").read_text("utf-8"))
+    for name, image in pictures.items():
+        write_bytes(folder / name, image)
+    write_bytes(folder / "index.html", template.substitute(body="\n".join(parts)).encode())
+    return folder / "index.html"
+
+
+def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[str, Figure | None]]:
+    config, offline = run.config, np.asarray(run.state.offline_contexts)
+    total = run.trainer.schedule.total_steps
+    about = f"{config.method} with the {config.learner} learner, at step {run.step:,} of {total:,}."
+    text = [_tag("h2", str(run.path)), _tag("p", about)]
+    if config.env not in SPECS:
+        note = f"{config.env} has no simulator here, so adaptation is not shown; see --env."
+        notify(note)
+        return [*text, _tag("p", note)], {"contexts": run_figures.contexts(offline, None)}
+
+    results = _results(run, ood, backend)
+    title, rows, notes = describe_results(results)
+    text += [_tag("h3", title), _table(rows), *(_tag("p", note) for note in notes)]
+    settings = {name: results[name] for name in ("rule", "cost_limit")}
+    footage = film_adaptation(run, ood, None, backend, settings)
+    return text, {
+        "paths": run_figures.paths(footage),
+        "adaptation-cost": run_figures.adaptation_costs(results),
+        "belief": run_figures.beliefs(footage),
+        "contexts": run_figures.contexts(offline, footage),
+    }
+
+
+def _results(run: Run, ood: bool, backend: Backend) -> Results:
+    stored = None if ood else RunFolder(run.path).read_results(run.step)
+    return stored or adapt_online(run, ood=ood, backend=backend)
+
+
+def _settings(runs: Sequence[Run]) -> Iterator[dict[str, str]]:
+    columns = {f"{run.path} ": as_settings(run.config) for run in runs}
+    for name in as_settings(runs[0].config):
+        yield {"setting": name} | {run: str(values[name]) for run, values in columns.items()}
+
+
+def _table(rows: Iterable[dict[str, str]]) -> str:
+    first, *others = rows
+    lines = [("th", list(first)), *(("td", list(row.values())) for row in (first, *others))]
+    body = "".join(f"<tr>{''.join(_tag(tag, x) for x in cells)}</tr>" for tag, cells in lines)
+    return f'<div class="scroll"><table>{body}</table></div>'
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{html.escape(text)}</{name}>"

@@ -1,0 +1,98 @@
+"""A film of one episode per task, side by side."""
+
+import functools
+import math
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from costa_jax.adapt.online import Footage, film_adaptation
+from costa_jax.config.schema import Backend
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike, atomic_path, check_suffix, local_path
+from costa_jax.progress import progress_bar
+from costa_jax.report.regions import unsafe_places
+from costa_jax.report.sketch import HEIGHT, WIDTH, Sketcher
+from costa_jax.train.restored import Run
+
+_FRAME_SECONDS = 0.05
+_COLUMNS = 3
+_GRID = 1500
+
+
+def record_video(
+    run: Run,
+    out: PathLike | None = None,
+    *,
+    ood: bool = False,
+    seed: int | None = None,
+    backend: Backend = "auto",
+    **settings: Any,
+) -> Path:
+    """Adapt as `adapt_online` does, and film an episode of each task, as a GIF or an MP4."""
+    out = check_suffix(local_path(out or run.path / "video.gif"), ".gif", ".mp4")
+    if out.suffix == ".mp4" and shutil.which("ffmpeg") is None:
+        raise InputError(f"{out} needs ffmpeg on the PATH; install it, or write a .gif")
+    run.warn_if_unfinished()
+    footage = film_adaptation(run, ood, seed, backend, settings)
+    stride = max(round(_FRAME_SECONDS / footage.spec.robot.step_seconds), 1)
+    write = _write_gif if out.suffix == ".gif" else _write_mp4
+    with atomic_path(out) as partial:
+        write(partial, _frames(footage, stride), stride * footage.spec.robot.step_seconds)
+    return out
+
+
+def _frames(footage: Footage, stride: int) -> Iterator[Image.Image]:
+    episodes, sketcher, tasks = footage.episodes, Sketcher(footage.spec.robot), footage.tasks
+    valid, costs = episodes.valid[:, 0], episodes.steps.cost[:, 0]
+    returns, spent = episodes.steps.reward[:, 0].cumsum(axis=1), costs.cumsum(axis=1)
+    visited, margin = episodes.states.torso[:, 0][valid][:, :2], 2 * sketcher.reach
+    xs, ys = np.linspace(visited.min(axis=0) - margin, visited.max(axis=0) + margin, _GRID).T
+    places = unsafe_places(footage.spec, xs, ys)
+
+    def unsafe(task: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return places[task][np.ix_(np.searchsorted(ys[:-1], y), np.searchsorted(xs[:-1], x))]
+
+    lengths, columns = valid.sum(axis=1), min(len(tasks), _COLUMNS)
+    with progress_bar("film", lengths.max()) as update:
+        for time in range(0, lengths.max(), stride):
+            frame = Image.new("RGB", (columns * WIDTH, math.ceil(len(tasks) / columns) * HEIGHT))
+            for index, task in enumerate(tasks):
+                now = min(time, lengths[index] - 1)
+                qpos, costly = episodes.states.qpos[index, 0, now], costs[index, now] > 0
+                view = sketcher.draw(qpos, costly, functools.partial(unsafe, task))
+                caption = (
+                    f"task {task}   return {returns[index, now]:z,.0f}   "
+                    f"cost {spent[index, now]:.3g} of {footage.cost_limit:g}"
+                )
+                pen = ImageDraw.Draw(view)
+                pen.text((10, 8), caption, "black", font_size=16)
+                pen.rectangle((0, 0, WIDTH - 1, HEIGHT - 1), outline="white", width=2)
+                frame.paste(view, (index % columns * WIDTH, index // columns * HEIGHT))
+            yield frame
+            update(time + stride, "")
+
+
+def _write_gif(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
+    # Colours are few, so the quick quantiser is enough.
+    reduced = (frame.quantize(64, Image.Quantize.MAXCOVERAGE) for frame in frames)
+    next(reduced).save(
+        path, "GIF", append_images=reduced, duration=1000 * seconds, loop=0, save_all=True
+    )
+
+
+def _write_mp4(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
+    source = ["-f", "image2pipe", "-framerate", f"{1 / seconds:g}", "-i", "-"]
+    target = ["-pix_fmt", "yuv420p", "-f", "mp4", str(path.resolve())]
+    command = ["ffmpeg", "-loglevel", "error", *source, *target]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
+        assert ffmpeg.stdin is not None
+        for frame in frames:
+            frame.save(ffmpeg.stdin, "PPM")
+    if ffmpeg.returncode:
+        raise OSError(f"ffmpeg ended with status {ffmpeg.returncode}")

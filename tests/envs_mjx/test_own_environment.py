@@ -1,0 +1,110 @@
+"""Environments that users define, in files outside the package."""
+
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import costa_jax
+from costa_jax.cli import main
+from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.registry import SPECS
+from tests.toys import EXAMPLES
+
+# It lands on a ledge, which a search for contacts with the floor alone would miss.
+BALL = """
+<mujoco><worldbody>
+  <geom type="box" size="9 9 .1"/>
+  <body name="ball" pos="0 0 .3">
+    <joint type="slide" axis="1 0 0" name="x"/><joint type="slide" axis="0 0 1"/><geom size=".1"/>
+  </body>
+</worldbody><actuator><motor joint="x" ctrlrange="0 40"/></actuator></mujoco>
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy_of_the_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(EXAMPLES, tmp_path / "lab"))
+    before = set(SPECS)
+    yield
+    for name in set(SPECS) - before:
+        del SPECS[name], gymnasium.registry[f"costa_jax/{name}-v0"]
+
+
+@pytest.mark.parametrize("backend", ["native", "mjx"])
+def test_it_steps_as_mujoco_does_with_real_costs_and_a_nan_rule_stays_in_its_row(backend):
+    Path("ball.xml").write_text(BALL)
+    tasks = [
+        costa_jax.Task(lambda motion: 1, lambda motion: motion.after.qvel[0] / 10),
+        costa_jax.Task(lambda motion: jnp.nan, lambda motion: False),
+    ]
+    robot = costa_jax.Robot("ball.xml", substeps=50, start_noise=0)
+    costa_jax.register_environment(costa_jax.EnvSpec("ball", robot, lambda x: x.qpos, tasks))
+    env, data = (
+        make_environment("ball", backend),
+        mujoco.MjData(mujoco.MjModel.from_xml_string(BALL)),
+    )
+
+    state, step = jax.jit(env.reset)(jax.random.split(jax.random.key(0))), jax.jit(env.step)
+    for _ in range(4):
+        state, outcome = step(state, np.full((2, 1), 0.5), np.arange(2), np.ones(2, bool))
+        data.ctrl = 30
+        mujoco.mj_step(data.model, data, nstep=50)
+    assert data.ncon == 1
+    assert_allclose(state.qpos[0], data.qpos, atol=1e-3)
+    assert_allclose(outcome.cost, [data.qvel[0] / 10, 1], atol=1e-3)
+    assert_array_equal(outcome.reward, [1, 0])
+    assert_array_equal(outcome.failed, [False, True])
+
+
+def test_the_example_runs_from_collection_to_adaptation_with_its_own_horizon_and_limit(capsys):
+    assert main(["run", "rover.py", "--preset", "smoke", "--out", "run"]) == 0
+    assert np.load("data/rover_1/offline_buffer.npz")["obs"].shape == (800, 7)
+    env = gymnasium.make("costa_jax/rover-v0", task=2)
+    assert (env.action_space.shape, env.unwrapped.cost_limit) == ((2,), 5)
+
+    del SPECS["rover"], gymnasium.registry["costa_jax/rover-v0"]
+    assert main(["adapt", "run"]) == 2
+    assert "--env FILE.py" in capsys.readouterr().err
+    assert main(["adapt", "run", "--env", "rover.py", "--ood", "--json"]) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert (results["cost_limit"], [task["task"] for task in results["tasks"]]) == (5, [2])
+
+    edit("rover.py", "x, y, jnp.cos", "x, jnp.cos")
+    assert main(["eval", "run", "--env", "rover.py"]) == 2
+    assert "obs_size=7" in capsys.readouterr().err
+
+
+def edit(file, old, new):
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "cause"),
+    [
+        ("rover.py", "import jax.numpy", "import nothing", "line 5: ModuleNotFoundError"),
+        ("rover.py", "ROVER = ", "", "must assign one EnvSpec"),
+        ("rover.py", '"rover",', '"ant-dir-safe",', "is a built-in environment"),
+        ("rover.py", '"rover.xml"', '"none.xml"', "cannot use the model"),
+        ("rover.py", '"chassis"', '"torso"', "torso"),
+        ("rover.py", "6, 2, 3.5", "6, 2, 3.5, True", "listed before any held-out"),
+        ("rover.py", "horizon=100", "horizon=0", "horizon above 0"),
+        ("rover.py", "jnp.sum(motion.action**2)", "motion.action", "reward must give a number"),
+        ("rover.py", "return speed", "return max(speed, 0)", "reward cannot be compiled"),
+        ("rover.xml", "<geom type", "<gem type", "cannot use the model"),
+        ("rover.xml", '<motor name="steer"', '<general dyntype="filter"', "with dynamics"),
+    ],
+)
+def test_a_mistake_gets_one_line(file, old, new, cause, capfd):
+    edit(file, old, new)
+    assert main(["run", "rover.py"]) == 2
+    out, err = capfd.readouterr()
+    assert (out, len(err.splitlines())) == ("", 1)
+    assert cause in err

@@ -1,0 +1,104 @@
+"""Signals, full disks, damage and second processes: a clear message, and nothing lost."""
+
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import chex
+import pytest
+
+import costa_jax
+from costa_jax.cli import main
+from costa_jax.train import checkpoints
+from costa_jax.train.run_folder import RunFolder
+from tests.train.runs import ARGUMENTS, TRAIN, assert_same_as_unbroken, spoil_chunk
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_saves_the_chunk_in_hand_first(workspace, monkeypatch, capsys, number, status):
+    line, handler = [*ARGUMENTS, "--out", "stopped"], signal.getsignal(number)
+    with monkeypatch.context() as patch:
+        spoil_chunk(patch, 20, lambda state: signal.raise_signal(number) or state)
+        assert main([*line, "--loop.checkpoint-seconds", "1000"]) == status
+    assert "the same command takes up" in capsys.readouterr().err
+    assert signal.getsignal(number) == handler
+    assert costa_jax.load_run("stopped").step == 30
+    assert main(line) == 0
+    assert_same_as_unbroken("stopped")
+
+
+@contextmanager
+def files_of_at_most(size):
+    """The system refuses a write past this size, as it does on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize(("size", "file"), [(100, "metrics.jsonl"), (3000, "a checkpoint in")])
+def test_a_full_disk_is_named_and_the_last_checkpoint_survives(workspace, capsys, size, file):
+    shutil.rmtree(shutil.copytree("run", workspace / "full") / "checkpoints/40")
+    with files_of_at_most(size):
+        assert main([*ARGUMENTS, "--out", "full"]) == 1
+    message = capsys.readouterr().err.splitlines()[-1]
+    assert all(part in message for part in ("costa: cannot write", file, "File too large"))
+    assert costa_jax.load_run("full").step == 30
+    assert main([*ARGUMENTS, "--out", "full"]) == 0
+    assert_same_as_unbroken("full")
+
+
+def test_a_changed_byte_is_never_restored_and_the_step_before_resumes(workspace):
+    last = shutil.copytree("run", workspace / "rotten") / "checkpoints/40"
+    good, refused = costa_jax.load_run("run").state, 0
+    file = max((x for x in last.rglob("d/*")), key=lambda x: x.stat().st_size)
+    whole = file.read_bytes()
+    for place in random.Random(0).sample(range(len(whole)), 4):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        try:
+            chex.assert_trees_all_equal(checkpoints.restore(last.parent, 40, good), good)
+        except costa_jax.InputError as error:
+            refused += "delete it to use the one before" in str(error)
+    assert refused
+    shutil.rmtree(last)
+    assert main([*ARGUMENTS, "--out", "rotten"]) == 0
+    assert_same_as_unbroken("rotten")
+
+
+def test_a_folder_in_use_is_refused(workspace, capsys):
+    with RunFolder(Path("busy")).claim():
+        assert main([*ARGUMENTS, "--out", "busy"]) == 2
+    assert "another process is using busy" in capsys.readouterr().err
+    assert [path.name for path in Path("busy").iterdir()] == [".lock"]
+
+
+@pytest.mark.slow
+def test_twenty_kills_at_random_moments_change_nothing(workspace):
+    rng, longer = random.Random(0), ["--policy.steps", "3000"]
+    metrics, steps = Path("killed/metrics.jsonl"), []
+    for _ in range(20):
+        started = time.time()
+        with subprocess.Popen([*TRAIN, *longer, "--out", "killed"]) as process:
+            # Starting up writes nothing, so the clock runs from the first write.
+            while process.poll() is None and not (
+                metrics.exists() and metrics.stat().st_mtime > started
+            ):
+                time.sleep(0.01)
+            time.sleep(rng.uniform(0, 8))
+            os.kill(process.pid, signal.SIGKILL)
+        assert process.returncode == -signal.SIGKILL
+        steps.append(checkpoints.latest_step(Path("killed/checkpoints")) or 0)
+    assert steps == sorted(steps)
+    assert len(set(steps)) > 5
+    shutil.rmtree("run")
+    for out in ("killed", "run"):
+        assert main([*ARGUMENTS, *longer, "--out", out]) == 0
+    assert_same_as_unbroken("killed")
