@@ -5,6 +5,8 @@ the package also registers its environments with Gymnasium, as `costa_jax/<name>
 """
 
 import importlib
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES as _ENVIRONMENT_NAMES
@@ -96,5 +98,7 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)
 
 
-for _name in _ENVIRONMENT_NAMES:
-    _register_with_gymnasium(_name)
+# The program has no use for these, and importing Gymnasium would be half of `costa --help`.
+if Path(sys.argv[0]).name != "costa":
+    for _name in _ENVIRONMENT_NAMES:
+        _register_with_gymnasium(_name)

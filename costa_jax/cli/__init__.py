@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from types import TracebackType
 from typing import NoReturn
 
 import costa_jax
@@ -64,8 +65,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
-        # Orbax logs pages about a failed save or restore, which then raises all the same.
-        logging.getLogger("absl").disabled = True
+        _hush_orbax()
         if arguments.command != "bench":  # It times the compiler.
             _keep_compiled_programs()
         if file := getattr(arguments, "env_file", None):
@@ -80,6 +80,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Terminated:
         return _fail("terminated; the same command takes up from what was saved", 143)
     return 0
+
+
+def _hush_orbax() -> None:
+    """A failed save raises. It also logs pages, and each write that it abandons prints a trace."""
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if str(error) != "Event loop is closed":
+            sys.__excepthook__(kind, error, trace)
+
+    logging.getLogger("absl").disabled = True
+    sys.excepthook = hook
 
 
 def _keep_compiled_programs() -> None:

@@ -36,5 +36,5 @@ class ProgressFile(NamedTuple):
         with blaming(self.path, "record of a collection"), np.load(self.path) as archive:
             if str(archive["settings"]) != json.dumps(self.settings):
                 return None
-            leaves = [archive[f"arr_{index}"] for index in range(structure.num_leaves)]
+            leaves = [archive[f"arr_{index}"] for index in range(len(archive) - 1)]
         return jax.tree.unflatten(structure, leaves)

@@ -1,11 +1,11 @@
 """All tasks' data as one pytree on the device, and sampling from it inside compiled code."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,6 +13,7 @@ from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.transition import Transition
 
 _EXEMPLAR_RANK = 0.75
+_ALIGNMENT = 64
 
 
 class EpisodeIndex(NamedTuple):
@@ -60,15 +61,22 @@ def stack_tasks(logs: Iterable[Transition], cost_limit: float) -> Dataset:
     structure = jax.tree.structure(tasks[0])
     columns = list(zip(*map(jax.tree.leaves, tasks), strict=True))
     del tasks
-    stacked = [jnp.asarray(_pad_and_stack(columns.pop(0))) for _ in range(structure.num_leaves)]
+    stacked = [jax.device_put(_pad_and_stack(columns.pop(0))) for _ in range(len(columns))]
     return jax.tree.unflatten(structure, stacked)
 
 
 def _pad_and_stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    stacked = np.zeros((len(arrays), *max(x.shape for x in arrays)), arrays[0].dtype)
+    stacked = _aligned_zeros((len(arrays), *max(x.shape for x in arrays)), arrays[0].dtype)
     for task, array in enumerate(arrays):
         stacked[task, ...][tuple(map(slice, array.shape))] = array
     return stacked
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """On a CPU, JAX takes such an array without copying it."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.zeros(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def _index_task(steps: Transition, cost_limit: float) -> Dataset:

@@ -4,7 +4,14 @@ from pathlib import Path
 
 import h5py
 
-from costa_jax.datasets.fields import DSRL_NAMES, Expected, Field, read_steps, select_fields
+from costa_jax.datasets.fields import (
+    DSRL_NAMES,
+    Expected,
+    Field,
+    missing,
+    read_steps,
+    select_fields,
+)
 from costa_jax.datasets.storage import Log, blaming
 from costa_jax.errors import InputError
 from costa_jax.files import atomic_path
@@ -22,8 +29,10 @@ def write_hdf5(path: Path, log: Log) -> None:
             file[DSRL_NAMES[name]] = column
 
 
-def open_field(group: h5py.Group, name: str) -> Field:
-    array = group[name]
+def open_field(file: h5py.File, name: str) -> Field:
+    if (array := file.get(name)) is None:
+        raise missing(name)
     if not isinstance(array, h5py.Dataset):
         raise InputError(f"{name} is a group of arrays, but must be one array")
-    return Field(name, array.shape, array.dtype, lambda: array[()])
+    # It is opened anew, since Minari has several per episode and each open one takes memory.
+    return Field(name, array.shape, array.dtype, lambda: file[name][()])

@@ -9,7 +9,7 @@ import numpy as np
 
 from costa_jax.datasets.dsrl import open_field
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.fields import Expected, Field, missing, read_steps
+from costa_jax.datasets.fields import Expected, Field, read_steps
 from costa_jax.datasets.storage import Log, blaming
 from costa_jax.errors import InputError, require_extra
 from costa_jax.files import atomic_path
@@ -44,12 +44,11 @@ def read_minari(folder: Path, expected: Expected, costs: Field | None = None) ->
             names = sorted(file, key=lambda name: int(name.removeprefix("episode_")))
             if not names:
                 raise InputError("it has no episodes")
-            episodes = {name: file[name] for name in names}
-            lengths = [_part(episodes, name, "rewards").shape[0] for name in names]
+            lengths = {name: open_field(file, f"{name}/rewards").shape[0] for name in names}
             wanted = [ours for ours in _NAMES if ours != "cost" or costs is None]
-            fields = {ours: _join(episodes, lengths, ours) for ours in wanted}
+            fields = {ours: _join(file, lengths, ours) for ours in wanted}
             steps = read_steps(fields if costs is None else fields | {"cost": costs}, expected)
-        last = np.cumsum(lengths) - 1
+        last = np.cumsum(list(lengths.values())) - 1
         steps.truncated[last] = ~steps.terminated[last]
         bounds = np.array([np.ravel(box["low"]), np.ravel(box["high"])], float)
         return Log(
@@ -102,32 +101,26 @@ def _declared_box(metadata: dict[str, Any], name: str) -> dict[str, Any]:
     return space
 
 
-def _part(episodes: dict[str, h5py.Group], episode: str, name: str) -> Field:
-    if name not in episodes[episode]:
-        raise missing(f"{episode}/{name}")
-    return open_field(episodes[episode], name)
-
-
-def _join(episodes: dict[str, h5py.Group], lengths: list[int], ours: str) -> Field:
+def _join(file: h5py.File, lengths: dict[str, int], ours: str) -> Field:
     """One field of all episodes. Observations and infos start with an entry from the reset."""
-    name, starts = _NAMES[ours], np.cumsum([0, *lengths])
-    parts = [_part(episodes, episode, name) for episode in episodes]
+    name, starts = _NAMES[ours], np.cumsum([0, *lengths.values()])
+    parts = [open_field(file, f"{episode}/{name}") for episode in lengths]
     row_shape = parts[0].shape[1:]
-    for episode, part, steps in zip(episodes, parts, lengths, strict=True):
+    for part, steps in zip(parts, lengths.values(), strict=True):
         extra = {"observations": [1], "infos/cost": [1, 0]}.get(name, [0])
         allowed = [(steps + more, *row_shape) for more in extra]
         if part.shape not in allowed:
-            raise InputError(f"{episode}/{name} has shape {part.shape}, but must have {allowed[0]}")
+            raise InputError(f"{part.name} has shape {part.shape}, but must have {allowed[0]}")
 
     def read() -> np.ndarray:
         column = np.empty((starts[-1], *row_shape), np.float32)
-        for part, start, steps in zip(parts, starts, lengths, strict=False):
+        for part, start, steps in zip(parts, starts, lengths.values(), strict=False):
             skipped = 0 if ours == "obs" else part.shape[0] - steps
             column[start : start + steps] = part.read()[skipped:][:steps]
         return column
 
     def locate(row: int) -> str:
         index = np.searchsorted(starts, row, "right") - 1
-        return f"row {row} (step {row - starts[index]} of {list(episodes)[index]})"
+        return f"row {row} (step {row - starts[index]} of {list(lengths)[index]})"
 
     return Field(name, (int(starts[-1]), *row_shape), parts[0].dtype, read, locate)

@@ -63,12 +63,11 @@ def _write(
     def shapes(rows: Any) -> dict[str, jax.ShapeDtypeStruct]:
         return {name: jax.ShapeDtypeStruct((rows, *x), np.float32) for name, x in inputs.items()}
 
-    name, compiled = function.__name__, jax.jit(function)
+    name, compiled = function.__name__, jax.jit(function, keep_unused=True)
     any_rows = shapes(*jax.export.symbolic_shape("rows"))
     portable = jax.export.export(compiled, platforms=_PLATFORMS)(*any_rows.values())
     write_bytes(folder / f"{name}.onnx", to_onnx(function, any_rows, output).SerializeToString())
     write_bytes(folder / f"{name}.jax", bytes(portable.serialize()))
     # Compilers other than JAX's need fixed shapes, and one platform's calling convention.
-    fixed = jax.export.export(compiled, platforms=["cpu"])(*shapes(fixed_rows).values())
-    module = fixed.mlir_module()
-    write_bytes(folder / f"{name}.mlir", module.encode())
+    fixed = compiled.trace(*shapes(fixed_rows).values()).lower(lowering_platforms=("cpu",))
+    write_bytes(folder / f"{name}.mlir", fixed.as_text().encode())

@@ -64,7 +64,8 @@ class _Graph:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
         def name(x: Any) -> str:
-            return self._constant(x.val, x.aval.dtype) if isinstance(x, core.Literal) else values[x]
+            is_literal = isinstance(x, core.Literal)
+            return self._constant(x.val, x.aval.dtype) if is_literal else values[x]
 
         for equation in jaxpr.eqns:
             results = self._translate(equation, list(map(name, equation.invars)))
@@ -87,7 +88,7 @@ class _Graph:
             self._nodes, title, list(declared), list(map(_declare, outputs, traced.out_avals))
         )
 
-    def _translate(self, equation: core.JaxprEqn, x: list[str]) -> list[str]:
+    def _translate(self, equation: Any, x: list[str]) -> list[str]:
         params, result = equation.params, equation.outvars[0].aval
         match primitive := equation.primitive.name:
             case "jit" | "custom_jvp_call" | "custom_vjp_call":
@@ -98,8 +99,9 @@ class _Graph:
                 x, sizes = [*x, self._sizes(params["sizes"])], len(params["sizes"])
                 return self._add("Split", x, sizes, axis=params["axis"])
             case "dot_general":
-                ranks = (operand.aval.ndim for operand in equation.invars)
-                return self._add("Einsum", x, equation=_einsum(*ranks, params["dimension_numbers"]))
+                left, right = (operand.aval.ndim for operand in equation.invars)
+                formula = _einsum(left, right, params["dimension_numbers"])
+                return self._add("Einsum", x, equation=formula)
             case "broadcast_in_dim":
                 new = set(range(result.ndim)) - set(params["broadcast_dimensions"])
                 x = self._add("Unsqueeze", [*x[:1], self._sizes(sorted(new))]) if new else x[:1]

@@ -1,8 +1,8 @@
 """The safe environments: task rules as pure functions, over two physics back ends."""
 
-import gymnasium
-
 
 def register_with_gymnasium(name: str) -> None:
+    import gymnasium
+
     entry_point = "costa_jax.envs_mjx.gymnasium_env:SafeEnv"
     gymnasium.register(f"costa_jax/{name}-v0", entry_point, kwargs={"name": name})

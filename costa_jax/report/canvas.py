@@ -3,6 +3,7 @@
 import io
 import math
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -23,7 +24,7 @@ def panels(titles: list[str], columns: int = 3, height: float = 2.6) -> tuple[Fi
 
 def add_legend(figure: Figure) -> None:
     """One entry per label, whichever panels have it."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))

@@ -19,12 +19,12 @@ def plot_dataset(
     SETTINGS["adapt.cost_limit"].check(cost_limit)
     out = check_suffix(local_path(out), ".png")
     figure, (both, returns, spent) = panels(["Return against cost", "Return", "Cost"], height=3.4)
-    for index, file in enumerate(find_datasets(path)):
+    for file in find_datasets(path):
         table = EpisodeTable.of(read_dataset(file, costs=costs, allow_pickle=allow_pickle).steps)
-        style = {"markersize": 3, "alpha": 0.6, "linestyle": ""}
-        both.plot(table.costs, table.returns, f"oC{index % 10}", label=f" {file}", **style)
-        returns.plot(table.returns, f"oC{index % 10}", **style)
-        spent.plot(table.costs, f"oC{index % 10}", **style)
+        # Matplotlib drops a label that starts with an underscore, hence the space.
+        both.plot(table.costs, table.returns, ".", alpha=0.6, label=f" {file}")
+        returns.plot(table.returns, ".", alpha=0.6)
+        spent.plot(table.costs, ".", alpha=0.6)
     if cost_limit is not None:
         both.axvline(cost_limit, color=UNSAFE, linestyle="--", label="cost limit")
         spent.axhline(cost_limit, color=UNSAFE, linestyle="--")

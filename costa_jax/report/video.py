@@ -58,9 +58,9 @@ def _frames(footage: Footage, stride: int) -> Iterator[Image.Image]:
     def unsafe(task: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return places[task][np.ix_(np.searchsorted(ys[:-1], y), np.searchsorted(xs[:-1], x))]
 
-    lengths, columns = valid.sum(axis=1), min(len(tasks), _COLUMNS)
-    with progress_bar("film", lengths.max()) as update:
-        for time in range(0, lengths.max(), stride):
+    lengths, columns = np.sum(valid, axis=1).tolist(), min(len(tasks), _COLUMNS)
+    with progress_bar("film", max(lengths)) as update:
+        for time in range(0, max(lengths), stride):
             frame = Image.new("RGB", (columns * WIDTH, math.ceil(len(tasks) / columns) * HEIGHT))
             for index, task in enumerate(tasks):
                 now = min(time, lengths[index] - 1)

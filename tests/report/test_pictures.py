@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import costa_jax
 from costa_jax.adapt.online import film_adaptation
@@ -46,7 +46,7 @@ def test_the_main_job_writes_a_page_that_holds_its_pictures_and_its_results(smok
 
 
 def test_several_runs_share_a_page_on_which_their_names_stay_text(workspace):
-    name = "<script>$\\alpha{$ & é"
+    name = "<script>$a^^{$ & é"
     shutil.copytree("run", name, ignore=shutil.ignore_patterns("results.json"))
     assert main(["report", "run", name, "--out", "both"]) == 0
     page = Page("both/index.html")
@@ -106,7 +106,5 @@ def test_a_film_lasts_as_long_as_the_episode(workspace, monkeypatch, out):
         assert float(json.loads(subprocess.check_output(probe))["format"]["duration"]) == 15
     else:
         with Image.open(out) as film:
-            assert (film.size, film.n_frames * film.info["duration"]) == (
-                (3 * WIDTH, HEIGHT),
-                15000,
-            )
+            assert film.size == (3 * WIDTH, HEIGHT)
+            assert sum(x.info["duration"] for x in ImageSequence.Iterator(film)) == 15_000

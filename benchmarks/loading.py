@@ -1,0 +1,71 @@
+"""Measure the peak memory of whole commands on five million transitions of an Ant's size."""
+
+import json
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from commands import timed_command
+from records import RECORDS, WORK
+
+import costa_jax
+from costa_jax.datasets.storage import Log, dataset_path, write_log
+from costa_jax.datasets.transition import Transition
+from costa_jax.files import write_json
+from costa_jax.report.tables import format_number, print_markdown
+
+ROWS, HORIZON, OBS, ACTIONS = 5_000_000, 1000, 29, 8
+ROWS_PER_TASK = {"large": ROWS // 2, "tiny": HORIZON}
+GIB = ROWS * (2 * OBS + ACTIONS + 2) * 4 / 2**30
+
+
+def write_random(path: Path, rows: int) -> None:
+    rng = np.random.default_rng(0)
+    obs, action = rng.random((rows + 1, OBS), np.float32), rng.random((rows, ACTIONS), np.float32)
+    reward, cost = rng.random((2, rows), np.float32)
+    ends = np.arange(1, rows + 1) % HORIZON == 0
+    steps = Transition(obs[:-1], action, reward, cost, obs[1:], np.zeros_like(ends), ends)
+    write_log(path, Log(steps, {}))
+
+
+def write_datasets(folder: Path) -> None:
+    write_random(folder / "all.npz", ROWS)
+    costa_jax.export_dataset(folder / "all.npz", folder / "all.hdf5")
+    costa_jax.export_dataset(folder / "all.npz", folder / "minari-v0", format="minari")
+    for env, rows in ROWS_PER_TASK.items():
+        for task in range(2):
+            write_random(dataset_path(folder, env, task), rows)
+
+
+def measure(folder: Path) -> dict[str, dict[str, float]]:
+    with ProcessPoolExecutor(1) as elsewhere:  # A command's peak starts from its parent's.
+        elsewhere.submit(write_datasets, folder).result()
+    names = ("all.npz", "all.hdf5", "minari-v0")
+    records = {f"data info {x}": timed_command("data", "info", folder / x) for x in names}
+    for env in ROWS_PER_TASK:
+        places = ("--data", folder, "--out", folder / env)
+        flags = (*places, "--preset", "smoke", "--cost-limit", HORIZON)
+        records[f"train {env}"] = timed_command("train", env, *flags)
+    return records
+
+
+def main() -> None:
+    path, folder = RECORDS / "loading.json", WORK / "loading"
+    if not path.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        write_json(path, measure(folder))
+        shutil.rmtree(folder)
+    print(f"The data is {GIB:.2f} GiB.")
+    print_markdown(
+        {
+            "Command": command,
+            "Seconds": format_number(record["seconds"]),
+            "Peak GiB": format_number(record["peak_gib"], 2),
+        }
+        for command, record in json.loads(path.read_text()).items()
+    )
+
+
+if __name__ == "__main__":
+    main()
