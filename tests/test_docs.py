@@ -1,22 +1,63 @@
 import re
+import shlex
 from pathlib import Path
 
-import costa_jax
+import pytest
 
-PAGE = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
+import costa_jax
+from costa_jax.cli import _parser, main
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def commands(block):
+    lines = [shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()]
+    return [words[1:] for words in lines if words[:1] == ["costa"]]
+
+
+def run_examples(page):
+    names = {}
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGES[ROOT / page], re.DOTALL):
+        if language == "python":
+            exec(block, names)
+        else:
+            assert [main(words) for words in commands(block)] == [0] * block.count("\n")
+    return names
 
 
 def test_the_python_examples_run(workspace):
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
-        exec(example, names)
+    names = run_examples("docs/python.md")
     assert [task["task"] for task in names["results"]["tasks"]] == [3, 4, 5]
     assert names["info"]["cost"] == 0
     assert names["adapter"].done
     assert names["adapter"].found_safe
 
 
+def test_the_deployment_example_runs(workspace):
+    assert run_examples("docs/deployment.md")["action"].shape == (1, 6)
+
+
+def test_the_data_example_runs(workspace):
+    run_examples("docs/data.md")
+    assert Path("my-run/export/policy.onnx").exists()
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    parser = _parser()
+    for block in re.findall(r"```sh\n(.*?)```", PAGES[page], re.DOTALL):
+        for words in commands(block):
+            assert parser.parse_args(words).command == words[0]
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (page.parent / file).resolve() if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[target], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
 def test_every_public_name_exists_and_is_documented():
     for name in costa_jax.__all__:
         assert getattr(costa_jax, name).__doc__
-        assert f"`{name}" in PAGE
+        assert f"`{name}" in PAGES[ROOT / "docs/python.md"]

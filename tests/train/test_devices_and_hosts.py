@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,9 +13,9 @@ import pytest
 
 from costa_jax import load_run, train_offline
 from costa_jax.config.settings import override
+from costa_jax.train.run_folder import RunFolder
 from tests.toys import assert_same_to_rounding
-
-TRAIN = [sys.executable, "-m", "costa_jax", "train", "cheetah-vel-safe", "--preset", "smoke"]
+from tests.train.runs import TRAIN
 
 # It keeps up its heartbeat, so JAX alone would wait for it for ever.
 STALLED = """
@@ -122,3 +123,16 @@ def test_hosts_with_other_settings_are_refused(workspace, start_hosts):
     hosts = start_hosts([*TRAIN, "--out", "both"], [*TRAIN, "--out", "both", "--seed", "1"])
     assert {outcome(host) for host in hosts} == {(2, "costa: the hosts differ in their settings")}
     assert not Path("both").exists()
+
+
+@pytest.mark.slow
+def test_a_signal_to_one_host_saves_and_stops_both(workspace, start_hosts):
+    endless = ["--policy.steps", "100000000", "--loop.checkpoint-seconds", "1000"]
+    hosts = start_hosts(*[[*TRAIN, "--out", "both", *endless]] * 2)
+    while hosts[0].poll() is None and not Path("both/checkpoints/10").exists():
+        time.sleep(0.1)
+    hosts[1].terminate()
+    for host in hosts:
+        host.communicate(timeout=200)
+    assert [host.returncode for host in hosts] == [143, 143]
+    assert 10 < load_run("both").step == RunFolder(Path("both")).read_metrics()[-1]["step"]
