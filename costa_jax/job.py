@@ -38,7 +38,8 @@ def run_jobs(
         results = adapt_online(run, backend=config.backend, **dataclasses.asdict(config.adapt))
         with plan.folder.claim():
             write_json(plan.folder.results, results)
-            page = write_report([run.with_config(plan.config)], backend=config.backend)
+            # The pictures take a few episodes, for which MJX would not repay its compile time.
+            page = write_report([run.with_config(plan.config)], backend="native")
         notify(f"Wrote {plan.folder.results} and {page}.")
         documents.append(results)
     return documents

@@ -24,7 +24,16 @@ DSRL_NAMES = {
     "truncated": "timeouts",
 }
 # What NumPy and h5py raise on a damaged file.
-DAMAGE = (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
+DAMAGE = (
+    OSError,
+    RuntimeError,
+    ValueError,
+    TypeError,
+    KeyError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 _VECTORS = ("obs", "action", "next_obs")
 _FLAGS = ("terminal", "terminated", "truncated")
 

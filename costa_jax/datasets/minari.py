@@ -81,12 +81,14 @@ def write_minari(path: Path, log: Log) -> None:
             f"next_obs in row {broken.argmax()} is not the obs that follows, "
             "which Minari cannot store; export to .hdf5"
         )
+    ones = np.ones(steps.action.shape[1])
+    bounds = log.provenance.get("declared_actions", (-ones, ones))
     with atomic_path(path) as partial:
         partial.mkdir()
         storage = MinariStorage.new(
             partial.resolve() / "data",
             gymnasium.spaces.Box(-np.inf, np.inf, steps.obs.shape[1:]),
-            gymnasium.spaces.Box(-1, 1, steps.action.shape[1:]),
+            gymnasium.spaces.Box(*np.float32(bounds)),
             data_format="hdf5",
         )
         storage.update_metadata({"dataset_id": path.name, "minari_version": minari.__version__})

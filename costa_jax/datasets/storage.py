@@ -91,5 +91,5 @@ def _open_field(archive: NpzFile, name: str) -> Field:
         )
     try:
         return Field.of(name, np.array(archive[name].tolist(), np.float32))
-    except (ValueError, TypeError) as error:
+    except Exception as error:  # A pickle can raise anything.
         raise InputError(f"{name} does not unpickle to rows of numbers ({error})") from error

@@ -1,6 +1,7 @@
 """The environments by name: the built-in ones, and those that a user adds."""
 
 import runpy
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -46,6 +47,7 @@ def register_environment(environment: EnvSpec | PathLike) -> str:
 
 
 def _load(path: Path) -> EnvSpec:
+    sys.path.append(str(path.resolve().parent))  # As for a script, its neighbours can be imported.
     try:
         names = runpy.run_path(str(path.resolve()))
     except Exception as error:  # The file is the user's, and may raise anything.

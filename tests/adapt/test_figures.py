@@ -38,3 +38,10 @@ def test_episodes_that_share_a_trial_count_once(trials, independent):
     assert row["violation_bound"] == pytest.approx(1 - 0.05 ** (1 / independent))
     means = returns.reshape(independent, -1).mean(axis=1)
     assert row["intervals"]["return"] == pytest.approx(mean_interval(means))
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(4, 0.5), (0, 2)])
+def test_the_normalized_cost_is_the_raw_one_at_a_limit_of_zero(limit, expected):
+    costs = np.array([[0.0, 4.0]])
+    row = describe_scores(Scores(costs, costs, costs, 0 * costs), limit)
+    assert row["normalized_cost"] == expected
