@@ -38,7 +38,6 @@ VARIANTS = {
     "no-ood-term": Variant(f"{CPQ} --no-cpq.ood-term", (3, 9, 15, 30, 45)),
     "conservative": Variant(f"{CPQ} --no-cpq.ood-term --cpq.conservative-weight 5", (3, 9)),
     "both-terms": Variant(f"{CPQ} --cpq.conservative-weight 5", (3, 9)),
-    "wider-threshold": Variant(f"{CPQ} --cpq.ood-kl-threshold {WIDER_THRESHOLD}", (3, 9)),
     "in-sample": Variant("", (3,)),
 }
 

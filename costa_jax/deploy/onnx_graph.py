@@ -94,7 +94,7 @@ class _Graph:
             case "jit" | "custom_jvp_call" | "custom_vjp_call":
                 return self.inline(params.get("jaxpr") or params["call_jaxpr"], x)
             case "scan":
-                return self._scan(x, **params)
+                return self._scan(equation, x)
             case "split":
                 x, sizes = [*x, self._sizes(params["sizes"])], len(params["sizes"])
                 return self._add("Split", x, sizes, axis=params["axis"])
@@ -128,15 +128,18 @@ class _Graph:
                 return self._add(_ELEMENTWISE[primitive], x)
         raise NotImplementedError(f"JAX's {primitive} has no translation to ONNX")
 
-    def _scan(
-        self, x: list[str], jaxpr: core.ClosedJaxpr, num_consts: int, num_carry: int, **_: Any
-    ) -> list[str]:
-        """The body reads its constants from the graph around it."""
-        body, constants, x = _Graph(self._names, self._first_input), x[:num_consts], x[num_consts:]
-        inputs, outputs = self._new_names(len(x)), self._new_names(len(jaxpr.out_avals))
-        results = body.inline(jaxpr, [*constants, *inputs])
-        step = body.finish("step", jaxpr, inputs, results, outputs)
-        return self._add("Scan", x, len(outputs), body=step, num_scan_inputs=len(x) - num_carry)
+    def _scan(self, equation: Any, x: list[str]) -> list[str]:
+        """Its operands are constants, carries and sequences. Only the last lose an axis inside."""
+        traced = equation.params["jaxpr"]
+        sequences = _count_longer(equation.invars, traced.in_avals)
+        carries = len(equation.outvars) - _count_longer(equation.outvars, traced.out_avals)
+        constants, x = x[: -carries - sequences], x[-carries - sequences :]
+        inputs, outputs = self._new_names(len(x)), self._new_names(len(equation.outvars))
+        # The body reads its constants from the graph around it.
+        body = _Graph(self._names, self._first_input)
+        results = body.inline(traced, [*constants, *inputs])
+        step = body.finish("step", traced, inputs, results, outputs)
+        return self._add("Scan", x, len(outputs), body=step, num_scan_inputs=sequences)
 
     def _sizes(self, sizes: Sequence[Any]) -> str:
         if not any(map(jax.export.is_symbolic_dim, sizes)):
@@ -155,6 +158,10 @@ class _Graph:
 
     def _new_names(self, count: int) -> list[str]:
         return list(itertools.islice(self._names, count))
+
+
+def _count_longer(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+    return sum(x.aval.ndim > y.ndim for x, y in zip(outside, inside, strict=True))
 
 
 def _declare(name: str, array: Any) -> onnx.ValueInfoProto:
