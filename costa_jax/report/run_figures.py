@@ -33,7 +33,9 @@ def learning_curves(runs: Mapping[str, list[dict[str, float]]]) -> Figure | None
     return figure
 
 
-def adaptation_costs(results: dict[str, Any]) -> Figure:
+def adaptation_costs(results: dict[str, Any]) -> Figure | None:
+    if results["rule"] == "none":
+        return None
     figure, grid = panels([f"Task {task['task']}" for task in results["tasks"]])
     for axes, task in zip(grid, results["tasks"], strict=True):
         turns = np.arange(len(task["attempts"])) + 1

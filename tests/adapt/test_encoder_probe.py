@@ -5,7 +5,8 @@ import pytest
 from flax import struct
 
 import costa_jax
-from costa_jax.datasets.storage import Log, training_files, write_log
+from costa_jax.datasets.storage import Log, write_log
+from costa_jax.datasets.tasks import training_files
 from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
 from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.envs_mjx.rollout import rollout
@@ -36,7 +37,7 @@ class Reader(struct.PyTreeNode):
 def test_it_tells_what_an_encoder_reads(
     smoke_job, tmp_path, monkeypatch, weights, contexts, moved, recognized
 ):
-    for task, path in enumerate(training_files(tmp_path, CHEETAH_VEL)):
+    for task, path in enumerate(training_files(tmp_path, CHEETAH_VEL.name)):
         costs = [2.13, 2.58, 1.5][task] < SPEEDS
         steps = transitions(np.full((200, 20), task), np.zeros((200, 6)), SPEEDS, costs)
         write_log(path, Log(steps._replace(terminated=SPEEDS < 0), {}))

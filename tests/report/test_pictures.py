@@ -68,6 +68,14 @@ def test_the_footage_is_the_adaptation_in_the_results_and_is_what_is_drawn(smoke
     assert_allclose(np.sum(posterior, axis=0), np.ones(footage.attempts.valid[0].sum() + 1), 1e-5)
     assert_allclose(np.array(posterior)[:, 0], 1 / 3)
 
+    # Once it runs near the speed limits, they are what is drawn.
+    torso = np.zeros_like(episodes.states.torso)
+    torso[..., 0] = 0.1 * np.arange(300)
+    running = episodes._replace(states=episodes.states._replace(torso=torso))
+    axes = run_figures.paths(footage._replace(attempts=None, episodes=running)).axes[2]
+    assert_allclose(axes.lines[0].get_ydata()[1:], 2, atol=1e-3)
+    assert axes.collections[0].get_paths()[0].vertices[:, 1].min() == pytest.approx(1.5, abs=0.01)
+
 
 def test_unsafe_regions_are_the_tasks_own():
     x, y = np.linspace(-9.1, 9.1, 20), np.linspace(-9.2, 9.2, 30)
