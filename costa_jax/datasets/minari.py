@@ -88,7 +88,7 @@ def write_minari(path: Path, log: Log) -> None:
         storage = MinariStorage.new(
             partial.resolve() / "data",
             gymnasium.spaces.Box(-np.inf, np.inf, steps.obs.shape[1:]),
-            gymnasium.spaces.Box(*np.float32(bounds)),
+            gymnasium.spaces.Box(*np.array(bounds, np.float32)),
             data_format="hdf5",
         )
         storage.update_metadata({"dataset_id": path.name, "minari_version": minari.__version__})
