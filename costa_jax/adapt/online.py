@@ -133,11 +133,11 @@ class _TestBed:
         config = configure(run.config, {"seed": seed, "adapt": settings})
         env = make_environment(config.env, backend)
         tasks = env.spec.held_out_tasks if ood else env.spec.training_tasks
+        if not tasks:
+            raise InputError(f"{config.env} has no held-out tasks; leave out --ood")
         trained_on, now = run.trainer.problem, Problem.of(env.spec)
         if trained_on != now:
             raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
-        if not tasks:
-            raise InputError(f"{config.env} has no held-out tasks; leave out --ood")
         return cls(run, config, env, tasks)
 
     def announce(self) -> None:

@@ -28,8 +28,10 @@ def test_a_moved_run_without_its_data_gives_the_same_results(smoke_config, works
     before = snapshot(workspace)
     stored = json.loads((workspace / "moved [1]/results.json").read_text())
     assert costa_jax.adapt_online(costa_jax.load_run("moved [1]")) == stored
-    assert costa_jax.run_job(smoke_config, out="moved [1]") == stored
     assert snapshot(workspace) == before
+    assert costa_jax.run_job(smoke_config, out="moved [1]") == stored
+    changed = [path for path, content in snapshot(workspace).items() if before[path] != content]
+    assert {path.parent.name for path in changed} == {"report"}  # It shows the run's name.
 
 
 def test_held_out_tasks_trials_and_the_curve(run):

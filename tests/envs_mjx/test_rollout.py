@@ -45,7 +45,7 @@ def test_a_fallen_ant_ends_with_its_true_last_observation_and_adds_nothing_more(
     actions = jax.random.uniform(jax.random.key(1), (300, 16, 8), minval=-1)
     env = make_environment("ant-dir-safe", "native")
     episodes = rollout(env, lambda _, time, spent: actions[time], jnp.zeros(16, int), keys(16))
-    steps, valid, _ = jax.device_get(episodes)
+    steps, valid, *_ = jax.device_get(episodes)
 
     assert steps.terminated.sum() >= 4
     height = steps.next_obs[..., 0]

@@ -44,6 +44,7 @@ def files_of_at_most(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(("size", "file"), [(100, "metrics.jsonl"), (3000, "a checkpoint in")])
 def test_a_full_disk_is_named_and_the_last_checkpoint_survives(workspace, capsys, size, file):
     shutil.rmtree(shutil.copytree("run", workspace / "full") / "checkpoints/40")

@@ -123,8 +123,12 @@ def test_anchored_positives_and_scaled_costs_equal_a_batch_that_was_built_so():
     def losses():
         params, batch = plain.init(KEY)[0].params, plain.sample(sampler_of(logs), KEY, side_cost)
         anchors = jax.tree.map(lambda *x: jnp.concatenate(x, 1), batch.anchors, batch.positives)
-        built = batch._make(x._replace(cost=3 * x.cost) for x in batch._replace(anchors=anchors))
-        return changed.loss(params, batch)[1], plain.loss(params, built)[1]
+        scaled = jax.tree.map(jnp.copy, params)
+        first = scaled["encoder"]["params"]["trunk"]["layer_0"]
+        first["kernel"] = first["kernel"].at[-1].multiply(3)
+        # The size of a cost makes no difference.
+        built = batch._make(x._replace(cost=x.cost / 7) for x in batch._replace(anchors=anchors))
+        return changed.loss(params, batch)[1], plain.loss(scaled, built)[1]
 
     chex.assert_trees_all_close(*losses(), rtol=1e-5)
 
