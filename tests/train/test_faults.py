@@ -1,6 +1,5 @@
 """Signals, full disks, damage and second processes: a clear message, and nothing lost."""
 
-import os
 import random
 import resource
 import shutil
@@ -84,22 +83,20 @@ def test_a_folder_in_use_is_refused(workspace, capsys):
 @pytest.mark.slow
 def test_twenty_kills_at_random_moments_change_nothing(workspace):
     rng, longer = random.Random(0), ["--policy.steps", "3000"]
-    metrics, steps = Path("killed/metrics.jsonl"), []
-    for _ in range(20):
-        started = time.time()
+    folder, steps = RunFolder(Path("killed")), []
+    for kill in range(20):
+        # Most fall among the saves, of which there is one per chunk, and the rest in starting up.
+        chunks = len(folder.read_metrics()) + rng.randint(1, 3) if kill % 5 else 0
         with subprocess.Popen([*TRAIN, *longer, "--out", "killed"]) as process:
-            # Starting up writes nothing, so the clock runs from the first write.
-            while process.poll() is None and not (
-                metrics.exists() and metrics.stat().st_mtime > started
-            ):
+            while process.poll() is None and len(folder.read_metrics()) < chunks:
                 time.sleep(0.01)
-            time.sleep(rng.uniform(0, 8))
-            os.kill(process.pid, signal.SIGKILL)
+            time.sleep(rng.uniform(0, 0.6 if chunks else 8))
+            process.kill()
         assert process.returncode == -signal.SIGKILL
-        steps.append(checkpoints.latest_step(Path("killed/checkpoints")) or 0)
+        steps.append(checkpoints.latest_step(folder.checkpoints) or 0)
     assert steps == sorted(steps)
-    assert len(set(steps)) > 5
+    assert len(set(steps)) > 10
     shutil.rmtree("run")
     for out in ("killed", "run"):
-        assert main([*ARGUMENTS, *longer, "--out", out]) == 0
+        assert main([*ARGUMENTS, *longer, "--out", out, "--loop.checkpoint-seconds", "60"]) == 0
     assert_same_as_unbroken("killed")
