@@ -64,6 +64,12 @@ def write_minari(path: Path, log: Log) -> None:
     from minari.dataset.minari_storage import MinariStorage
 
     steps, table = log.steps, EpisodeTable.of(log.steps)
+    broken = ~steps.done[:-1] & (steps.next_obs[:-1] != steps.obs[1:]).any(axis=1)
+    if broken.any():
+        raise InputError(
+            f"next_obs in row {broken.argmax()} is not the obs that follows, "
+            "which Minari cannot store; export to .hdf5"
+        )
     episodes = [
         EpisodeBuffer(
             observations=np.vstack([steps.obs[rows], steps.next_obs[rows][-1]]),
@@ -75,12 +81,6 @@ def write_minari(path: Path, log: Log) -> None:
         )
         for rows in map(slice, table.starts, table.starts + table.lengths)
     ]
-    broken = ~steps.done[:-1] & (steps.next_obs[:-1] != steps.obs[1:]).any(axis=1)
-    if broken.any():
-        raise InputError(
-            f"next_obs in row {broken.argmax()} is not the obs that follows, "
-            "which Minari cannot store; export to .hdf5"
-        )
     ones = np.ones(steps.action.shape[1])
     bounds = log.provenance.get("declared_actions", (-ones, ones))
     with atomic_path(path) as partial:

@@ -1,7 +1,6 @@
 """Where a task is unsafe, found by putting its robot there and asking its rule."""
 
 import functools
-from typing import Any
 
 import jax
 import mujoco
@@ -46,10 +45,10 @@ def _translation(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
     model, axes = robot.model, robot.resting_pose.xaxis
     by_qpos, by_qvel = np.zeros((model.nq, 3)), np.zeros((model.nv, 3))
     for joint in np.flatnonzero(model.jnt_bodyid == model.body_rootid[robot.torso_id]):
-        moves: dict[object, Any] = {
-            mujoco.mjtJoint.mjJNT_FREE: np.eye(3),
-            mujoco.mjtJoint.mjJNT_SLIDE: [axes[joint]],
-        }
-        for row, axis in enumerate(moves.get(mujoco.mjtJoint(model.jnt_type[joint]), ())):
-            by_qpos[model.jnt_qposadr[joint] + row] = by_qvel[model.jnt_dofadr[joint] + row] = axis
+        position, velocity = model.jnt_qposadr[joint], model.jnt_dofadr[joint]
+        match mujoco.mjtJoint(model.jnt_type[joint]):
+            case mujoco.mjtJoint.mjJNT_FREE:
+                by_qpos[position : position + 3] = by_qvel[velocity : velocity + 3] = np.eye(3)
+            case mujoco.mjtJoint.mjJNT_SLIDE:
+                by_qpos[position] = by_qvel[velocity] = axes[joint]
     return by_qpos, by_qvel

@@ -32,7 +32,7 @@ def open_dashboards(config: Config, folder: RunFolder) -> Iterator[Show]:
             for dashboard in dashboards:
                 dashboard(step, metrics)
 
-        for row in folder.read_metrics():
+        for row in folder.read_metrics() if dashboards else ():
             show(int(row.pop("step")), row)
         yield show
 
@@ -57,12 +57,13 @@ def _tensorboard(_: Config, folder: RunFolder) -> Iterator[Show]:
 def _wandb(config: Config, folder: RunFolder) -> Iterator[Show]:
     import wandb
 
+    seed = folder.read_manifest().config.seed  # Seeds that train together share one config.
     try:
         run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "costa-jax"),
             name=folder.path.name,
             dir=folder.path,
-            config=dataclasses.asdict(config),
+            config=dataclasses.asdict(config) | {"seed": seed},
             reinit="create_new",  # Several seeds have one each at the same time.
         )
     except wandb.Error as error:

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 import jax
 import numpy as np
 
-from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
 from costa_jax.errors import DivergenceError
 from costa_jax.optimize import Metrics
@@ -36,8 +35,7 @@ def train_to_end(trainer: Trainer, states: States, dataset: Dataset) -> States:
         for folder in states if hosts.is_leader() else ():
             folder.rewind_metrics(step)
             savers[folder] = stack.enter_context(checkpoints.checkpoint_writer(folder.checkpoints))
-            seeded = override(trainer.config, {"seed": folder.read_manifest().config.seed})
-            dashboards[folder] = stack.enter_context(open_dashboards(seeded, folder))
+            dashboards[folder] = stack.enter_context(open_dashboards(trainer.config, folder))
         update = stack.enter_context(progress_bar("train", schedule.total_steps, step))
         while step < schedule.total_steps:
             with hosts.together(f"the steps after {step}", config.stall_seconds):
