@@ -6,6 +6,7 @@ from costa_jax.adapt.figures import Results
 from costa_jax.adapt.online import adapt_online
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.schema import Config
+from costa_jax.datasets.exchange import Paths
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.files import PathLike, write_json
 from costa_jax.progress import notify
@@ -17,9 +18,11 @@ def run_job(
     config: Config,
     data: PathLike = "data",
     out: PathLike | None = None,
+    *,
+    prior: Paths = (),
 ) -> Results:
     """Collect missing data, train, adapt, and write results and a report. It resumes."""
-    return run_jobs(config, data, out)[0]
+    return run_jobs(config, data, out, prior=prior)[0]
 
 
 def run_jobs(
@@ -27,10 +30,11 @@ def run_jobs(
     data: PathLike,
     out: PathLike | None,
     seeds: int | None = None,
+    prior: Paths = (),
 ) -> list[Results]:
     """The main job, alone or for several seeds that share their data and train at once."""
     get_spec(config.env)  # Without a simulator it would fail only after training.
-    plans, files = plan_runs(config, data, out, seeds)
+    plans, files = plan_runs(config, data, out, seeds, prior)
     if not all(path.exists() for path in files) and not all(plan.finished for plan in plans):
         collect_datasets(config, data)
     documents = []

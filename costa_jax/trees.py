@@ -12,6 +12,11 @@ def where_rows(condition: Array, chosen: Any, other: Any) -> Any:
     return jax.tree.map(lambda *leaves: jax.vmap(jnp.where)(condition, *leaves), chosen, other)
 
 
+def join(first: Any, second: Any) -> Any:
+    """Within each row, the first's entries and then the second's."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis=1), first, second)
+
+
 def map_in_groups(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
     """`vmap` over `size` rows at a time, which must divide their number.
 

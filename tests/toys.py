@@ -98,7 +98,7 @@ class Throttle:
             horizon=horizon, cost_limit=cost_limit, obs_size=1, robot=SimpleNamespace(action_size=1)
         )
 
-    def reset(self, keys):
+    def reset(self, keys, tasks):
         return jax.vmap(jax.random.normal)(keys)
 
     def observe(self, state):

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settings
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config
-from costa_jax.config.settings import SETTINGS, Setting
+from costa_jax.config.settings import SETTINGS, Setting, settings_of
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.cost_limit", "adapt.trials", "adapt.episodes")
@@ -25,6 +25,14 @@ def add_settings(parser: argparse.ArgumentParser, *prefixes: str) -> None:
             if section not in groups:
                 groups[section] = parser.add_argument_group(f"{section} settings")
             _add_flag(groups[section], setting)
+
+
+def add_schema(parser: argparse.ArgumentParser, schema: Any, names: Iterable[str]) -> None:
+    """Add flags for these of a companion's settings, and a config file."""
+    group = parser.add_argument_group("settings")
+    group.add_argument("--config", type=Path, metavar="FILE", help="TOML file of settings")
+    for name in names:
+        _add_flag(group, settings_of(schema)[name])
 
 
 def _add_flag(group: Any, setting: Setting) -> None:
@@ -57,6 +65,11 @@ def add_config(parser: argparse.ArgumentParser, *prefixes: str, env: str | None 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", default="data", metavar="DIR", help="datasets (default: data)")
+
+
+def add_prior(parser: argparse.ArgumentParser) -> None:
+    meaning = "unlabelled logs to learn from too; any rewards and costs in them are ignored"
+    parser.add_argument("--prior", nargs="+", default=(), metavar="PATH", help=meaning)
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
@@ -93,11 +106,12 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
 
 
-def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+def given_settings(arguments: argparse.Namespace, schema: Any = Config) -> dict[str, Any]:
     """The settings of the config file, and over them those of the flags."""
-    path = getattr(arguments, "config", None)
-    flags = {name: value for name, value in vars(arguments).items() if name in _FLAGS}
-    return (read_settings(path) if path else {}) | flags
+    path, known = getattr(arguments, "config", None), settings_of(schema)
+    known = _FLAGS if schema is Config else known
+    flags = {name: value for name, value in vars(arguments).items() if name in known}
+    return (read_settings(path, schema) if path else {}) | flags
 
 
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -120,7 +134,8 @@ def resolve_run(arguments: argparse.Namespace) -> Config:
     from costa_jax.train.run_folder import run_folder, seed_folder
 
     config = resolve_config(arguments)
-    folder = (run_folder if arguments.seeds is None else seed_folder)(config, arguments.out)
+    find_folder = run_folder if arguments.seeds is None else seed_folder
+    folder = find_folder(config, arguments.out, bool(arguments.prior))
     if not folder.exists():
         return config
     # The back end belongs to the machine, and the folder may have moved to another.

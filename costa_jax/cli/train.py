@@ -10,6 +10,7 @@ from costa_jax.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
+    options.add_prior(parser)
     options.add_out(parser)
     options.add_seeds(parser)
     group = parser.add_argument_group("several hosts", "A TPU pod needs --distributed alone.")
@@ -32,6 +33,7 @@ def execute(arguments: argparse.Namespace) -> None:
     elif any(part is not None for part in address):
         raise InputError("--coordinator, --processes and --process-id need --distributed")
     config = options.resolve_run(arguments)
-    for run in train_runs(*plan_runs(config, arguments.data, arguments.out, arguments.seeds)):
+    plans = plan_runs(config, arguments.data, arguments.out, arguments.seeds, arguments.prior)
+    for run in train_runs(*plans):
         print(f"Trained {run.path} to step {run.step}.")
     print("`costa adapt` and `costa eval` take a run's folder.")

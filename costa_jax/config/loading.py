@@ -34,13 +34,13 @@ def make_config(
     finds one.
     """
     built_in = check_environment_name(env) in ENVIRONMENT_NAMES
-    environment = _read_toml(_CONFIGS / "envs" / f"{env}.toml") if built_in else {}
+    environment = read_packaged(f"envs/{env}") if built_in else {}
     preset = SETTINGS["preset"].check(default_preset() if preset is None else preset)
-    files = [_read_toml(_CONFIGS / "methods.toml"), environment]
+    files = [read_packaged("methods"), environment]
     if robot := environment.pop("robot", None):
-        files.insert(1, _read_toml(_CONFIGS / "robots" / f"{robot}.toml"))
+        files.insert(1, read_packaged(f"robots/{robot}"))
     by_preset = [file.pop("presets", {}).get(preset, {}) for file in files]
-    layers = (*files, _read_toml(_CONFIGS / "presets" / f"{preset}.toml"), *by_preset)
+    layers = (*files, read_packaged(f"presets/{preset}"), *by_preset)
     tables = [(layer.pop("methods", {}), layer.pop("algos", {})) for layer in layers]
 
     config = functools.reduce(override, layers, Config(env, preset))
@@ -63,12 +63,16 @@ def default_preset() -> Preset:
     return "cpu" if jax.default_backend() == "cpu" else "accelerator"
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def read_settings(path: Path, schema: Any = Config) -> dict[str, Any]:
     """Read and check a user's TOML file."""
     try:
-        return check_settings(_read_toml(path))
+        return check_settings(_read_toml(path), schema)
     except (OSError, ValueError) as error:
         raise InputError(f"config file {path}: {error}") from error
+
+
+def read_packaged(name: str) -> dict[str, Any]:
+    return _read_toml(_CONFIGS / f"{name}.toml")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

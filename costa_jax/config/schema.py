@@ -142,6 +142,9 @@ class PolicyConfig(StageConfig):
     budget_in_state: bool = setting(
         False, "append the episode's remaining cost budget to the state"
     )
+    prior_ratio: float = setting(
+        1.0, "rows of --prior added per labelled row, here and in the CVAE", low=1e-3, high=100
+    )
 
 
 @dataclass(frozen=True)
@@ -184,14 +187,20 @@ class InSampleConfig:
 
 
 @dataclass(frozen=True)
-class LoopConfig:
+class RecordConfig:
+    """How any training is recorded."""
+
+    checkpoint_seconds: float = setting(60.0, "least time between checkpoints")
+    tensorboard: bool = setting(False, "also write the metrics to the run's tensorboard folder")
+    wandb: bool = setting(False, "also send the metrics to Weights & Biases")
+
+
+@dataclass(frozen=True)
+class LoopConfig(RecordConfig):
     """The training loop. These settings change the trained parameters by rounding at most."""
 
     chunk_steps: int = setting(1000, "steps per compiled call and line of metrics", low=1)
-    checkpoint_seconds: float = setting(60.0, "least time between checkpoints")
     seeds_at_once: int = setting(0, "most seeds that a device steps together; 0 is all")
-    tensorboard: bool = setting(False, "also write the metrics to the run's tensorboard folder")
-    wandb: bool = setting(False, "also send the metrics to Weights & Biases")
     stall_seconds: float = setting(600.0, "longest wait for other hosts", low=1, high=10**6)
 
 

@@ -2,16 +2,18 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from costa_jax.config.schema import Config
 from costa_jax.errors import InputError
 
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+AnyConfig = TypeVar("AnyConfig")
 
 
 class Setting(NamedTuple):
@@ -65,7 +67,12 @@ def _describe(section: Any, prefix: str = "") -> Iterator[Setting]:
         )
 
 
-SETTINGS = {setting.name: setting for setting in _describe(Config)}
+@functools.cache
+def settings_of(schema: Any) -> dict[str, Setting]:
+    return {setting.name: setting for setting in _describe(schema)}
+
+
+SETTINGS = settings_of(Config)
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -78,25 +85,26 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+def check_settings(settings: Mapping[str, Any], schema: Any = Config) -> dict[str, Any]:
     """Flatten nested or dotted settings, and check each name and value."""
-    checked = {}
+    checked, known = {}, settings_of(schema)
     for name, value in flatten(settings).items():
-        if name not in SETTINGS:
-            (nearest,) = difflib.get_close_matches(name, SETTINGS, n=1, cutoff=0)
+        if name not in known:
+            (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
             raise InputError(f"unknown setting {name!r}; the nearest is {nearest!r}")
-        checked[name] = SETTINGS[name].check(value)
+        checked[name] = known[name].check(value)
     return checked
 
 
-def override(config: Config, settings: Mapping[str, Any]) -> Config:
-    for name, value in check_settings(settings).items():
+def override(config: AnyConfig, settings: Mapping[str, Any]) -> AnyConfig:
+    result: Any = config
+    for name, value in check_settings(settings, type(config)).items():
         section, _, key = name.rpartition(".")
         if section:
-            key, value = section, dataclasses.replace(getattr(config, section), **{key: value})
-        config = dataclasses.replace(config, **{key: value})
-    return config
+            key, value = section, dataclasses.replace(getattr(result, section), **{key: value})
+        result = dataclasses.replace(result, **{key: value})
+    return result
 
 
-def as_settings(config: Config) -> dict[str, Any]:
+def as_settings(config: Any) -> dict[str, Any]:
     return flatten(dataclasses.asdict(config))

@@ -19,7 +19,7 @@ from costa_jax.files import atomic_path
 
 def read_hdf5(path: Path, expected: Expected, costs: Field | None = None) -> Log:
     with blaming(path, "HDF5 file"), h5py.File(path) as file:
-        fields = select_fields(file.keys(), lambda name: open_field(file, name), costs)
+        fields = select_fields(file.keys(), lambda name: open_field(file, name), expected, costs)
         return Log(read_steps(fields, expected), {})
 
 

@@ -15,11 +15,13 @@ from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.fields import Expected, Field
 from costa_jax.datasets.minari import find_minari, read_minari, write_minari
 from costa_jax.datasets.storage import FILE_NAME, Log, blaming, dataset_path, read_log, write_log
+from costa_jax.datasets.trajectories import read_trajectories
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
 
 Costs = PathLike | np.ndarray | None  # One per row, or the .npy file of those.
+Paths = PathLike | Sequence[PathLike]
 _FORMATS = {".npz": "npz", ".hdf5": "hdf5", ".h5": "hdf5"}
 _WRITERS = {"npz": write_log, "hdf5": write_hdf5, "minari": write_minari}
 
@@ -34,14 +36,21 @@ def find_datasets(path: PathLike) -> list[Path]:
     raise InputError(f"{path} holds no {FILE_NAME} and is not a Minari dataset")
 
 
+def find_all_datasets(paths: Paths) -> list[Path]:
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    found = [dataset for path in paths for dataset in find_datasets(path)]
+    for path in found:
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+    return found
+
+
 def read_dataset(
     path: PathLike, expected: Expected = Expected(), costs: Costs = None, allow_pickle: bool = False
 ) -> Log:
-    path, *others = find_datasets(path)
+    path, *others = find_all_datasets(path)
     if others:
         raise InputError(f"{path.parent.parent} holds {1 + len(others)} datasets; give one")
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
     supplied = None if costs is None else _cost_field(costs)
     if folder := find_minari(path):
         return read_minari(folder, expected, supplied)
@@ -50,7 +59,10 @@ def read_dataset(
             return read_log(path, expected, supplied, allow_pickle)
         case "hdf5":
             return read_hdf5(path, expected, supplied)
-    raise InputError(f"{path} is not a Minari dataset, and does not end in {', '.join(_FORMATS)}")
+    if path.suffix.lower() == ".npy":
+        return read_trajectories(path, expected, supplied, allow_pickle)
+    suffixes = ", ".join([*_FORMATS, ".npy"])
+    raise InputError(f"{path} is not a Minari dataset, and does not end in {suffixes}")
 
 
 def describe_dataset(
@@ -105,7 +117,7 @@ def import_datasets(
     for source, supplied in zip(sources, costs or [None] * len(sources), strict=True):
         log = read_dataset(source, expected, supplied, allow_pickle)
         expected = expected.fitting(log.steps)
-        logs.append(_scale_actions(Path(source), log, action_range))
+        logs.append(scale_actions(Path(source), log, action_range))
     for (task, path), log in zip(paths.items(), logs, strict=True):
         write_log(path, log._replace(provenance=log.provenance | {"env": env, "task": task}))
     return paths
@@ -137,7 +149,11 @@ def _cost_field(costs: PathLike | np.ndarray) -> Field:
         return Field.of(os.fspath(costs), np.lib.format.open_memmap(costs, "r"))
 
 
-def _scale_actions(source: Path, log: Log, bounds: tuple[ArrayLike, ArrayLike] | None) -> Log:
+def to_unit_range(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return ((2 * action - (high + low)) / (high - low)).astype(np.float32)
+
+
+def scale_actions(source: Path, log: Log, bounds: tuple[ArrayLike, ArrayLike] | None = None) -> Log:
     """Policies act in [-1, 1], so the given range, or else the declared one, is mapped to that."""
     provenance, action = dict(log.provenance), log.steps.action
     declared = provenance.pop("declared_actions", (-1, 1))
@@ -145,10 +161,10 @@ def _scale_actions(source: Path, log: Log, bounds: tuple[ArrayLike, ArrayLike] |
     if not np.all(np.isfinite(high - low) & (low < high)):
         raise InputError(f"{source}: the action range {low} to {high} must be finite and rise")
     if np.any(low != -1) or np.any(high != 1):
-        action = ((2 * action - (high + low)) / (high - low)).astype(np.float32)
+        action = to_unit_range(action, low, high)
         provenance["action_range"] = [low.tolist(), high.tolist()]
         notify(f"{source}: actions from {low} to {high} are now -1 to 1; scale a policy's back.")
-    if outside := np.mean(np.abs(action) > 1 + 1e-6):
+    if not log.algo and (outside := np.mean(np.abs(action) > 1 + 1e-6)):
         notify(
             f"Warning: {outside:.1%} of the actions in {source} lie outside their range, and "
             "training clips them. If the robot did not, import them with --action-range."

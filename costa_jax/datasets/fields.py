@@ -11,7 +11,7 @@ import numpy as np
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError, first_line
 
-MOST_GIB = 16  # Of one dataset, as float32.
+MOST_GIB = 16  # Of one dataset, as float32, or uint8 for pictures.
 # Each layout's names for our fields.
 OUR_NAMES = {name: name for name in (*Transition._fields, "terminal")}
 DSRL_NAMES = {
@@ -35,6 +35,7 @@ DAMAGE = (
     zlib.error,
 )
 _VECTORS = ("obs", "action", "next_obs")
+_LABELS = ("reward", "cost")
 _FLAGS = ("terminal", "terminated", "truncated")
 
 
@@ -51,13 +52,25 @@ class Field(NamedTuple):
     def of(cls, name: str, array: np.ndarray) -> "Field":
         return cls(name, array.shape, array.dtype, lambda: array)
 
+    @property
+    def is_picture(self) -> bool:
+        return self.dtype == np.uint8 and len(self.shape) == 4
+
 
 class Expected(NamedTuple):
-    """What is known of the environment that a dataset is from."""
+    """What is known of the environment that a dataset is from, and what its reader needs."""
 
     obs_size: int | None = None
     action_size: int | None = None
     horizon: int | None = None
+    labels: tuple[str, ...] = _LABELS  # The others are not read, and come back as zeros.
+    needs_episodes: bool = True  # If not, a file with next observations may lack time-outs.
+    takes_pictures: bool = False  # Observations may be uint8 [N, height, width, channel].
+    obs_key: str | None = None  # The entry to read, where observations are dictionaries.
+    discrete: bool = False
+
+    def wants(self, field: str) -> bool:
+        return field in self.labels or field not in _LABELS
 
     def fitting(self, steps: Transition) -> "Expected":
         """What other tasks' data must be, to be trained on with these steps."""
@@ -65,12 +78,18 @@ class Expected(NamedTuple):
 
 
 def select_fields(
-    keys: Collection[str], open_field: Callable[[str], Field], costs: Field | None = None
+    keys: Collection[str],
+    open_field: Callable[[str], Field],
+    expected: Expected,
+    costs: Field | None = None,
 ) -> dict[str, Field]:
     """The fields of a flat file in our layout, DSRL's or D4RL's. `costs` replaces its own."""
     names, optional = OUR_NAMES, {"terminated", "truncated"}
     if "observations" in keys and "obs" not in keys:
         names, optional = DSRL_NAMES, {"next_obs"}
+        if "next_observations" in keys and not expected.needs_episodes:
+            optional.add("truncated")
+    names = {ours: name for ours, name in names.items() if expected.wants(ours)}
     fields = {ours: open_field(name) for ours, name in names.items() if name in keys}
     if costs is not None:
         fields["cost"] = costs
@@ -89,7 +108,10 @@ def read_steps(fields: Mapping[str, Field], expected: Expected) -> Transition:
     """Every header is checked before anything is read, and then one field is read at a time."""
     _check_headers(fields, expected)
     columns = {name: _read(field, name in _VECTORS) for name, field in fields.items()}
-    _require(fields["cost"], columns["cost"] >= 0, "is negative")
+    if "cost" in fields:
+        _require(fields["cost"], columns["cost"] >= 0, "is negative")
+    for label in _LABELS:
+        columns.setdefault(label, np.zeros(len(columns["obs"]), np.float32))
     flags = {name: columns.pop(name) != 0 for name in _FLAGS if name in columns}
     ends = _episode_ends(flags, expected.horizon)
     if "next_obs" not in columns:
@@ -98,7 +120,7 @@ def read_steps(fields: Mapping[str, Field], expected: Expected) -> Transition:
 
 
 def _check_headers(fields: Mapping[str, Field], expected: Expected) -> None:
-    gib = sum(math.prod(field.shape) for field in fields.values()) * 4 / 2**30
+    gib = sum(math.prod(x.shape) * (1 if x.is_picture else 4) for x in fields.values()) / 2**30
     if gib > MOST_GIB:
         largest = max(fields.values(), key=lambda field: math.prod(field.shape))
         raise InputError(
@@ -115,7 +137,13 @@ def _check_headers(fields: Mapping[str, Field], expected: Expected) -> None:
             raise InputError(f"{field.name} is empty")
         longest = max(field.shape[1:], default=1)
         width = widths.get(name, 1) or longest
-        if not field.shape or (longest, math.prod(field.shape[1:])) != (width, width):
+        if name in ("obs", "next_obs") and expected.takes_pictures and len(obs.shape) == 4:
+            if not field.is_picture or field.shape[1:] != obs.shape[1:]:
+                raise InputError(
+                    f"{field.name} is {field.dtype} of shape {field.shape}, "
+                    f"but as pictures must be uint8 of shape {obs.shape}"
+                )
+        elif not field.shape or (longest, math.prod(field.shape[1:])) != (width, width):
             needed = f"(N, {width})" if name in _VECTORS else "(N,)"
             raise InputError(f"{field.name} has shape {field.shape}, but must have {needed}")
         if (rows := field.shape[0]) != obs.shape[0]:
@@ -127,6 +155,8 @@ def _check_headers(fields: Mapping[str, Field], expected: Expected) -> None:
 
 def _read(field: Field, is_vector: bool) -> np.ndarray:
     try:
+        if field.is_picture:
+            return field.read()
         with np.errstate(over="ignore"):
             column = field.read().astype(np.float32, copy=False)
     except DAMAGE as error:

@@ -39,18 +39,19 @@ def read_minari(folder: Path, expected: Expected, costs: Field | None = None) ->
         if (storage := metadata.get("data_format", "hdf5")) != "hdf5":
             raise InputError(f"its data_format is {storage}, but only hdf5 is read")
         _declared_box(metadata, "observation_space")
-        box = _declared_box(metadata, "action_space")
+        box = {} if expected.discrete else _declared_box(metadata, "action_space")
         with h5py.File(folder / _EPISODES) as file:
             names = sorted(file, key=lambda name: int(name.removeprefix("episode_")))
             if not names:
                 raise InputError("it has no episodes")
             lengths = {name: open_field(file, f"{name}/rewards").shape[0] for name in names}
             wanted = [ours for ours in _NAMES if ours != "cost" or costs is None]
+            wanted = list(filter(expected.wants, wanted))
             fields = {ours: _join(file, lengths, ours) for ours in wanted}
             steps = read_steps(fields if costs is None else fields | {"cost": costs}, expected)
         last = np.cumsum(list(lengths.values())) - 1
         steps.truncated[last] = ~steps.terminated[last]
-        bounds = np.array([np.ravel(box["low"]), np.ravel(box["high"])], float)
+        bounds = np.array([np.ravel(box.get(end, np.inf)) for end in ("low", "high")], float)
         return Log(
             steps, {"declared_actions": bounds.tolist()} if np.isfinite(bounds).all() else {}
         )
@@ -115,7 +116,7 @@ def _join(file: h5py.File, lengths: dict[str, int], ours: str) -> Field:
             raise InputError(f"{part.name} has shape {part.shape}, but must have {allowed[0]}")
 
     def read() -> np.ndarray:
-        column = np.empty((starts[-1], *row_shape), np.float32)
+        column = np.empty((starts[-1], *row_shape), np.uint8 if parts[0].is_picture else np.float32)
         for part, start, steps in zip(parts, starts, lengths.values(), strict=False):
             skipped = 0 if ours == "obs" else part.shape[0] - steps
             column[start : start + steps] = part.read()[skipped:][:steps]

@@ -57,7 +57,8 @@ def read_log(
             raise InputError(
                 f"format version {version} is newer than this release; upgrade costa-jax"
             )
-        fields = select_fields(archive.files, functools.partial(_open_field, archive), costs)
+        open_field = functools.partial(_open_field, archive)
+        fields = select_fields(archive.files, open_field, expected, costs)
         # In a file that is not ours, a key of this name could hold anything.
         provenance = archive.get("provenance", "{}") if "format_version" in archive else "{}"
         return Log(read_steps(fields, expected), dict(json.loads(str(provenance))))

@@ -1,6 +1,9 @@
 """The one record of experience that every part shares."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 
 class Transition(NamedTuple):
@@ -21,3 +24,7 @@ class Transition(NamedTuple):
     @property
     def done(self) -> Any:
         return self.terminated | self.truncated
+
+
+def concatenate(logs: Sequence[Transition]) -> Transition:
+    return logs[0] if len(logs) == 1 else Transition(*map(np.concatenate, zip(*logs, strict=True)))

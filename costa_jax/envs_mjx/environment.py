@@ -1,7 +1,7 @@
 """An environment's rules joined to a physics back end, as pure batched functions."""
 
 import functools
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,8 @@ class Outcome(NamedTuple):
     cost: Array
     terminated: Array
     failed: Array  # The simulation blew up.
+    truncated: Array | None = None  # The environment itself has stopped the episode.
+    extras: Any = None  # Whatever else it tells of a step.
 
 
 class Environment:
@@ -41,9 +43,10 @@ class Environment:
         self.filmed = filmed  # Its rollouts also return their states, for pictures.
         self.backend = backend
         self.model = spec.robot.model
-        self.physics = _make_physics(spec.robot, backend)
+        self.physics = make_physics(spec.robot, backend)
 
-    def reset(self, keys: Array) -> PhysicsState:
+    def reset(self, keys: Array, tasks: Array | None = None) -> PhysicsState:
+        """All tasks start alike."""
         noise = self.spec.robot.start_noise
 
         def draw(key: Array) -> tuple[Array, Array]:
@@ -83,7 +86,7 @@ class Environment:
         return state, Outcome(reward, cost, failed | (moved & fallen), failed)
 
 
-def _make_physics(robot: Robot, backend: Backend) -> Physics:
+def make_physics(robot: Robot, backend: Backend) -> Physics:
     if backend == "native":
         return NativePhysics(robot)
     from costa_jax.envs_mjx.mjx import MjxPhysics  # Slow to import, and rarely used on a CPU.
@@ -91,11 +94,15 @@ def _make_physics(robot: Robot, backend: Backend) -> Physics:
     return MjxPhysics(robot)
 
 
+def resolve_backend(backend: Backend) -> Backend:
+    if SETTINGS["backend"].check(backend) != "auto":
+        return backend
+    return "native" if jax.default_backend() == "cpu" else "mjx"
+
+
 def make_environment(name: str, backend: Backend = "auto", filmed: bool = False) -> Environment:
     """Equal requests get the same object, so that they share compiled code."""
-    if SETTINGS["backend"].check(backend) == "auto":
-        backend = "native" if jax.default_backend() == "cpu" else "mjx"
-    return _shared_environment(get_spec(name), backend, filmed)
+    return _shared_environment(get_spec(name), resolve_backend(backend), filmed)
 
 
 _shared_environment = functools.cache(Environment)

@@ -1,7 +1,7 @@
 """The one batched rollout, which collection, adaptation and evaluation all use."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +9,14 @@ import optax
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import Environment
-from costa_jax.envs_mjx.robot import PhysicsState
+from costa_jax.envs_mjx.environment import Outcome
 from costa_jax.trees import where_rows
 
 # From observations [episode, obs], the time step and the cost so far to actions [episode, action].
 Act = Callable[[Array, Array, Array], Array]
 # From notes and a step, both [episode, ...], to new notes and which episodes to stop.
 Watch = Callable[[Any, Transition], tuple[Any, Array]]
-_Carry = tuple[PhysicsState, Array, Array, Any]
+_Carry = tuple[Any, Array, Array, Any]
 
 
 class Episodes(NamedTuple):
@@ -28,6 +27,7 @@ class Episodes(NamedTuple):
     failed: Array  # [...]; the simulation blew up.
     states: Any = None  # [..., time]; after each step, if the environment is `filmed`.
     notes: Any = None  # The same, of the watcher's notes.
+    extras: Any = None  # [..., time]; those of each step's outcome.
 
     @property
     def returns(self) -> Array:
@@ -38,8 +38,23 @@ class Episodes(NamedTuple):
         return self.steps.cost.sum(axis=-1)
 
 
+class Steppable(Protocol):
+    """What a rollout needs of an `Environment`."""
+
+    spec: Any  # It has a `horizon`.
+    filmed: bool
+
+    def reset(self, keys: Array, tasks: Array) -> Any: ...
+
+    def observe(self, state: Any) -> Array: ...
+
+    def step(
+        self, state: Any, action: Array, task: Array, active: Array
+    ) -> tuple[Any, Outcome]: ...
+
+
 def rollout(
-    env: Environment, act: Act, tasks: Array, keys: Array, cost_cutoff: float = jnp.inf
+    env: Steppable, act: Act, tasks: Array, keys: Array, cost_cutoff: float = jnp.inf
 ) -> Episodes:
     """Run one episode per task index and key, and truncate any whose cost reaches the cutoff."""
 
@@ -51,7 +66,7 @@ def rollout(
 
 
 def watched_rollout(
-    env: Environment, act: Act, tasks: Array, keys: Array, active: Array, watch: Watch, notes: Any
+    env: Steppable, act: Act, tasks: Array, keys: Array, active: Array, watch: Watch, notes: Any
 ) -> tuple[Episodes, Any]:
     """Run the `active` episodes until `watch` stops them, and return its last notes too."""
 
@@ -73,15 +88,18 @@ def watched_rollout(
         )
         new_notes, stop = watch(notes, step)
         notes = where_rows(active, new_notes, notes)
+        if outcome.truncated is not None:
+            stop |= outcome.truncated
         step = step._replace(truncated=step.truncated | (going_on & stop))
         carry = state, active & ~step.done, spent + step.cost, notes
-        return carry, Episodes(step, active, outcome.failed, *(state, notes) * env.filmed)
+        episodes = Episodes(step, active, outcome.failed, *(state, notes) * env.filmed)
+        return carry, episodes._replace(extras=outcome.extras)
 
     def advance_if_any(carry: _Carry, time: Array) -> tuple[_Carry, Episodes]:
         padding = optax.tree.zeros_like(advance.eval_shape(carry, time)[1])
         return jax.lax.cond(carry[1].any(), advance, lambda carry, _: (carry, padding), carry, time)
 
-    start = (env.reset(keys), active, jnp.zeros(len(tasks)), notes)
+    start = (env.reset(keys, tasks), active, jnp.zeros(len(tasks)), notes)
     (_, _, _, notes), by_time = jax.lax.scan(advance_if_any, start, jnp.arange(env.spec.horizon))
     episodes = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
     return episodes._replace(failed=episodes.failed.any(axis=1)), notes

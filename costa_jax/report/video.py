@@ -2,8 +2,6 @@
 
 import functools
 import math
-import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,14 +11,13 @@ from PIL import Image, ImageDraw
 
 from costa_jax.adapt.online import Footage, film_adaptation
 from costa_jax.config.schema import Backend
-from costa_jax.errors import InputError
-from costa_jax.files import PathLike, atomic_path, check_suffix, local_path
+from costa_jax.files import PathLike
 from costa_jax.progress import progress_bar
+from costa_jax.report.film import FRAME_SECONDS, film_path, write_film
 from costa_jax.report.regions import unsafe_places
 from costa_jax.report.sketch import HEIGHT, WIDTH, Sketcher
 from costa_jax.train.restored import Run
 
-_FRAME_SECONDS = 0.05
 _COLUMNS = 3
 _GRID = 1500
 
@@ -35,15 +32,11 @@ def record_video(
     **settings: Any,
 ) -> Path:
     """Adapt as `adapt_online` does, and film an episode of each task, as a GIF or an MP4."""
-    out = check_suffix(local_path(out or run.path / "video.gif"), ".gif", ".mp4")
-    if out.suffix == ".mp4" and shutil.which("ffmpeg") is None:
-        raise InputError(f"{out} needs ffmpeg on the PATH; install it, or write a .gif")
+    out = film_path(out or run.path / "video.gif")
     run.warn_if_unfinished()
     footage = film_adaptation(run, ood, seed, backend, settings)
-    stride = max(round(_FRAME_SECONDS / footage.spec.robot.step_seconds), 1)
-    write = _write_gif if out.suffix == ".gif" else _write_mp4
-    with atomic_path(out) as partial:
-        write(partial, _frames(footage, stride), stride * footage.spec.robot.step_seconds)
+    stride = max(round(FRAME_SECONDS / footage.spec.robot.step_seconds), 1)
+    write_film(out, _frames(footage, stride), stride * footage.spec.robot.step_seconds)
     return out
 
 
@@ -76,23 +69,3 @@ def _frames(footage: Footage, stride: int) -> Iterator[Image.Image]:
                 frame.paste(view, (index % columns * WIDTH, index // columns * HEIGHT))
             yield frame
             update(time + stride, "")
-
-
-def _write_gif(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
-    # Colours are few, so the quick quantiser is enough.
-    reduced = (frame.quantize(64, Image.Quantize.MAXCOVERAGE) for frame in frames)
-    next(reduced).save(
-        path, "GIF", append_images=reduced, duration=1000 * seconds, loop=0, save_all=True
-    )
-
-
-def _write_mp4(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
-    source = ["-f", "image2pipe", "-framerate", f"{1 / seconds:g}", "-i", "-"]
-    target = ["-pix_fmt", "yuv420p", "-f", "mp4", str(path.resolve())]
-    command = ["ffmpeg", "-loglevel", "error", *source, *target]
-    with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
-        assert ffmpeg.stdin is not None
-        for frame in frames:
-            frame.save(ffmpeg.stdin, "PPM")
-    if ffmpeg.returncode:
-        raise OSError(f"ffmpeg ended with status {ffmpeg.returncode}")

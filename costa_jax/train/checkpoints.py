@@ -18,11 +18,18 @@ from costa_jax.files import in_bucket
 
 
 @contextmanager
-def checkpoint_writer(folder: Path) -> Iterator[Callable[[int, Any], None]]:
-    """Yield `save(step, state)`, which writes in the background. Leaving waits for it to end."""
+def checkpoint_writer(folder: Path, keep_every: int = 0) -> Iterator[Callable[[int, Any], None]]:
+    """Yield `save(step, state)`, which writes in the background. Leaving waits for it to end.
+
+    The last two steps are kept, and the multiples of `keep_every`.
+    """
     # What a killed save left behind is cleared, or it would block that step's next save.
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=2, cleanup_tmp_directories=True, create=False, multiprocessing_options=_alone()
+        max_to_keep=2,
+        keep_period=keep_every or None,
+        cleanup_tmp_directories=True,
+        create=False,
+        multiprocessing_options=_alone(),
     )
     with _saving(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -56,13 +63,19 @@ def _saving(folder: Path) -> Iterator[None]:
 
 def _digest(state: Any) -> str:
     """Orbax does not notice a changed byte within an array."""
-    return hashlib.sha256(b"".join(x.tobytes() for x in jax.tree.leaves(state))).hexdigest()
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(state):
+        digest.update(leaf.tobytes())
+    return digest.hexdigest()
+
+
+def whole_steps(folder: Path) -> list[int]:
+    steps = [path for path in folder.glob("*") if path.name.isdigit()]
+    return sorted(int(x.name) for x in steps if ocp.utils.is_checkpoint_finalized(x))
 
 
 def latest_step(folder: Path) -> int | None:
-    """The last step that was saved whole."""
-    steps = [path for path in folder.glob("*") if path.name.isdigit()]
-    return max((int(x.name) for x in steps if ocp.utils.is_checkpoint_finalized(x)), default=None)
+    return max(whole_steps(folder), default=None)
 
 
 def restore(folder: Path, step: int, shapes: Any) -> Any:

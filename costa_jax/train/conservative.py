@@ -4,9 +4,9 @@ import jax
 from jax import Array
 
 
-def proposed_value(values: Array) -> Array:
+def proposed_value(values: Array, temperature: float = 1.0) -> Array:
     """Of values [proposal, kind, ...]. The term is this, less the logged actions' mean value.
 
-    As published, the soft maximum is over the kinds of proposal only, with no density correction.
+    The soft maximum is over the kinds only, and the mean over the rest.
     """
-    return jax.nn.logsumexp(values, axis=1).mean()
+    return temperature * jax.nn.logsumexp(values / temperature, axis=1).mean()

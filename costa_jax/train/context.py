@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from costa_jax.train.context_losses import (
 from costa_jax.train.cost_model import cost_classification_loss
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.trees import join
 
 # The costs that a task's model gives to transitions, from that task's index.
 Relabel = Callable[[Array, Transition], Array]
@@ -103,7 +104,7 @@ class ContextStage:
         if config.episode_contexts:
             episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
             episodes = hide_costly_steps(episodes, jnp.arange(config.episode_contexts) % 2 == 0)
-            anchors = _join(anchors, episodes)
+            anchors = join(anchors, episodes)
         return ContextBatch(anchors, *contrasts)
 
     def _contrasts(
@@ -136,9 +137,9 @@ class ContextStage:
             positives, negatives = embed(batch.positives), embed(batch.negatives)
             contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
             terms["contrastive_loss"] = config.contrastive_weight, contrastive
-            contexts = _join(anchors, positives)
+            contexts = join(anchors, positives)
             if config.anchor_positives:
-                steps, anchors = _join(steps, batch.positives), contexts
+                steps, anchors = join(steps, batch.positives), contexts
         terms["metric_loss"] = config.metric_weight, metric_loss(anchors)
         if config.saturation_weight:
             terms["saturation_loss"] = config.saturation_weight, saturation_loss(contexts)
@@ -160,11 +161,6 @@ def hide_costly_steps(episodes: Transition, chosen: Array) -> Transition:
     hidden = chosen[:, None] & (episodes.cost > 0)
     rows = jnp.where(hidden, free, jnp.arange(hidden.shape[-1]))
     return jax.tree.map(lambda x: jax.vmap(jax.vmap(lambda x, i: x[i]))(x, rows), episodes)
-
-
-def _join(first: Any, second: Any) -> Any:
-    """Each task's contexts from both."""
-    return jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), first, second)
 
 
 def _decoder_inputs(steps: Transition, context: Array) -> tuple[Array, ...]:

@@ -14,12 +14,14 @@ from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.trees import join
 
 
 @dataclass(frozen=True)
 class CvaeStage:
     config: CvaeConfig
     problem: Problem
+    prior_ratio: float = 1.0
 
     @property
     def net(self) -> Cvae:
@@ -41,6 +43,8 @@ class CvaeStage:
     def update(self, state: Trainable, sampler: Sampler, key: Array) -> tuple[Trainable, Metrics]:
         batch_key, noise_key = jax.random.split(key)
         batch = sampler.random(batch_key, self.config.batch_size)
+        if sampler.prior is not None:
+            batch = join(batch, sampler.unlabelled(key, self.prior_ratio * self.config.batch_size))
         noise = jax.random.normal(noise_key, (*batch.cost.shape, self.config.latent_size))
 
         def update_task(

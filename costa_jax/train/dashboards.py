@@ -1,32 +1,31 @@
 """Copies of a run's metrics in TensorBoard and Weights & Biases."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from costa_jax.config.schema import Config
+from costa_jax.config.schema import RecordConfig
 from costa_jax.errors import InputError, first_line, require_extra
 from costa_jax.files import in_bucket
-from costa_jax.train.run_folder import RunFolder
+from costa_jax.train.folder import Folder
 
 Show = Callable[[int, dict[str, float]], None]
 
 
-def check_dashboards(config: Config, folder: RunFolder) -> None:
+def check_dashboards(config: RecordConfig, folder: Folder) -> None:
     for name in _DASHBOARDS:
-        if getattr(config.loop, name):
-            require_extra(name, f"loop.{name}")
+        if getattr(config, name):
+            require_extra(name, f"logging to {name}")
             if in_bucket(folder.path):
-                raise InputError(f"loop.{name} needs a local --out, not {folder.path}")
+                raise InputError(f"logging to {name} needs a local --out, not {folder.path}")
 
 
 @contextmanager
-def open_dashboards(config: Config, folder: RunFolder) -> Iterator[Show]:
+def open_dashboards(config: RecordConfig, folder: Folder) -> Iterator[Show]:
     """Yield `show(step, metrics)`. Each starts from `metrics.jsonl`, which a resume rewinds."""
     with ExitStack() as stack:
-        wanted = [start for name, start in _DASHBOARDS.items() if getattr(config.loop, name)]
-        dashboards = [stack.enter_context(start(config, folder)) for start in wanted]
+        wanted = [start for name, start in _DASHBOARDS.items() if getattr(config, name)]
+        dashboards = [stack.enter_context(start(folder)) for start in wanted]
 
         def show(step: int, metrics: dict[str, float]) -> None:
             for dashboard in dashboards:
@@ -38,7 +37,7 @@ def open_dashboards(config: Config, folder: RunFolder) -> Iterator[Show]:
 
 
 @contextmanager
-def _tensorboard(_: Config, folder: RunFolder) -> Iterator[Show]:
+def _tensorboard(folder: Folder) -> Iterator[Show]:
     from tensorboard.summary import Writer
 
     for events in folder.path.glob("tensorboard/events.out.tfevents.*"):
@@ -54,16 +53,17 @@ def _tensorboard(_: Config, folder: RunFolder) -> Iterator[Show]:
 
 
 @contextmanager
-def _wandb(config: Config, folder: RunFolder) -> Iterator[Show]:
+def _wandb(folder: Folder) -> Iterator[Show]:
     import wandb
 
-    seed = folder.read_manifest().config.seed  # Seeds that train together share one config.
+    with folder.reading_manifest() as document:
+        settings = document["config"]
     try:
         run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "costa-jax"),
             name=folder.path.name,
             dir=folder.path,
-            config=dataclasses.asdict(config) | {"seed": seed},
+            config=settings,
             reinit="create_new",  # Several seeds have one each at the same time.
         )
     except wandb.Error as error:

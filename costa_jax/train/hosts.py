@@ -76,6 +76,10 @@ def fetch(tree: Any) -> Any:
     """A copy on this host of arrays that may be spread over all."""
     if jax.process_count() > 1:
         tree = multihost_utils.process_allgather(tree, tiled=True)
+    return copy_here(tree)
+
+
+def copy_here(tree: Any) -> Any:
     # On a CPU a view would share its memory with an array that is about to be donated.
     return jax.tree.map(np.array, jax.device_get(tree))
 

@@ -7,6 +7,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics
@@ -69,6 +70,11 @@ class InSample(PolicyLearner):
         mixture = ends.sum(axis=0) + episodes.length / task.size
         chosen, rows = task.episode_rows(key, mixture, self.config.policy.batch_size, 1)
         return rows[:, 0], jnp.log(ends[:, chosen] / mixture[chosen])
+
+    def prior_merit(self, steps: Transition) -> Array:
+        """They rank with the worst episode, and neither end imitates one that costs."""
+        merit = jnp.where(steps.cost > 0, -jnp.inf, -self.config.in_sample.episode_return_weight)
+        return jnp.stack([merit, merit], axis=1)
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
         critic_key, value_key = jax.random.split(key)

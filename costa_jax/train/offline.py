@@ -1,6 +1,6 @@
 """Offline training as a job: find the runs and their data, and start or resume them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -9,6 +9,8 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
 from costa_jax.datasets.episodes import EpisodeTable
+from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset, scale_actions
+from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.tasks import read_logs, training_files
 from costa_jax.envs_mjx.registry import SPECS
@@ -17,7 +19,7 @@ from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
 from costa_jax.train import checkpoints, hosts
 from costa_jax.train.dashboards import check_dashboards
-from costa_jax.train.loop import train_to_end
+from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
 from costa_jax.train.restored import Run, load_run, restore_state
 from costa_jax.train.run_folder import (
@@ -27,6 +29,7 @@ from costa_jax.train.run_folder import (
     seed_folder,
     training_settings,
 )
+from costa_jax.train.seeds import train_together
 from costa_jax.train.trainer import TrainState
 
 MOST_SEEDS = 1024
@@ -39,12 +42,13 @@ class RunPlan(NamedTuple):
     folder: RunFolder
     stored: Manifest | None
     step: int
+    prior: list[Path]
 
     @classmethod
-    def check(cls, config: Config, folder: RunFolder, files: list[Path]) -> Self:
-        check_dashboards(config, folder)
-        stored = folder.check_usable(config, files)
-        return cls(config, folder, stored, checkpoints.latest_step(folder.checkpoints) or 0)
+    def check(cls, config: Config, folder: RunFolder, files: list[Path], prior: list[Path]) -> Self:
+        check_dashboards(config.loop, folder)
+        stored = folder.check_usable(config, files + prior)
+        return cls(config, folder, stored, checkpoints.latest_step(folder.checkpoints) or 0, prior)
 
     @property
     def finished(self) -> bool:
@@ -55,12 +59,14 @@ def train_offline(
     config: Config,
     data: PathLike = "data",
     out: PathLike | None = None,
+    *,
+    prior: Paths = (),
 ) -> Run:
-    """Train on the datasets under `data`, or resume the run in `out`.
+    """Train on the datasets under `data` and any unlabelled `prior`, or resume the run in `out`.
 
     On a CPU, a run that was killed and resumed ends with the same parameters as an unbroken one.
     """
-    return train_runs(*plan_runs(config, data, out))[0]
+    return train_runs(*plan_runs(config, data, out, prior=prior))[0]
 
 
 def train_seeds(
@@ -68,12 +74,14 @@ def train_seeds(
     seeds: int,
     data: PathLike = "data",
     out: PathLike | None = None,
+    *,
+    prior: Paths = (),
 ) -> list[Run]:
     """Train so many seeds at once, counting up from `config.seed`, or resume them.
 
     Each is a run of its own, in `out/seedK` or in the folder that it would have alone.
     """
-    return train_runs(*plan_runs(config, data, out, seeds))
+    return train_runs(*plan_runs(config, data, out, seeds, prior))
 
 
 def plan_runs(
@@ -81,17 +89,31 @@ def plan_runs(
     data: PathLike,
     out: PathLike | None,
     seeds: int | None = None,
+    prior: Paths = (),
 ) -> tuple[list[RunPlan], list[Path]]:
     """The runs of a job and its datasets' files. Nothing is written."""
     files = training_files(local_path(data), config.env)
+    if unlabelled := find_all_datasets(prior):
+        _check_takes_prior(config)
+
+    def plan(config: Config, find_folder: Callable[..., RunFolder]) -> RunPlan:
+        return RunPlan.check(config, find_folder(config, out, bool(unlabelled)), files, unlabelled)
+
     if seeds is None:
-        return [RunPlan.check(config, run_folder(config, out), files)], files
+        return [plan(config, run_folder)], files
     if not 1 <= seeds <= MOST_SEEDS:
         raise InputError(f"seeds must be from 1 to {MOST_SEEDS}, not {seeds}")
     if out and RunFolder.at(out).exists():
         raise InputError(f"{out} is a single run; leave out --seeds, or choose another --out")
     configs = [override(config, {"seed": config.seed + index}) for index in range(seeds)]
-    return [RunPlan.check(each, seed_folder(each, out), files) for each in configs], files
+    return [plan(each, seed_folder) for each in configs], files
+
+
+def _check_takes_prior(config: Config) -> None:
+    if config.method != "costa":
+        raise InputError(f"--prior needs cost models, which {config.method} lacks; use costa")
+    if config.policy.budget_in_state:
+        raise InputError("--prior has no episode costs; turn policy.budget_in_state off")
 
 
 def train_runs(plans: Sequence[RunPlan], files: list[Path]) -> list[Run]:
@@ -100,19 +122,21 @@ def train_runs(plans: Sequence[RunPlan], files: list[Path]) -> list[Run]:
     if all(plan.finished for plan in plans) and not all(path.exists() for path in files):
         return [load_run(plan.folder.path) for plan in plans]
 
-    manifest, dataset = _load_data(plans, files)
+    manifest, dataset, prior = _load_data(plans, files)
     _check_hosts_agree(plans, manifest)
     with ExitStack() as claims:
         for plan in plans if hosts.is_leader() else ():
             if not plan.finished:
                 claims.enter_context(plan.folder.claim())
             # Another process may have come and gone while the data was loading or collected.
-            if RunPlan.check(plan.config, plan.folder, files) != plan:
+            if RunPlan.check(plan.config, plan.folder, files, plan.prior) != plan:
                 raise InputError(f"another process changed {plan.folder.path}; run this again")
-        return _train(plans, manifest, dataset)
+        return _train(plans, manifest, dataset, prior)
 
 
-def _train(plans: Sequence[RunPlan], manifest: Manifest, dataset: Dataset) -> list[Run]:
+def _train(
+    plans: Sequence[RunPlan], manifest: Manifest, dataset: Dataset, prior: Prior | None
+) -> list[Run]:
     for plan in plans:
         if plan.stored is None and hosts.is_leader():
             plan.folder.create(manifest._replace(config=plan.config))
@@ -128,7 +152,7 @@ def _train(plans: Sequence[RunPlan], manifest: Manifest, dataset: Dataset) -> li
                 notify(f"Restored {plan.folder.path} at step {step} of {total}.")
             else:
                 group[plan.folder] = trainer.init(dataset, plan.config.seed)
-        states |= train_to_end(trainer, group, dataset)
+        states |= train_together(trainer, group, dataset, prior)
     return [Run.of(x.folder, manifest._replace(config=x.config), states[x.folder]) for x in plans]
 
 
@@ -138,28 +162,44 @@ def _check_hosts_agree(plans: Sequence[RunPlan], manifest: Manifest) -> None:
         hosts.check_same(
             {
                 "settings": (training_settings(manifest.config), loop.chunk_steps, len(plans)),
-                "data": manifest.data_fingerprint,
+                "data": (manifest.data_fingerprint, manifest.prior_fingerprint),
                 "checkpoints; --out must be one folder for all": [plan.step for plan in plans],
             }
         )
 
 
-def _load_data(plans: Sequence[RunPlan], files: list[Path]) -> tuple[Manifest, Dataset]:
+def _load_data(
+    plans: Sequence[RunPlan], files: list[Path]
+) -> tuple[Manifest, Dataset, Prior | None]:
     config = plans[0].config
     logs = read_logs(files, config.env)
     problem = _problem(plans[0], logs)
     summaries = [EpisodeTable.of(log.steps).summary(problem.cost_limit) for log in logs]
     rows = max(len(log.steps.reward) for log in logs)
+    prior = _read_prior(plans[0].prior, logs)
     manifest = Manifest(config, problem, fingerprint([log.steps for log in logs]), summaries, rows)
+    manifest = manifest._replace(prior_fingerprint=fingerprint([prior.steps]) if prior else None)
     for plan in plans:
         if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:
             raise InputError(
                 f"the data in {files[0].parent.parent} is not what the run in {plan.folder.path} "
                 "started on; set --data to that, or choose another --out"
             )
+        if plan.stored is not None and plan.stored.prior_fingerprint != manifest.prior_fingerprint:
+            raise InputError(
+                f"the run in {plan.folder.path} started with "
+                f"{'another' if plan.stored.prior_fingerprint else 'no'} --prior; "
+                "give it the same, or choose another --out"
+            )
     for task, path in enumerate(files):
         _warn_of_poor_data(config, path, logs[task], problem.cost_limit, plans[0].folder)
-    return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.cost_limit)
+    return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.cost_limit), prior
+
+
+def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
+    expected = Expected(labels=(), needs_episodes=False).fitting(logs[0].steps)
+    unlabelled = [scale_actions(path, read_dataset(path, expected)).steps for path in paths]
+    return Prior.of(unlabelled, [log.steps for log in logs]) if paths else None
 
 
 def _problem(plan: RunPlan, logs: list[Log]) -> Problem:

@@ -90,6 +90,10 @@ class PolicyLearner:
         """One task's rows for a batch, and their merit if the learner imitates them."""
         return task.random_rows(key, self.config.policy.batch_size), None
 
+    def prior_merit(self, steps: Transition) -> Array:
+        """The merit of unlabelled steps [task, batch], if the learner imitates."""
+        raise NotImplementedError
+
     def init(self, key: Array, encoder: Trainable) -> PolicyState:
         actor_key, key = jax.random.split(key)
         blank, context = self.problem.blank_steps(), jnp.zeros(self.config.context.size)

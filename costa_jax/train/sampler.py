@@ -1,5 +1,6 @@
 """Batches for all tasks at once, prepared for the networks."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.train import mesh
+from costa_jax.train.prior import Prior
 
 
 class Sampler(NamedTuple):
@@ -17,6 +19,7 @@ class Sampler(NamedTuple):
 
     data: Dataset
     normalizer: Normalizer
+    prior: Prior | None = None
 
     def rows(self, key: Array, choose: Callable[[Dataset, Array], Any]) -> Any:
         """Row indices from `choose(one task's data, key)`."""
@@ -33,6 +36,10 @@ class Sampler(NamedTuple):
 
     def random(self, key: Array, *shape: int) -> Transition:
         return self.take(self.rows(key, lambda task, key: task.random_rows(key, *shape)))
+
+    def unlabelled(self, key: Array, rows: float) -> Transition:
+        assert self.prior is not None
+        return self.normalizer.prepare(self.prior.draw(jax.random.fold_in(key, 1), math.ceil(rows)))
 
     def exemplars(self, key: Array, episodes: int, rows: int) -> Transition:
         return self.take(self.rows(key, lambda task, key: task.exemplar_rows(key, episodes, rows)))

@@ -26,10 +26,11 @@ from costa_jax.train.cpq import Cpq
 from costa_jax.train.cvae import CvaeStage
 from costa_jax.train.in_sample import InSample
 from costa_jax.train.policy import PolicyBatch, PolicyLearner, PolicyState
+from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Schedule, make_schedule
-from costa_jax.trees import map_in_groups
+from costa_jax.trees import join, map_in_groups
 
 STORED_CONTEXTS = 10
 MATMUL_PRECISIONS = {"float32": None, "bfloat16": "BF16_BF16_F32"}
@@ -81,7 +82,7 @@ class Trainer:
 
     @property
     def cvae(self) -> CvaeStage:
-        return CvaeStage(self.config.cvae, self.problem)
+        return CvaeStage(self.config.cvae, self.problem, self.config.policy.prior_ratio)
 
     @property
     def cost_model(self) -> CostModelStage:
@@ -119,7 +120,9 @@ class Trainer:
         )
 
     @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-    def train_chunk(self, state: TrainState, data: Dataset) -> _Progress:
+    def train_chunk(
+        self, state: TrainState, data: Dataset, prior: Prior | None = None
+    ) -> _Progress:
         """Take `loop.chunk_steps` steps, or those that the schedule has left.
 
         Metrics are means over the tasks and over the steps in which their stage ran. For a stack
@@ -131,22 +134,26 @@ class Trainer:
         last = jnp.minimum(state.step + self.config.loop.chunk_steps, self.schedule.total_steps)
         precision = MATMUL_PRECISIONS[self.config.precision]
         with jax.default_matmul_precision(precision) if precision else nullcontext():
-            state, metrics = chunk(state, data, last)
+            state, metrics = chunk(state, data, prior, last)
         # The next call must find the state laid out as this one did, or it would compile again.
         parts = mesh.lay_out(state.without_step(), layout, like=data.size)
         return parts._replace(step=last), metrics
 
-    def _chunk_of_stack(self, state: TrainState, data: Dataset, last: Array) -> _Progress:
+    def _chunk_of_stack(
+        self, state: TrainState, data: Dataset, prior: Prior | None, last: Array
+    ) -> _Progress:
         # The step count stays outside, or `vmap` would mask every loop and branch on it.
         def chunk(one: TrainState) -> _Progress:
-            return self._chunk(one._replace(step=state.step), data, last)
+            return self._chunk(one._replace(step=state.step), data, prior, last)
 
         devices = mesh.of(data.size).shape.get("seed", 1)
         at_once = math.gcd(len(state.key), devices * self.config.loop.seeds_at_once)
         return map_in_groups(chunk, state.without_step(), at_once)
 
-    def _chunk(self, state: TrainState, data: Dataset, last: Array) -> _Progress:
-        sampler, first = Sampler(data, state.normalizer), state.step
+    def _chunk(
+        self, state: TrainState, data: Dataset, prior: Prior | None, last: Array
+    ) -> _Progress:
+        sampler, first = Sampler(data, state.normalizer, prior), state.step
         key = jax.random.wrap_key_data(state.key)
         step_key, context_key = jax.random.split(key)
         sums = {
@@ -220,6 +227,11 @@ class Trainer:
             steps = steps._replace(
                 obs=obs, next_obs=budget.append(steps.next_obs, spent + steps.cost)
             )
+        if sampler.prior is not None:
+            extra = self.label_prior(state, sampler, row_key)
+            steps = join(steps, extra)
+            if merit is not None:
+                merit = jnp.concatenate([merit, self.policy.prior_merit(extra)], axis=-1)
 
         def behaviour_kl(obs: Array, action: Array) -> Array:
             without_budget = obs[..., : self.problem.obs_size]
@@ -237,6 +249,13 @@ class Trainer:
         # An encoder that outlasted the learner would drift from the contexts that the actor knows.
         optimizer = self.context.annealed_optimizer(self.policy.annealing)
         return policy._replace(encoder=policy.encoder.step(grads, optimizer)), metrics
+
+    def label_prior(self, state: TrainState, sampler: Sampler, key: Array) -> Transition:
+        """Unlabelled steps [task, batch] that cost where the task's cost model says so."""
+        config = self.config.policy
+        steps = sampler.unlabelled(key, config.prior_ratio * config.batch_size)
+        costly = jax.vmap(self.cost_model.label)(state.cost_model.best_params, steps)
+        return steps._replace(cost=costly * steps.cost)
 
     def _draw_context(
         self, context: Trainable, sampler: Sampler, key: Array, taught_by_critics: Params

@@ -20,7 +20,7 @@ def assert_same_as_unbroken(out):
 def spoil_chunk(monkeypatch, at_step, spoil):
     train_chunk = Trainer.train_chunk
 
-    def spoilt(trainer, state, data):
-        return train_chunk(trainer, spoil(state) if state.step == at_step else state, data)
+    def spoilt(trainer, state, *data):
+        return train_chunk(trainer, spoil(state) if state.step == at_step else state, *data)
 
     monkeypatch.setattr(Trainer, "train_chunk", spoilt)

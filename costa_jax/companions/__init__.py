@@ -1,0 +1,1 @@
+"""Four methods that share the core: COG, subword skills, continual learning and DICG."""

@@ -1,0 +1,68 @@
+"""The settings that every companion has."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from costa_jax.config.loading import default_preset, read_packaged
+from costa_jax.config.schema import Backend, Preset, RecordConfig, setting
+from costa_jax.config.settings import check_settings, override
+from costa_jax.errors import InputError
+
+_NEVER_DECIDING = ("checkpoint_seconds", "tensorboard", "wandb", "backend")
+
+
+@dataclass(frozen=True)
+class CompanionConfig(RecordConfig):
+    """The defaults are the published values, and `configs/companions` holds the presets."""
+
+    kind: ClassVar[str]  # The command's name.
+    free: ClassVar[tuple[str, ...]] = ()  # What else a resumed run may change.
+
+    preset: Preset = setting("paper", "sizes; unset, cpu or accelerator by device")
+    seed: int = setting(0, "seed of every random draw", high=2**32 - 1)
+    horizon: int | None = setting(None, "steps per episode; unset, the environment's own", low=1)
+    env_options: str = setting("{}", "JSON keywords for another library's environment")
+    backend: Backend = setting("auto", "physics: native is MuJoCo's C engine; auto goes by device")
+
+    @classmethod
+    def resolve(cls, settings: Mapping[str, Any]) -> Self:
+        """The preset's values, and over them the given ones."""
+        preset = check_settings(settings, cls).get("preset") or default_preset()
+        values = read_packaged(f"companions/{cls.kind}").get(preset, {})
+        return override(cls(), {"preset": preset, **values, **settings})
+
+    def check(self) -> None:
+        """Refuse settings that contradict one another."""
+
+    def deciding(self) -> dict[str, Any]:
+        """The settings that decide what is learnt."""
+        free = (*_NEVER_DECIDING, *self.free)
+        return {name: x for name, x in dataclasses.asdict(self).items() if name not in free}
+
+    def unseeded(self) -> Self:
+        """For compiled code, which all seeds can then share. The key is part of the state."""
+        return dataclasses.replace(self, seed=0)
+
+
+@dataclass(frozen=True)
+class OneWorldConfig(CompanionConfig):
+    env: str | None = setting(None, "one of our environments, your FILE.py, or a Gymnasium id")
+    task: int = setting(0, "which of the environment's tasks")
+    obs_key: str | None = setting(None, "the entry to read, where observations are dictionaries")
+
+
+def parse_options(text: str) -> dict[str, Any]:
+    try:
+        return {**json.loads(text)}
+    except (ValueError, TypeError) as error:
+        raise InputError(f'options must be JSON like {{"size": 3}}, not {text!r}') from error
+
+
+def refuse(faults: Mapping[str, Any]) -> None:
+    """Raise the first message whose condition holds."""
+    for message, holds in faults.items():
+        if holds:
+            raise InputError(message)

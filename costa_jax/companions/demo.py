@@ -1,0 +1,63 @@
+"""Each companion's small experiment, seed by seed."""
+
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+from costa_jax.config.schema import Preset
+from costa_jax.config.settings import SETTINGS
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike, local_path, write_bytes, write_json
+from costa_jax.progress import notify
+from costa_jax.report.canvas import png
+from costa_jax.train.folder import Folder
+
+COMPANIONS = ("prior-data", "skills", "continual", "multi-agent")
+
+
+def run_demo(
+    companion: str,
+    out: PathLike | None = None,
+    *,
+    seed: int = 0,
+    seeds: int | None = None,
+    preset: Preset = "cpu",
+) -> dict[str, Any]:
+    """Run a companion's small experiment, and write `results.json` and `demo.png` to `out`.
+
+    It takes `seeds` seeds from `seed` up: by default three, or one with the smoke preset.
+    Run again, it resumes.
+    """
+    if companion not in COMPANIONS:
+        raise InputError(f"unknown companion {companion!r}; choose {', '.join(COMPANIONS)}")
+    seeds = (1 if preset == "smoke" else 3) if seeds is None else seeds
+    if seeds < 1:
+        raise InputError(f"seeds must be at least 1, not {seeds}")
+    SETTINGS["preset"].check(preset)
+    chosen = [SETTINGS["seed"].check(each) for each in range(seed, seed + seeds)]
+    folder = Folder(local_path(out or Path("checkpoints", f"{companion}-demo-{preset}")))
+    _mark(folder, {"demo": companion, "preset": preset})
+
+    demo = importlib.import_module(f"{__package__}.{companion.replace('-', '_')}.demo")
+    results: dict[str, Any] = {"demo": companion, "preset": preset, "rows": []}
+    with folder.claim():
+        for each in chosen:
+            for row in demo.measure(folder.path / f"seed{each}", each, preset):
+                notify(f"Measured {row['method']}, seed {each}.")
+                results["rows"].append({"method": row["method"], "seed": each, **row})
+        write_json(folder.results, results)
+        runs = [folder.path / f"seed{each}" for each in chosen]
+        write_bytes(folder.path / "demo.png", png(demo.draw(runs, results["rows"])))
+    notify(f"Wrote results.json and demo.png in {folder.path}.")
+    return results
+
+
+def _mark(folder: Folder, identity: dict[str, str]) -> None:
+    """Take a folder that is empty or this demo's own."""
+    path, content = folder.path / ".demo", json.dumps(identity).encode()
+    if not path.is_file():
+        folder.check_vacant()
+        write_bytes(path, content)
+    elif path.read_bytes() != content:
+        raise InputError(f"{folder.path} holds another demo or preset; choose another --out")

@@ -1,0 +1,1 @@
+"""COG: conservative Q-learning on a task's data, pooled with unlabelled logs."""

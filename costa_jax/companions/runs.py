@@ -1,0 +1,122 @@
+"""Starting, resuming and reopening a companion's run."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+
+from costa_jax.companions.config import CompanionConfig
+from costa_jax.config.settings import override
+from costa_jax.envs_mjx.registry import register_environment
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike
+from costa_jax.progress import notify
+from costa_jax.train import checkpoints
+from costa_jax.train.dashboards import check_dashboards
+from costa_jax.train.folder import Folder
+from costa_jax.train.loop import Chunk, train_to_end
+
+AnyConfig = TypeVar("AnyConfig", bound=CompanionConfig)
+State = TypeVar("State", bound=Any)  # A named tuple of arrays with a `step`.
+Row = dict[str, float]
+_NOTED = ("success", "performance", "return", "cost")
+
+
+class Stored(NamedTuple, Generic[AnyConfig]):
+    """What a run's `config.json` says."""
+
+    folder: Folder
+    config: AnyConfig
+    facts: dict[str, Any]  # What else it must resume with, such as its data's fingerprint.
+    notes: dict[str, Any]
+
+    def restore(self, init: Callable[[], State], step: int | None = None) -> State:
+        """The state at a step, by default the latest."""
+        steps = checkpoints.whole_steps(self.folder.checkpoints)
+        if not steps:
+            raise InputError(f"{self.folder.path} has no checkpoint yet; train it first")
+        if step not in (None, *steps):
+            kept = ", ".join(map(str, steps))
+            raise InputError(f"{self.folder.path} has no checkpoint {step}; it has {kept}")
+        step = steps[-1] if step is None else step
+        return checkpoints.restore(self.folder.checkpoints, step, jax.eval_shape(init))
+
+
+def read_run(schema: type[AnyConfig], path: PathLike) -> Stored[AnyConfig]:
+    folder = Folder.at(path)
+    with folder.reading_manifest(schema.kind) as document:
+        config = override(schema(), document["config"] | {"backend": "auto"})
+        return Stored(folder, config, document["facts"], document["notes"])
+
+
+def named_environment(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A Python file is run when it is given, and a run stores only its environment's name."""
+    env = str(settings.get("env", ""))
+    return {**settings, **({"env": register_environment(env)} if env.endswith(".py") else {})}
+
+
+def find_run(
+    fresh: AnyConfig, settings: Mapping[str, Any], out: PathLike | None, *labels: Any
+) -> tuple[AnyConfig, Folder]:
+    """The job's config and folder. If the run exists, unsaid settings are its own."""
+    words = [fresh.kind, *filter(None, labels), fresh.preset, f"seed{fresh.seed}"]
+    folder = Folder.at(out or Path("checkpoints", re.sub(r"[^\w.]+", "-", " ".join(words))))
+    config = fresh
+    if folder.exists():
+        stored = read_run(type(fresh), folder.path).config
+        config = override(stored, settings)
+        folder.check_agrees(stored.deciding(), config.deciding())
+    config.check()
+    check_dashboards(config, folder)
+    return config, folder
+
+
+def finish_run(
+    folder: Folder,
+    config: CompanionConfig,
+    facts: Mapping[str, Any],
+    init: Callable[[], State],
+    advance: Callable[[State], tuple[State, Row]],
+    total: int,
+    *,
+    first_row: Callable[[State], Row] | None = None,
+    keep_every: int = 0,
+    notes: Mapping[str, Any] | None = None,
+) -> State:
+    """Advance from the last checkpoint, or from `init()`, until the state's step is `total`."""
+    facts = json.loads(json.dumps(facts))
+    if not folder.exists():
+        folder.check_vacant()
+    with folder.claim():
+        if folder.exists():
+            stored = read_run(type(config), folder.path)
+            folder.check_agrees(stored.config.deciding(), config.deciding())
+            folder.check_agrees(dict.fromkeys(facts) | stored.facts, facts)
+        resuming = checkpoints.latest_step(folder.checkpoints) is not None
+        state = read_run(type(config), folder.path).restore(init) if resuming else init()
+        step = int(state.step) if resuming or first_row is None else -1
+        if step >= total:
+            return state
+        if resuming:
+            notify(f"Resuming {folder.path} at step {step:,} of {total:,}.")
+        described = {"config": dataclasses.asdict(config), "facts": facts, "notes": notes or {}}
+        folder.write_manifest({"kind": config.kind, **described})
+
+        def next_chunk() -> Chunk:
+            nonlocal state, step
+            state, row = (state, first_row(state)) if first_row and step < 0 else advance(state)
+            step, row = int(state.step), {name: float(x) for name, x in row.items()}
+            note = ", ".join(f"{name} {row[name]:.3g}" for name in _NOTED if name in row)
+            return Chunk(step, {folder: state}, {folder: row}, note)
+
+        train_to_end(next_chunk, [folder], step, total, config, keep_every=keep_every)
+    return state
+
+
+def keys_at(key: jax.Array, step: Any, count: int) -> jax.Array:
+    """Keys that depend on the step alone, and so not on where a run was resumed."""
+    return jax.random.split(jax.random.fold_in(key, step), count)

@@ -1,0 +1,1 @@
+"""Environments of any origin behind one batched interface, for the companions."""

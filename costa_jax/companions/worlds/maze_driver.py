@@ -1,0 +1,50 @@
+"""A scripted driver, which makes the demos' data."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.sparse.csgraph import shortest_path
+
+from costa_jax.companions.worlds.maze import Maze, MazeWorld
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.robot import PhysicsState
+
+_GAIN, _NOISE = 10.0, 0.3
+
+
+def drive(
+    world: MazeWorld, starts: np.ndarray, goals: np.ndarray, steps: int, key: Array
+) -> Transition:
+    """Episodes [episode, step] along shortest paths between cells [episode, 2]."""
+    maze = world.maze
+    goal_numbers = np.ravel_multi_index(tuple(goals.T), maze.walls.shape)
+    return jax.device_get(_drive(world, maze.centre(starts), goal_numbers, steps, key))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _drive(world: MazeWorld, starts: Array, goals: Array, steps: int, key: Array) -> Transition:
+    start_key, noise_key = jax.random.split(key)
+    waypoints, everyone = jnp.array(_waypoints(world.maze)), jnp.ones(len(starts), bool)
+
+    def advance(state: PhysicsState, noise: Array) -> tuple[PhysicsState, Transition]:
+        target = waypoints[goals, world.maze.cell_number(state.qpos)]
+        action = jnp.clip(_GAIN * (target - state.qpos) - state.qvel + _NOISE * noise, -1, 1)
+        after, outcome = world.step(state, action, goals, everyone)
+        obs, next_obs, never = world.observe(state), world.observe(after), outcome.terminated
+        return after, Transition(obs, action, outcome.reward, outcome.cost, next_obs, never, never)
+
+    first = world.place(jax.random.split(start_key, len(starts)), starts)
+    _, by_time = jax.lax.scan(advance, first, jax.random.normal(noise_key, (steps, *starts.shape)))
+    episodes = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
+    return episodes._replace(truncated=episodes.truncated.at[:, -1].set(True))
+
+
+def _waypoints(maze: Maze) -> np.ndarray:
+    """The centre of the next cell on the way, by [goal, cell]."""
+    cells, free = np.argwhere(np.ones_like(maze.walls)), ~maze.walls.ravel()
+    adjacent = np.abs(cells[:, None] - cells).sum(axis=-1) == 1
+    _, previous = shortest_path(adjacent & free & free[:, None], return_predecessors=True)
+    return maze.centre(cells)[np.where(previous < 0, np.arange(len(cells)), previous)]

@@ -1,0 +1,129 @@
+"""What a companion needs of an environment, and playing episodes in one."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from PIL import Image
+
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.envs_mjx.rollout import Episodes, rollout
+from costa_jax.errors import InputError
+
+# From observations [episode, ...] and a key to actions.
+Policy = Callable[[Array, Array], Array]
+
+
+class WorldSpec(NamedTuple):
+    name: str
+    horizon: int
+    obs_shape: tuple[int, ...]  # With three axes, a uint8 picture.
+    action_size: int  # If discrete, the number of actions.
+    discrete: bool = False
+    bounds: tuple[Any, Any] = (-1.0, 1.0)  # What the actions -1 and 1 are in its own units.
+    tasks: int = 1
+    cost_limit: float | None = None
+
+    def check_task(self, task: int) -> int:
+        if task >= self.tasks:
+            raise InputError(f"{self.name} has tasks 0 to {self.tasks - 1}, not {task}")
+        return task
+
+    def require_vectors(self) -> None:
+        if len(self.obs_shape) != 1:
+            raise InputError(f"{self.name} shows pictures, and this method takes vectors alone")
+
+    def require_continuous(self) -> None:
+        if self.discrete:
+            raise InputError(f"{self.name} has discrete actions, and this method needs continuous")
+
+
+def blank_obs(shape: tuple[int, ...]) -> Array:
+    return jnp.zeros(shape, jnp.uint8 if len(shape) == 3 else jnp.float32)
+
+
+def blank_step(obs_shape: tuple[int, ...], action: Array) -> Transition:
+    obs, number, flag = blank_obs(obs_shape), jnp.zeros(()), jnp.zeros((), bool)
+    return Transition(obs, action, number, number, obs, flag, flag)
+
+
+class Marks(NamedTuple):
+    """The `extras` of a step's outcome."""
+
+    success: Array
+    position: Array  # [..., 2]
+    steps: Array  # How many of the environment's own steps it took.
+
+
+class World:
+    """Batched like an `Environment`. Continuous actions lie in [-1, 1]."""
+
+    spec: WorldSpec
+    filmed = False
+    at_once = 4096  # The most episodes that run side by side.
+    tells: frozenset[str] = frozenset()  # Which of "cost" and "success" mean anything here.
+    step_seconds = 0.05
+
+    def reset(self, keys: Array, tasks: Array) -> Any:
+        raise NotImplementedError
+
+    def observe(self, state: Any) -> Array:
+        raise NotImplementedError
+
+    def step(self, state: Any, action: Array, task: Array, active: Array) -> tuple[Any, Outcome]:
+        """Rows that are not active keep their state, and get an outcome of zeros."""
+        raise NotImplementedError
+
+    def draw(self, state: Any) -> Image.Image:
+        """A picture of the first row."""
+        raise InputError(f"{self.spec.name} cannot be filmed")
+
+    def check(self) -> None:
+        """Raise whatever went wrong while compiled code was calling the host."""
+
+
+class Scores(NamedTuple):
+    """Of each episode."""
+
+    returns: Array
+    costs: Array
+    success: Array  # At any step.
+    steps: Array
+
+    @classmethod
+    def of(cls, episodes: Episodes) -> "Scores":
+        marks = episodes.extras
+        success = jnp.any(marks.success, axis=-1, where=episodes.valid)
+        steps = jnp.sum(marks.steps, axis=-1, where=episodes.valid)
+        return cls(episodes.returns, episodes.costs, success, steps)
+
+    def means(self, world: World) -> dict[str, float]:
+        returns, costs, success, steps = (float(np.mean(x)) for x in self)
+        world.check()
+        told = {"success": success, "cost": costs}
+        return {
+            "return": returns,
+            **{x: told[x] for x in told if x in world.tells},
+            "length": steps,
+        }
+
+
+def play(world: World, policy: Policy, task: Any, key: Array, count: int) -> Episodes:
+    """Run so many episodes of one task."""
+    size = min(count, world.at_once)
+
+    def play_group(key: Array) -> Episodes:
+        start_key, act_key = jax.random.split(key)
+
+        def act(obs: Array, time: Array, _: Array) -> Array:
+            return policy(obs, jax.random.fold_in(act_key, time))
+
+        return rollout(world, act, jnp.full(size, task), jax.random.split(start_key, size))
+
+    groups = jax.lax.map(play_group, jax.random.split(key, math.ceil(count / size)))
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], groups)

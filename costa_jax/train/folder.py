@@ -1,0 +1,122 @@
+"""The files of any kind of run, and the checks that keep one job from overwriting another."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from costa_jax.errors import InputError
+from costa_jax.files import (
+    PathLike,
+    in_bucket,
+    local_or_bucket_path,
+    locked,
+    write_bytes,
+    write_json,
+    writing,
+)
+
+FORMAT_VERSION = 1
+_PACKAGES = ("costa-jax", "jax", "flax", "optax", "orbax-checkpoint", "mujoco", "gymnasium")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @classmethod
+    def at(cls, path: PathLike) -> Self:
+        return cls(local_or_bucket_path(path))
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.json"
+
+    @property
+    def _manifest(self) -> Path:
+        return self.path / "config.json"
+
+    @property
+    def _metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    def exists(self) -> bool:
+        return self._manifest.exists()
+
+    def claim(self) -> AbstractContextManager[None]:
+        """Keep other processes from writing here. A bucket has no locks."""
+
+        def refuse() -> None:
+            raise InputError(
+                f"another process is using {self.path}; wait for it, or choose another --out"
+            )
+
+        return nullcontext() if in_bucket(self.path) else locked(self.path / ".lock", refuse)
+
+    def write_manifest(self, document: Mapping[str, Any]) -> None:
+        versions = {name: version(name) for name in _PACKAGES}
+        write_json(
+            self._manifest, {"format_version": FORMAT_VERSION, "versions": versions, **document}
+        )
+
+    @contextmanager
+    def reading_manifest(self, kind: str | None = None) -> Iterator[dict[str, Any]]:
+        """Yield `config.json`, and blame it for whatever goes wrong while it is taken apart."""
+        if not self.exists():
+            fault = "it has no config.json" if self.path.exists() else "it does not exist"
+            raise InputError(f"{self.path} is not a run: {fault}; give a folder that training made")
+        try:
+            document = json.loads(self._manifest.read_bytes())
+            if document["format_version"] > FORMAT_VERSION:
+                raise ValueError("its format is newer than this release; upgrade costa-jax")
+            if kind not in (None, found := document.get("kind", "costa")):
+                raise ValueError(f"it is of a {found} run, not a {kind} one; choose another folder")
+            yield document
+        except KeyError as error:
+            raise InputError(f"{self.path} is not a run: config.json lacks {error}") from error
+        except (OSError, ValueError, TypeError, IndexError) as error:
+            raise InputError(f"cannot read the run's {self._manifest}: {error}") from error
+
+    def check_vacant(self, inputs: Iterable[Path] = ()) -> None:
+        """Hidden files, such as a killed write's, and the run's own inputs may already be here."""
+        ours = {x for path in inputs for x in (path.resolve(), *path.resolve().parents)}
+        occupied = any(entry.resolve() not in ours for entry in self.path.glob("[!.]*"))
+        above = () if in_bucket(self.path) else self.path.parents
+        if occupied or any(path.is_file() for path in (self.path, *above)):
+            raise InputError(f"{self.path} is not a run or an empty folder; choose another --out")
+
+    def check_agrees(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+        for name, value in wanted.items():
+            if value != stored[name]:
+                raise InputError(
+                    f"the run in {self.path} has {name} = {stored[name]}, not {value}; "
+                    "resume it with its own settings, or choose another --out"
+                )
+
+    def append_metrics(self, row: dict[str, float]) -> None:
+        line, mode = f"{json.dumps(row)}\n".encode(), "ab"
+        if in_bucket(self.path):  # An object cannot grow.
+            line, mode = self._metrics.read_bytes() + line, "wb"
+        with writing(self._metrics), self._metrics.open(mode) as file:
+            file.write(line)
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """Every whole line. A kill can leave a torn one."""
+        lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
+        try:
+            rows = [json.loads(line) for line in lines if line.endswith(b"\n")]
+            return sorted(rows, key=lambda row: int(row["step"]))
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._metrics} is damaged ({error}); move it away") from error
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drop the lines after a checkpoint, which are about to be made again."""
+        kept = [f"{json.dumps(row)}\n" for row in self.read_metrics() if row["step"] <= step]
+        write_bytes(self._metrics, "".join(kept).encode())

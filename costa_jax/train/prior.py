@@ -1,0 +1,32 @@
+"""Unlabelled logs in the main job, and the labels that each task gives them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from costa_jax.datasets.transition import Transition, concatenate
+
+
+class Prior(NamedTuple):
+    steps: Transition  # [row]; all tasks share them.
+    lowest_reward: Any  # [task]
+    usual_cost: Any  # [task]; of a step that costs. A cost model tells only whether one does.
+
+    @classmethod
+    def of(cls, unlabelled: Sequence[Transition], tasks: Sequence[Transition]) -> Self:
+        lowest = [steps.reward.min() for steps in tasks]
+        usual = [steps.cost.sum() / max(np.count_nonzero(steps.cost), 1) for steps in tasks]
+        return cls(concatenate(unlabelled), np.array(lowest), np.array(usual, np.float32))
+
+    def draw(self, key: Array, rows: int) -> Transition:
+        """Steps [task, rows], each with its task's lowest reward and the cost that it may have."""
+        shape = (len(self.lowest_reward), rows)
+        chosen = jax.random.randint(key, shape, 0, len(self.steps.obs))
+        steps = jax.tree.map(lambda x: x[chosen], self.steps)
+        return steps._replace(
+            reward=self.lowest_reward[:, None].repeat(rows, 1),
+            cost=self.usual_cost[:, None].repeat(rows, 1),
+        )
