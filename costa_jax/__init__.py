@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from costa_jax.adapt.online import adapt_online, evaluate_run
     from costa_jax.bench.suite import benchmark
     from costa_jax.collect.loop import collect_datasets
+    from costa_jax.companions.demo import run_demo
+    from costa_jax.companions.multi_agent.run import train_team
+    from costa_jax.companions.multi_agent.team import load_team
     from costa_jax.compare import compare_methods
     from costa_jax.datasets.exchange import describe_dataset, export_dataset, import_datasets
     from costa_jax.deploy.export import export_run
@@ -52,14 +55,17 @@ __all__ = [
     "export_run",
     "import_datasets",
     "load_run",
+    "load_team",
     "make_config",
     "plot_dataset",
     "probe_encoder",
     "record_video",
     "register_environment",
+    "run_demo",
     "run_job",
     "train_offline",
     "train_seeds",
+    "train_team",
     "write_report",
 ]
 
@@ -81,13 +87,16 @@ _LAZY_MODULES = {
     "export_run": "deploy.export",
     "import_datasets": "datasets.exchange",
     "load_run": "train.restored",
+    "load_team": "companions.multi_agent.team",
     "plot_dataset": "report.datasets",
     "probe_encoder": "adapt.encoder_probe",
     "record_video": "report.video",
     "register_environment": "envs_mjx.registry",
+    "run_demo": "companions.demo",
     "run_job": "job",
     "train_offline": "train.offline",
     "train_seeds": "train.offline",
+    "train_team": "companions.multi_agent.run",
     "write_report": "report.page",
 }
 

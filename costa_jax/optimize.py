@@ -1,10 +1,12 @@
 """Parameters with their optimiser's state, and the gradient step that every learner takes."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -29,6 +31,25 @@ class Trainable(NamedTuple):
     def step(self, grads: Any, optimizer: optax.GradientTransformation) -> "Trainable":
         updates, optimizer_state = optimizer.update(grads, self.optimizer_state, self.params)
         return Trainable(optax.apply_updates(self.params, updates), optimizer_state)
+
+
+def scan_epochs(
+    update: Callable[[Any, Any], tuple[Any, Metrics]],
+    state: Any,
+    samples: Any,
+    key: Array,
+    epochs: int,
+    minibatches: int,
+) -> tuple[Any, Metrics]:
+    """Call `update(state, batch)` on the samples' rows, which are shuffled for each epoch."""
+    rows = len(jax.tree.leaves(samples)[0])
+    order = jax.vmap(lambda key: jax.random.permutation(key, rows))(jax.random.split(key, epochs))
+
+    def update_on(state: Any, chosen: Array) -> tuple[Any, Metrics]:
+        return update(state, jax.tree.map(lambda x: x[chosen], samples))
+
+    batches = jnp.resize(order, (epochs * minibatches, math.ceil(rows / minibatches)))
+    return jax.lax.scan(update_on, state, batches)
 
 
 def piecewise(

@@ -20,6 +20,7 @@ from costa_jax.cli import (
     encoder_test,
     evaluate,
     export,
+    multi_agent,
     report,
     run,
     train,
@@ -41,6 +42,7 @@ _COMMANDS = {
     "video": video,
     "export": export,
     "data": data,
+    "multi-agent": multi_agent,
 }
 
 

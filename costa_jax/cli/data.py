@@ -13,14 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tools = parser.add_subparsers(required=True, metavar="TOOL")
 
     def add_tool(name: str, tool: Any, costs_nargs: str | None = None) -> argparse.ArgumentParser:
-        sub = tools.add_parser(
-            name, help=tool.__doc__, description=tool.__doc__, allow_abbrev=False
-        )
-        sub.set_defaults(tool=tool)
+        sub = options.add_tool(tools, name, tool)
         add = sub.add_argument
         add("--costs", nargs=costs_nargs, metavar="FILE.npy", help="a dataset's costs, one per row")
-        add("--allow-pickle", action="store_true", help="unpickle, which can run any code")
-        options.add_json(sub)
+        options.add_allow_pickle(sub)
         return sub
 
     info, plot = add_tool("info", _info), add_tool("plot", _plot)

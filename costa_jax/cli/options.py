@@ -16,6 +16,14 @@ _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.cost_limit", "adapt.trials", "adapt.episodes")
 
 
+def add_tool(tools: Any, name: str, tool: Callable[..., None]) -> argparse.ArgumentParser:
+    """A subcommand, which its function's docstring describes."""
+    parser = tools.add_parser(name, help=tool.__doc__, description=tool.__doc__, allow_abbrev=False)
+    parser.set_defaults(tool=tool)
+    add_json(parser)
+    return parser
+
+
 def add_settings(parser: argparse.ArgumentParser, *prefixes: str) -> None:
     """Add a flag for each setting whose name starts with one of the prefixes."""
     groups: dict[str, Any] = {"": parser}
@@ -70,6 +78,11 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 def add_prior(parser: argparse.ArgumentParser) -> None:
     meaning = "unlabelled logs to learn from too; any rewards and costs in them are ignored"
     parser.add_argument("--prior", nargs="+", default=(), metavar="PATH", help=meaning)
+
+
+def add_allow_pickle(parser: argparse.ArgumentParser) -> None:
+    meaning = "unpickle, which can run any code"
+    parser.add_argument("--allow-pickle", action="store_true", help=meaning)
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:

@@ -20,7 +20,7 @@ from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.actor_critic import VALUE_SCALE, ActorCritic
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Metrics, Trainable, scan_epochs
 
 _TASK_SCALE = 3.0  # So that the task is not lost among dozens of standardised features.
 
@@ -172,14 +172,7 @@ class Collector:
         epochs: int,
         minibatches: int,
     ) -> Trainable:
-        rows = len(samples.valid)
-        order = jax.vmap(lambda key: jax.random.permutation(key, rows))(
-            jax.random.split(key, epochs)
-        )
-
-        def update(model: Trainable, chosen: Array) -> tuple[Trainable, Metrics]:
-            batch = jax.tree.map(lambda x: x[chosen], samples)
+        def update(model: Trainable, batch: Samples) -> tuple[Trainable, Metrics]:
             return model.descend(lambda params: (loss(params, batch), {}), self.optimizer)
 
-        batches = jnp.resize(order, (epochs * minibatches, math.ceil(rows / minibatches)))
-        return jax.lax.scan(update, model, batches)[0]
+        return scan_epochs(update, model, samples, key, epochs, minibatches)[0]

@@ -9,6 +9,10 @@ from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Trainable
 
 
+def clipped_surrogate(ratio: Array, advantage: Array, clip: float) -> Array:
+    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
 class Ppo(Collector):
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -24,8 +28,6 @@ class Ppo(Collector):
 
     def loss(self, params: Params, batch: Samples) -> Array:
         policy, values = self.net.apply(params, batch.obs)
-        ratio = batch.ratio(policy)
-        clipped = jnp.clip(ratio, 1 - self.config.clip, 1 + self.config.clip)
-        surrogate = jnp.minimum(ratio * batch.advantage, clipped * batch.advantage)
+        surrogate = clipped_surrogate(batch.ratio(policy), batch.advantage, self.config.clip)
         entropy = self.config.entropy_weight * policy.log_std.sum()
         return batch.mean(batch.value_errors(values) - surrogate) - entropy

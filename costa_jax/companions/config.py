@@ -31,8 +31,15 @@ class CompanionConfig(RecordConfig):
     def resolve(cls, settings: Mapping[str, Any]) -> Self:
         """The preset's values, and over them the given ones."""
         preset = check_settings(settings, cls).get("preset") or default_preset()
-        values = read_packaged(f"companions/{cls.kind}").get(preset, {})
-        return override(cls(), {"preset": preset, **values, **settings})
+        given, tables = {**settings, "preset": preset}, read_packaged(f"companions/{cls.kind}")
+        config = cls()
+        for name in (preset, *override(config, given).further_tables()):
+            config = override(config, tables.get(name, {}))
+        return override(config, given)
+
+    def further_tables(self) -> tuple[str, ...]:
+        """Which tables of the presets' file apply after the preset's own."""
+        return ()
 
     def check(self) -> None:
         """Refuse settings that contradict one another."""

@@ -2,8 +2,12 @@
 
 import importlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
 
 from costa_jax.config.schema import Preset
 from costa_jax.config.settings import SETTINGS
@@ -43,7 +47,7 @@ def run_demo(
     results: dict[str, Any] = {"demo": companion, "preset": preset, "rows": []}
     with folder.claim():
         for each in chosen:
-            for row in demo.measure(folder.path / f"seed{each}", each, preset):
+            for row in demo.measure(folder.path / f"seed{each}", each, preset == "smoke"):
                 notify(f"Measured {row['method']}, seed {each}.")
                 results["rows"].append({"method": row["method"], "seed": each, **row})
         write_json(folder.results, results)
@@ -51,6 +55,17 @@ def run_demo(
         write_bytes(folder.path / "demo.png", png(demo.draw(runs, results["rows"])))
     notify(f"Wrote results.json and demo.png in {folder.path}.")
     return results
+
+
+def draw_curves(axes: Axes, seeds: list[Path], methods: Sequence[str], name: str) -> None:
+    """One of the metrics, with a line for each run and a colour for each method."""
+    for index, method in enumerate(methods):
+        for seed in seeds:
+            rows = Folder(seed / method).read_metrics()
+            steps, values = ([row[key] for row in rows] for key in ("step", name))
+            axes.plot(steps, values, color=f"C{index}", lw=1, label=method)
+    axes.set_xlabel("environment steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def _mark(folder: Folder, identity: dict[str, str]) -> None:

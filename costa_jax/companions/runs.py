@@ -10,10 +10,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 
 from costa_jax.companions.config import CompanionConfig
-from costa_jax.config.settings import override
+from costa_jax.config.settings import SETTINGS, override
 from costa_jax.envs_mjx.registry import register_environment
 from costa_jax.errors import InputError
-from costa_jax.files import PathLike
+from costa_jax.files import PathLike, write_json
 from costa_jax.progress import notify
 from costa_jax.train import checkpoints
 from costa_jax.train.dashboards import check_dashboards
@@ -33,6 +33,13 @@ class Stored(NamedTuple, Generic[AnyConfig]):
     config: AnyConfig
     facts: dict[str, Any]  # What else it must resume with, such as its data's fingerprint.
     notes: dict[str, Any]
+
+    def check_environment(self, name: str, given: str | None) -> None:
+        """Importing runs code, so the user has to name a module. A folder cannot."""
+        if given not in (None, name):
+            raise InputError(f"{self.folder.path} was trained on {name}, not on {given}")
+        if given is None and re.match(r"(?!pettingzoo\.)\w+([.:].*)?$", name):
+            raise InputError(f"this run imports {name}; if you trust that, give --env {name}")
 
     def restore(self, init: Callable[[], State], step: int | None = None) -> State:
         """The state at a step, by default the latest."""
@@ -115,6 +122,19 @@ def finish_run(
 
         train_to_end(next_chunk, [folder], step, total, config, keep_every=keep_every)
     return state
+
+
+def write_results(folder: Folder, results: Mapping[str, Any]) -> dict[str, Any]:
+    """The folder may be moved, so only the caller is told where it is."""
+    write_json(folder.results, results)
+    return {"run": str(folder.path), **results}
+
+
+def evaluation_key(seed: int, episodes: int) -> jax.Array:
+    """One that training has not used."""
+    if episodes < 1:
+        raise InputError(f"episodes must be at least 1, not {episodes}")
+    return jax.random.fold_in(jax.random.PRNGKey(SETTINGS["seed"].check(seed)), 2**32 - 1)
 
 
 def keys_at(key: jax.Array, step: Any, count: int) -> jax.Array:

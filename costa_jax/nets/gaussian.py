@@ -22,6 +22,9 @@ class Gaussian(NamedTuple):
         noise = (value - self.mean) * jnp.exp(-self.log_std)
         return -jnp.sum(0.5 * noise**2 + self.log_std + 0.5 * math.log(2 * math.pi), axis=-1)
 
+    def entropy(self) -> Array:
+        return jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
+
     def squashed_sample(self, noise: Array) -> tuple[Array, Array]:
         """The tanh of a sample, and its log-probability. `noise` may have extra axes."""
         unsquashed = self.sample(noise)

@@ -12,8 +12,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.nn.initializers import Initializer
 
 Params = Any
+Start = tuple[Initializer, Initializer]  # Of a layer's kernel and bias.
+
+
+def uniform(limit: float) -> Initializer:
+    """Initial values within ±limit."""
+    return lambda key, shape, dtype=None, out_sharding=None: jax.random.uniform(
+        key, shape, minval=-limit, maxval=limit
+    )
 
 
 class Net(nn.Module):
@@ -33,12 +42,14 @@ class _Layer(Net):
 
     width: int
     scale: float = 1.0  # Of the initial weights.
+    start: Start | None = None  # In place of those.
 
     @nn.compact
     def __call__(self, *parts: Array) -> Array:
         init = nn.initializers.variance_scaling(self.scale**2, "fan_in", "truncated_normal")
-        kernel = self.param("kernel", init, (sum(map(len, parts)), self.width))
-        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        kernel_init, bias_init = self.start or (init, nn.initializers.zeros)
+        kernel = self.param("kernel", kernel_init, (sum(map(len, parts)), self.width))
+        bias = self.param("bias", bias_init, (self.width,))
         blocks = jnp.split(kernel, list(itertools.accumulate(map(len, parts[:-1]))))
         total = jnp.expand_dims(bias, range(1, parts[0].ndim))
         for shape in sorted({part.shape[1:] for part in parts}):
@@ -95,15 +106,17 @@ class Mlp(Net):
     output_size: int | None = None
     activation: Callable[[Array], Array] = nn.relu
     output_scale: float = 1.0  # Of the last layer's initial weights.
+    start: Start | None = None
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Array:
         parts = _features_first(inputs)
         for index, width in enumerate(self.hidden):
-            parts = [self.activation(_Layer(width, name=f"layer_{index}")(*parts))]
+            layer = _Layer(width, start=self.start, name=f"layer_{index}")
+            parts = [self.activation(layer(*parts))]
         if self.output_size is not None:
             name = f"layer_{len(self.hidden)}"
-            parts = [_Layer(self.output_size, self.output_scale, name=name)(*parts)]
+            parts = [_Layer(self.output_size, self.output_scale, self.start, name=name)(*parts)]
         return jnp.moveaxis(parts[0], 0, -1)
 
 

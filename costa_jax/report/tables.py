@@ -110,6 +110,42 @@ def print_encoder_test(results: dict[str, Any]) -> None:
     print(f"With another task's costs, z moves to that task in {format_share(results['moved'])}.")
 
 
+def print_demo(results: dict[str, Any]) -> None:
+    by_method: dict[str, list[dict[str, Any]]] = {}
+    for row in results["rows"]:
+        by_method.setdefault(row["method"], []).append(row)
+    names = [name for name in results["rows"][0] if name not in ("method", "seed")]
+    rows = [
+        {"method": method, **{_heading(x): format_range([row[x] for row in rows]) for x in names}}
+        for method, rows in by_method.items()
+    ]
+    print_table("{demo} demo, {preset} preset: mean (range) over seeds".format(**results), rows)
+
+
+def print_figures(figures: dict[str, Any]) -> None:
+    """One row of a result's numbers, under the name of its run."""
+    numbers = {name: x for name, x in figures.items() if isinstance(x, int | float)}
+    row = {
+        _heading(name): format_number(x, 2 * isinstance(x, float)) for name, x in numbers.items()
+    }
+    print_table(figures["run"], [row])
+
+
+def _heading(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def format_range(values: Sequence[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    if not known:
+        return "-"
+    decimals = 2 if max(map(abs, known)) < 5 else 1 if max(map(abs, known)) < 100 else 0
+    figures = (sum(known) / len(known), min(known), max(known))
+    mean, low, high = (format_number(x, decimals) for x in figures)
+    missing = f", {len(known)} of {len(values)}" * (len(known) < len(values))
+    return mean if len(values) == 1 else f"{mean} ({low} to {high}{missing})"
+
+
 def print_benchmark(figures: dict[str, Any]) -> None:
     rows = []
     for row in figures["rows"]:

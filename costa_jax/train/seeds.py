@@ -37,8 +37,9 @@ def train_together(
             {f"{stage}/{name}": float(x) for stage in stages for name, x in metrics[stage].items()}
             for metrics in metrics_by_seed
         ]
-        by_folder = [dict(zip(states, each, strict=True)) for each in (seeds, rows)]
-        return Chunk(step, by_folder[0], by_folder[1], ", ".join(stages).replace("_", " "))
+        note = ", ".join(stages).replace("_", " ")
+        by_folder = dict(zip(states, seeds, strict=True))
+        return Chunk(step, by_folder, dict(zip(states, rows, strict=True)), note)
 
     total, stall_seconds = schedule.total_steps, config.stall_seconds
     return train_to_end(advance, states, step, total, config, stall_seconds=stall_seconds).states

@@ -107,7 +107,7 @@ def test_a_film_lasts_as_long_as_the_episode(workspace, monkeypatch, out):
     if "mp4" in out and not shutil.which("ffprobe"):
         pytest.skip("ffmpeg is not installed")
     monkeypatch.delenv("DISPLAY", raising=False)
-    monkeypatch.setattr("costa_jax.report.video._FRAME_SECONDS", 1.5)
+    monkeypatch.setattr("costa_jax.report.video.FRAME_SECONDS", 1.5)
     assert main(["video", "run", *["--out", out] * ("mp4" in out)]) == 0
     if "mp4" in out:
         probe = ["ffprobe", "-v", "error", "-of", "json", "-show_format", out]

@@ -36,7 +36,7 @@ class GymWorld(World):
         self._envs: list[gymnasium.Env] = []
         with self._host.blaming("; give one of ours, your FILE.py, or a Gymnasium id"):
             env = self._env(0)
-        horizon = horizon or (env.spec and env.spec.max_episode_steps)
+        horizon = horizon or getattr(env.spec, "max_episode_steps", None)
         if not horizon:
             raise InputError(f"{name} has no time limit; set --horizon")
         self._key, self._observed = _observed_space(name, env.observation_space, obs_key)
@@ -69,8 +69,7 @@ class GymWorld(World):
             step = self._envs[row].step(own_action(self._actions, actions[row]))
             seen, out.reward[row], out.terminated[row], out.truncated[row], info = step
             obs[row], out.cost[row] = self._convert(seen), info.get("cost", 0)
-            if not (np.isfinite(obs[row]).all() and np.isfinite(out.reward[row] + out.cost[row])):
-                raise InputError(f"environment {self._name} gave a number that is not finite")
+            self._host.require_finite(obs[row], out.reward[row], out.cost[row])
             successes = [info[key] for key in _SUCCESS_KEYS if key in info]
             x, y = np.resize(obs[row], 2)
             out.extras.position[row] = info.get("x_position", x), info.get("y_position", y)

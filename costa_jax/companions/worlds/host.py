@@ -48,6 +48,10 @@ class Host:
 
         return io_callback(call, shapes, *inputs, ordered=True)
 
+    def require_finite(self, *values: Any) -> None:
+        if not all(np.isfinite(value).all() for value in values):
+            raise InputError(f"environment {self._name} gave a number that is not finite")
+
     def check(self) -> None:
         jax.effects_barrier()
         error, self._error = self._error, None

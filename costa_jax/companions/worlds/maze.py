@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from costa_jax.companions.worlds.world import Marks, World, WorldSpec

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import Any
 
 from costa_jax.companions.config import CompanionConfig, OneWorldConfig, parse_options
 from costa_jax.companions.worlds.gym import GymWorld
@@ -21,14 +22,14 @@ def make_world(
     name = re.sub(r"^(?:costa_jax:)?costa_jax/(.+)-v0$", r"\1", name)
     horizon, backend = config.horizon, resolve_backend(config.backend)
     if name not in (*SPECS, *MAZES, LANDMARKS):
-        return _shared(GymWorld, name, horizon, obs_key, config.env_options, renders)
+        return shared(GymWorld, name, horizon, obs_key, config.env_options, renders)
     if parse_options(config.env_options):
         raise InputError(f"{name} takes no options; --env-options is for other libraries'")
     if name in SPECS:
-        return _shared(RobotWorld, make_environment(name, backend), horizon)
+        return shared(RobotWorld, make_environment(name, backend), horizon)
     if name in MAZES:
-        return _shared(MazeWorld, name, horizon, backend)
-    return _shared(LandmarkWorld, horizon)
+        return shared(MazeWorld, name, horizon, backend)
+    return shared(LandmarkWorld, horizon)
 
 
 def world_of(config: OneWorldConfig, renders: bool = False) -> World:
@@ -40,5 +41,5 @@ def world_of(config: OneWorldConfig, renders: bool = False) -> World:
 
 
 @functools.cache
-def _shared(kind: type[World], *arguments: object) -> World:
+def shared(kind: Any, *arguments: object) -> Any:
     return kind(*arguments)

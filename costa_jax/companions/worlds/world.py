@@ -60,13 +60,28 @@ class Marks(NamedTuple):
     steps: Array  # How many of the environment's own steps it took.
 
 
-class World:
+class Simulator:
+    """What worlds and games of several agents have in common."""
+
+    at_once = 4096  # The most episodes that run side by side.
+    tells: frozenset[str] = frozenset()  # Which of "cost" and "success" mean anything here.
+
+    def check(self) -> None:
+        """Raise whatever went wrong while compiled code was calling the host."""
+
+    def in_groups(self, run: Callable[[Array, int], Any], key: Array, count: int) -> Any:
+        """The first `count` rows of as many calls of `run(key, rows)` as that takes."""
+        calls = math.ceil(count / self.at_once)
+        rows = math.ceil(count / calls)
+        groups = jax.lax.map(lambda key: run(key, rows), jax.random.split(key, calls))
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], groups)
+
+
+class World(Simulator):
     """Batched like an `Environment`. Continuous actions lie in [-1, 1]."""
 
     spec: WorldSpec
     filmed = False
-    at_once = 4096  # The most episodes that run side by side.
-    tells: frozenset[str] = frozenset()  # Which of "cost" and "success" mean anything here.
     step_seconds = 0.05
 
     def reset(self, keys: Array, tasks: Array) -> Any:
@@ -82,9 +97,6 @@ class World:
     def draw(self, state: Any) -> Image.Image:
         """A picture of the first row."""
         raise InputError(f"{self.spec.name} cannot be filmed")
-
-    def check(self) -> None:
-        """Raise whatever went wrong while compiled code was calling the host."""
 
 
 class Scores(NamedTuple):
@@ -102,7 +114,7 @@ class Scores(NamedTuple):
         steps = jnp.sum(marks.steps, axis=-1, where=episodes.valid)
         return cls(episodes.returns, episodes.costs, success, steps)
 
-    def means(self, world: World) -> dict[str, float]:
+    def means(self, world: Simulator) -> dict[str, float]:
         returns, costs, success, steps = (float(np.mean(x)) for x in self)
         world.check()
         told = {"success": success, "cost": costs}
@@ -115,9 +127,8 @@ class Scores(NamedTuple):
 
 def play(world: World, policy: Policy, task: Any, key: Array, count: int) -> Episodes:
     """Run so many episodes of one task."""
-    size = min(count, world.at_once)
 
-    def play_group(key: Array) -> Episodes:
+    def play_group(key: Array, size: int) -> Episodes:
         start_key, act_key = jax.random.split(key)
 
         def act(obs: Array, time: Array, _: Array) -> Array:
@@ -125,5 +136,4 @@ def play(world: World, policy: Policy, task: Any, key: Array, count: int) -> Epi
 
         return rollout(world, act, jnp.full(size, task), jax.random.split(start_key, size))
 
-    groups = jax.lax.map(play_group, jax.random.split(key, math.ceil(count / size)))
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], groups)
+    return world.in_groups(play_group, key, count)

@@ -1,0 +1,1 @@
+"""DICG: teams of agents that learn whom to coordinate with."""

@@ -1,0 +1,78 @@
+"""Three kinds of team on a small game of predator-prey."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from costa_jax.companions.demo import draw_curves
+from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.predator_prey import PredatorPrey
+from costa_jax.companions.multi_agent.registry import make_game
+from costa_jax.companions.multi_agent.run import train_team
+from costa_jax.companions.multi_agent.team import load_team
+from costa_jax.companions.runs import read_run
+from costa_jax.report.canvas import add_legend, panels
+from costa_jax.train.folder import Folder
+
+METHODS = ("dicg-ce", "decentralised", "centralised")
+_HORIZON, _EPISODES, _SHOWN_STEP = 50, 500, 4
+
+
+def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
+    for method in METHODS:
+        sizes: dict[str, Any] = {"preset": "cpu", "horizon": _HORIZON}
+        if smoke:
+            sizes = {"preset": "smoke"}
+        elif method == "dicg-ce":
+            sizes["hidden"] = (32,)
+        train_team(folder / method, method=method, seed=seed, **sizes)
+        team, episodes = load_team(folder / method), 4 if smoke else _EPISODES
+        yield {
+            "method": method,
+            "return": team.evaluate(episodes, seed=seed, sampled=True)["return"],
+            "greedy_return": team.evaluate(episodes, seed=seed)["return"],
+            "curve_mean": np.mean([x["return"] for x in Folder(folder / method).read_metrics()]),
+        }
+
+
+def draw(seeds: list[Path], rows: list[dict[str, Any]]) -> Figure:
+    titles = ["Return while training", "Attention by distance", "Who attends to whom"]
+    figure, (curves, by_distance, board) = panels(titles, height=3.2)
+    draw_curves(curves, seeds, METHODS, "return")
+    for seed in seeds:
+        weights = load_team(seed / "dicg-ce").evaluate()["attention_by_distance"]
+        by_distance.plot(list(map(int, weights)), list(weights.values()), "o-", color="C0", ms=3)
+    by_distance.set(xlabel="steps to the other agent; 0 is itself", ylim=(0, None))
+    _draw_board(board, seeds[0] / "dicg-ce")
+    add_legend(figure)
+    return figure
+
+
+def _draw_board(axes: Axes, run: Path) -> None:
+    """Early in one episode. Arrows run to those attended to, and rings are self-attention."""
+    team, game = load_team(run), make_game(read_run(TeamConfig, run).config)
+    assert isinstance(game, PredatorPrey)
+    keys, on = jax.random.split(jax.random.PRNGKey(0), (_SHOWN_STEP, 1)), np.ones(1, bool)
+    state, step = game.reset(keys[0], on), jax.jit(game.step)
+    for key in keys[1:]:
+        state, _ = step(state, team.act(game.observe(state).obs).action, on, key)
+    attention = np.asarray(team.act(game.observe(state).obs).attention)[0]
+    predators, prey = (np.asarray(cells[0, :, ::-1]) for cells in (state.predators, state.prey))
+    axes.scatter(*prey.T, marker="s", color="tab:red", label="prey")
+    rings = 6 * attention.diagonal()
+    axes.scatter(*predators.T, s=90, c="0.6", edgecolors="C0", lw=rings, label="predator", zorder=3)
+    for source, target in np.argwhere(~np.eye(len(attention), dtype=bool)):
+        weight = attention[source, target]
+        style = {"arrowstyle": "->", "connectionstyle": "arc3,rad=0.15", "lw": 6 * weight}
+        style |= {"color": "C0", "shrinkA": 8, "shrinkB": 8}
+        axes.annotate("", predators[target], predators[source], arrowprops=style)
+    edges = np.arange(game.grid + 1) - 0.5
+    axes.set(xticks=edges, yticks=edges, xlim=edges[[0, -1]], ylim=edges[[-1, 0]], aspect=1)
+    axes.tick_params(length=0, labelleft=False, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    axes.grid(color="0.9")

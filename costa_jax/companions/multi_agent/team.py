@@ -1,0 +1,126 @@
+"""A trained team."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.game import View
+from costa_jax.companions.multi_agent.policy import Memory
+from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState, scale
+from costa_jax.companions.multi_agent.registry import make_game
+from costa_jax.companions.runs import evaluation_key, named_environment, read_run
+from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike
+from costa_jax.nets.categorical import Categorical
+
+_act = jax.jit(TeamPpo.act, static_argnums=0)
+
+
+class Decision(NamedTuple):
+    """[row, agent, ...]"""
+
+    action: Array
+    memory: Memory
+    probs: Array | None = None
+    mean: Array | None = None
+    std: Array | None = None
+    attention: Array | None = None
+
+
+@dataclass(frozen=True)
+class Team:
+    _learner: TeamPpo
+    _state: TeamState
+
+    def act(
+        self,
+        obs: ArrayLike,
+        memory: Memory | None = None,
+        *,
+        legal: ArrayLike | None = None,
+        key: Array | None = None,
+    ) -> Decision:
+        """One step on observations [row, agent, obs]: greedy, or sampled if there is a key.
+
+        Pass the last decision's `memory`, or none when the episodes start.
+        """
+        view = self._view(obs, legal, "row")
+        memory = memory or self._learner.policy.blank_memory(len(view.obs))
+        memory, action, (each, _, attention) = _act(self._learner, self._state, memory, view, key)
+        if isinstance(each, Categorical):
+            return Decision(action, memory, each.probs, attention=attention)
+        return Decision(action, memory, None, each.mean, jnp.exp(each.log_std), attention)
+
+    def replay(
+        self, obs: ArrayLike, actions: ArrayLike, *, legal: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """The joint log-likelihood and mean entropy [episode, time] of whole episodes."""
+        view, actions = (
+            scale(self._state, self._view(obs, legal, "episode", "time")),
+            jnp.array(actions),
+        )
+        first = jnp.zeros(view.obs.shape[:2], bool).at[:, 0].set(True)
+        choices = self._learner.policy.replay(self._state.policy.params, view, actions, first)
+        return choices.log_prob(actions), choices.entropy()
+
+    def evaluate(
+        self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
+    ) -> dict[str, Any]:
+        """Means over fresh episodes, and on a grid the attention by distance."""
+        learner, game = self._learner, self._learner.game
+        scores, rows = learner.evaluate(
+            self._state, evaluation_key(seed, episodes), episodes, sampled
+        )
+        results = {
+            "env": game.spec.name,
+            "method": learner.config.method,
+            "step": int(self._state.step),
+            "episodes": episodes,
+            **scores.means(game),
+            "cost_limit": game.spec.cost_limit,
+        }
+        if rows.steps.obs.position is not None:
+            attention = learner.attention(self._state, rows)
+            if attention is not None:
+                results["attention_by_distance"] = _by_distance(attention, rows)
+        return results
+
+    def _view(self, obs: ArrayLike, legal: ArrayLike | None, *axes: str) -> View:
+        spec = self._learner.game.spec
+        view = spec.view(jnp.asarray(obs, float))
+        if view.obs.shape[len(axes) :] != (spec.agents, spec.obs_size):
+            needed = ", ".join([*axes, str(spec.agents), str(spec.obs_size)])
+            raise InputError(f"obs has shape {view.obs.shape}, but must have [{needed}]")
+        if legal is None:
+            return view
+        if np.shape(legal) != view.legal.shape or not np.any(legal, axis=-1).all():
+            raise InputError(
+                f"legal must have shape {view.legal.shape}, and allow each agent an action"
+            )
+        return view._replace(legal=jnp.asarray(legal, bool))
+
+
+def load_team(run: PathLike, *, env: str | None = None) -> Team:
+    """The team at a run's last checkpoint.
+
+    Importing runs code, so an environment that is a file, or a module outside PettingZoo, is not
+    taken from the folder: name it as `env`.
+    """
+    stored, given = read_run(TeamConfig, run), named_environment({"env": env})["env"]
+    stored.check_environment(stored.config.env, given)
+    learner = TeamPpo(stored.config.unseeded(), make_game(stored.config))
+    return Team(learner, stored.restore(lambda: learner.init(jax.random.PRNGKey(0))))
+
+
+def _by_distance(attention: Array, rows: Episodes) -> dict[str, float]:
+    valid = np.asarray(rows.valid)
+    cells, weights = np.asarray(rows.steps.obs.position)[valid], np.asarray(attention)[valid]
+    distance = np.abs(cells[:, None] - cells[:, :, None]).sum(axis=-1)
+    return {str(x): float(weights[distance == x].mean()) for x in np.unique(distance)}
