@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from costa_jax.companions.demo import run_demo
     from costa_jax.companions.multi_agent.run import train_team
     from costa_jax.companions.multi_agent.team import load_team
+    from costa_jax.companions.prior_data.agent import load_cog
+    from costa_jax.companions.prior_data.run import clone_behaviour, finetune_cog, train_cog
     from costa_jax.compare import compare_methods
     from costa_jax.datasets.exchange import describe_dataset, export_dataset, import_datasets
     from costa_jax.deploy.export import export_run
@@ -47,13 +49,16 @@ __all__ = [
     "Task",
     "adapt_online",
     "benchmark",
+    "clone_behaviour",
     "collect_datasets",
     "compare_methods",
     "describe_dataset",
     "evaluate_run",
     "export_dataset",
     "export_run",
+    "finetune_cog",
     "import_datasets",
+    "load_cog",
     "load_run",
     "load_team",
     "make_config",
@@ -63,6 +68,7 @@ __all__ = [
     "register_environment",
     "run_demo",
     "run_job",
+    "train_cog",
     "train_offline",
     "train_seeds",
     "train_team",
@@ -79,13 +85,16 @@ _LAZY_MODULES = {
     "Task": "envs_mjx.spec",
     "adapt_online": "adapt.online",
     "benchmark": "bench.suite",
+    "clone_behaviour": "companions.prior_data.run",
     "collect_datasets": "collect.loop",
     "compare_methods": "compare",
     "describe_dataset": "datasets.exchange",
     "evaluate_run": "adapt.online",
     "export_dataset": "datasets.exchange",
     "export_run": "deploy.export",
+    "finetune_cog": "companions.prior_data.run",
     "import_datasets": "datasets.exchange",
+    "load_cog": "companions.prior_data.agent",
     "load_run": "train.restored",
     "load_team": "companions.multi_agent.team",
     "plot_dataset": "report.datasets",
@@ -94,6 +103,7 @@ _LAZY_MODULES = {
     "register_environment": "envs_mjx.registry",
     "run_demo": "companions.demo",
     "run_job": "job",
+    "train_cog": "companions.prior_data.run",
     "train_offline": "train.offline",
     "train_seeds": "train.offline",
     "train_team": "companions.multi_agent.run",

@@ -21,6 +21,7 @@ from costa_jax.cli import (
     evaluate,
     export,
     multi_agent,
+    prior_data,
     report,
     run,
     train,
@@ -42,6 +43,7 @@ _COMMANDS = {
     "video": video,
     "export": export,
     "data": data,
+    "prior-data": prior_data,
     "multi-agent": multi_agent,
 }
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import costa_jax
 from costa_jax.cli import companions, options
-from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.config import PLACE_SETTINGS, TeamConfig
 from costa_jax.report.tables import format_number, print_figures, print_table
 
 execute = companions.execute
@@ -14,8 +14,7 @@ execute = companions.execute
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     tools = parser.add_subparsers(required=True, metavar="TOOL")
     companions.add_training(tools, "train", _train, TeamConfig)
-    meaning = "the run's environment, if that is your FILE.py or a module outside PettingZoo"
-    companions.add_evaluation(tools, _evaluate).add_argument("--env", help=meaning)
+    options.add_schema(companions.add_evaluation(tools, _evaluate), TeamConfig, PLACE_SETTINGS)
     companions.add_demo(tools)
 
 
@@ -27,8 +26,10 @@ def _train(arguments: argparse.Namespace) -> None:
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     """Measure a team's return, its cost, and its attention by distance."""
-    team = costa_jax.load_team(arguments.run, env=arguments.env)
-    results = team.evaluate(arguments.episodes, seed=arguments.seed, sampled=arguments.sampled)
+    settings = options.given_settings(arguments, TeamConfig)
+    seed = settings.pop("seed")
+    team = costa_jax.load_team(arguments.run, **settings)
+    results = team.evaluate(arguments.episodes, seed=seed, sampled=arguments.sampled)
     options.show({"run": arguments.run, **results}, _print, arguments.json)
 
 

@@ -11,6 +11,7 @@ from costa_jax.config.schema import Backend, Preset, RecordConfig, setting
 from costa_jax.config.settings import check_settings, override
 from costa_jax.errors import InputError
 
+WORLD_SETTINGS = ("env", "task", "horizon", "env_options", "obs_key", "backend")
 _NEVER_DECIDING = ("checkpoint_seconds", "tensorboard", "wandb", "backend")
 
 
@@ -41,6 +42,10 @@ class CompanionConfig(RecordConfig):
         """Which tables of the presets' file apply after the preset's own."""
         return ()
 
+    def imports(self) -> dict[str, str]:
+        """The settings that name a module to import."""
+        return {}
+
     def check(self) -> None:
         """Refuse settings that contradict one another."""
 
@@ -59,6 +64,14 @@ class OneWorldConfig(CompanionConfig):
     env: str | None = setting(None, "one of our environments, your FILE.py, or a Gymnasium id")
     task: int = setting(0, "which of the environment's tasks")
     obs_key: str | None = setting(None, "the entry to read, where observations are dictionaries")
+
+    def imports(self) -> dict[str, str]:
+        return {"env": self.env} if self.env and names_module(self.env) else {}
+
+
+def names_module(env: str) -> bool:
+    """Gymnasium imports what comes before a colon."""
+    return ":" in env
 
 
 def parse_options(text: str) -> dict[str, Any]:

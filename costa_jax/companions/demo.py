@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from costa_jax.companions.worlds.maze import Maze
 from costa_jax.config.schema import Preset
 from costa_jax.config.settings import SETTINGS
 from costa_jax.errors import InputError
@@ -66,6 +68,21 @@ def draw_curves(axes: Axes, seeds: list[Path], methods: Sequence[str], name: str
             axes.plot(steps, values, color=f"C{index}", lw=1, label=method)
     axes.set_xlabel("environment steps")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def draw_maze(axes: Axes, maze: Maze) -> None:
+    rows, columns = maze.walls.shape
+    extent = (-columns / 2, columns / 2, -rows / 2, rows / 2)
+    axes.imshow(maze.walls, cmap="Greys", vmax=5, extent=extent)
+    axes.plot(*maze.centre(maze.goal), "*", color="tab:orange", ms=12, label="goal")
+    axes.set(xlim=(0.8 - columns / 2, columns / 2 - 0.8), ylim=(0.8 - rows / 2, rows / 2 - 0.8))
+    axes.set_axis_off()
+
+
+def draw_paths(axes: Axes, paths: np.ndarray, colour: str, label: str | None = None) -> None:
+    """Of positions [path, time, x and y first]."""
+    axes.plot(paths[..., 0].T, paths[..., 1].T, color=colour, lw=0.6, alpha=0.5)
+    axes.plot([], [], color=colour, label=label)
 
 
 def _mark(folder: Folder, identity: dict[str, str]) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -34,12 +34,16 @@ class Stored(NamedTuple, Generic[AnyConfig]):
     facts: dict[str, Any]  # What else it must resume with, such as its data's fingerprint.
     notes: dict[str, Any]
 
-    def check_environment(self, name: str, given: str | None) -> None:
+    def configured(self, settings: Mapping[str, Any]) -> AnyConfig:
         """Importing runs code, so the user has to name a module. A folder cannot."""
-        if given not in (None, name):
-            raise InputError(f"{self.folder.path} was trained on {name}, not on {given}")
-        if given is None and re.match(r"(?!pettingzoo\.)\w+([.:].*)?$", name):
-            raise InputError(f"this run imports {name}; if you trust that, give --env {name}")
+        config = override(self.config, settings)
+        for name, value in config.imports().items():
+            if name not in settings:
+                raise InputError(
+                    f"the environment of {self.folder.path} has to be imported; if you trust it, "
+                    f"give --{name} {value}, or the file that defines it"
+                )
+        return config
 
     def restore(self, init: Callable[[], State], step: int | None = None) -> State:
         """The state at a step, by default the latest."""
@@ -66,6 +70,13 @@ def named_environment(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**settings, **({"env": register_environment(env)} if env.endswith(".py") else {})}
 
 
+def only(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """The settings that a trained run may be given."""
+    if others := settings.keys() - set(names):
+        raise InputError(f"a trained run takes {', '.join(names)}, but not {min(others)}")
+    return named_environment(settings)
+
+
 def find_run(
     fresh: AnyConfig, settings: Mapping[str, Any], out: PathLike | None, *labels: Any
 ) -> tuple[AnyConfig, Folder]:
@@ -74,9 +85,9 @@ def find_run(
     folder = Folder.at(out or Path("checkpoints", re.sub(r"[^\w.]+", "-", " ".join(words))))
     config = fresh
     if folder.exists():
-        stored = read_run(type(fresh), folder.path).config
-        config = override(stored, settings)
-        folder.check_agrees(stored.deciding(), config.deciding())
+        stored = read_run(type(fresh), folder.path)
+        config = stored.configured(settings)
+        folder.check_agrees(stored.config.deciding(), config.deciding())
     config.check()
     check_dashboards(config, folder)
     return config, folder

@@ -8,6 +8,7 @@ from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.schema import Widths, setting
 
 PREDATOR_PREY = "predator-prey"
+PLACE_SETTINGS = ("env", "task", "backend")
 Method = Literal["dicg-ce", "dicg-de", "decentralised", "centralised"]
 Attention = Literal["general", "dot", "diff", "identity", "uniform"]
 Activation = Literal["tanh", "relu", "elu", "identity"]
@@ -77,6 +78,12 @@ class TeamConfig(CompanionConfig):
 
     def further_tables(self) -> tuple[str, ...]:
         return ("robots",) * (self.env in ENVIRONMENT_NAMES and self.preset != "smoke")
+
+    def imports(self) -> dict[str, str]:
+        known = self.env in (PREDATOR_PREY, *ENVIRONMENT_NAMES) or self.env.startswith(
+            "pettingzoo."
+        )
+        return {} if known else {"env": self.env}
 
     def check(self) -> None:
         refuse(

@@ -22,7 +22,7 @@ from costa_jax.companions.worlds.world import Scores
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Metrics, Trainable, scan_epochs
+from costa_jax.optimize import Metrics, Trainable, piecewise, scan_epochs
 
 
 class TeamState(NamedTuple):
@@ -43,7 +43,7 @@ class Samples(NamedTuple):
     log_prob: Array
     advantage: Array
     returns: Array
-    valid: Array
+    weight: Array  # Zero in the padding.
 
 
 @dataclass(frozen=True)
@@ -143,25 +143,34 @@ class TeamPpo:
 
     def policy_loss(self, params: Params, batch: Samples) -> tuple[Array, Metrics]:
         choices = self.policy.replay(params, batch.view, batch.action, batch.first)
-        log_ratio = jnp.where(batch.valid, choices.log_prob(batch.action) - batch.log_prob, 0)
+        log_ratio = jnp.where(batch.weight, choices.log_prob(batch.action) - batch.log_prob, 0)
         ratio, entropy = jnp.exp(log_ratio), choices.entropy()
         gain = clipped_surrogate(ratio, batch.advantage, self.config.clip)
         gain += (self.config.entropy_method == "regularized") * self._bonus(entropy)
         metrics = {"policy_loss": -gain, "entropy": entropy, "kl": ratio - 1 - log_ratio}
-        metrics = {name: jnp.mean(x, where=batch.valid) for name, x in metrics.items()}
+        metrics = {name: jnp.mean(batch.weight * x) for name, x in metrics.items()}
         return metrics["policy_loss"], metrics
 
-    def critic_loss(self, params: Params, batch: Samples) -> tuple[Array, Metrics]:
+    def critic_loss(self, params: Params, batch: Samples) -> Array:
         value, _ = Critic(self.config).apply(params, batch.view.obs)
-        loss = -jnp.mean(value.log_prob(batch.returns[..., None]), where=batch.valid)
-        return loss, {"critic_loss": loss}
+        return -jnp.mean(batch.weight * value.log_prob(batch.returns[..., None]))
 
     def update(self, state: TeamState, batch: Samples) -> tuple[TeamState, Metrics]:
-        grads, metrics = jax.grad(self.policy_loss, has_aux=True)(state.policy.params, batch)
+        batch = batch._replace(weight=batch.weight / batch.weight.mean())
+
+        def loss(params: tuple[Params, Params], batch: Samples) -> tuple[Array, Metrics]:
+            policy_loss, metrics = self.policy_loss(params[0], batch)
+            critic_loss = self.critic_loss(params[1], batch)
+            return policy_loss + critic_loss, metrics | {"critic_loss": critic_loss}
+
+        # An LSTM steps through time, and needs many rows at once to be quick.
+        whole = loss if self.config.lstm else functools.partial(piecewise, loss)
+        params = state.policy.params, state.critic.params
+        (grads, critic_grads), metrics = jax.grad(whole, has_aux=True)(params, batch)
         clipped, _ = optax.clip_by_global_norm(self.config.max_gradient_norm).update(grads, ())
-        critic, fit = state.critic.descend(lambda x: self.critic_loss(x, batch), self._adam)
+        critic = state.critic.step(critic_grads, self._adam)
         state = state._replace(policy=state.policy.step(clipped, self._adam), critic=critic)
-        return state, metrics | fit | {"gradient_norm": optax.tree.norm(grads)}
+        return state, metrics | {"gradient_norm": optax.tree.norm(grads)}
 
     @functools.partial(jax.jit, static_argnums=(0, 3, 4))
     def evaluate(

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.config import PLACE_SETTINGS, TeamConfig
 from costa_jax.companions.multi_agent.game import View
 from costa_jax.companions.multi_agent.policy import Memory
 from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState, scale
 from costa_jax.companions.multi_agent.registry import make_game
-from costa_jax.companions.runs import evaluation_key, named_environment, read_run
+from costa_jax.companions.runs import evaluation_key, only, read_run
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
@@ -107,15 +107,14 @@ class Team:
         return view._replace(legal=jnp.asarray(legal, bool))
 
 
-def load_team(run: PathLike, *, env: str | None = None) -> Team:
-    """The team at a run's last checkpoint.
-
-    Importing runs code, so an environment that is a file, or a module outside PettingZoo, is not
-    taken from the folder: name it as `env`.
-    """
-    stored, given = read_run(TeamConfig, run), named_environment({"env": env})["env"]
-    stored.check_environment(stored.config.env, given)
-    learner = TeamPpo(stored.config.unseeded(), make_game(stored.config))
+def load_team(run: PathLike, **settings: Any) -> Team:
+    """The team at a run's last checkpoint. `env`, `task` and `backend` say where it plays."""
+    stored = read_run(TeamConfig, run)
+    config = stored.configured(only(settings, PLACE_SETTINGS))
+    learner = TeamPpo(config.unseeded(), make_game(config))
+    for name in ("agents", "obs_size", "action_size", "discrete"):
+        if (size := getattr(learner.game.spec, name)) != stored.facts[name]:
+            raise InputError(f"{config.env} has {name} = {size}, but the team {stored.facts[name]}")
     return Team(learner, stored.restore(lambda: learner.init(jax.random.PRNGKey(0))))
 
 

@@ -1,0 +1,71 @@
+"""Reading datasets that must fit an environment, and one another."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from costa_jax.companions.worlds.world import WorldSpec
+from costa_jax.datasets.exchange import read_dataset, to_unit_range
+from costa_jax.datasets.fields import Expected
+from costa_jax.datasets.storage import Log
+from costa_jax.datasets.transition import Transition
+from costa_jax.errors import InputError
+
+_ROUNDING = 1e-5
+
+
+class Space(NamedTuple):
+    """What a policy sees and does, and whom an error names for that."""
+
+    name: str
+    obs_shape: tuple[int, ...]
+    action_size: int
+    bounds: tuple[Any, Any]
+
+    @classmethod
+    def of(cls, world: WorldSpec) -> Self:
+        return cls(world.name, world.obs_shape, world.action_size, world.bounds)
+
+    def check(self, other: "Space") -> None:
+        if other.obs_shape != self.obs_shape:
+            fault = f"observations of shape {other.obs_shape}, but {self.name} has {self.obs_shape}"
+        elif other.action_size != self.action_size:
+            fault = f"actions of size {other.action_size}, but {self.name} has {self.action_size}"
+        else:
+            return
+        raise InputError(f"{other.name} has {fault}")
+
+
+def read_demonstrations(
+    paths: Sequence[Path], expected: Expected, space: Space | None, allow_pickle: bool
+) -> tuple[list[Transition], Space]:
+    """Steps whose actions lie in [-1, 1]. Without a space, the first dataset's is taken."""
+    logs = []
+    for path in paths:
+        log = read_dataset(path, expected, allow_pickle=allow_pickle)
+        bounds = log.provenance.get("declared_actions", (-1.0, 1.0))
+        own = Space(str(path), log.steps.obs.shape[1:], log.steps.action.shape[1], bounds)
+        space = space or own
+        space.check(own)
+        logs.append(log.steps if expected.discrete else _in_unit_range(path, log, space))
+    assert space is not None
+    return logs, space
+
+
+def _in_unit_range(path: Path, log: Log, space: Space) -> Transition:
+    """Our collectors log actions before the robot clips them, and importing has scaled others'."""
+    action, (low, high) = log.steps.action, map(np.asarray, space.bounds)
+    if not np.all(np.isfinite(high - low) & (low < high)):
+        raise InputError(f"{space.name}: the action range {low} to {high} must be finite and rise")
+    if not log.algo and "action_range" not in log.provenance:
+        action = to_unit_range(action, low, high)
+        if (outside := np.abs(action) > 1 + _ROUNDING).any():
+            row, column = np.argwhere(outside)[0]
+            low, high = (np.broadcast_to(x, action.shape[1])[column] for x in (low, high))
+            raise InputError(
+                f"{path} has the action {log.steps.action[row, column]:g} in row {row}, "
+                f"outside the range {low:g} to {high:g}; scale its actions to that"
+            )
+    return log.steps._replace(action=np.clip(action, -1, 1))

@@ -1,0 +1,86 @@
+"""COG and its baselines in a U-shaped maze, from a start that the task's data never saw."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+from costa_jax.companions.demo import draw_maze, draw_paths
+from costa_jax.companions.prior_data.agent import load_cog
+from costa_jax.companions.prior_data.run import clone_behaviour, train_cog
+from costa_jax.companions.worlds.maze import U_MAZE, MazeWorld
+from costa_jax.companions.worlds.maze_driver import drive
+from costa_jax.companions.worlds.registry import shared
+from costa_jax.datasets.exchange import read_dataset
+from costa_jax.datasets.storage import Log, write_log
+from costa_jax.datasets.transition import Transition
+from costa_jax.report.canvas import add_legend, panels
+
+NEW_START, EASY_START = 0, 1
+_TASK_STEPS, _PRIOR_STEPS, _EPISODES = 20, 25, 50
+# Each method's trainer, and whether it gets the prior data.
+_METHODS = {
+    "cog": (train_cog, True),
+    "cql-task": (train_cog, False),
+    "clone-pooled": (clone_behaviour, True),
+    "clone-task": (clone_behaviour, False),
+}
+
+
+def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200) -> None:
+    """`task.npz` runs from the easy start to the goal. `prior.npz` never comes near the goal."""
+    world, rng = shared(MazeWorld, env, None, "native"), np.random.default_rng(seed)
+    (new, easy), prior = U_MAZE.starts, 3 * episodes
+    bottom, right = [(3, 1), (3, 2), (3, 3)], [(1, 3), (2, 3), (3, 3)]
+    useful = np.tile([new, easy], (prior * 4 // 10, 1, 1))
+    idle = rng.choice(bottom, (prior * 3 // 10, 2))
+    back = np.array([(start, new) for start in rng.choice(right, len(idle))])
+    plans = {
+        "task": (np.tile([easy, U_MAZE.goal], (episodes, 1, 1)), _TASK_STEPS),
+        "prior": (np.concatenate([useful, idle, back]), _PRIOR_STEPS),
+    }
+    for name, (routes, length) in plans.items():
+        key = jax.random.PRNGKey(rng.integers(2**31))
+        steps = drive(world, routes[:, 0], routes[:, 1], length, key)
+        flat = Transition(*(x.reshape(-1, *x.shape[2:]) for x in steps))
+        write_log(folder / f"{name}.npz", Log(flat, {}))
+
+
+def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
+    if not (folder / "prior.npz").exists():
+        write_data(folder, seed, episodes=4 if smoke else 200)
+    settings: dict[str, Any] = {
+        "env": "u-maze",
+        "seed": seed,
+        "preset": "smoke" if smoke else "cpu",
+    }
+    for method, (train, pooled) in _METHODS.items():
+        train(folder / "task.npz", [folder / "prior.npz"] * pooled, folder / method, **settings)
+        starts = {"easy": EASY_START, "new": NEW_START}
+        policies = {name: load_cog(folder / method, task=task) for name, task in starts.items()}
+        for sampled in (False, True) if train is clone_behaviour else (False,):
+            row = {"method": f"{method}{'-sampled' * sampled}"}
+            for name, policy in policies.items():
+                results = policy.evaluate(2 if smoke else _EPISODES, seed=seed, sampled=sampled)
+                row[f"success_{name}_start"] = results["success"]
+            yield row
+
+
+def draw(seeds: list[Path], rows: list[dict[str, Any]]) -> Figure:
+    shown = {"cog": "COG", "cql-task": "CQL on the task's data", "clone-pooled": "Cloning on both"}
+    figure, (data, *others) = panels(["The data", *shown.values()], columns=4)
+    for name, length, colour in (("prior", _PRIOR_STEPS, "0.6"), ("task", _TASK_STEPS, "C2")):
+        paths = read_dataset(seeds[0] / f"{name}.npz").steps.obs.reshape(-1, length, 4)
+        draw_paths(data, paths[::3], colour, f"{name} data")
+    for axes, method in zip(others, shown, strict=True):
+        _, episodes = load_cog(seeds[0] / method, task=NEW_START)._play(_EPISODES, 0, False)
+        draw_paths(axes, np.asarray(episodes.steps.obs), "C0", "from the new start")
+        success = np.mean([row["success_new_start"] for row in rows if row["method"] == method])
+        axes.text(-1, 0, f"{success:.0%} succeed", ha="left", va="center")
+    for axes in figure.axes:
+        draw_maze(axes, U_MAZE)
+    add_legend(figure)
+    return figure
