@@ -1,7 +1,30 @@
 """Where the benchmarks keep their figures, which are tracked, and their work, which is not."""
 
+import argparse
+import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from costa_jax.files import write_json
 
 RECORDS = Path(__file__).parent / "results"
 WORK = Path(__file__).parents[1] / "checkpoints" / "benchmarks"
 DATA = WORK / "data"
+
+
+def recorded(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
+    """A record, which is measured only if it is not there."""
+    path = RECORDS / f"{name}.json"
+    if not path.exists():
+        write_json(path, measure(*arguments))
+    return json.loads(path.read_bytes())
+
+
+def run_parts(description: str | None, *parts: Callable[[], None]) -> None:
+    """Run the functions that the command line names, or else all."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--parts", nargs="+", choices=by_name, default=by_name)
+    for name in parser.parse_args().parts:
+        by_name[name]()

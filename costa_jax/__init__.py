@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from costa_jax.companions.multi_agent.team import load_team
     from costa_jax.companions.prior_data.agent import load_cog
     from costa_jax.companions.prior_data.run import clone_behaviour, finetune_cog, train_cog
+    from costa_jax.companions.skills.extraction import extract_skills
+    from costa_jax.companions.skills.run import load_skill_policy, train_skills
+    from costa_jax.companions.skills.show import show_skills
     from costa_jax.compare import compare_methods
     from costa_jax.datasets.exchange import describe_dataset, export_dataset, import_datasets
     from costa_jax.deploy.export import export_run
@@ -56,10 +59,12 @@ __all__ = [
     "evaluate_run",
     "export_dataset",
     "export_run",
+    "extract_skills",
     "finetune_cog",
     "import_datasets",
     "load_cog",
     "load_run",
+    "load_skill_policy",
     "load_team",
     "make_config",
     "plot_dataset",
@@ -68,9 +73,11 @@ __all__ = [
     "register_environment",
     "run_demo",
     "run_job",
+    "show_skills",
     "train_cog",
     "train_offline",
     "train_seeds",
+    "train_skills",
     "train_team",
     "write_report",
 ]
@@ -92,10 +99,12 @@ _LAZY_MODULES = {
     "evaluate_run": "adapt.online",
     "export_dataset": "datasets.exchange",
     "export_run": "deploy.export",
+    "extract_skills": "companions.skills.extraction",
     "finetune_cog": "companions.prior_data.run",
     "import_datasets": "datasets.exchange",
     "load_cog": "companions.prior_data.agent",
     "load_run": "train.restored",
+    "load_skill_policy": "companions.skills.run",
     "load_team": "companions.multi_agent.team",
     "plot_dataset": "report.datasets",
     "probe_encoder": "adapt.encoder_probe",
@@ -103,9 +112,11 @@ _LAZY_MODULES = {
     "register_environment": "envs_mjx.registry",
     "run_demo": "companions.demo",
     "run_job": "job",
+    "show_skills": "companions.skills.show",
     "train_cog": "companions.prior_data.run",
     "train_offline": "train.offline",
     "train_seeds": "train.offline",
+    "train_skills": "companions.skills.run",
     "train_team": "companions.multi_agent.run",
     "write_report": "report.page",
 }

@@ -24,6 +24,7 @@ from costa_jax.cli import (
     prior_data,
     report,
     run,
+    skills,
     train,
     video,
 )
@@ -44,6 +45,7 @@ _COMMANDS = {
     "export": export,
     "data": data,
     "prior-data": prior_data,
+    "skills": skills,
     "multi-agent": multi_agent,
 }
 

@@ -28,6 +28,17 @@ def add_evaluation(tools: Any, tool: Callable[..., None]) -> argparse.ArgumentPa
     return parser
 
 
+def evaluate(
+    arguments: argparse.Namespace, schema: Any, load: Callable[..., Any]
+) -> dict[str, Any]:
+    settings = options.given_settings(arguments, schema)
+    how = {"seed": settings.pop("seed"), "sampled": arguments.sampled}
+    policy = load(arguments.run, **settings)
+    if getattr(arguments, "video", None):
+        policy.film(arguments.video, **how)
+    return {"run": arguments.run, **policy.evaluate(arguments.episodes, **how)}
+
+
 def add_demo(tools: Any) -> None:
     add = options.add_tool(tools, "demo", _demo).add_argument
     add("--out", metavar="DIR", help="default: under checkpoints")

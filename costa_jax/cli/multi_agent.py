@@ -26,11 +26,8 @@ def _train(arguments: argparse.Namespace) -> None:
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     """Measure a team's return, its cost, and its attention by distance."""
-    settings = options.given_settings(arguments, TeamConfig)
-    seed = settings.pop("seed")
-    team = costa_jax.load_team(arguments.run, **settings)
-    results = team.evaluate(arguments.episodes, seed=seed, sampled=arguments.sampled)
-    options.show({"run": arguments.run, **results}, _print, arguments.json)
+    results = companions.evaluate(arguments, TeamConfig, costa_jax.load_team)
+    options.show(results, _print, arguments.json)
 
 
 def _print(results: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """COG: reuse unlabelled logs to succeed from starts that the task's data never saw."""
 
 import argparse
+import functools
 from typing import Any
 
 import costa_jax
@@ -53,15 +54,8 @@ def _finetune(arguments: argparse.Namespace) -> None:
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     """Measure a policy, in the run's environment and task or in others."""
-    settings = options.given_settings(arguments, CogConfig)
-    how = {"seed": settings.pop("seed"), "sampled": arguments.sampled}
-    policy = costa_jax.load_cog(
-        arguments.run, checkpoint_epoch=arguments.checkpoint_epoch, **settings
-    )
-    if arguments.video:
-        policy.film(arguments.video, **how)
-    results = {"run": arguments.run, **policy.evaluate(arguments.episodes, **how)}
-    options.show(results, print_figures, arguments.json)
+    load = functools.partial(costa_jax.load_cog, checkpoint_epoch=arguments.checkpoint_epoch)
+    options.show(companions.evaluate(arguments, CogConfig, load), print_figures, arguments.json)
 
 
 def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:

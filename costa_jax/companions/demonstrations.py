@@ -49,16 +49,17 @@ def read_demonstrations(
         own = Space(str(path), log.steps.obs.shape[1:], log.steps.action.shape[1], bounds)
         space = space or own
         space.check(own)
-        logs.append(log.steps if expected.discrete else _in_unit_range(path, log, space))
+        action = in_unit_range(path, log, space.bounds, "scale its actions, or give their --env")
+        logs.append(log.steps._replace(action=action))
     assert space is not None
     return logs, space
 
 
-def _in_unit_range(path: Path, log: Log, space: Space) -> Transition:
+def in_unit_range(path: Path, log: Log, bounds: Any, advice: str) -> np.ndarray:
     """Our collectors log actions before the robot clips them, and importing has scaled others'."""
-    action, (low, high) = log.steps.action, map(np.asarray, space.bounds)
+    action, (low, high) = log.steps.action, np.asarray(bounds, np.float32)
     if not np.all(np.isfinite(high - low) & (low < high)):
-        raise InputError(f"{space.name}: the action range {low} to {high} must be finite and rise")
+        raise InputError(f"{path}: the action range {low} to {high} must be finite and rise")
     if not log.algo and "action_range" not in log.provenance:
         action = to_unit_range(action, low, high)
         if (outside := np.abs(action) > 1 + _ROUNDING).any():
@@ -66,6 +67,6 @@ def _in_unit_range(path: Path, log: Log, space: Space) -> Transition:
             low, high = (np.broadcast_to(x, action.shape[1])[column] for x in (low, high))
             raise InputError(
                 f"{path} has the action {log.steps.action[row, column]:g} in row {row}, "
-                f"outside the range {low:g} to {high:g}; scale its actions to that"
+                f"outside the range {low:g} to {high:g}; {advice}"
             )
-    return log.steps._replace(action=np.clip(action, -1, 1))
+    return np.clip(action, -1, 1)

@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax.datasets.fields import MOST_GIB
+from costa_jax.errors import InputError
+
 
 class Buffer(NamedTuple):
     rows: Any  # A pytree [capacity, ...].
@@ -14,6 +17,12 @@ class Buffer(NamedTuple):
     @classmethod
     def empty(cls, row: Any, capacity: int) -> Self:
         """Room for rows like this one."""
+        gib = capacity * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(row)) / 2**30
+        if gib > MOST_GIB:
+            raise InputError(
+                f"a buffer of {capacity:,} steps would take {gib:,.0f} GiB; "
+                f"the limit is {MOST_GIB} GiB, so set a smaller one"
+            )
         rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), row)
         return cls(rows, jnp.int32(0))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,6 +18,10 @@ class Gaussian(NamedTuple):
 
     def sample(self, noise: Array) -> Array:
         return self.mean + jnp.exp(self.log_std) * noise
+
+    def choose(self, key: Array | None) -> Array:
+        """A sample, or without a key the mean."""
+        return self.mean if key is None else self.sample(jax.random.normal(key, self.mean.shape))
 
     def log_prob(self, value: Array) -> Array:
         noise = (value - self.mean) * jnp.exp(-self.log_std)

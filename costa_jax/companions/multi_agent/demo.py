@@ -64,11 +64,11 @@ def _draw_board(axes: Axes, run: Path) -> None:
     attention = np.asarray(team.act(game.observe(state).obs).attention)[0]
     predators, prey = (np.asarray(cells[0, :, ::-1]) for cells in (state.predators, state.prey))
     axes.scatter(*prey.T, marker="s", color="tab:red", label="prey")
-    rings = 6 * attention.diagonal()
+    rings = 4 * attention.diagonal()
     axes.scatter(*predators.T, s=90, c="0.6", edgecolors="C0", lw=rings, label="predator", zorder=3)
     for source, target in np.argwhere(~np.eye(len(attention), dtype=bool)):
         weight = attention[source, target]
-        style = {"arrowstyle": "->", "connectionstyle": "arc3,rad=0.15", "lw": 6 * weight}
+        style = {"arrowstyle": "->", "connectionstyle": "arc3,rad=0.15", "lw": 3 * weight}
         style |= {"color": "C0", "shrinkA": 8, "shrinkB": 8}
         axes.annotate("", predators[target], predators[source], arrowprops=style)
     edges = np.arange(game.grid + 1) - 0.5

@@ -33,13 +33,6 @@ class Choices(NamedTuple):
     present: Array  # [..., agent]
     attention: Array | None  # [..., agent, agent]
 
-    def choose(self, key: Array | None) -> Array:
-        """A sample, or without a key the likeliest action."""
-        if isinstance(self.each, Categorical):
-            return self.each.choose(key)
-        mean = self.each.mean
-        return mean if key is None else self.each.sample(jax.random.normal(key, mean.shape))
-
     def log_prob(self, action: Array) -> Array:
         return jnp.sum(self.each.log_prob(action), axis=-1, where=self.present)
 
@@ -118,7 +111,7 @@ class Policy(Net):
         inputs = (view, memory.action, jnp.zeros(len(view.obs), bool))
         lstm, choices = self.apply(params, memory.lstm, *jax.tree.map(lambda x: x[:, None], inputs))
         choices = jax.tree.map(lambda x: x[:, 0], choices)
-        action = choices.choose(key)
+        action = choices.each.choose(key)
         return Memory(lstm, self._encode(action)), action, choices
 
     @nn.nowrap

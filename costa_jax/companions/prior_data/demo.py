@@ -15,8 +15,7 @@ from costa_jax.companions.worlds.maze import U_MAZE, MazeWorld
 from costa_jax.companions.worlds.maze_driver import drive
 from costa_jax.companions.worlds.registry import shared
 from costa_jax.datasets.exchange import read_dataset
-from costa_jax.datasets.storage import Log, write_log
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.storage import write_log
 from costa_jax.report.canvas import add_legend, panels
 
 NEW_START, EASY_START = 0, 1
@@ -44,9 +43,7 @@ def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200
     }
     for name, (routes, length) in plans.items():
         key = jax.random.PRNGKey(rng.integers(2**31))
-        steps = drive(world, routes[:, 0], routes[:, 1], length, key)
-        flat = Transition(*(x.reshape(-1, *x.shape[2:]) for x in steps))
-        write_log(folder / f"{name}.npz", Log(flat, {}))
+        write_log(folder / f"{name}.npz", drive(world, routes[:, 0], routes[:, 1], length, key))
 
 
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:

@@ -67,8 +67,7 @@ def train_epoch(learner: Cql, state: CogState, offline: Buffer | None) -> tuple[
 def act(learner: Cql, state: CogState, obs: Array, key: Array | None) -> Array:
     """A sample, or without a key the squashed mean. Pictures are not cropped."""
     policy = learner.actor.apply(state.models.actor.params, state.scale(obs))
-    noise = 0 if key is None else jax.random.normal(key, policy.mean.shape)
-    return jnp.tanh(policy.sample(jnp.asarray(noise)))
+    return jnp.tanh(policy.choose(key))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

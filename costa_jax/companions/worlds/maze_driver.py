@@ -9,19 +9,19 @@ from jax import Array
 from scipy.sparse.csgraph import shortest_path
 
 from costa_jax.companions.worlds.maze import Maze, MazeWorld
+from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.robot import PhysicsState
 
 _GAIN, _NOISE = 10.0, 0.3
 
 
-def drive(
-    world: MazeWorld, starts: np.ndarray, goals: np.ndarray, steps: int, key: Array
-) -> Transition:
-    """Episodes [episode, step] along shortest paths between cells [episode, 2]."""
+def drive(world: MazeWorld, starts: np.ndarray, goals: np.ndarray, steps: int, key: Array) -> Log:
+    """Episodes of so many steps along shortest paths between cells [episode, 2]."""
     maze = world.maze
     goal_numbers = np.ravel_multi_index(tuple(goals.T), maze.walls.shape)
-    return jax.device_get(_drive(world, maze.centre(starts), goal_numbers, steps, key))
+    episodes = jax.device_get(_drive(world, maze.centre(starts), goal_numbers, steps, key))
+    return Log(Transition(*(x.reshape(-1, *x.shape[2:]) for x in episodes)), {})
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

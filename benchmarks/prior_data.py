@@ -1,0 +1,111 @@
+"""COG on pictures, fine-tuning, and unlabelled logs in the main job."""
+
+from typing import Any
+
+import numpy as np
+from records import DATA, WORK, recorded, run_parts
+
+import costa_jax
+from costa_jax.companions.prior_data.demo import EASY_START, NEW_START, write_data
+from costa_jax.datasets.exchange import find_datasets, read_dataset
+from costa_jax.datasets.storage import Log, write_log
+from costa_jax.datasets.transition import Transition
+from costa_jax.report.tables import format_range, print_markdown
+
+HERE, SEEDS, EPISODES = WORK / "prior-data", (0, 1, 2), 100
+ENV, TRIALS = "cheetah-vel-safe", 10
+
+
+def print_columns(records: list[dict[str, float]]) -> None:
+    print_markdown([{name: format_range([x[name] for x in records]) for name in records[0]}])
+
+
+def measure_pictures(seed: int) -> dict[str, float]:
+    folder, env = HERE / f"pictures-seed{seed}", "u-maze-pictures"
+    write_data(folder, seed, env)
+    sizes: dict[str, Any] = {"channels": 4, "batch_size": 32, "epochs": 4, "cloning_updates": 1000}
+    where: dict[str, Any] = {"env": env, "task": EASY_START, "seed": seed}
+    costa_jax.train_cog(folder / "task.npz", out=folder / "run", preset="cpu", **sizes, **where)
+    untrained = sizes | {"epochs": 1, "updates_per_epoch": 1}
+    costa_jax.train_cog(folder / "task.npz", out=folder / "new", preset="cpu", **untrained, **where)
+    results = {x: costa_jax.load_cog(folder / x).evaluate(EPISODES) for x in ("new", "run")}
+    return {
+        f"{when} {name}": results[run][name]
+        for when, run in (("untrained", "new"), ("trained", "run"))
+        for name in ("success", "return")
+    }
+
+
+def pictures() -> None:
+    print_columns(
+        [recorded(f"prior-data-pictures-seed{x}", measure_pictures, x) for x in SEEDS[:1]]
+    )
+
+
+def measure_finetuning(seed: int) -> dict[str, float]:
+    """The offline control gets as many updates as fine-tuning does."""
+    folder = HERE / f"finetuning-seed{seed}"
+    write_data(folder, seed)
+    settings: dict[str, Any] = {"env": "u-maze", "task": NEW_START, "seed": seed, "keep_every": 1}
+    data = (folder / "task.npz", folder / "prior.npz")
+    costa_jax.train_cog(*data, folder / "offline", preset="cpu", epochs=7, **settings)
+    policies = {
+        "undertrained": costa_jax.load_cog(folder / "offline", checkpoint_epoch=2),
+        "offline": costa_jax.load_cog(folder / "offline"),
+    }
+    for replay in ("pooled", "online", "balanced"):
+        out = folder / replay
+        costa_jax.finetune_cog(folder / "offline", out, checkpoint_epoch=2, epochs=5, replay=replay)
+        policies[replay] = costa_jax.load_cog(out)
+    return {name: policy.evaluate(EPISODES)["success"] for name, policy in policies.items()}
+
+
+def finetuning() -> None:
+    print_columns(
+        [recorded(f"prior-data-finetuning-seed{x}", measure_finetuning, x) for x in SEEDS]
+    )
+
+
+def split_data() -> None:
+    """Every tenth episode keeps its labels. All tasks' other episodes are the prior data."""
+    costa_jax.collect_datasets(costa_jax.make_config(ENV, "cpu"), DATA)
+    for path in find_datasets(DATA):
+        if path.parent.name.startswith(ENV):
+            steps, provenance = read_dataset(path)
+            labelled = (np.cumsum(steps.done) - steps.done) % 10 == 9
+            for name, rows in (("tenth", labelled), ("rest", ~labelled)):
+                part = Log(Transition(*(column[rows] for column in steps)), provenance)
+                write_log(HERE / name / path.relative_to(DATA), part)
+
+
+def measure_main_job(seed: int, with_prior: bool) -> list[dict[str, Any]]:
+    if not (HERE / "rest").exists():
+        split_data()
+    config = costa_jax.make_config(ENV, "cpu", {"seed": seed})
+    out = HERE / f"main-job-{'with' if with_prior else 'without'}-seed{seed}"
+    run = costa_jax.train_offline(config, HERE / "tenth", out, prior=[HERE / "rest"] * with_prior)
+    tasks = costa_jax.adapt_online(run, trials=TRIALS)["tasks"]
+    return [{x: task[x] for x in ("task", "return", "cost", "safe_fraction")} for task in tasks]
+
+
+def main_job() -> None:
+    records = {
+        (name, seed): recorded(
+            f"prior-data-{name}-seed{seed}", measure_main_job, seed, name == "with"
+        )
+        for seed in SEEDS
+        for name in ("with", "without")
+    }
+    print_markdown(
+        {"Task": str(task), "Prior": name}
+        | {
+            figure: format_range([records[name, seed][task][figure] for seed in SEEDS])
+            for figure in ("return", "cost", "safe_fraction")
+        }
+        for task in range(len(records["with", 0]))
+        for name in ("without", "with")
+    )
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, pictures, finetuning, main_job)

@@ -1,0 +1,1 @@
+"""Subwords as skills: logged actions become skills that explore."""

@@ -1,0 +1,69 @@
+"""Skills and their baselines in a maze with a far goal."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from matplotlib.figure import Figure
+
+from costa_jax.companions.demo import draw_curves, draw_maze
+from costa_jax.companions.runs import evaluation_key, read_run
+from costa_jax.companions.skills.config import SkillsConfig
+from costa_jax.companions.skills.exploration import coverage, wander
+from costa_jax.companions.skills.extraction import extract_skills
+from costa_jax.companions.skills.run import stored_skills, train_skills
+from costa_jax.companions.skills.show import draw_trails, draw_visits
+from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skillset import SkillSet
+from costa_jax.companions.worlds.maze import MEDIUM_MAZE, MazeWorld
+from costa_jax.companions.worlds.maze_driver import drive
+from costa_jax.companions.worlds.registry import shared
+from costa_jax.datasets.storage import write_log
+from costa_jax.report.canvas import add_legend, panels
+
+METHODS = ("subword", "single", "repeated", "random")
+_ENV, _WANDERINGS = "medium-maze", 100
+
+
+def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
+    data, skills = folder / "demonstrations.npz", folder / "skills.json"
+    if not skills.exists():
+        cells, world = np.argwhere(~MEDIUM_MAZE.walls), shared(MazeWorld, _ENV, None, "native")
+        starts, goals = np.random.default_rng(seed).choice(cells, (2, 10 if smoke else 100))
+        write_log(data, drive(world, starts, goals, 300, jax.random.PRNGKey(seed)))
+        extract_skills(data, skills, seed=seed, length=4 if smoke else 20)
+    for method in METHODS:
+        settings = {"env": _ENV, "actions": method, "preset": "smoke" if smoke else "cpu"}
+        results = train_skills(skills, folder / method, seed=seed, **settings)
+        reached, paths = _wander(folder / method)
+        yield {
+            "method": method,
+            "cells_visited": coverage(paths)["cells_visited"],
+            "reached_at_random": reached,
+            "first_reward_step": results["first_reward_step"],
+            "success": results["success"],
+        }
+
+
+def _wander(run: Path) -> tuple[float, Array]:
+    stored = read_run(SkillsConfig, run)
+    world = SkillWorld.of(stored_skills(stored), stored.config)
+    scores, paths = wander(world, 0, evaluation_key(stored.config.seed, _WANDERINGS), _WANDERINGS)
+    return float(scores.success.mean()), paths
+
+
+def draw(seeds: list[Path], rows: list[dict[str, Any]]) -> Figure:
+    titles = [f"Random choice: {method}" for method in METHODS]
+    titles = ["The skills' actions, summed", *titles[:2], "Success while training", *titles[2:]]
+    figure, (shapes, first, second, curves, *others) = panels(titles, height=2.8)
+    actions, _ = SkillSet.read(seeds[0] / "skills.json").table()
+    draw_trails(shapes, np.pad(actions, ((0, 0), (1, 0), (0, 0))).cumsum(axis=1))
+    for axes, method in zip((first, second, *others), METHODS, strict=True):
+        draw_visits(axes, _wander(seeds[0] / method)[1], [(-3, 3), (-3, 3)])
+        draw_maze(axes, MEDIUM_MAZE)
+    draw_curves(curves, seeds, METHODS, "success")
+    add_legend(figure)
+    return figure

@@ -1,0 +1,139 @@
+"""Learning with skills, into a folder, and the policy that results."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from costa_jax.companions.config import WORLD_SETTINGS
+from costa_jax.companions.runs import (
+    Row,
+    Stored,
+    evaluation_key,
+    find_run,
+    finish_run,
+    named_environment,
+    only,
+    read_run,
+    write_results,
+)
+from costa_jax.companions.skills.config import SkillsConfig
+from costa_jax.companions.skills.learner import Learner, SkillState
+from costa_jax.companions.skills.ppo import Ppo
+from costa_jax.companions.skills.sac import Sac
+from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skillset import SkillSet
+from costa_jax.companions.worlds.host import from_unit_range
+from costa_jax.companions.worlds.world import Scores
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike, local_path
+
+_choose = jax.jit(
+    lambda learner, agent, obs, key: learner.choose(agent, obs, key), static_argnums=0
+)
+
+
+def train_skills(
+    skills: PathLike | None = None, out: PathLike | None = None, **settings: Any
+) -> dict[str, Any]:
+    """Learn to choose among a file's skills, or resume the run in `out`, and evaluate the result.
+
+    The settings are the flags of `costa skills train`. A run keeps its own copy of the skills.
+    """
+    settings = named_environment(settings)
+    fresh = SkillsConfig.resolve(settings)
+    config, folder = find_run(fresh, settings, out, fresh.env, fresh.actions, fresh.algorithm)
+    chosen = None if skills is None else SkillSet.read(local_path(skills))
+    if folder.exists():
+        own = stored_skills(read_run(SkillsConfig, folder.path))
+        if chosen not in (None, own):
+            raise InputError(f"{folder.path} started with other skills; choose another --out")
+        chosen = own
+    world = SkillWorld.of(chosen, config)
+    learner = make_learner(config, world)
+
+    def advance(state: SkillState) -> tuple[SkillState, Row]:
+        until = min((int(state.step) // config.eval_every + 1) * config.eval_every, config.steps)
+        state, (scores, sums, episodes, updates) = learner.train(world, state, until)
+        row = Scores(*(total / episodes for total in scores)).means(world.inner)
+        row |= {name: total / updates for name, total in sums.items() if updates}
+        greedy, _ = SkillPolicy(learner, world, state)._play(
+            config.eval_episodes, config.seed, False
+        )
+        return state, row | {f"greedy_{name}": x for name, x in greedy.means(world.inner).items()}
+
+    def init() -> SkillState:
+        return learner.init(jax.random.PRNGKey(config.seed))
+
+    facts = {"skills": chosen and chosen._asdict(), "obs_shape": world.spec.obs_shape}
+    state = finish_run(folder, config, facts, init, advance, config.steps)
+    results = SkillPolicy(learner, world, state).evaluate(config.eval_episodes, seed=config.seed)
+    return write_results(folder, results)
+
+
+def make_learner(config: SkillsConfig, world: SkillWorld) -> Learner:
+    """Without what compiled code does not read, so that more runs share it."""
+    unread = {name: getattr(SkillsConfig, name) for name in ("seed", "actions", *config.free)}
+    return (Sac if config.algorithm == "sac" else Ppo)(
+        dataclasses.replace(config, **unread), world.spec
+    )
+
+
+def stored_skills(stored: Stored[SkillsConfig]) -> SkillSet | None:
+    return SkillSet.of(stored.facts["skills"]) if stored.facts["skills"] else None
+
+
+@dataclass(frozen=True)
+class SkillPolicy:
+    _learner: Learner
+    _world: SkillWorld
+    _state: SkillState
+
+    def act(self, obs: ArrayLike, key: Array | None = None) -> np.ndarray:
+        """The actions [step, ...] of the skill for one observation, in the environment's units.
+
+        It is the likeliest skill, or with a key a sample. Apply them in order, and then ask again.
+        """
+        obs, spec = np.asarray(obs), self._world.inner.spec
+        if obs.shape != spec.obs_shape:
+            raise InputError(f"obs has shape {obs.shape}, but the policy takes {spec.obs_shape}")
+        actions, lengths = self._world.expand(
+            _choose(self._learner, self._state.agent, obs[None], key)
+        )
+        actions = np.asarray(actions[0, : lengths[0]])
+        return actions if spec.discrete else from_unit_range(actions, *np.float32(spec.bounds))
+
+    def evaluate(
+        self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
+    ) -> dict[str, Any]:
+        """Means over fresh episodes."""
+        return {
+            "env": self._world.spec.name,
+            "step": int(self._state.step),
+            "first_reward_step": int(self._state.first_reward) or None,
+            "episodes": episodes,
+            **self._play(episodes, seed, sampled)[0].means(self._world.inner),
+            "cost_limit": self._world.spec.cost_limit,
+        }
+
+    def _play(self, count: int, seed: int, sampled: bool) -> tuple[Scores, Array]:
+        key = evaluation_key(seed, count)
+        return self._learner.evaluate(self._world, self._state.agent, key, count, sampled)
+
+
+def load_skill_policy(run: PathLike, **settings: Any) -> SkillPolicy:
+    """The policy at a run's last checkpoint.
+
+    `env`, `task`, `horizon`, `env_options`, `obs_key` and `backend` say where it is evaluated.
+    """
+    stored = read_run(SkillsConfig, run)
+    config = stored.configured(only(settings, WORLD_SETTINGS))
+    world = SkillWorld.of(stored_skills(stored), config)
+    if (seen := world.spec.obs_shape) != (shape := tuple(stored.facts["obs_shape"])):
+        raise InputError(f"{config.env} has observations of shape {seen}, but the policy {shape}")
+    learner = make_learner(config, world)
+    return SkillPolicy(learner, world, stored.restore(lambda: learner.init(jax.random.PRNGKey(0))))

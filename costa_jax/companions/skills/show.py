@@ -1,0 +1,126 @@
+"""Pictures and films of skills, and of a run that learnt with them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jax import Array
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from costa_jax.companions.config import WORLD_SETTINGS, refuse
+from costa_jax.companions.runs import evaluation_key, only, read_run
+from costa_jax.companions.skills.config import OF_ACTIONS, SkillsConfig
+from costa_jax.companions.skills.exploration import coverage, loop_each, trails, wander
+from costa_jax.companions.skills.run import load_skill_policy, stored_skills
+from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skillset import SkillSet
+from costa_jax.companions.worlds.film import film
+from costa_jax.companions.worlds.registry import world_of
+from costa_jax.config.settings import override
+from costa_jax.files import PathLike, check_suffix, local_path, write_bytes
+from costa_jax.report.canvas import add_legend, panels, png
+from costa_jax.train.folder import Folder
+
+SHOWN_SETTINGS = ("seed", *WORLD_SETTINGS, *OF_ACTIONS)
+_LOOP_STEPS = 200
+
+
+def show_skills(
+    source: PathLike,
+    out: PathLike = "skills.png",
+    *,
+    episodes: int = 100,
+    videos: PathLike | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Draw a skill file or a run, and return how far the episodes went.
+
+    With an `env`, a file's skills are each looped, and then chosen at random for `episodes`.
+    `videos` is a folder for a film of each loop.
+    """
+    out, settings = check_suffix(local_path(out), ".png"), only(settings, SHOWN_SETTINGS)
+    folder, policy = Folder.at(source), None
+    if folder.path.is_dir():
+        stored, seed = read_run(SkillsConfig, source), settings.pop("seed", 0)
+        policy = load_skill_policy(source, **settings)
+        config, skills = stored.configured(settings), stored_skills(stored)
+    else:
+        config, skills = override(SkillsConfig(), settings), SkillSet.read(local_path(source))
+        seed = config.seed
+    key, results = evaluation_key(seed, episodes), {"run": str(source)}
+    skills = None if config.actions == "continuous" else skills
+    refuse({"videos need skills and an --env": videos and not (skills and config.env)})
+    refuse({"continuous actions need an --env": not (skills or config.env)})
+    titles = {
+        "Skills": skills,
+        f"Each, looped for {_LOOP_STEPS} steps": skills and config.env,
+        "Visits, sampling the policy" if policy else "Visits, choosing at random": config.env,
+        "Return": policy,
+    }
+    figure, axes = panels([title for title, shown in titles.items() if shown], 4, height=3.2)
+    panel = iter(axes)
+    if skills:
+        draw_symbols(next(panel), skills.variant(config))
+    if skills and config.env:
+        looped = dataclasses.replace(config, horizon=_LOOP_STEPS)
+        draw_trails(next(panel), loop_each(SkillWorld.of(skills, looped), config.task, key))
+        if videos:
+            _film_each(skills.variant(config), looped, key, local_path(videos))
+    if config.env:
+        world = SkillWorld.of(skills, config)
+        scores, paths = (
+            policy._play(episodes, seed, True)
+            if policy
+            else wander(world, config.task, key, episodes)
+        )
+        results |= {"episodes": episodes, **scores.means(world.inner), **coverage(paths)}  # type: ignore[dict-item]
+        draw_visits(next(panel), paths)
+    if policy:
+        _draw_learning(figure, next(panel), folder)
+    write_bytes(out, png(figure))
+    return results
+
+
+def draw_symbols(axes: Axes, skills: SkillSet) -> None:
+    """A row for each skill, and a colour for each symbol."""
+    grid = np.full((len(skills.skills), max(map(len, skills.skills))), np.nan)
+    for row, skill in zip(grid, skills.skills, strict=True):
+        row[: len(skill)] = skill
+    colours = {"cmap": "tab20", "vmin": -0.5, "vmax": max(len(skills.centres), 20) - 0.5}
+    axes.imshow(grid, aspect="auto", interpolation="nearest", **colours)  # type: ignore[arg-type]
+    axes.set(xlabel="step", ylabel="skill")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+
+
+def draw_trails(axes: Axes, paths: Array) -> None:
+    for number, trail in enumerate(trails(paths)):
+        (line,) = axes.plot(*trail.T, lw=1)
+        axes.annotate(str(number), trail[-1], color=line.get_color(), fontsize="small")
+    axes.set_aspect("equal", "datalim")
+
+
+def draw_visits(axes: Axes, paths: Array, extent: Any = None) -> None:
+    places = np.concatenate(trails(paths))
+    axes.hist2d(*places.T, bins=48, range=extent, norm=LogNorm(), cmap="viridis")
+
+
+def _draw_learning(figure: Figure, axes: Axes, folder: Folder) -> None:
+    rows = folder.read_metrics()
+    for name, label in (("return", "while training"), ("greedy_return", "greedy")):
+        axes.plot([row["step"] for row in rows], [row[name] for row in rows], ".-", label=label)
+    axes.set_xlabel("environment steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    add_legend(figure)
+
+
+def _film_each(skills: SkillSet, config: SkillsConfig, key: Array, folder: Path) -> None:
+    world, (table, lengths) = world_of(config, renders=True), skills.table()
+    for number, actions in enumerate(table):
+        loop = np.resize(actions[: lengths[number]], (_LOOP_STEPS, 1, *actions.shape[1:]))
+        act = lambda _, time, loop=loop: loop[time]  # noqa: E731
+        film(world, act, config.task, key, folder / f"skill{number}.gif")
