@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from costa_jax.adapt.online import adapt_online, evaluate_run
     from costa_jax.bench.suite import benchmark
     from costa_jax.collect.loop import collect_datasets
+    from costa_jax.companions.continual.agent import load_continual
+    from costa_jax.companions.continual.report import report_continual
+    from costa_jax.companions.continual.run import train_continual
     from costa_jax.companions.demo import run_demo
     from costa_jax.companions.multi_agent.run import train_team
     from costa_jax.companions.multi_agent.team import load_team
@@ -63,6 +66,7 @@ __all__ = [
     "finetune_cog",
     "import_datasets",
     "load_cog",
+    "load_continual",
     "load_run",
     "load_skill_policy",
     "load_team",
@@ -71,10 +75,12 @@ __all__ = [
     "probe_encoder",
     "record_video",
     "register_environment",
+    "report_continual",
     "run_demo",
     "run_job",
     "show_skills",
     "train_cog",
+    "train_continual",
     "train_offline",
     "train_seeds",
     "train_skills",
@@ -103,6 +109,7 @@ _LAZY_MODULES = {
     "finetune_cog": "companions.prior_data.run",
     "import_datasets": "datasets.exchange",
     "load_cog": "companions.prior_data.agent",
+    "load_continual": "companions.continual.agent",
     "load_run": "train.restored",
     "load_skill_policy": "companions.skills.run",
     "load_team": "companions.multi_agent.team",
@@ -110,10 +117,12 @@ _LAZY_MODULES = {
     "probe_encoder": "adapt.encoder_probe",
     "record_video": "report.video",
     "register_environment": "envs_mjx.registry",
+    "report_continual": "companions.continual.report",
     "run_demo": "companions.demo",
     "run_job": "job",
     "show_skills": "companions.skills.show",
     "train_cog": "companions.prior_data.run",
+    "train_continual": "companions.continual.run",
     "train_offline": "train.offline",
     "train_seeds": "train.offline",
     "train_skills": "companions.skills.run",

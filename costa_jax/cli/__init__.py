@@ -16,6 +16,7 @@ from costa_jax.cli import (
     bench,
     collect,
     compare,
+    continual,
     data,
     encoder_test,
     evaluate,
@@ -46,6 +47,7 @@ _COMMANDS = {
     "data": data,
     "prior-data": prior_data,
     "skills": skills,
+    "continual": continual,
     "multi-agent": multi_agent,
 }
 

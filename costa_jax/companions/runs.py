@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
+import optax
 
 from costa_jax.companions.config import CompanionConfig
 from costa_jax.config.settings import SETTINGS, override
@@ -60,7 +61,8 @@ class Stored(NamedTuple, Generic[AnyConfig]):
 def read_run(schema: type[AnyConfig], path: PathLike) -> Stored[AnyConfig]:
     folder = Folder.at(path)
     with folder.reading_manifest(schema.kind) as document:
-        config = override(schema(), document["config"] | {"backend": "auto"})
+        settings = {name: x for name, x in document["config"].items() if x != []}
+        config = override(schema(), settings | {"backend": "auto"})
         return Stored(folder, config, document["facts"], document["notes"])
 
 
@@ -146,6 +148,17 @@ def evaluation_key(seed: int, episodes: int) -> jax.Array:
     if episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}")
     return jax.random.fold_in(jax.random.PRNGKey(SETTINGS["seed"].check(seed)), 2**32 - 1)
+
+
+def repeat_until(play_round: Any, state: State, until: Any) -> tuple[State, Any]:
+    """Call the jitted `play_round(state)` until that step, and sum what else it returns."""
+
+    def add_round(carry: tuple[State, Any]) -> tuple[State, Any]:
+        state, tally = play_round(carry[0])
+        return state, optax.tree.add(carry[1], tally)
+
+    nothing = optax.tree.zeros_like(play_round.eval_shape(state)[1])
+    return jax.lax.while_loop(lambda carry: carry[0].step < until, add_round, (state, nothing))
 
 
 def keys_at(key: jax.Array, step: Any, count: int) -> jax.Array:

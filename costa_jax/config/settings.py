@@ -33,7 +33,8 @@ class Setting(NamedTuple):
         if not self.is_list:
             return self._check_scalar(value)
         if not isinstance(value, list | tuple) or not value:
-            raise InputError(f"{self.name} must be a list of numbers, not {value!r}")
+            items = "names" if self.scalar is str else "numbers"
+            raise InputError(f"{self.name} must be a list of {items}, not {value!r}")
         return tuple(map(self._check_scalar, value))
 
     def _check_scalar(self, value: Any) -> Any:

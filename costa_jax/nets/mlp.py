@@ -16,6 +16,7 @@ from jax.nn.initializers import Initializer
 
 Params = Any
 Start = tuple[Initializer, Initializer]  # Of a layer's kernel and bias.
+XAVIER: Start = (nn.initializers.xavier_uniform(), nn.initializers.zeros)
 
 
 def uniform(limit: float) -> Initializer:

@@ -125,10 +125,32 @@ def print_demo(results: dict[str, Any]) -> None:
 def print_figures(figures: dict[str, Any]) -> None:
     """One row of a result's numbers, under the name of its run."""
     numbers = {name: x for name, x in figures.items() if isinstance(x, int | float)}
-    row = {
-        _heading(name): format_number(x, 2 * isinstance(x, float)) for name, x in numbers.items()
-    }
-    print_table(figures["run"], [row])
+    print_rows(figures["run"], [numbers])
+
+
+def print_rows(title: str, rows: Sequence[dict[str, Any]]) -> None:
+    """Without the columns that are unknown throughout."""
+
+    def cell(value: Any) -> str:
+        return (
+            value if isinstance(value, str) else format_number(value, 2 * isinstance(value, float))
+        )
+
+    names = dict.fromkeys(name for row in rows for name in row if row[name] is not None)
+    print_table(title, [{_heading(name): cell(row.get(name)) for name in names} for row in rows])
+
+
+def print_continual(results: dict[str, Any]) -> None:
+    def with_intervals(row: dict[str, Any]) -> dict[str, Any]:
+        return {name: x for name, x in row.items() if name != "intervals"} | {
+            name: "{:z.2f} ({:z.2f} to {:z.2f})".format(row[name], *interval)
+            for name, interval in row["intervals"].items()
+        }
+
+    title = f"{len(results['tasks'])} tasks in sequence: mean (90% interval) over runs"
+    print_rows(title, [with_intervals(row) for row in results["methods"]])
+    if any(row["forward_transfer"] is None for row in results["methods"]):
+        print("Forward transfer needs a run of each task alone, in which it is not solved at once.")
 
 
 def _heading(name: str) -> str:

@@ -4,9 +4,9 @@ import flax.linen as nn
 from jax import Array, lax
 
 from costa_jax.companions.multi_agent.config import TeamConfig
-from costa_jax.companions.multi_agent.graph import XAVIER, CoordinationGraph
+from costa_jax.companions.multi_agent.graph import CoordinationGraph
 from costa_jax.nets.gaussian import Gaussian
-from costa_jax.nets.mlp import Mlp, Net
+from costa_jax.nets.mlp import XAVIER, Mlp, Net
 
 _GRAPH_HEAD = (64,)
 

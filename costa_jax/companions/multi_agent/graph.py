@@ -8,7 +8,6 @@ from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.config.schema import Widths
 from costa_jax.nets.mlp import Mlp, Net, uniform
 
-XAVIER = (nn.initializers.xavier_uniform(), nn.initializers.zeros)
 _ACTIVATIONS = {"tanh": nn.tanh, "relu": nn.relu, "elu": nn.elu, "identity": lambda x: x}
 _WEIGHTS = {
     "xavier": nn.initializers.xavier_uniform(),

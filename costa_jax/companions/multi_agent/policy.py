@@ -10,10 +10,10 @@ from jax import Array
 
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.game import GameSpec, View
-from costa_jax.companions.multi_agent.graph import XAVIER, CoordinationGraph, Encoder
+from costa_jax.companions.multi_agent.graph import CoordinationGraph, Encoder
 from costa_jax.nets.categorical import Categorical
 from costa_jax.nets.gaussian import Gaussian
-from costa_jax.nets.mlp import Linear, Mlp, Net, uniform
+from costa_jax.nets.mlp import XAVIER, Linear, Mlp, Net, uniform
 from costa_jax.trees import where_rows
 
 _LEAST_LOG_STD = math.log(1e-6)

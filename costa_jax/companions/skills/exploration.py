@@ -9,19 +9,13 @@ from jax import Array
 
 from costa_jax.companions.skills.learner import scores_and_paths
 from costa_jax.companions.skills.skill_world import SkillWorld
-from costa_jax.companions.worlds.world import Scores, play
+from costa_jax.companions.worlds.world import Scores, at_random, play
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def wander(world: SkillWorld, task: int, key: Array, count: int) -> tuple[Scores, Array]:
     """Episodes in which each choice is uniformly random, and their paths."""
-
-    def policy(obs: Array, key: Array) -> Array:
-        if world.spec.discrete:
-            return jax.random.randint(key, (len(obs),), 0, world.spec.action_size)
-        return jax.random.uniform(key, (len(obs), world.spec.action_size), minval=-1)
-
-    return scores_and_paths(play(world, policy, task, key, count))
+    return scores_and_paths(play(world, at_random(world.spec), task, key, count))
 
 
 @jax.jit

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from costa_jax.companions.pictures import Encoder
-from costa_jax.companions.runs import keys_at
+from costa_jax.companions.runs import keys_at, repeat_until
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.skill_world import SkillWorld
 from costa_jax.companions.worlds.world import Scores, WorldSpec, play
@@ -83,14 +82,7 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=0)
     def train(self, world: SkillWorld, state: SkillState, until: int) -> tuple[SkillState, Tally]:
-        play_round = jax.jit(functools.partial(self._round, world))
-
-        def add_round(carry: tuple[SkillState, Tally]) -> tuple[SkillState, Tally]:
-            state, tally = play_round(carry[0])
-            return state, optax.tree.add(carry[1], tally)
-
-        nothing = optax.tree.zeros_like(play_round.eval_shape(state)[1])
-        return jax.lax.while_loop(lambda carry: carry[0].step < until, add_round, (state, nothing))
+        return repeat_until(jax.jit(functools.partial(self._round, world)), state, until)
 
     def _round(self, world: SkillWorld, state: SkillState) -> tuple[SkillState, Tally]:
         config, (play_key, learn_key) = self.config, keys_at(state.key, state.rounds, 2)

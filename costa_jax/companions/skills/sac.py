@@ -11,7 +11,7 @@ from jax import Array
 
 from costa_jax.companions.replay import Buffer
 from costa_jax.companions.skills.learner import Head, Learner, SkillState
-from costa_jax.companions.worlds.world import blank_obs, blank_step
+from costa_jax.companions.worlds.world import at_random, blank_obs, blank_step
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.categorical import Categorical
@@ -63,7 +63,7 @@ class Sac(Learner):
         return self.policy(agent.models.actor.params, obs).choose(key)
 
     def explore(self, state: SkillState, obs: Array, key: Array) -> Array:
-        uniform = jax.random.randint(key, (len(obs),), 0, self.spec.action_size)
+        uniform = at_random(self.spec)(obs, key)
         return jnp.where(
             state.step < self.config.warmup_steps, uniform, self.choose(state.agent, obs, key)
         )

@@ -125,6 +125,15 @@ class Scores(NamedTuple):
         }
 
 
+def at_random(spec: WorldSpec) -> Policy:
+    def policy(obs: Array, key: Array) -> Array:
+        if spec.discrete:
+            return jax.random.randint(key, (len(obs),), 0, spec.action_size)
+        return jax.random.uniform(key, (len(obs), spec.action_size), minval=-1)
+
+    return policy
+
+
 def play(world: World, policy: Policy, task: Any, key: Array, count: int) -> Episodes:
     """Run so many episodes of one task."""
 

@@ -1,0 +1,1 @@
+"""Continual learning: tasks in sequence, with forgetting and transfer measured."""

@@ -1,0 +1,91 @@
+"""A policy that has learnt a sequence."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.companions.continual.learner import ContinualState, Learner
+from costa_jax.companions.continual.sac import Sac
+from costa_jax.companions.continual.sequence import Stop, make_sequence, named_entry
+from costa_jax.companions.runs import Row, evaluation_key, only, read_run
+from costa_jax.companions.worlds.host import from_unit_range
+from costa_jax.config.settings import check_settings
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike
+
+
+@dataclass(frozen=True)
+class ContinualPolicy:
+    _config: ContinualConfig
+    _facts: Mapping[str, Any]
+    _state: ContinualState
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(self._facts["tasks"])
+
+    def act(self, obs: ArrayLike, task: int, key: Array | None = None) -> np.ndarray:
+        """Actions [..., action] in the environment's units, on the task at that place in `tasks`.
+
+        They are the means, or with a key samples.
+        """
+        obs, size = np.asarray(obs, np.float32), self._facts["obs_size"]
+        if task not in range(len(self.tasks)):
+            raise InputError(f"the sequence has tasks 0 to {len(self.tasks) - 1}, not {task}")
+        if obs.shape[-1:] != (size,):
+            raise InputError(f"obs has shape {obs.shape}, but must have [..., {size}]")
+        action = make_learner(self._config, self._facts).act(self._state, task, obs, key)
+        return from_unit_range(np.asarray(action), *np.float32(self._facts["bounds"][task]))
+
+    def evaluate(
+        self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
+    ) -> dict[str, Any]:
+        """Each task's means over fresh episodes."""
+        stops = make_sequence(self._config)
+        if [stop.name for stop in stops] != self.tasks:
+            raise InputError(f"the policy's tasks are {' '.join(self.tasks)}")
+        scores = zip(self.tasks, self._scores(stops, episodes, seed, sampled), strict=True)
+        tasks = [{"task": name, **row} for name, row in scores]
+        return {"step": int(self._state.step), "episodes": episodes, "tasks": tasks}
+
+    def _scores(self, stops: list[Stop], episodes: int, seed: int, sampled: bool) -> list[Row]:
+        learner, key, rows = (
+            make_learner(self._config, self._facts),
+            evaluation_key(seed, episodes),
+            [],
+        )
+        for index, (_, world, task) in enumerate(stops):
+            scores = learner.evaluate(world, episodes, sampled, task, self._state, index, key)
+            rows.append(scores.means(world))
+            if (limit := world.spec.cost_limit) is not None:
+                rows[-1]["safe_fraction"] = float(np.mean(np.asarray(scores.costs) <= limit))
+        return rows
+
+
+def load_continual(run: PathLike, **settings: Any) -> ContinualPolicy:
+    """The policy at a run's last checkpoint. It takes `backend`, and `tasks` to import them."""
+    stored = read_run(ContinualConfig, run)
+    config = stored.configured(named_tasks(only(settings, ("tasks", "backend"))))
+    learner = make_learner(config, stored.facts)
+    state = stored.restore(lambda: learner.init(jax.random.PRNGKey(0)))
+    return ContinualPolicy(config, stored.facts, jax.device_put(state))
+
+
+def named_tasks(settings: Mapping[str, Any]) -> dict[str, Any]:
+    settings = check_settings(settings, ContinualConfig)
+    if "tasks" in settings:
+        settings["tasks"] = tuple(map(named_entry, settings["tasks"]))
+    return settings
+
+
+def make_learner(config: ContinualConfig, facts: Mapping[str, Any]) -> Learner:
+    """Without what compiled code does not read, so that more runs share it."""
+    config = dataclasses.replace(config, seed=0, tasks=(), reference_returns=(), backend="auto")
+    return Learner(Sac(config, len(facts["tasks"]), facts["obs_size"], facts["action_size"]))

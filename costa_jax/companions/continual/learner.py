@@ -1,0 +1,234 @@
+"""Compiled training on one task of a sequence, and the change to the next."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from costa_jax.companions.continual.methods import METHODS
+from costa_jax.companions.continual.methods.contract import Method
+from costa_jax.companions.continual.networks import Weights
+from costa_jax.companions.continual.sac import Rows, Sac
+from costa_jax.companions.replay import Buffer
+from costa_jax.companions.runs import keys_at, repeat_until
+from costa_jax.companions.worlds.world import Scores, World, at_random, play
+from costa_jax.optimize import Metrics, Trainable
+
+
+class Models(NamedTuple):
+    actor: Trainable
+    critics: Trainable
+    log_alpha: Trainable
+    targets: Weights
+
+    @property
+    def weights(self) -> Weights:
+        return self.actor.params | self.critics.params
+
+
+class ContinualState(NamedTuple):
+    models: Models
+    memory: Any  # The method's.
+    replay: Buffer
+    key: Array
+    step: Array  # Of the environment, over all tasks.
+
+
+@dataclass(frozen=True)
+class Learner:
+    sac: Sac
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.sac.config.method](self.sac)
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        config = self.sac.config
+        clip = optax.clip_by_global_norm(config.clipnorm) if config.clipnorm else optax.identity()
+        return optax.chain(clip, optax.adam(config.learning_rate, eps=1e-7))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def init(self, key: Array) -> ContinualState:
+        (actor_key, critic_key, key), sac = jax.random.split(key, 3), self.sac
+        weights, memory = self.method.start(
+            sac.start_actor(actor_key) | sac.start_critics(critic_key)
+        )
+        (actor, critics), log_alpha = _apart(weights), math.log(sac.config.alpha)
+        parts = (actor, critics, jnp.full(sac.tasks, log_alpha, jnp.float32))
+        actor_, critics_, log_alpha_ = (Trainable.create(x, self._optimizer) for x in parts)
+        replay = Buffer.empty(sac.blank_row(), sac.config.capacity(sac.tasks))
+        return ContinualState(
+            Models(actor_, critics_, log_alpha_, critics), memory, replay, key, jnp.int32(0)
+        )
+
+    def update(
+        self, models: Models, memory: Any, task: Array, batch: Rows, key: Array
+    ) -> tuple[Models, Metrics]:
+        method, (weights_key, noise_key, steer_key) = self.method, jax.random.split(key, 3)
+
+        def loss(weights: Weights, log_alpha: Array, batch: Rows) -> tuple[Array, Metrics]:
+            used = method.in_use(weights, memory, task, weights_key)
+            value, metrics = self.sac.loss(used, log_alpha, models.targets, batch, noise_key)
+            penalty = method.penalty(weights, memory, task)
+            return value + penalty, metrics | {"penalty": penalty}
+
+        gradient = functools.partial(
+            jax.grad(loss, (0, 1), has_aux=True), models.weights, models.log_alpha.params
+        )
+        (grads, alpha_grad), metrics = gradient(batch)
+        grads, noted = method.steer(
+            grads, memory, task, lambda rows: gradient(rows)[0][0], steer_key
+        )
+        movable = method.movable(models.weights, memory, task)
+
+        def step(old: Trainable) -> Trainable:
+            """Adam's momentum would move a weight that has no gradient, so both are masked."""
+            new = old.step({x: grads[x] * movable.get(x, 1) for x in old.params}, self._optimizer)
+            kept = {
+                x: jnp.where(movable[x], new.params[x], old.params[x])
+                for x in old.params
+                if x in movable
+            }
+            return new._replace(params=new.params | kept)
+
+        critics, log_alpha = (
+            step(models.critics),
+            models.log_alpha.step(alpha_grad, self._optimizer),
+        )
+        targets = optax.incremental_update(
+            critics.params, models.targets, self.sac.config.target_rate
+        )
+        return Models(step(models.actor), critics, log_alpha, targets), metrics | noted
+
+    def _updates(
+        self, state: ContinualState, task: Array, count: Any, key: Array
+    ) -> tuple[Models, Metrics]:
+        """The models after so many updates, and the sums of their metrics."""
+
+        @jax.jit  # So that `eval_shape` and the loop share one trace.
+        def update(index: Array, models: Models) -> tuple[Models, Metrics]:
+            batch_key, update_key = keys_at(key, index, 2)
+            batch = state.replay.sample(batch_key, self.sac.config.batch_size)
+            models, metrics = self.update(models, state.memory, task, batch, update_key)
+            return models, metrics | {"updates": jnp.int32(1)}
+
+        def add(index: Array, carry: tuple[Models, Metrics]) -> tuple[Models, Metrics]:
+            models, metrics = update(index, carry[0])
+            return models, optax.tree.add(carry[1], metrics)
+
+        nothing = optax.tree.zeros_like(update.eval_shape(jnp.int32(0), state.models)[1])
+        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), add, (state.models, nothing))
+
+    @functools.partial(jax.jit, static_argnums=(0, 1))
+    def train(
+        self, world: World, world_task: int, state: ContinualState, until: int
+    ) -> tuple[ContinualState, Metrics]:
+        """Play and learn until that step, which lies within the current task. Metrics are sums."""
+        config = self.sac.config
+        task = state.step // config.steps_per_task
+        begun = task * config.steps_per_task
+
+        def updates_due(step: Array) -> Array:
+            return (
+                jnp.maximum(step - begun - config.update_after, 0) * config.updates_per_step
+            ).astype(int)
+
+        @jax.jit
+        def play_round(state: ContinualState) -> tuple[ContinualState, Metrics]:
+            play_key, keep_key, update_key = keys_at(state.key, state.step, 3)
+            warming = state.step - begun < config.warmup_steps
+            warming &= (task == 0) | (not config.agent_policy_exploration)
+
+            def explore(obs: Array, key: Array) -> Array:
+                uniform = at_random(world.spec)(obs, key)
+                return jnp.where(warming, uniform, self.act(state, task, obs, key))
+
+            episodes = play(world, explore, world_task, play_key, config.envs)
+            valid = episodes.valid.ravel()
+            valid = (valid & (jnp.cumsum(valid) <= until - state.step)).reshape(
+                episodes.valid.shape
+            )
+            rows, step = Rows(episodes.steps, jnp.full(valid.shape, task)), state.step + valid.sum()
+            count = updates_due(step) - updates_due(state.step)
+            replay = state.replay.add(rows, valid, keep_key if config.reservoir else None)
+            state = state._replace(replay=replay, step=step)
+            models, sums = self._updates(state, task, count, update_key)
+            return state._replace(models=models), sums
+
+        return repeat_until(play_round, state, until)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def change_task(self, state: ContinualState) -> ContinualState:
+        config, method, models, replay = self.sac.config, self.method, state.models, state.replay
+        task = state.step // config.steps_per_task - 1
+        draw_key, retrain_key, critic_key = keys_at(jax.random.fold_in(state.key, 2**31), task, 3)
+
+        def draw(count: int) -> Rows:
+            of_task = (replay.rows.task == task) & (jnp.arange(replay.capacity) < replay.size)
+            ranks = jax.random.randint(draw_key, (count,), 0, of_task.sum())
+            return replay.take(jnp.searchsorted(jnp.cumsum(of_task), ranks + 1))
+
+        weights, memory = method.consolidate(models.weights, state.memory, task, draw)
+        actor, critics = _apart(weights)
+        models = models._replace(
+            actor=models.actor._replace(params=actor),
+            critics=models.critics._replace(params=critics),
+        )
+        if method.retraining:
+            pruned = state._replace(models=self._reset_optimizers(models), memory=memory)
+            models = self._reset_optimizers(
+                self._updates(pruned, task, method.retraining, retrain_key)[0]
+            )
+        if config.reset_critic:
+            critics = self.sac.start_critics(critic_key)
+            models = models._replace(
+                critics=Trainable.create(critics, self._optimizer), targets=critics
+            )
+        if config.reset_optimizer:
+            models = self._reset_optimizers(models)
+        replay = replay._replace(seen=replay.seen * config.keeps_buffer)
+        return state._replace(models=models, memory=memory, replay=replay)
+
+    def _reset_optimizers(self, models: Models) -> Models:
+        """Their step counts too, or Adam's next steps would be several times too large."""
+        actor, critics, log_alpha = (
+            Trainable.create(x.params, self._optimizer) for x in models[:3]
+        )
+        return Models(actor, critics, log_alpha, models.targets)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def act(self, state: ContinualState, task: Array, obs: Array, key: Array | None) -> Array:
+        """A sample, or without a key the squashed mean."""
+        weights_key, noise_key = (None, None) if key is None else jax.random.split(key)
+        weights = self.method.in_use(state.models.weights, state.memory, task, weights_key)
+        return jnp.tanh(
+            self.sac.policy(weights, jnp.full(obs.shape[:-1], task), obs).choose(noise_key)
+        )
+
+    @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+    def evaluate(
+        self,
+        world: World,
+        count: int,
+        sampled: bool,
+        world_task: int,
+        state: ContinualState,
+        task: int,
+        key: Array,
+    ) -> Scores:
+        def policy(obs: Array, key: Array) -> Array:
+            return self.act(state, task, obs, key if sampled else None)
+
+        return Scores.of(play(world, policy, world_task, key, count))
+
+
+def _apart(weights: Weights) -> tuple[Weights, Weights]:
+    """The actor's and the critics'."""
+    actor = {name: x for name, x in weights.items() if name.startswith("actor")}
+    return actor, {name: x for name, x in weights.items() if name not in actor}

@@ -1,0 +1,93 @@
+"""Training on a sequence, into a folder."""
+
+import functools
+from typing import Any
+
+import jax
+from jax import Array
+
+from costa_jax.companions.config import refuse
+from costa_jax.companions.continual.agent import ContinualPolicy, make_learner, named_tasks
+from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.companions.continual.history import History
+from costa_jax.companions.continual.learner import ContinualState
+from costa_jax.companions.continual.sequence import Stop, make_sequence
+from costa_jax.companions.runs import (
+    Row,
+    evaluation_key,
+    find_run,
+    finish_run,
+    read_run,
+    write_results,
+)
+from costa_jax.companions.worlds.world import Scores, World, at_random, play
+from costa_jax.files import PathLike
+
+_RANDOM_EPISODES = 32
+
+
+def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
+    """Train on tasks in sequence, or resume the run in `out`, and return its measures.
+
+    The settings are the flags of `costa continual train`.
+    """
+    settings = named_tasks(settings)
+    fresh = ContinualConfig.resolve(settings)
+    config, folder = find_run(fresh, settings, out, " ".join(fresh.tasks)[:120], fresh.method)
+    stops = make_sequence(config)
+    total, spec = len(stops) * config.steps_per_task, stops[0].world.spec
+    refuse(
+        {
+            f"{config.method} keeps earlier tasks, and there are none; give two or more --tasks": (
+                len(stops) == 1 and config.method != "finetune"
+            ),
+            f"there are {len(stops)} tasks, but {len(config.reference_returns)} reference returns": (
+                len(config.reference_returns) not in (0, len(stops))
+            ),
+            f"the tasks have {total:,} steps in all; the limit is 2,000,000,000": total > 2 * 10**9,
+        }
+    )
+    facts = {
+        "tasks": [stop.name for stop in stops],
+        "obs_size": spec.obs_shape[0],
+        "action_size": spec.action_size,
+        "bounds": [stop.world.spec.bounds for stop in stops],
+    }
+    learner = make_learner(config, facts)
+
+    def advance(state: ContinualState) -> tuple[ContinualState, Row]:
+        task, within = divmod(int(state.step), config.steps_per_task)
+        within = min(within + config.log_every, config.steps_per_task)
+        until, stop = task * config.steps_per_task + within, stops[task]
+        state, sums = learner.train(stop.world, stop.task, state, until)
+        stop.world.check()
+        if within == config.steps_per_task and until < total:
+            state = learner.change_task(state)
+        updates = int(sums.pop("updates"))
+        row = {"task": task} | {name: float(x) / updates for name, x in sums.items() if updates}
+        policy, seed = ContinualPolicy(config, facts, state), (config.seed + 7919 * until) % 2**32
+        for prefix, episodes, sampled in (
+            ("", config.eval_episodes, True),
+            ("mean_action_", 1, False),
+        ):
+            for index, each in enumerate(policy._scores(stops, episodes, seed, sampled)):
+                row |= {f"task{index}/{prefix}{name}": x for name, x in each.items()}
+        return state, row | {"return": row[f"task{task}/return"]}
+
+    def init() -> ContinualState:
+        return learner.init(jax.random.PRNGKey(config.seed))
+
+    notes = {"random_returns": [_random_return(stop) for stop in stops]}
+    finish_run(folder, config, facts, init, advance, total, notes=notes)
+    history = History.read(read_run(ContinualConfig, folder.path), config.reference_returns)
+    return write_results(folder, {"method": config.method, "step": total, **history.summary()})
+
+
+def _random_return(stop: Stop) -> float:
+    scores = _play_at_random(stop.world, stop.task, evaluation_key(0, _RANDOM_EPISODES))
+    return scores.means(stop.world)["return"]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _play_at_random(world: World, task: int, key: Array) -> Scores:
+    return Scores.of(play(world, at_random(world.spec), task, key, _RANDOM_EPISODES))
