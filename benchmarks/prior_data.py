@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from records import DATA, WORK, recorded, run_parts
+from records import DATA, WORK, print_ranges, recorded, run_parts
 
 import costa_jax
 from costa_jax.companions.prior_data.demo import EASY_START, NEW_START, write_data
@@ -14,10 +14,6 @@ from costa_jax.report.tables import format_range, print_markdown
 
 HERE, SEEDS, EPISODES = WORK / "prior-data", (0, 1, 2), 100
 ENV, TRIALS = "cheetah-vel-safe", 10
-
-
-def print_columns(records: list[dict[str, float]]) -> None:
-    print_markdown([{name: format_range([x[name] for x in records]) for name in records[0]}])
 
 
 def measure_pictures(seed: int) -> dict[str, float]:
@@ -37,9 +33,7 @@ def measure_pictures(seed: int) -> dict[str, float]:
 
 
 def pictures() -> None:
-    print_columns(
-        [recorded(f"prior-data-pictures-seed{x}", measure_pictures, x) for x in SEEDS[:1]]
-    )
+    print_ranges({"seed 0": [recorded("prior-data-pictures", measure_pictures, 0)]})
 
 
 def measure_finetuning(seed: int) -> dict[str, float]:
@@ -61,9 +55,8 @@ def measure_finetuning(seed: int) -> dict[str, float]:
 
 
 def finetuning() -> None:
-    print_columns(
-        [recorded(f"prior-data-finetuning-seed{x}", measure_finetuning, x) for x in SEEDS]
-    )
+    records = [recorded(f"prior-data-finetuning-seed{x}", measure_finetuning, x) for x in SEEDS]
+    print_ranges({"success": records})
 
 
 def split_data() -> None:

@@ -2,11 +2,12 @@
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from costa_jax.files import write_json
+from costa_jax.report.tables import format_range, print_markdown
 
 RECORDS = Path(__file__).parent / "results"
 WORK = Path(__file__).parents[1] / "checkpoints" / "benchmarks"
@@ -19,6 +20,14 @@ def recorded(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
     if not path.exists():
         write_json(path, measure(*arguments))
     return json.loads(path.read_bytes())
+
+
+def print_ranges(groups: Mapping[str, Sequence[Mapping[str, float]]]) -> None:
+    """A row for each group, with each figure's mean and range."""
+    print_markdown(
+        {"": name} | {figure: format_range([x[figure] for x in group]) for figure in group[0]}
+        for name, group in groups.items()
+    )
 
 
 def run_parts(description: str | None, *parts: Callable[[], None]) -> None:

@@ -41,7 +41,7 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
             f"{config.method} keeps earlier tasks, and there are none; give two or more --tasks": (
                 len(stops) == 1 and config.method != "finetune"
             ),
-            f"there are {len(stops)} tasks, but {len(config.reference_returns)} reference returns": (
+            f"reference_returns needs a number for each of the {len(stops)} tasks": (
                 len(config.reference_returns) not in (0, len(stops))
             ),
             f"the tasks have {total:,} steps in all; the limit is 2,000,000,000": total > 2 * 10**9,

@@ -43,7 +43,7 @@ def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200
     }
     for name, (routes, length) in plans.items():
         key = jax.random.PRNGKey(rng.integers(2**31))
-        write_log(folder / f"{name}.npz", drive(world, routes[:, 0], routes[:, 1], length, key))
+        write_log(folder / f"{name}.npz", drive(world, routes[:, 0], routes[:, 1:], length, key))
 
 
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:

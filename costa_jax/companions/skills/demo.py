@@ -32,8 +32,8 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
     data, skills = folder / "demonstrations.npz", folder / "skills.json"
     if not skills.exists():
         cells, world = np.argwhere(~MEDIUM_MAZE.walls), shared(MazeWorld, _ENV, None, "native")
-        starts, goals = np.random.default_rng(seed).choice(cells, (2, 10 if smoke else 100))
-        write_log(data, drive(world, starts, goals, 300, jax.random.PRNGKey(seed)))
+        routes = np.random.default_rng(seed).choice(cells, (10 if smoke else 100, 20))
+        write_log(data, drive(world, routes[:, 0], routes[:, 1:], 300, jax.random.PRNGKey(seed)))
         extract_skills(data, skills, seed=seed, length=4 if smoke else 20)
     for method in METHODS:
         settings = {"env": _ENV, "actions": method, "preset": "smoke" if smoke else "cpu"}

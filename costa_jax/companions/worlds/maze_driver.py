@@ -1,6 +1,7 @@
 """A scripted driver, which makes the demos' data."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +18,9 @@ _GAIN, _NOISE = 10.0, 0.3
 
 
 def drive(world: MazeWorld, starts: np.ndarray, goals: np.ndarray, steps: int, key: Array) -> Log:
-    """Episodes of so many steps along shortest paths between cells [episode, 2]."""
+    """Episodes of so many steps from cells [episode, 2] to each of [episode, goal, 2] in turn."""
     maze = world.maze
-    goal_numbers = np.ravel_multi_index(tuple(goals.T), maze.walls.shape)
+    goal_numbers = np.ravel_multi_index(tuple(goals.T), maze.walls.shape).T
     episodes = jax.device_get(_drive(world, maze.centre(starts), goal_numbers, steps, key))
     return Log(Transition(*(x.reshape(-1, *x.shape[2:]) for x in episodes)), {})
 
@@ -29,14 +30,21 @@ def _drive(world: MazeWorld, starts: Array, goals: Array, steps: int, key: Array
     start_key, noise_key = jax.random.split(key)
     waypoints, everyone = jnp.array(_waypoints(world.maze)), jnp.ones(len(starts), bool)
 
-    def advance(state: PhysicsState, noise: Array) -> tuple[PhysicsState, Transition]:
-        target = waypoints[goals, world.maze.cell_number(state.qpos)]
+    def advance(carry: tuple[PhysicsState, Array], noise: Array) -> tuple[Any, Transition]:
+        (state, leg), episode = carry, jnp.arange(len(goals))
+        cell = world.maze.cell_number(state.qpos)
+        leg = jnp.minimum(leg + (cell == goals[episode, leg]), goals.shape[1] - 1)
+        target = waypoints[goals[episode, leg], cell]
         action = jnp.clip(_GAIN * (target - state.qpos) - state.qvel + _NOISE * noise, -1, 1)
-        after, outcome = world.step(state, action, goals, everyone)
+        after, outcome = world.step(state, action, leg, everyone)
         obs, next_obs, never = world.observe(state), world.observe(after), outcome.terminated
-        return after, Transition(obs, action, outcome.reward, outcome.cost, next_obs, never, never)
+        step = Transition(obs, action, outcome.reward, outcome.cost, next_obs, never, never)
+        return (after, leg), step
 
-    first = world.place(jax.random.split(start_key, len(starts)), starts)
+    first = (
+        world.place(jax.random.split(start_key, len(starts)), starts),
+        jnp.zeros(len(starts), int),
+    )
     _, by_time = jax.lax.scan(advance, first, jax.random.normal(noise_key, (steps, *starts.shape)))
     episodes = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
     return episodes._replace(truncated=episodes.truncated.at[:, -1].set(True))
