@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from costa_jax.bench import workloads
+from costa_jax.bench import companions, workloads
 from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.config.schema import Backend, Config
 from costa_jax.config.settings import override
@@ -23,7 +23,7 @@ from costa_jax.progress import progress_bar
 from costa_jax.train.schedule import make_schedule
 from costa_jax.train.trainer import MATMUL_PRECISIONS
 
-PARTS = ("updates", "joint", "rollouts", "adaptations")
+PARTS = ("updates", "joint", "rollouts", "adaptations", *companions.WORKS)
 MATMUL = "matrix multiplication"
 _MJX_TRACE_SECONDS = 0.1  # A whole call has millions of operations, whose trace takes gigabytes.
 
@@ -58,7 +58,7 @@ def benchmark(
     repeats: int = 5,
     profile: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Time the updates, the joint step, rollouts and adaptations, beside a matrix multiplication.
+    """Time training, rollouts, adaptations and the companions, beside a matrix multiplication.
 
     `envs` are the rollouts' batch sizes, and `seeds` train at once. With `profile`, one more call
     of each is traced under that folder.
@@ -138,6 +138,9 @@ def _plan(
         count = sizes.adaptations[env.backend]
         name = f"adaptations, {env.backend}, {count}"
         yield name, partial(workloads.adaptations, env, config.adapt, agent, count)
+    for part, (name, make) in companions.WORKS.items():
+        if part in parts:
+            yield name, partial(make, config.preset)
 
 
 def _trace(works: dict[str, Work], folder: Path) -> None:

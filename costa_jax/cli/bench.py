@@ -1,4 +1,4 @@
-"""Time the updates, the joint step, rollouts and adaptations."""
+"""Time the updates, the joint step, rollouts, adaptations and the companions."""
 
 import argparse
 
@@ -10,7 +10,8 @@ from costa_jax.report.tables import print_benchmark
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--parts", nargs="+", metavar="PART", help="of updates, joint, rollouts and adaptations")
+    parts = "updates, joint, rollouts, adaptations, prior-data, skills, continual and multi-agent"
+    add("--parts", nargs="+", metavar="PART", help=f"of {parts}")
     add("--envs", type=int, nargs="+", default=(), metavar="N", help="batch sizes of the rollouts")
     add("--seeds", type=int, default=1, metavar="N", help="seeds that train at once")
     add("--repeats", type=int, default=5, metavar="N", help="timed calls of each")

@@ -24,7 +24,7 @@ def plot_benchmark(figures: dict[str, Any], path: Path) -> None:
     panels: dict[str, dict[str, list[float]]] = {}
     for row in figures["rows"]:
         rates = [row["per_second"], row["slowest"], row["fastest"]]
-        if row["compile_seconds"] is not None:
+        if row["unit"] != "products":
             panels.setdefault(f"{row['unit']} per second", {})[row["work"]] = rates
         if row["flops_per_second"]:
             gigaflops = [row["flops_per_second"] / 1e9 * rate / rates[0] for rate in rates]

@@ -49,6 +49,10 @@ def test_bench_divides_the_work_by_the_clock_and_writes_its_files(tmp_path, caps
         "rollouts, native, 3": 3 * 300,
         "rollouts, native, 5": 5 * 300,
         "adaptations, native, 32": 32,
+        "COG update": 2,
+        "skill extraction": 1000,
+        "continual update": 2,
+        "DICG training": 24,
     }
     assert rows["joint step"]["compile_seconds"] == 2
     *parts, joint = (rows[name]["flops_per_second"] for name in training)

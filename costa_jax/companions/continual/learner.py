@@ -106,7 +106,7 @@ class Learner:
         )
         return Models(step(models.actor), critics, log_alpha, targets), metrics | noted
 
-    def _updates(
+    def updates(
         self, state: ContinualState, task: Array, count: Any, key: Array
     ) -> tuple[Models, Metrics]:
         """The models after so many updates, and the sums of their metrics."""
@@ -158,7 +158,7 @@ class Learner:
             count = updates_due(step) - updates_due(state.step)
             replay = state.replay.add(rows, valid, keep_key if config.reservoir else None)
             state = state._replace(replay=replay, step=step)
-            models, sums = self._updates(state, task, count, update_key)
+            models, sums = self.updates(state, task, count, update_key)
             return state._replace(models=models), sums
 
         return repeat_until(play_round, state, until)
@@ -183,7 +183,7 @@ class Learner:
         if method.retraining:
             pruned = state._replace(models=self._reset_optimizers(models), memory=memory)
             models = self._reset_optimizers(
-                self._updates(pruned, task, method.retraining, retrain_key)[0]
+                self.updates(pruned, task, method.retraining, retrain_key)[0]
             )
         if config.reset_critic:
             critics = self.sac.start_critics(critic_key)

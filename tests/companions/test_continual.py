@@ -1,0 +1,316 @@
+import math
+from pathlib import Path
+
+import chex
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+from matplotlib.image import imread
+
+import costa_jax
+from costa_jax.companions.continual import meta_world
+from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.companions.continual.learner import Learner
+from costa_jax.companions.continual.methods.agem import distinct_rows, project
+from costa_jax.companions.continual.sac import Rows, Sac
+from costa_jax.companions.continual.sequence import make_sequence
+from costa_jax.train.folder import Folder
+from tests.companions.helpers import assert_resumes_exactly, costa, refusal
+from tests.toys import transitions
+
+KEY, RNG = jax.random.PRNGKey(0), np.random.default_rng(0)
+OBS, ACTION = RNG.uniform(-1, 1, (2, 6, 2)).astype(np.float32)
+STEPS = transitions(OBS, ACTION, RNG.normal(size=6), 1, OBS[::-1], [True, False] * 3)
+TWO_AIMS = ["Aim-v0", 'Aim-v0:{"sign": -1}']
+
+
+def learner_with(**settings):
+    learner = Learner(Sac(ContinualConfig.resolve({"preset": "smoke", **settings}), 3, 2, 2))
+    return learner, learner.init(KEY)
+
+
+def learn_task(learner, state, task, update):
+    """Updates on fixed rows, up to the task's end."""
+    replay = state.replay.add(Rows(STEPS, jnp.full(6, task)), jnp.ones(6, bool))
+    state = state._replace(replay=replay, step=jnp.int32(16 * (task + 1)))
+    return state._replace(models=update(state, task, 20, KEY)[0])
+
+
+def test_the_losses_are_the_formulas_and_each_part_feels_its_own():
+    learner, state = learner_with(cost_weight=0.5)
+    sac, weights, task = learner.sac, state.models.weights, np.array([0, 2] * 3)
+    log_alpha, targets = jnp.array([-1.0, 0.0, 0.5]), sac.start_critics(jax.random.PRNGKey(1))
+    noise, alpha = jax.random.normal(KEY, (2, 6, 2)), np.exp(log_alpha)[task]
+    action, log_prob = sac.policy(weights, task, STEPS.next_obs).squashed_sample(noise[0])
+    future = sac.values(targets, task, STEPS.next_obs, action).min(axis=0) - alpha * log_prob
+    target = STEPS.reward - 0.5 + 0.99 * future * ~STEPS.terminated
+
+    def critic_loss(weights):
+        return sum(
+            0.5 * jnp.mean((q - target) ** 2) for q in sac.values(weights, task, OBS, ACTION)
+        )
+
+    def actor_loss(weights):
+        action, log_prob = sac.policy(weights, task, OBS).squashed_sample(noise[1])
+        return jnp.mean(alpha * log_prob - sac.values(weights, task, OBS, action).min(axis=0))
+
+    gradient = jax.jit(jax.grad(sac.loss, (0, 1), has_aux=True))
+    (grads, alpha_grad), _ = gradient(weights, log_alpha, targets, Rows(STEPS, task), KEY)
+    of_actor, of_critics = (jax.jit(jax.grad(loss))(weights) for loss in (actor_loss, critic_loss))
+    expected = {x: (of_actor if x.startswith("actor") else of_critics)[x] for x in weights}
+    chex.assert_trees_all_close(grads, expected, atol=1e-5)
+    assert np.sign(alpha_grad).tolist() == [1, 0, 1]
+    assert sac.target_entropy == pytest.approx(-2, abs=0.01)
+
+
+@pytest.mark.parametrize(("method", "squashed"), [("ewc", False), ("ewc", True), ("mas", False)])
+def test_importance_equals_a_loop_over_samples(method, squashed):
+    settings = {"regularize_critic": True, "importance_samples": 6, "ewc_squashed_mean": squashed}
+    learner, state = learner_with(method=method, **settings)
+    sac, weights = learner.sac, state.models.weights
+    flat, unflatten = ravel_pytree(learner.method.protected(weights))
+    is_actor = ravel_pytree(
+        {k: jnp.full(x.shape, k.startswith("actor")) for k, x in unflatten(flat).items()}
+    )[0]
+
+    @jax.jit
+    def outputs(flat, obs, action):
+        mean, log_std = sac.policy(weights | unflatten(flat), 1, obs)
+        return mean, log_std, sac.values(weights | unflatten(flat), 1, obs, action)
+
+    expected, slopes = np.zeros(len(flat)), jax.jit(jax.jacrev(outputs))
+    for sample in zip(OBS, ACTION, strict=True):
+        (mean, log_std, q), (d_mean, d_log_std, d_q) = jax.device_get(
+            (outputs(flat, *sample), slopes(flat, *sample))
+        )
+        std, m = np.exp(log_std)[:, None], np.tanh(mean)[:, None]
+        d_m = (1 - m**2) * d_mean
+        if method == "ewc":
+            actor = (
+                ((d_m if squashed else d_mean) ** 2 + 2 * (std * d_log_std) ** 2) / (std**2 + 1e-6)
+            ).sum(0)
+            expected += np.where(is_actor, np.maximum(actor, 1e-5), (d_q**2).sum(0)) / 6
+        else:
+            expected += (
+                np.abs(2 * (m * d_m).sum(0) + 2 * log_std @ d_log_std) + np.abs(2 * q @ d_q)
+            ) / 6
+    found = jax.jit(
+        lambda x: learner.method.importance(x, lambda _: Rows(STEPS, jnp.ones(6, int)))
+    )(weights)
+    assert not any("heads" in name for name in found)
+    np.testing.assert_allclose(ravel_pytree(found)[0], expected, rtol=1e-3, atol=1e-6)
+
+
+def test_l2_sums_its_importance_over_tasks():
+    learner, state = learner_with(method="l2", reg_coef=3.0)
+    method, weights, memory = learner.method, state.models.weights, state.memory
+    moved, shared = jax.tree.map(lambda x: x + 0.1, weights), (2 + 1) * 8 + 2 * 8 + (8 + 1) * 8
+    for task in range(3):
+        assert method.penalty(moved, memory, task) == pytest.approx(
+            3 * task * shared * 0.01, rel=1e-4
+        )
+        _, memory = method.consolidate(weights, memory, task, None)
+
+
+@pytest.mark.parametrize("multihead", [True, False])
+def test_packnet_leaves_earlier_tasks_unchanged(multihead):
+    learner, state = learner_with(
+        method="packnet",
+        learning_rate=0.01,
+        multihead=multihead,
+        reset_buffer=not multihead,
+        reset_optimizer=False,
+    )
+    update, learnt = jax.jit(learner.updates), []
+    for task in range(3):
+        before = learner.act(state, task, OBS, None)
+        state = learn_task(learner, state, task, update)
+        assert np.abs(learner.act(state, task, OBS, None) - before).max() > 0.01
+        state = learner.change_task(state) if task < 2 else state
+        learnt.append(learner.act(state, task, OBS, KEY))
+    np.testing.assert_array_equal([learner.act(state, task, OBS, KEY) for task in range(3)], learnt)
+    owners = np.bincount(state.memory.of_kernels["actor:rest:layer_0:kernel"].ravel())
+    assert owners.tolist() == [21, 21, 22]
+
+
+def test_vcl_penalises_the_kl_from_the_last_posterior_and_freezes_the_norm():
+    learner, state = learner_with(method="vcl", reg_coef=1.0)
+    method, update = learner.method, jax.jit(learner.updates)
+    assert method.penalty(state.models.weights, state.memory, 0) == 0
+    state = learner.change_task(learn_task(learner, state, 0, update))
+    weights, name = state.models.weights, "actor:first:bias"
+    assert method.penalty(weights, state.memory, 1) == pytest.approx(0, abs=1e-4)
+    moved = weights | {
+        name: weights[name] + 0.1,
+        "actor:heads:bias": weights["actor:heads:bias"] + 1,
+    }
+    expected = np.sum(0.5 * 0.01 / np.exp(weights[f"{name}-log-variance"]))
+    assert method.penalty(moved, state.memory, 1) == pytest.approx(expected, rel=1e-3)
+    assert np.array_equal(method.in_use(weights, state.memory, 1, None)[name], weights[name])
+    noise = (
+        method.in_use(weights, state.memory, 1, KEY)["actor:rest:layer_0:kernel"]
+        - weights["actor:rest:layer_0:kernel"]
+    )
+    assert noise.std() == pytest.approx(math.exp(-3), rel=0.3)
+    later = learn_task(learner, state, 1, update).models.weights
+    assert [np.array_equal(later[x], weights[x]) for x in ("actor:norm:scale", name)] == [
+        True,
+        False,
+    ]
+
+
+def test_agem_projects_only_a_gradient_that_opposes_the_reference():
+    reference = {"a": jnp.array([2.0, 0]), "b": jnp.array([2.0])}
+    for grads, expected in (([-3, 5, 1], [-2, 5, 2]), ([3, 5, -1], [3, 5, -1])):
+        new, projected = project(
+            {"a": jnp.array(grads[:2], float), "b": jnp.array(grads[2:], float)}, reference
+        )
+        assert (ravel_pytree(new)[0].tolist(), projected) == (expected, grads != expected)
+    rows = jax.vmap(lambda key: distinct_rows(key, 10, 4))(jax.random.split(KEY, 100))
+    assert all(len(set(x)) == 4 for x in rows.tolist())
+    assert set(rows.ravel().tolist()) == set(range(10))
+
+
+def test_a_task_change_draws_from_that_task_alone_and_resets_what_it_should():
+    learner, state = learner_with(method="agem", reset_buffer=False, reset_critic=True)
+    update = jax.jit(learner.updates)
+    for task in range(2):
+        trained = learn_task(learner, state, task, update)
+        state = learner.change_task(trained)
+    assert state.memory.rows.task.tolist() == [0] * 8 + [1] * 8
+    assert state.replay.size == 12
+    assert not any(x.any() for x in jax.tree.leaves([x.optimizer_state for x in state.models[:3]]))
+    chex.assert_trees_all_equal(state.models.actor.params, trained.models.actor.params)
+    chex.assert_trees_all_equal(state.models.targets, state.models.critics.params)
+    assert not state.models.critics.params["critic0:first:bias"].any()
+
+
+def test_perfect_memory_keeps_what_fine_tuning_forgets_on_gymnasium_tasks():
+    sizes = {"preset": "smoke", "horizon": 1, "envs": 8, "steps_per_task": 400, "log_every": 40}
+    sizes |= {
+        "warmup_steps": 80,
+        "update_after": 40,
+        "batch_size": 32,
+        "hidden": [16, 16],
+        "eval_episodes": 8,
+    }
+    how = {
+        "tasks": TWO_AIMS,
+        "alpha": 0.02,
+        "learning_rate": 0.01,
+        "multihead": False,
+        "hide_task_id": False,
+    }
+    plain, kept = (
+        costa_jax.train_continual(x, method=x, **sizes, **how)
+        for x in ("finetune", "perfect-memory")
+    )
+    assert plain["forgetting"] > 0.3
+    assert kept["performance"] > 0.85
+    policy = costa_jax.load_continual("perfect-memory")
+    assert policy.act([1.0], 0) > 1 > -1 > policy.act([1.0], 1)
+
+
+def test_a_run_on_safe_tasks_resumes_within_a_task_and_reports_safety(monkeypatch, capsys):
+    how = {
+        "tasks": ["cheetah-walk-safe"],
+        "method": "packnet",
+        "horizon": 5,
+        "checkpoint_seconds": 0,
+    }
+    assert_resumes_exactly(
+        monkeypatch, lambda out: costa_jax.train_continual(out, preset="smoke", **how), 3
+    )
+    assert [row["step"] for row in Folder.at("whole").read_metrics()] == [8, 16, 24, 32]
+    (row,) = costa(capsys, "continual report whole")["methods"]
+    assert (row["safety_forgetting"], row["cost"], row["forward_transfer"]) == (0, 0, None)
+
+
+def fake_run(path, tasks, curves, **settings):
+    """Curves are by name, each [evaluation, task], with six evaluations per task."""
+    folder, config = Folder.at(path), {"steps_per_task": 6, "log_every": 1, **settings}
+    notes = {"random_returns": [-10] * len(tasks)}
+    folder.write_manifest(
+        {"kind": "continual", "config": config, "facts": {"tasks": tasks}, "notes": notes}
+    )
+    for step in range(6 * len(tasks)):
+        cells = {
+            f"task{i}/{name}": x[step][i] for name, x in curves.items() for i in range(len(tasks))
+        }
+        folder.append_metrics({"step": step + 1, "task": step // 6, **cells})
+
+
+def test_the_report_equals_sums_done_by_hand(capsys):
+    for seed, left in enumerate((0.2, 0.4)):
+        score = np.array([[0, 0]] + [[0.9, 0]] * 5 + [[0.9, 0.2]] + [[left, 0.8]] * 5)
+        safe = np.array([[1, 1]] * 6 + [[0.4, 1]] * 6, float)
+        curves = {"return": 20 * score - 10, "safe_fraction": safe, "cost": 10 - 10 * safe}
+        fake_run(f"runs/{seed}", ["a", "$b"], curves, seed=seed)
+    assert costa(capsys, "continual report runs")["methods"][0]["performance"] is None
+    for task, area in (("a", 0.5), ("$b", 0.4)):
+        fake_run(f"runs/alone/{task}", [task], {"success": np.full((6, 1), area)})
+    (row,) = costa(capsys, "continual report runs --reference-returns 10 10")["methods"]
+    intervals = row.pop("intervals")
+    transfer = ((0.75 - 0.5) / 0.5 + (0.7 - 0.4) / 0.6) / 2
+    expected = {"performance": 0.55, "forgetting": 0.3, "forward_transfer": transfer}
+    expected |= {
+        "cost": 3,
+        "cost_rise": 3,
+        "safety_forgetting": 0.3,
+        "runs": 2,
+        "method": "finetune",
+    }
+    assert row == pytest.approx(expected)
+    assert intervals["performance"] == pytest.approx([0.5, 0.6])
+    assert imread("continual.png").std() > 0
+
+    fake_run("easy", ["a"], {"success": np.ones((6, 1))})
+    line = "continual report runs/0 easy runs/alone/$b --reference-returns 10 10"
+    assert costa(capsys, line)["methods"][0]["forward_transfer"] is None
+    fake_run("other", ["c"], {"success": np.ones((6, 1))})
+    assert "has other tasks" in refusal(capsys, "continual report runs other")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--method ewc --reg-coef 0", "switches ewc off"),
+        ("--reg-coef 10", "finetune has no reg_coef"),
+        ("--method vcl --regularize-critic", "vcl cannot regularize_critic"),
+        ("--method l2 --regularize-critic --reset-critic", "would wipe"),
+        ("--method agem --episodic-mem-per-task 0", "agem needs"),
+        ("--method agem --episodic-batch-size 0", "agem needs"),
+        ("--method perfect-memory --reset-buffer", "never reset"),
+        ("--method perfect-memory --buffer-type fifo", "never reset"),
+        ("--buffer-type reservoir", "--no-reset-buffer"),
+        ("--steps-per-task 100", "no update"),
+        ("--method mas --tasks landmarks:1", "two or more"),
+        ("--tasks landmarks:3", "tasks 0 to 2, not 3"),
+        ("--tasks landmarks Aim-v0", "observations of shape (1,), but landmarks has (8,)"),
+        ("--tasks Corridor-v0", "discrete"),
+        ("--tasks Aim-v0:{sign}", "must be JSON"),
+        ("--reference-returns 1", "each of the 3 tasks"),
+    ],
+)
+def test_bad_settings_are_refused(capsys, flags, cause):
+    assert cause in refusal(capsys, f"continual train {flags} --out run")
+    assert not Path("run").exists()
+
+
+def test_meta_world_tasks_are_seeded_show_their_goal_and_can_be_solved():
+    from metaworld.policies import SawyerWindowCloseV3Policy
+
+    stops = make_sequence(ContinualConfig(tasks=("cw20",)))
+    assert [stop.name for stop in stops[::10]] == ["metaworld/hammer"] * 2
+    assert {stop.world.spec[1:4] for stop in stops} == {(200, (39,), 4)}
+    env = gymnasium.make(meta_world.register("window-close"))
+    goals = [env.reset(seed=seed)[0][-3:].tolist() for seed in (0, 1, 0)]
+    assert goals[0] == goals[2] != goals[1]
+    obs, successes = env.reset(seed=0)[0], []
+    for _ in range(200):
+        obs, *_, info = env.step(SawyerWindowCloseV3Policy().get_action(obs).clip(-1, 1))
+        successes.append(info["success"])
+    assert any(successes)

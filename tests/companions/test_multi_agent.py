@@ -1,0 +1,300 @@
+import itertools
+from pathlib import Path
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import costa_jax
+from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.game import Game, GameSpec
+from costa_jax.companions.multi_agent.graph import CoordinationGraph
+from costa_jax.companions.multi_agent.ppo import TeamPpo
+from costa_jax.companions.multi_agent.predator_prey import PredatorPrey
+from costa_jax.companions.multi_agent.registry import make_game
+from costa_jax.envs_mjx.environment import Outcome
+from tests.companions.helpers import assert_resumes_exactly, costa, refusal
+
+KEY = jax.random.PRNGKey(0)
+MOVES = [(1, 0), (0, -1), (-1, 0), (0, 1), (0, 0)]
+ECHO = "tests.companions.toy_worlds"
+
+
+class Dice(Game):
+    """Three agents see noise, and may take actions where it is positive. Episodes end at random."""
+
+    def __init__(self, discrete):
+        self.spec = GameSpec("dice", 6, 3, 4, 4, discrete)
+
+    def reset(self, keys, which):
+        return jax.vmap(lambda key: jax.random.normal(key, (3, 4)))(keys)
+
+    def observe(self, state):
+        return self.spec.view(state)._replace(
+            legal=(state > 0) | (state == state.max(-1, keepdims=True))
+        )
+
+    def step(self, state, action, active, keys):
+        after, reward = self.reset(keys, active), action.reshape(len(action), -1).sum(axis=1) * 1.0
+        return after, Outcome(reward, 0 * reward, after[:, 0, 0] > 0.7, active & False)
+
+
+def learner_with(discrete=True, **settings):
+    learner = TeamPpo(TeamConfig.resolve({"preset": "smoke", **settings}), Dice(discrete))
+    return learner, learner.init(KEY)
+
+
+def python_step(size, predators, prey, actions, draws):
+    """The rules as they are written. A captured prey is None."""
+
+    def shifted(cell, move):
+        return cell[0] + MOVES[move][0], cell[1] + MOVES[move][1]
+
+    def hunters(cell):
+        return sum(shifted(cell, move) in predators for move in range(4))
+
+    def is_free(cell):
+        return min(cell) >= 0 and max(cell) < size and cell not in predators + prey
+
+    reward = -0.1
+    for index, action in enumerate(actions):
+        if is_free(target := shifted(predators[index], action)):
+            predators[index] = target
+    for index, cell in enumerate(prey):
+        if cell is None:
+            continue
+        if hunters(cell) >= 2:
+            reward, prey[index] = reward + 10, None
+            continue
+        reward -= hunters(cell)
+        safe = [shifted(cell, move) for move in draws[index] if not hunters(shifted(cell, move))]
+        if safe and is_free(safe[0]):
+            prey[index] = safe[0]
+    return reward
+
+
+def python_obs(size, predators, prey, clock):
+    def window(row, column, pieces):
+        return [(row + a, column + b) in pieces for a in range(-2, 3) for b in range(-2, 3)]
+
+    return [
+        [*np.divide(x, size - 1), *window(*x, prey), clock, *window(*x, predators)]
+        for x in predators
+    ]
+
+
+def test_predator_prey_equals_plain_python():
+    game, rng, rewards = PredatorPrey(6, 5, 9, 40), np.random.default_rng(0), []
+    advance, observe, boards = (
+        jax.jit(game.advance),
+        jax.jit(game._see),
+        game.reset(jax.random.split(KEY, 25), None),
+    )
+    for row in range(25):
+        board = jax.tree.map(lambda x, row=row: x[row], boards)
+        predators, prey = ([tuple(x) for x in cells.tolist()] for cells in board[:2])
+        assert len({*predators, *prey}) == 14
+        assert min(abs(a - c) + abs(b - d) for a, b in predators for c, d in prey) >= 2
+        for time in range(1, 41):
+            actions, draws = rng.integers(5, size=5), rng.integers(5, size=(9, 5))
+            board, reward = advance(board, actions, draws)
+            rewards.append(python_step(6, predators, prey, actions, draws))
+            assert reward == pytest.approx(rewards[-1], abs=1e-5)
+            np.testing.assert_allclose(
+                observe(board), python_obs(6, predators, prey, time / 40), atol=1e-6
+            )
+    assert min(rewards) < -2 < 9 < max(rewards)
+
+
+def test_prey_move_with_the_stated_odds_and_the_game_ends_when_it_should():
+    game, keys = PredatorPrey(9, 2, 1, 2), jax.random.split(KEY, 4000)
+
+    def step(predators, time):
+        one = jnp.array(predators), jnp.array([(4, 4)]), jnp.int32(time)
+        boards = game.reset(keys, None)._make(jnp.repeat(x[None], 4000, 0) for x in one)
+        return jax.jit(game.step)(boards, jnp.full((4000, 2), 4), None, keys)
+
+    boards, outcome = step([(0, 0), (8, 8)], 0)
+    shares = [np.mean(np.all(boards.prey[:, 0] - 4 == np.array(move), axis=1)) for move in MOVES]
+    np.testing.assert_allclose(shares, [0.175] * 4 + [0.3], atol=0.025)
+    assert not outcome.terminated.any()
+    assert step([(0, 0), (8, 8)], 1)[1].terminated.all()
+    assert step([(3, 4), (4, 5)], 0)[1].terminated.all()
+
+
+@pytest.mark.parametrize("attention", ["general", "dot", "diff", "identity", "uniform"])
+def test_the_graph_is_the_formula(attention):
+    graph = CoordinationGraph(TeamConfig.resolve({"preset": "smoke", "attention": attention}))
+    obs = np.random.default_rng(0).normal(size=(2, 2, 3, 4))
+    variables = jax.jit(graph.init)(KEY, obs)
+    params, x = jax.device_get(variables["params"]), obs[1, 0]
+    for layer in params["encoder"].values():
+        x = np.tanh(x @ layer["layer_0"]["kernel"] + layer["layer_0"]["bias"])
+    w, own = params.get("attention"), x
+    score = {
+        "general": lambda i, j: x[i] @ w @ x[j],
+        "dot": lambda i, j: x[i] @ x[j],
+        "diff": lambda i, j: np.tanh(w @ np.abs(x[i] - x[j])),
+        "identity": lambda i, j: 1e3 * (i == j),
+        "uniform": lambda i, j: 0,
+    }[attention]
+    weights = softmax([[score(i, j) for j in range(3)] for i in range(3)], axis=1)
+    for layer in (params["gcn_0"], params["gcn_1"]):
+        x = np.tanh(weights @ x @ layer["kernel"] + layer["bias"])
+    found = jax.tree.map(lambda x: x[1, 0], jax.jit(graph.apply)(variables, obs))
+    chex.assert_trees_all_close(found, (own + x, weights), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("method", "lstm", "discrete"),
+    list(itertools.product(["centralised", "dicg-de", "dicg-ce"], [False, True], [False, True])),
+)
+def test_each_form_replays_what_it_did_obeys_masks_and_trains_every_parameter(
+    method, lstm, discrete
+):
+    options = {"state_include_actions": lstm, "layer_normalization": discrete, "share_std": lstm}
+    options |= {
+        "aggregator": "direct" if lstm else "sum",
+        "attention": "diff" if lstm else "general",
+    }
+    learner, state = learner_with(discrete, method=method, lstm=lstm, **options)
+
+    @jax.jit
+    def run(state):
+        batch = learner.label(state, learner.play(state, KEY, 8, sampled=True, refill=True))
+        choices = learner.policy.replay(state.policy.params, batch.view, batch.action, batch.first)
+        return batch, choices.log_prob(batch.action), learner.update(state, batch)[0]
+
+    batch, replayed, after = jax.device_get(run(state))
+    assert len({tuple(row) for row in batch.first}) > 3
+    np.testing.assert_allclose(replayed, batch.log_prob, atol=1e-4)
+    if discrete:
+        assert np.take_along_axis(batch.view.legal, batch.action[..., None], -1).all()
+        assert not batch.view.legal.all()
+    for old, new in zip(state[:2], after[:2], strict=True):
+        assert all(
+            jax.tree.leaves(jax.tree.map(lambda a, b: np.any(a != b), old.params, new.params))
+        )
+
+
+@pytest.mark.parametrize("centring", ["batch", "episode"])
+def test_padding_changes_nothing_and_returns_are_monte_carlo(centring):
+    learner, state = learner_with(method="dicg-de", lstm=True, center_adv=centring, discount=0.5)
+    rows = jax.jit(lambda: learner.play(state, KEY, 8, sampled=True, refill=False))()
+    valid, steps = np.asarray(rows.valid), rows.steps
+    assert not valid.all()
+
+    def spoil(x):
+        return jnp.where(valid.reshape(8, 6, *[1] * (x.ndim - 2)), x, 50)
+
+    view = steps.obs._replace(obs=spoil(steps.obs.obs))
+    junk = steps._replace(obs=view, next_obs=spoil(steps.next_obs), reward=spoil(steps.reward))
+    learn = jax.jit(
+        lambda rows: (batch := learner.label(state, rows), learner.update(state, batch))
+    )
+    batch, clean = learn(rows)
+    spoilt = rows._replace(
+        steps=junk, extras=rows.extras._replace(log_prob=spoil(rows.extras.log_prob))
+    )
+    chex.assert_trees_all_close(learn(spoilt)[1], clean, atol=1e-6)
+
+    ended = np.asarray(steps.terminated).any(axis=1)
+    np.testing.assert_allclose(
+        batch.returns[ended, 0], steps.reward[ended] @ 0.5 ** np.arange(6), rtol=1e-5
+    )
+    row_means = np.mean(np.asarray(batch.advantage), axis=1, where=valid)
+    assert batch.advantage[valid].mean() == pytest.approx(0, abs=1e-5)
+    assert (np.abs(row_means).max() < 1e-4) == (centring == "episode")
+
+
+def test_the_entropy_methods_put_the_bonus_in_one_place_each():
+    def measure(**settings):
+        learner, state = learner_with(
+            False, method="decentralised", center_adv="none", discount=0.0, **settings
+        )
+
+        def run():
+            batch = learner.label(state, learner.play(state, KEY, 2, sampled=True, refill=True))
+            unpaid = batch._replace(advantage=0 * batch.advantage)
+            return batch.returns.mean(), -learner.policy_loss(state.policy.params, unpaid)[0]
+
+        return np.array(jax.jit(run)())
+
+    plain, entropy = measure(entropy_method="no_entropy"), 4 * 0.5 * np.log(2 * np.pi * np.e)
+    np.testing.assert_allclose(measure(entropy_method="max") - plain, [0.1 * entropy, 0], atol=1e-5)
+    softened = 0.1 * np.log1p(np.exp(entropy))
+    np.testing.assert_allclose(measure(softplus_entropy=True) - plain, [0, softened], atol=1e-5)
+
+
+def test_only_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
+    sizes = (
+        "--horizon 2 --steps 2000 --agent-steps 128 --epochs 4 --eval-every 99 --eval-episodes 64"
+    )
+    line = f"multi-agent train --env {ECHO} --preset smoke {sizes} --learning-rate 0.02 --entropy-weight 0"
+    assert (
+        costa(capsys, f"{line} --lstm --out lstm", "--env-options", '{"leaves": true}')["return"]
+        == 1
+    )
+    assert costa(capsys, f"{line} --out mlp")["return"] < 0.7
+    assert f"give --env {ECHO}" in refusal(capsys, "multi-agent eval lstm")
+
+    team, cues = costa_jax.load_team("lstm", env=ECHO), np.float32([[[-1], [-1]], [[1], [1]]])
+    legal = np.tile([True, True, False], (2, 2, 1))
+    first = team.act(cues, legal=legal, key=KEY)
+    second = team.act(0 * cues, first.memory, legal=legal)
+    assert second.action[:, 0].tolist() == [0, 1]
+    np.testing.assert_allclose(second.attention.sum(axis=-1), 1, rtol=1e-5)
+    actions = np.stack([first.action, second.action], axis=1)
+    log_prob, _ = team.replay(
+        np.stack([cues, 0 * cues], 1), actions, legal=np.stack([legal] * 2, 1)
+    )
+    np.testing.assert_allclose(log_prob[:, 1], np.log(second.probs.max(-1)).sum(-1), atol=1e-5)
+
+
+@pytest.mark.accelerator
+def test_a_run_resumes_exactly(monkeypatch):
+    how = {"preset": "smoke", "steps": 144, "standardize": True, "checkpoint_seconds": 0}
+    assert_resumes_exactly(monkeypatch, lambda out: costa_jax.train_team(out, **how), 2)
+
+
+@pytest.mark.parametrize("backend", ["native", "mjx"])
+def test_each_agent_of_the_ant_drives_and_sees_one_leg(backend):
+    game = make_game(TeamConfig(env="ant-dir-safe", backend=backend))
+    assert game.spec[2:] == (4, 7 + 2 + 6 + 2 + 4, 2, False, 25)
+    keys, everyone = jnp.tile(KEY, (5, 1)), jnp.ones(5, bool)
+    hips = jnp.eye(5, 4)[..., None] * jnp.array([1.0, 0])
+    state, outcome = jax.jit(lambda: game.step(game.reset(keys, everyone), hips, everyone, keys))()
+    speeds = game.observe(state).obs[..., 15]
+    assert np.argmax(speeds[:4] - speeds[4], axis=1).tolist() == [0, 1, 2, 3]
+    assert outcome.cost.tolist() == [0] * 5
+
+
+def test_a_robot_team_reports_its_cost(capsys):
+    results = costa(capsys, "multi-agent train --env ant-dir-safe --preset smoke --out run")
+    assert (results["cost"], results["cost_limit"], results["length"]) == (0, 25, 6)
+    assert "has agents = 2" in refusal(capsys, "multi-agent eval run --env cheetah-vel-safe")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (
+            f'--env {ECHO} --env-options {{"sizes":[1,2]}}',
+            "unequal observation spaces: 1 for a, but 2 for b",
+        ),
+        (f'--env {ECHO} --env-options {{"choices":[3,4]}}', "unequal action spaces"),
+        (f'--env {ECHO} --env-options {{"stuck":true}}', "agent a with no legal action"),
+        ("--env no_such_module", "no_such_module"),
+        ("--distribution gaussian", "needs a categorical policy"),
+        ("--grid 3", "raise --grid"),
+        ("--entropy-method max", "--center-adv none"),
+        ("--state-include-actions", "needs --lstm"),
+        ("--penalty 1", "at most 0"),
+    ],
+)
+def test_what_does_not_fit_is_refused(capsys, flags, cause):
+    assert cause in refusal(capsys, f"multi-agent train --preset smoke {flags} --out run")
+    assert not Path("run").exists()

@@ -1,0 +1,102 @@
+import json
+from pathlib import Path
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from scipy.stats import chisquare
+
+from costa_jax import InputError
+from costa_jax.companions.config import OneWorldConfig
+from costa_jax.companions.replay import Buffer
+from costa_jax.companions.worlds.maze import MEDIUM_MAZE, U_MAZE
+from costa_jax.companions.worlds.maze_driver import drive
+from costa_jax.companions.worlds.registry import world_of
+from costa_jax.companions.worlds.world import Scores, at_random, play
+from tests.companions.helpers import costa, refusal
+
+KEY = jax.random.PRNGKey(0)
+
+
+def test_a_buffer_keeps_the_newest_valid_rows():
+    buffer, add, kept = Buffer.empty(jnp.int32(0), 5), jax.jit(Buffer.add), []
+    for rows in np.arange(1, 37).reshape(4, 9):
+        valid = rows % 4 > 0
+        buffer, kept = add(buffer, rows, valid), [*kept, *rows[valid]]
+        assert sorted(buffer.rows.tolist()) == kept[-5:]
+    with pytest.raises(InputError, match="the limit is 16 GiB"):
+        Buffer.empty(jnp.zeros(1000), 10**9)
+
+
+def test_the_reservoir_is_uniform():
+    def fill(key):
+        def add(buffer, inputs):
+            return buffer.add(inputs[0], jnp.ones(10, bool), inputs[1]), None
+
+        inputs = jnp.arange(40).reshape(4, 10), jax.random.split(key, 4)
+        return jax.lax.scan(add, Buffer.empty(jnp.int32(0), 4), inputs)[0].rows
+
+    kept = np.asarray(jax.jit(jax.vmap(fill))(jax.random.split(KEY, 5000)))
+    assert all(len(set(rows)) == 4 for rows in kept)
+    assert chisquare(np.bincount(kept.ravel(), minlength=40)).pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "maze", "theirs"),
+    [("u-maze", U_MAZE, "PointMaze_UMaze-v3"), ("medium-maze", MEDIUM_MAZE, "PointMaze_Medium-v3")],
+)
+def test_the_mazes_move_like_gymnasium_robotics(name, maze, theirs):
+    world = world_of(OneWorldConfig(env=name, horizon=300 // maze.hold, backend="native"))
+    push = jnp.array([0.8, 0.3])  # Into walls, and along them.
+    steps = play(world, lambda obs, key: push + at_random(world.spec)(obs, key), 0, KEY, 1).steps
+    env = gymnasium.make(f"gymnasium_robotics:{theirs}").unwrapped
+    assert np.array_equal(env.maze.maze_map, maze.walls)
+    env.reset(seed=0)
+    env.point_env.set_state(*np.float64(steps.obs[0, 0]).reshape(2, 2))
+    seen = [[env.step(np.asarray(x))[0] for _ in range(maze.hold)][-1] for x in steps.action[0]]
+    np.testing.assert_allclose(steps.next_obs[0], [x["observation"] for x in seen], atol=2e-3)
+
+
+def test_the_driver_passes_its_goals_in_turn():
+    world = world_of(OneWorldConfig(env="u-maze", backend="native"))
+    steps = drive(world, np.array([(3, 1)]), np.array([[(1, 1), (3, 3)]]), 70, KEY).steps
+    assert np.abs(steps.obs[:, :2] - [-1, 1]).max(axis=1).min() < 0.5
+    np.testing.assert_allclose(steps.next_obs[-1, :2], [1, -1], atol=0.2)
+
+
+def test_gymnasium_episodes_come_in_groups_with_their_own_units_and_errors():
+    world = world_of(OneWorldConfig(env="Aim-v0"))
+    episodes = play(world, lambda obs, key: jnp.full_like(obs, 0.6), 0, KEY, 19)
+    right = np.asarray(episodes.steps.obs[:, 0, 0]) > 0
+    assert 0 < right.sum() < 19
+    share = pytest.approx(right.mean())
+    assert Scores.of(episodes).means(world) == {"return": share, "success": share, "length": 1}
+
+    world = world_of(OneWorldConfig(env="Aim-v0", env_options='{"broken": true}'))
+    with pytest.raises(InputError, match=r"Aim-v0 failed .RuntimeError: the motor burnt out"):
+        Scores.of(play(world, at_random(world.spec), 0, KEY, 1)).means(world)
+
+
+@pytest.mark.parametrize(
+    ("companion", "methods", "figures"),
+    [
+        (
+            "prior-data",
+            {"cog", "cql-task", "clone-pooled"},
+            {"success_easy_start", "success_new_start"},
+        ),
+        ("skills", {"subword", "single", "repeated", "random"}, {"cells_visited", "success"}),
+        ("continual", {"finetune", "ewc", "packnet"}, {"performance", "forgetting"}),
+        ("multi-agent", {"dicg-ce", "decentralised", "centralised"}, {"return"}),
+    ],
+)
+def test_each_demo_writes_its_rows_and_a_picture(capsys, companion, methods, figures):
+    results = costa(capsys, f"{companion} demo --preset smoke --seed 4 --out demo")
+    assert results == json.loads(Path("demo/results.json").read_text())
+    assert methods <= {row["method"] for row in results["rows"]}
+    assert all(row["seed"] == 4 and figures <= row.keys() for row in results["rows"])
+    assert imread("demo/demo.png").std() > 0
+    assert "another demo or preset" in refusal(capsys, f"{companion} demo --out demo")
