@@ -30,7 +30,7 @@ def published() -> None:
 def measure_ant(seed: int) -> dict[str, dict[str, float]]:
     """Task 0 of ant-dir pays for speed along its heading."""
     figures = {}
-    for name, steps in (("untrained", 1), ("trained", 1_000_000)):
+    for name, steps in (("untrained", 1), ("trained", 500_000)):
         out = HERE / f"ant-{name}-seed{seed}"
         costa_jax.train_team(out, env="ant-dir-safe", preset="cpu", seed=seed, steps=steps)
         results = costa_jax.load_team(out).evaluate(50)

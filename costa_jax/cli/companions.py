@@ -34,8 +34,8 @@ def evaluate(
     settings = options.given_settings(arguments, schema)
     how = {"seed": settings.pop("seed"), "sampled": arguments.sampled}
     policy = load(arguments.run, **settings)
-    if getattr(arguments, "video", None):
-        policy.film(arguments.video, **how)
+    if getattr(arguments, "film", None):
+        policy.film(arguments.film, **how)
     return {"run": arguments.run, **policy.evaluate(arguments.episodes, **how)}
 
 

@@ -32,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         options.add_allow_pickle(tool)
     for tool in (finetune, evaluate):
         tool.add_argument("--checkpoint-epoch", type=int, metavar="N", help="default: the last")
-    evaluate.add_argument("--video", metavar="FILE", help="also film an episode, as .gif or .mp4")
+    evaluate.add_argument(
+        "--video", dest="film", metavar="FILE", help="also film an episode, as .gif or .mp4"
+    )
     options.add_schema(evaluate, CogConfig, WORLD_SETTINGS)
 
 

@@ -89,7 +89,10 @@ def find_run(
     if folder.exists():
         stored = read_run(type(fresh), folder.path)
         config = stored.configured(settings)
-        folder.check_agrees(stored.config.deciding(), config.deciding())
+        if _has_checkpoint(folder):
+            folder.check_agrees(stored.config.deciding(), config.deciding())
+        elif stored.config.deciding() != config.deciding():
+            config = fresh  # It never got going, as when its environment failed.
     config.check()
     check_dashboards(config, folder)
     return config, folder
@@ -112,12 +115,11 @@ def finish_run(
     if not folder.exists():
         folder.check_vacant()
     with folder.claim():
-        if folder.exists():
+        if resuming := _has_checkpoint(folder):
             stored = read_run(type(config), folder.path)
             folder.check_agrees(stored.config.deciding(), config.deciding())
             folder.check_agrees(dict.fromkeys(facts) | stored.facts, facts)
-        resuming = checkpoints.latest_step(folder.checkpoints) is not None
-        state = read_run(type(config), folder.path).restore(init) if resuming else init()
+        state = stored.restore(init) if resuming else init()
         step = int(state.step) if resuming or first_row is None else -1
         if step >= total:
             return state
@@ -135,6 +137,10 @@ def finish_run(
 
         train_to_end(next_chunk, [folder], step, total, config, keep_every=keep_every)
     return state
+
+
+def _has_checkpoint(folder: Folder) -> bool:
+    return checkpoints.latest_step(folder.checkpoints) is not None
 
 
 def write_results(folder: Folder, results: Mapping[str, Any]) -> dict[str, Any]:

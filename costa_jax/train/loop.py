@@ -70,7 +70,7 @@ def train_to_end(
 
 def _check_finite(folder: Folder, chunk: Chunk, previous: int) -> None:
     for name, part in (chunk.rows[folder] | chunk.states[folder]._asdict()).items():
-        inexact = (x for x in jax.tree.leaves(part) if np.result_type(x).kind == "f")
+        inexact = (x for x in map(np.asarray, jax.tree.leaves(part)) if x.dtype.kind == "f")
         if not all(np.isfinite(leaf).all() for leaf in inexact):
             raise DivergenceError(
                 f"{folder.path} diverged in steps {previous + 1} to {chunk.step}: "

@@ -300,6 +300,7 @@ def test_bad_settings_are_refused(capsys, flags, cause):
     assert not Path("run").exists()
 
 
+@pytest.mark.filterwarnings("ignore:Constant")
 def test_meta_world_tasks_are_seeded_show_their_goal_and_can_be_solved():
     from metaworld.policies import SawyerWindowCloseV3Policy
 

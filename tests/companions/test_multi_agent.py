@@ -238,7 +238,9 @@ def test_only_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
         costa(capsys, f"{line} --lstm --out lstm", "--env-options", '{"leaves": true}')["return"]
         == 1
     )
-    assert costa(capsys, f"{line} --out mlp")["return"] < 0.7
+    stuck = refusal(capsys, f"{line} --out mlp", "--env-options", '{"stuck": true}')
+    assert "agent a with no legal action" in stuck
+    assert costa(capsys, f"{line} --out mlp --env-options {{}}")["return"] < 0.7
     assert f"give --env {ECHO}" in refusal(capsys, "multi-agent eval lstm")
 
     team, cues = costa_jax.load_team("lstm", env=ECHO), np.float32([[[-1], [-1]], [[1], [1]]])
@@ -286,7 +288,6 @@ def test_a_robot_team_reports_its_cost(capsys):
             "unequal observation spaces: 1 for a, but 2 for b",
         ),
         (f'--env {ECHO} --env-options {{"choices":[3,4]}}', "unequal action spaces"),
-        (f'--env {ECHO} --env-options {{"stuck":true}}', "agent a with no legal action"),
         ("--env no_such_module", "no_such_module"),
         ("--distribution gaussian", "needs a categorical policy"),
         ("--grid 3", "raise --grid"),

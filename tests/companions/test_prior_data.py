@@ -1,3 +1,4 @@
+import itertools
 import math
 import shutil
 from pathlib import Path
@@ -62,7 +63,7 @@ def test_the_critic_loss_is_the_formula(version):
         logged, *tried = (
             learner.critics.apply(params, BATCH.obs, x)[critic] for x in (BATCH.action, *proposed)
         )
-        scores = np.array([logged, *tried]) if version == 2 else np.array(tried) - log_q
+        scores = np.array([logged, *tried]) if version == 2 else np.array(tried) - np.array(log_q)
         penalty = 0.7 * np.mean(2 * logsumexp(scores / 2, axis=0) - logged)
         expected += np.mean((logged - target) ** 2) + 3 * penalty
     loss, _ = learner.critic_loss(params, BATCH, target, proposals, 3.0, KEY)
@@ -106,7 +107,7 @@ def test_the_published_networks_have_the_published_sizes():
     models = jax.eval_shape(learner.init, KEY)
 
     def dense(*widths):
-        return sum((a + 1) * b for a, b in zip(widths, widths[1:], strict=False))
+        return sum((a + 1) * b for a, b in itertools.pairwise(widths))
 
     encoder = (27 + 1) * 16 + 2 * (144 + 1) * 16
     sizes = [
@@ -193,7 +194,8 @@ def test_fine_tuning_improves_an_undertrained_policy_and_resumes(monkeypatch, ca
     assert_resumes_exactly(monkeypatch, finetune, at_line=2)
     assert snapshot(Path("run")) == before
     shutil.move("whole", "moved")
-    assert costa(capsys, "prior-data eval moved --episodes 16")["success"] == 1
+    assert costa(capsys, "prior-data eval moved --episodes 16 --video a.gif")["success"] == 1
+    assert Image.open("a.gif").size == (16, 16)
     assert 1 < costa_jax.load_cog("moved").act([1.0]) <= 2
 
     pickled("other.npy", aim_log(50, seed=1))

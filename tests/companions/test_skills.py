@@ -205,7 +205,7 @@ def test_a_learner_solves_the_corridor_with_skills_and_resumes(monkeypatch, algo
     }
     sizes |= {
         "batch_size": 16,
-        "rollout_decisions": 64,
+        "rollout_decisions": 128,
         "epochs": 6,
         "envs": 4,
         "checkpoint_seconds": 0,
@@ -232,9 +232,9 @@ def test_a_learner_solves_the_corridor_with_skills_and_resumes(monkeypatch, algo
 
 
 def test_ppo_learns_continuous_actions(capsys):
-    sizes = "--horizon 1 --steps 800 --eval-every 800 --envs 8 --rollout-decisions 64 --batch-size 32 --epochs 8"
+    sizes = "--horizon 1 --steps 800 --eval-every 800 --envs 8 --rollout-decisions 64"
     line = f"skills train --env Aim-v0 --actions continuous --algorithm ppo --preset smoke {sizes}"
-    assert costa(capsys, f"{line} --learning-rate 0.01 --eval-episodes 16")["success"] == 1
+    assert costa(capsys, f"{line} --batch-size 32 --epochs 8 --learning-rate 0.01")["success"] == 1
 
 
 def test_skills_run_on_a_robot_with_cost_and_are_drawn_and_filmed(capsys):

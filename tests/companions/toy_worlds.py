@@ -9,7 +9,7 @@ from pettingzoo import ParallelEnv
 class Aim(gymnasium.Env):
     """One step. It shows a side, and pays 1 for an action past 1 on that side, in [-2, 2]."""
 
-    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
     def __init__(self, pictures=False, sign=1, broken=False, render_mode=None):
         self.pictures, self.sign, self.broken, self.render_mode = (

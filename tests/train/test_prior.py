@@ -53,7 +53,9 @@ def test_the_main_job_learns_from_unlabelled_logs_and_resumes_only_with_them(
         assert (
             main([*ARGUMENTS, "--learner", learner, "--prior", f"{name}.npz", "--out", name]) == 0
         )
-    first, second = (jax.tree.leaves(costa_jax.load_run(x).state.policy.actor.params) for x in "ab")
+    first, second = (
+        jax.tree.leaves(costa_jax.load_run(x).state.policy.model.params["actor"]) for x in "ab"
+    )
     assert not any(np.array_equal(*pair) for pair in zip(first, second, strict=True))
 
     np.savez("narrow", actions=steps.action[:, :2], **columns)

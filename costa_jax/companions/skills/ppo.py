@@ -42,7 +42,7 @@ class Ppo(Learner):
         hidden = self.config.hidden
         return {
             "actor": Head(hidden, self.spec.action_size, nn.tanh, 0.01),
-            "value": Head(hidden, 1, nn.tanh),
+            "value": Head(hidden, 1, nn.tanh, 0.01),
         }
 
     @property

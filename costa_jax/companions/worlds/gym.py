@@ -101,7 +101,8 @@ def describe(name: str, actions: spaces.Space) -> tuple[int, bool, tuple[Any, An
         return int(actions.n), True, (-1.0, 1.0)
     if not isinstance(actions, spaces.Box) or not actions.is_bounded():
         raise InputError(f"{name} acts in {actions}, but only Discrete or a bounded Box will do")
-    return actions.low.size, False, (actions.low.ravel().tolist(), actions.high.ravel().tolist())
+    bounds = tuple(actions.low.ravel().tolist()), tuple(actions.high.ravel().tolist())
+    return actions.low.size, False, bounds
 
 
 def own_action(space: Any, action: np.ndarray) -> Any:
