@@ -22,7 +22,7 @@ def measure_pictures(seed: int) -> dict[str, float]:
     sizes: dict[str, Any] = {"channels": 4, "batch_size": 32, "epochs": 4, "cloning_updates": 1000}
     where: dict[str, Any] = {"env": env, "task": EASY_START, "seed": seed}
     costa_jax.train_cog(folder / "task.npz", out=folder / "run", preset="cpu", **sizes, **where)
-    untrained = sizes | {"epochs": 1, "updates_per_epoch": 1}
+    untrained: dict[str, Any] = sizes | {"epochs": 1, "updates_per_epoch": 1}
     costa_jax.train_cog(folder / "task.npz", out=folder / "new", preset="cpu", **untrained, **where)
     results = {x: costa_jax.load_cog(folder / x).evaluate(EPISODES) for x in ("new", "run")}
     return {

@@ -233,7 +233,8 @@ def test_only_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
     sizes = (
         "--horizon 2 --steps 2000 --agent-steps 128 --epochs 4 --eval-every 99 --eval-episodes 64"
     )
-    line = f"multi-agent train --env {ECHO} --preset smoke {sizes} --learning-rate 0.02 --entropy-weight 0"
+    sizes += " --learning-rate 0.02 --entropy-weight 0"
+    line = f"multi-agent train --env {ECHO} --preset smoke {sizes}"
     assert (
         costa(capsys, f"{line} --lstm --out lstm", "--env-options", '{"leaves": true}')["return"]
         == 1

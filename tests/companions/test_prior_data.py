@@ -64,10 +64,10 @@ def test_the_critic_loss_is_the_formula(version):
             learner.critics.apply(params, BATCH.obs, x)[critic] for x in (BATCH.action, *proposed)
         )
         scores = np.array([logged, *tried]) if version == 2 else np.array(tried) - np.array(log_q)
-        penalty = 0.7 * np.mean(2 * logsumexp(scores / 2, axis=0) - logged)
+        penalty = 0.7 * np.mean(2 * logsumexp(np.asarray(scores) / 2, axis=0) - logged)
         expected += np.mean((logged - target) ** 2) + 3 * penalty
     loss, _ = learner.critic_loss(params, BATCH, target, proposals, 3.0, KEY)
-    assert loss == pytest.approx(expected, rel=1e-5)
+    np.testing.assert_allclose(loss, expected, rtol=1e-5)
 
 
 def test_the_backups_and_the_shift():

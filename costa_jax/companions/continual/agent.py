@@ -42,7 +42,7 @@ class ContinualPolicy:
         if obs.shape[-1:] != (size,):
             raise InputError(f"obs has shape {obs.shape}, but must have [..., {size}]")
         action = make_learner(self._config, self._facts).act(self._state, task, obs, key)
-        return from_unit_range(np.asarray(action), *np.float32(self._facts["bounds"][task]))
+        return from_unit_range(action, self._facts["bounds"][task])
 
     def evaluate(
         self, episodes: int = 100, *, seed: int = 0, sampled: bool = False

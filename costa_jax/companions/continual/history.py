@@ -90,7 +90,7 @@ class History(NamedTuple):
     def summary(self) -> dict[str, Any]:
         curves = {"performance": self.performance, "return": self.returns}
         curves |= {"cost": self.cost, "safe_fraction": self.safe_fraction}
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name, each in curves.items():
             columns |= {f"{name}_when_learnt": self.when_learnt(each), name: self.at_end(each)}
         tasks = [

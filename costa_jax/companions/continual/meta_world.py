@@ -22,7 +22,7 @@ def register(task: str) -> str:
 def _make(task: str) -> gymnasium.Env:
     from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-    class Task(ALL_V3_ENVIRONMENTS[f"{task}-v3"]):  # type: ignore[misc, valid-type]
+    class Task(ALL_V3_ENVIRONMENTS[f"{task}-v3"]):  # type: ignore[misc]
         def reset_mocap_welds(self) -> None:
             """Meta-World's own assumes that a weld has 11 numbers, and MuJoCo 4 has 12."""
             self.model.eq_data[self.model.eq_type == mujoco.mjtEq.mjEQ_WELD, : len(_WELD)] = _WELD

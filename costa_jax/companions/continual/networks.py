@@ -1,7 +1,7 @@
 """A trunk that all tasks share, and a head for each."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import flax.linen as nn
 import jax
@@ -14,7 +14,7 @@ from costa_jax.nets.mlp import XAVIER, Linear, Mlp, Net
 
 # Flat, so that a method can choose among them by name, such as "actor:norm:scale".
 Weights = dict[str, Array]
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "lrelu": functools.partial(nn.leaky_relu, negative_slope=0.2),
     "tanh": nn.tanh,
     "relu": nn.relu,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -57,7 +58,7 @@ def _draw_board(axes: Axes, run: Path) -> None:
     """Early in one episode. Arrows run to those attended to, and rings are self-attention."""
     team, game = load_team(run), make_game(read_run(TeamConfig, run).config)
     assert isinstance(game, PredatorPrey)
-    keys, on = jax.random.split(jax.random.PRNGKey(0), (_SHOWN_STEP, 1)), np.ones(1, bool)
+    keys, on = jax.random.split(jax.random.PRNGKey(0), (_SHOWN_STEP, 1)), jnp.ones(1, bool)
     state, step = game.reset(keys[0], on), jax.jit(game.step)
     for key in keys[1:]:
         state, _ = step(state, team.act(game.observe(state).obs).action, on, key)
@@ -65,7 +66,8 @@ def _draw_board(axes: Axes, run: Path) -> None:
     predators, prey = (np.asarray(cells[0, :, ::-1]) for cells in (state.predators, state.prey))
     axes.scatter(*prey.T, marker="s", color="tab:red", label="prey")
     rings = 4 * attention.diagonal()
-    axes.scatter(*predators.T, s=90, c="0.6", edgecolors="C0", lw=rings, label="predator", zorder=3)
+    x, y = predators.T
+    axes.scatter(x, y, s=90, c="0.6", edgecolors="C0", lw=rings, label="predator", zorder=3)
     for source, target in np.argwhere(~np.eye(len(attention), dtype=bool)):
         weight = attention[source, target]
         style = {"arrowstyle": "->", "connectionstyle": "arc3,rad=0.15", "lw": 3 * weight}

@@ -68,8 +68,14 @@ class TeamPpo:
     def init(self, key: Array) -> TeamState:
         (policy_key, critic_key, key), spec = jax.random.split(key, 3), self.game.spec
         critic = Critic(self.config).init(critic_key, spec.blank_view().obs)
-        nets = (Trainable.create(x, self._adam) for x in (self.policy.start(policy_key), critic))
-        return TeamState(*nets, Normalizer.identity(spec.obs_size), key, jnp.int32(0), jnp.int32(0))
+        return TeamState(
+            Trainable.create(self.policy.start(policy_key), self._adam),
+            Trainable.create(critic, self._adam),
+            Normalizer.identity(spec.obs_size),
+            key,
+            iteration=jnp.int32(0),
+            step=jnp.int32(0),
+        )
 
     @functools.partial(jax.jit, static_argnums=0)
     def iterate(self, state: TeamState) -> tuple[TeamState, Metrics, Scores]:

@@ -20,7 +20,8 @@ def make_game(config: TeamConfig) -> Game:
         if parse_options(config.env_options):
             raise InputError("predator-prey takes no options; set --grid, --prey and the like")
         rules = {x.name: getattr(config, x.name) for x in dataclasses.fields(PredatorPrey)}
-        game = PredatorPrey(**rules | {"horizon": config.horizon or PredatorPrey.horizon})
+        rules["horizon"] = config.horizon or PredatorPrey.horizon
+        game = PredatorPrey(**rules)
     else:
         game = shared(Zoo, config.env, config.horizon, config.env_options)
     needed = "categorical" if game.spec.discrete else "gaussian"

@@ -25,7 +25,7 @@ def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     learner = TeamPpo(config.unseeded(), game)
 
     def advance(state: TeamState) -> tuple[TeamState, Row]:
-        rows = []
+        rows: list[Row] = []
         while len(rows) < config.eval_every and state.step < config.steps:
             state, metrics, scores = learner.iterate(state)
             rows.append(metrics | scores.means(game))

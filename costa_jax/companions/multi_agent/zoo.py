@@ -45,7 +45,7 @@ class Zoo(Game):
 
     def reset(self, keys: Array, which: Array) -> View:
         def reset_some(view: View, seeds: np.ndarray, which: np.ndarray) -> None:
-            for row in np.flatnonzero(which):
+            for row in np.flatnonzero(which).tolist():
                 self._record(view, row, *self._env(row).reset(seed=int(seeds[row])))
 
         return self._host.fill(reset_some, self.spec.blank_view(len(keys)), seeds_of(keys), which)
@@ -63,7 +63,7 @@ class Zoo(Game):
 
     def _step_all(self, arrays: Any, actions: np.ndarray, active: np.ndarray) -> None:
         view, out = arrays
-        for row in np.flatnonzero(active):
+        for row in np.flatnonzero(active).tolist():
             env, choices = (
                 self._envs[row],
                 zip(self._agents, self._actions, actions[row], strict=True),

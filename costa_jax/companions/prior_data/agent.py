@@ -42,7 +42,7 @@ class CogPolicy:
             kind = blank_obs(shape).dtype
             raise InputError(f"obs is {obs.dtype} {obs.shape}, but the policy takes {kind} {shape}")
         action = epochs.act(self._learner, self._state, obs.reshape(-1, *shape), key)
-        action = from_unit_range(np.asarray(action), *np.float32(self._space.bounds))
+        action = from_unit_range(action, self._space.bounds)
         return action.reshape(*obs.shape[: -len(shape)], -1)
 
     def evaluate(

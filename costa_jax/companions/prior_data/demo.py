@@ -33,17 +33,16 @@ def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200
     """`task.npz` runs from the easy start to the goal. `prior.npz` never comes near the goal."""
     world, rng = shared(MazeWorld, env, None, "native"), np.random.default_rng(seed)
     (new, easy), prior = U_MAZE.starts, 3 * episodes
-    bottom, right = [(3, 1), (3, 2), (3, 3)], [(1, 3), (2, 3), (3, 3)]
-    useful = np.tile([new, easy], (prior * 4 // 10, 1, 1))
-    idle = rng.choice(bottom, (prior * 3 // 10, 2))
-    back = np.array([(start, new) for start in rng.choice(right, len(idle))])
+    # Distractors leave from where a policy has to decide: they wait at one start, or turn back.
+    routes = {(new, easy): 4, (new, new): 3, (easy, new): 3}
+    tenths = np.repeat(list(routes), list(routes.values()), axis=0)
     plans = {
         "task": (np.tile([easy, U_MAZE.goal], (episodes, 1, 1)), _TASK_STEPS),
-        "prior": (np.concatenate([useful, idle, back]), _PRIOR_STEPS),
+        "prior": (np.resize(tenths, (prior, 2, 2)), _PRIOR_STEPS),
     }
-    for name, (routes, length) in plans.items():
+    for name, (cells, length) in plans.items():
         key = jax.random.PRNGKey(rng.integers(2**31))
-        write_log(folder / f"{name}.npz", drive(world, routes[:, 0], routes[:, 1:], length, key))
+        write_log(folder / f"{name}.npz", drive(world, cells[:, 0], cells[:, 1:], length, key))
 
 
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
@@ -63,6 +62,7 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
             for name, policy in policies.items():
                 results = policy.evaluate(2 if smoke else _EPISODES, seed=seed, sampled=sampled)
                 row[f"success_{name}_start"] = results["success"]
+                row[f"return_{name}_start"] = results["return"]
             yield row
 
 

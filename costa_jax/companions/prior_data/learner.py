@@ -103,7 +103,7 @@ class Cql:
         )
         excess = (metrics["penalty"] - config.lagrange_threshold) * config.lagrange
         models = models._replace(
-            actor=models.actor.step(*backward(slopes), slow),
+            actor=models.actor.step(backward(slopes)[0], slow),
             critics=critics,
             targets=optax.incremental_update(critics.params, models.targets, config.target_rate),
             log_alpha=log_alpha,

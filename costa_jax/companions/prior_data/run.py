@@ -121,9 +121,8 @@ def finetune_cog(
         checkpoint_epoch = read_run(CogConfig, folder.path).facts.get("from_epoch")
     _, space, trained = reopen(source, checkpoint_epoch)
     spec, offline = fitting_world(config, space).spec, None
-    if not np.allclose(
-        *np.broadcast_arrays(*(np.reshape(x.bounds, (2, -1)) for x in (spec, space)))
-    ):
+    own, trained_for = (np.reshape(x.bounds, (2, -1)) for x in (spec, space))
+    if not np.allclose(own, trained_for):
         raise InputError(f"{spec.name} acts within {spec.bounds}, but the policy in {space.bounds}")
     if config.replay != "online":
         task_data = source.notes["task_data"] if task_data is None else task_data

@@ -28,7 +28,7 @@ def loop_each(world: SkillWorld, task: int, key: Array) -> Array:
     return jax.lax.map(loop, jnp.arange(world.spec.action_size))
 
 
-def trails(paths: Array) -> list[np.ndarray]:
+def trails(paths: Array | np.ndarray) -> list[np.ndarray]:
     """Each episode's positions [step, 2]."""
     return [path[np.isfinite(path[..., 0])] for path in np.asarray(paths)]
 

@@ -104,8 +104,8 @@ class SkillPolicy:
         actions, lengths = self._world.expand(
             _choose(self._learner, self._state.agent, obs[None], key)
         )
-        actions = np.asarray(actions[0, : lengths[0]])
-        return actions if spec.discrete else from_unit_range(actions, *np.float32(spec.bounds))
+        skill = np.asarray(actions[0, : lengths[0]])
+        return skill if spec.discrete else from_unit_range(skill, spec.bounds)
 
     def evaluate(
         self, episodes: int = 100, *, seed: int = 0, sampled: bool = False

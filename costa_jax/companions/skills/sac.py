@@ -51,10 +51,10 @@ class Sac(Learner):
 
     def start(self, key: Array) -> Agent:
         obs, config = blank_obs(self.spec.obs_shape)[None], self.config
-        actor, *critics = (self._net.init(key, obs) for key in jax.random.split(key, 3))
+        first, *critics = (self._net.init(key, obs) for key in jax.random.split(key, 3))
         actor, pair, log_alpha = (
             Trainable.create(params, self._adam)
-            for params in (actor, critics, jnp.float32(math.log(config.alpha)))
+            for params in (first, critics, jnp.float32(math.log(config.alpha)))
         )
         replay = Buffer.empty(blank_step(self.spec.obs_shape, jnp.int32(0)), config.replay_size)
         return Agent(Models(actor, pair, critics, log_alpha), replay)

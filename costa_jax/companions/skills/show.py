@@ -97,7 +97,7 @@ def draw_symbols(axes: Axes, skills: SkillSet) -> None:
         axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
-def draw_trails(axes: Axes, paths: Array) -> None:
+def draw_trails(axes: Axes, paths: Array | np.ndarray) -> None:
     for number, trail in enumerate(trails(paths)):
         (line,) = axes.plot(*trail.T, lw=1)
         axes.annotate(str(number), trail[-1], color=line.get_color(), fontsize="small")
@@ -106,7 +106,7 @@ def draw_trails(axes: Axes, paths: Array) -> None:
 
 def draw_visits(axes: Axes, paths: Array, extent: Any = None) -> None:
     places = np.concatenate(trails(paths))
-    axes.hist2d(*places.T, bins=48, range=extent, norm=LogNorm(), cmap="viridis")
+    axes.hist2d(places[:, 0], places[:, 1], bins=48, range=extent, norm=LogNorm(), cmap="viridis")
 
 
 def _draw_learning(figure: Figure, axes: Axes, folder: Folder) -> None:

@@ -85,8 +85,9 @@ class SkillWorld(World):
             state = _State(inner, state.time + now, state.keys)
             stopped = state.time == self.inner.spec.horizon
             stopped |= False if out.truncated is None else out.truncated
-            out = out._replace(truncated=now & stopped, extras=out.extras._replace(steps=now))
-            return (state, going & ~out.terminated & ~out.truncated), out
+            stopped &= now
+            out = out._replace(truncated=stopped, extras=out.extras._replace(steps=now))
+            return (state, going & ~out.terminated & ~stopped), out
 
         (state, _), each = jax.lax.scan(advance, (state, active), jnp.arange(actions.shape[1]))
         total = jax.tree.map(lambda x: x.any(axis=0) if x.dtype == bool else x.sum(axis=0), each)

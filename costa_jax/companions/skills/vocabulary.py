@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,8 @@ def _library_tokens(symbols: np.ndarray, config: ExtractConfig) -> list[Token]:
     letters = len(np.unique(symbols[symbols != GAP]))
     if config.max_tokens <= letters:
         raise InputError(f"max_tokens must exceed the {letters} single symbols")
-    sizes = {"vocab_size": config.max_tokens, "show_progress": False}
+    trainer: trainers.Trainer
+    sizes: dict[str, Any] = {"vocab_size": config.max_tokens, "show_progress": False}
     if config.tokenizer == "wordpiece":
         tokenizer, trainer = Tokenizer(models.WordPiece()), trainers.WordPieceTrainer(**sizes)
     else:
@@ -56,5 +58,7 @@ def _library_tokens(symbols: np.ndarray, config: ExtractConfig) -> list[Token]:
         trainer = trainers.UnigramTrainer(max_piece_length=config.length, **sizes)
     tokenizer.train_from_iterator(strings, trainer)
     vocabulary = tokenizer.get_vocab()
-    words = dict.fromkeys(x.removeprefix("##") for x in sorted(vocabulary, key=vocabulary.get))
+    words = dict.fromkeys(
+        x.removeprefix("##") for x in sorted(vocabulary, key=vocabulary.__getitem__)
+    )
     return [tuple(ord(letter) - _FIRST_LETTER for letter in word) for word in words]

@@ -108,8 +108,8 @@ def describe(name: str, actions: spaces.Space) -> tuple[int, bool, tuple[Any, An
 def own_action(space: Any, action: np.ndarray) -> Any:
     if isinstance(space, spaces.Discrete):
         return int(space.start + action)
-    scaled = from_unit_range(action.reshape(space.shape), space.low, space.high)
-    return scaled.astype(space.dtype)
+    scaled = from_unit_range(action.reshape(space.shape), (space.low, space.high))
+    return np.clip(scaled.astype(space.dtype), space.low, space.high)
 
 
 def _observed_space(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import io_callback
+from numpy.typing import ArrayLike
 
 from costa_jax.errors import InputError, first_line
 
@@ -63,5 +64,6 @@ def seeds_of(keys: Array) -> Array:
     return jax.vmap(lambda key: jax.random.randint(key, (), 0, jnp.iinfo(jnp.int32).max))(keys)
 
 
-def from_unit_range(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return np.clip((high + low) / 2 + (high - low) / 2 * action, low, high)
+def from_unit_range(action: ArrayLike, bounds: tuple[Any, Any]) -> np.ndarray:
+    low, high = np.asarray(bounds, np.float32)
+    return np.clip((high + low) / 2 + (high - low) / 2 * np.asarray(action), low, high)
