@@ -15,12 +15,28 @@ from costa_jax import make_config
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.bench.workloads import random_data, start_keys
+from costa_jax.companions.continual import agent as continual
+from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.ppo import TeamPpo
+from costa_jax.companions.multi_agent.registry import make_game
+from costa_jax.companions.prior_data import epochs
+from costa_jax.companions.prior_data.config import CogConfig
+from costa_jax.companions.prior_data.learner import Cql
+from costa_jax.companions.replay import Buffer
+from costa_jax.companions.skills import run as skills
+from costa_jax.companions.skills.config import SkillsConfig
+from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skillset import SkillSet
+from costa_jax.companions.worlds.registry import make_world
+from costa_jax.companions.worlds.world import blank_step
 from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 
 PLATFORMS = ("tpu", "cuda")
+ON_MJX, KEY = {"preset": "accelerator", "backend": "mjx"}, np.zeros(2, np.uint32)
 
 
 def trainer_and_shapes(env, preset, **settings):
@@ -62,6 +78,40 @@ def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset):
     inputs = Agent.of(trainer, state), np.zeros(count, np.int32), start_keys(count)
     program = exported(adapt_batch, make_environment(env, "mjx"), trainer.config.adapt, *inputs)
     assert not faults(program)
+
+
+def cog_on_pictures():
+    learner = Cql(CogConfig.resolve(ON_MJX), (48, 48, 3), 8, "train")
+    data = Buffer.empty(blank_step((48, 48, 3), jnp.zeros(8)), 4)
+    state = jax.eval_shape(lambda: epochs.start(learner, KEY, data.rows.obs))
+    return epochs.train_epoch, learner, state, data
+
+
+def skills_in_a_maze():
+    config = SkillsConfig.resolve(ON_MJX | {"env": "medium-maze"})
+    world = SkillWorld.of(SkillSet(((1, 0), (0, 1)), ((0, 1), (1, 1, 0)), False), config)
+    learner = skills.make_learner(config, world)
+    return type(learner).train, learner, world, jax.eval_shape(learner.init, KEY), 1
+
+
+def packnet_on_landmarks():
+    config = ContinualConfig.resolve(ON_MJX | {"method": "packnet"})
+    learner = continual.make_learner(config, {"tasks": "abc", "obs_size": 8, "action_size": 2})
+    state = jax.eval_shape(learner.init, KEY)
+    return type(learner).train, learner, make_world("landmarks", config), 0, state, 1
+
+
+def recurrent_predators():
+    config = TeamConfig.resolve(ON_MJX | {"lstm": True})
+    learner = TeamPpo(config, make_game(config))
+    return TeamPpo.iterate, learner, jax.eval_shape(learner.init, KEY)
+
+
+@pytest.mark.parametrize(
+    "training", [cog_on_pictures, skills_in_a_maze, packnet_on_landmarks, recurrent_predators]
+)
+def test_a_companion_lowers_without_callbacks_or_float64(training):
+    assert not faults(exported(*training()))
 
 
 def test_the_search_for_faults_finds_them():

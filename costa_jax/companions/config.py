@@ -54,9 +54,10 @@ class CompanionConfig(RecordConfig):
         free = (*_NEVER_DECIDING, *self.free)
         return {name: x for name, x in dataclasses.asdict(self).items() if name not in free}
 
-    def unseeded(self) -> Self:
-        """For compiled code, which all seeds can then share. The key is part of the state."""
-        return dataclasses.replace(self, seed=0)
+    def for_compiling(self, *unread: str) -> Self:
+        """Without the settings that compiled code does not read, so that more runs share it."""
+        names = ("seed", *self.free, *unread)
+        return dataclasses.replace(self, **{name: getattr(type(self), name) for name in names})
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A policy that has learnt a sequence."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -86,6 +85,5 @@ def named_tasks(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def make_learner(config: ContinualConfig, facts: Mapping[str, Any]) -> Learner:
-    """Without what compiled code does not read, so that more runs share it."""
-    config = dataclasses.replace(config, seed=0, tasks=(), reference_returns=(), backend="auto")
+    config = config.for_compiling("tasks", "backend")
     return Learner(Sac(config, len(facts["tasks"]), facts["obs_size"], facts["action_size"]))

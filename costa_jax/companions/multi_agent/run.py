@@ -22,7 +22,7 @@ def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     fresh = TeamConfig.resolve(settings)
     config, folder = find_run(fresh, settings, out, fresh.env, fresh.method)
     game = make_game(config)
-    learner = TeamPpo(config.unseeded(), game)
+    learner = TeamPpo(config.for_compiling(), game)
 
     def advance(state: TeamState) -> tuple[TeamState, Row]:
         rows: list[Row] = []

@@ -111,7 +111,7 @@ def load_team(run: PathLike, **settings: Any) -> Team:
     """The team at a run's last checkpoint. `env`, `task` and `backend` say where it plays."""
     stored = read_run(TeamConfig, run)
     config = stored.configured(only(settings, PLACE_SETTINGS))
-    learner = TeamPpo(config.unseeded(), make_game(config))
+    learner = TeamPpo(config.for_compiling(), make_game(config))
     for name in ("agents", "obs_size", "action_size", "discrete"):
         if (size := getattr(learner.game.spec, name)) != stored.facts[name]:
             raise InputError(f"{config.env} has {name} = {size}, but the team {stored.facts[name]}")

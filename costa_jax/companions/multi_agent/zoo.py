@@ -1,6 +1,6 @@
 """A PettingZoo parallel environment as a game. It steps on the host, within compiled code."""
 
-import importlib
+import pkgutil
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
@@ -107,7 +107,7 @@ class Zoo(Game):
     def _env(self, row: int) -> Any:
         while len(self._envs) <= row:
             with redirect_stdout(sys.stderr):  # Some greet on import, which would spoil `--json`.
-                self._envs.append(importlib.import_module(self._name).parallel_env(**self._options))
+                self._envs.append(pkgutil.resolve_name(self._name).parallel_env(**self._options))
         return self._envs[row]
 
 

@@ -1,6 +1,5 @@
 """A policy that COG or cloning has trained."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,9 +105,7 @@ def reopen(stored: Stored[CogConfig], epoch: int | None) -> tuple[Cql, Space, Co
 
 
 def make_learner(config: CogConfig, space: Space, stage: Any) -> Cql:
-    """Without what compiled code does not read, so that more runs share it."""
-    unread = {name: getattr(CogConfig, name) for name in ("seed", *WORLD_SETTINGS, *config.free)}
-    return Cql(dataclasses.replace(config, **unread), space.obs_shape, space.action_size, stage)
+    return Cql(config.for_compiling(*WORLD_SETTINGS), space.obs_shape, space.action_size, stage)
 
 
 def online_buffer(space: Space, rows: int) -> Buffer | None:

@@ -1,6 +1,5 @@
 """Learning with skills, into a folder, and the policy that results."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,11 +75,7 @@ def train_skills(
 
 
 def make_learner(config: SkillsConfig, world: SkillWorld) -> Learner:
-    """Without what compiled code does not read, so that more runs share it."""
-    unread = {name: getattr(SkillsConfig, name) for name in ("seed", "actions", *config.free)}
-    return (Sac if config.algorithm == "sac" else Ppo)(
-        dataclasses.replace(config, **unread), world.spec
-    )
+    return (Sac if config.algorithm == "sac" else Ppo)(config.for_compiling("actions"), world.spec)
 
 
 def stored_skills(stored: Stored[SkillsConfig]) -> SkillSet | None:
