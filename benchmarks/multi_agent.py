@@ -1,13 +1,19 @@
 """DICG in the published game of predator-prey, and on our Ant as four agents."""
 
+from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from records import WORK, print_ranges, recorded, run_parts
 
 import costa_jax
+from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.registry import make_game
+from costa_jax.companions.runs import read_run
 from costa_jax.train.folder import Folder
 
-HERE, SEEDS = WORK / "multi-agent", (0, 1, 2)
+HERE, SEEDS, EPISODES = WORK / "multi-agent", (0, 1, 2), 50
 
 
 def measure_published() -> dict[str, Any]:
@@ -27,14 +33,26 @@ def published() -> None:
     print_ranges({name: [{x: record[name][x] for x in figures}] for name in ("greedy", "sampled")})
 
 
+def metres_forward(run: Path) -> float:
+    """The return would not show this, since an Ant also earns by standing."""
+    team, game = costa_jax.load_team(run), make_game(read_run(TeamConfig, run).config)
+    keys, active = jax.random.split(jax.random.PRNGKey(0), EPISODES), jnp.ones(EPISODES, bool)
+    state, step = game.reset(keys, active), jax.jit(game.step)
+    for _ in range(game.spec.horizon):
+        state, outcome = step(state, team.act(game.observe(state).obs).action, active, keys)
+        active &= ~outcome.terminated
+    return float(state.torso[:, 0].mean())
+
+
 def measure_ant(seed: int) -> dict[str, dict[str, float]]:
     """Task 0 of ant-dir pays for speed along its heading."""
     figures = {}
-    for name, steps in (("untrained", 1), ("trained", 500_000)):
+    for name, steps in (("untrained", 1), ("trained", 1_000_000)):
         out = HERE / f"ant-{name}-seed{seed}"
         costa_jax.train_team(out, env="ant-dir-safe", preset="cpu", seed=seed, steps=steps)
-        results = costa_jax.load_team(out).evaluate(50)
+        results = costa_jax.load_team(out).evaluate(EPISODES)
         figures[name] = {x: results[x] for x in ("return", "cost", "length")}
+        figures[name]["metres"] = metres_forward(out)
     return figures
 
 

@@ -36,27 +36,29 @@ def pictures() -> None:
     print_ranges({"seed 0": [recorded("prior-data-pictures", measure_pictures, 0)]})
 
 
-def measure_finetuning(seed: int) -> dict[str, float]:
-    """The offline control gets as many updates as fine-tuning does."""
-    folder = HERE / f"finetuning-seed{seed}"
+def measure_finetuning(seed: int) -> dict[str, dict[str, float]]:
+    """From the end of cloning. The offline control gets as many updates as fine-tuning does."""
+    folder, first, more = HERE / f"finetuning-seed{seed}", 2, (5, 12)
     write_data(folder, seed)
     settings: dict[str, Any] = {"env": "u-maze", "task": NEW_START, "seed": seed, "keep_every": 1}
-    data = (folder / "task.npz", folder / "prior.npz")
-    costa_jax.train_cog(*data, folder / "offline", preset="cpu", epochs=7, **settings)
-    policies = {
-        "undertrained": costa_jax.load_cog(folder / "offline", checkpoint_epoch=2),
-        "offline": costa_jax.load_cog(folder / "offline"),
-    }
+    data, offline = (folder / "task.npz", folder / "prior.npz"), folder / "offline"
+    costa_jax.train_cog(*data, offline, preset="cpu", epochs=first + more[-1], **settings)
+    checkpoints = {"undertrained": (offline, first)}
+    checkpoints |= {f"offline, {epochs} epochs": (offline, first + epochs) for epochs in more}
     for replay in ("pooled", "online", "balanced"):
         out = folder / replay
-        costa_jax.finetune_cog(folder / "offline", out, checkpoint_epoch=2, epochs=5, replay=replay)
-        policies[replay] = costa_jax.load_cog(out)
-    return {name: policy.evaluate(EPISODES)["success"] for name, policy in policies.items()}
+        costa_jax.finetune_cog(offline, out, checkpoint_epoch=first, epochs=more[-1], replay=replay)
+        checkpoints |= {f"{replay}, {epochs} epochs": (out, epochs) for epochs in more}
+    figures = {}
+    for name, (run, epoch) in checkpoints.items():
+        results = costa_jax.load_cog(run, checkpoint_epoch=epoch).evaluate(EPISODES)
+        figures[name] = {x: results[x] for x in ("success", "return")}
+    return figures
 
 
 def finetuning() -> None:
     records = [recorded(f"prior-data-finetuning-seed{x}", measure_finetuning, x) for x in SEEDS]
-    print_ranges({"success": records})
+    print_ranges({name: [record[name] for record in records] for name in records[0]})
 
 
 def split_data() -> None:

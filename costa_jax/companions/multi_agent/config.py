@@ -39,6 +39,7 @@ class TeamConfig(CompanionConfig):
     embedding: int = setting(64, "size of an encoded observation", low=1)
     lstm_hidden: int = setting(64, "size of the LSTM's state", low=1)
     state_include_actions: bool = setting(False, "show an LSTM policy its previous action")
+    initial_std: float = setting(1.0, "a Gaussian's first deviation", low=1e-6)
     share_std: bool = setting(False, "one deviation for all of a Gaussian's dimensions")
     hidden_nonlinearity: Activation = setting("tanh", "encoder: of the hidden layers")
     output_nonlinearity: Activation = setting("identity", "encoder: of the output; DICG adds tanh")
@@ -77,7 +78,8 @@ class TeamConfig(CompanionConfig):
     eval_episodes: int = setting(100, "episodes per evaluation", low=1)
 
     def further_tables(self) -> tuple[str, ...]:
-        return ("robots",) * (self.env in ENVIRONMENT_NAMES and self.preset != "smoke")
+        robots = self.env in ENVIRONMENT_NAMES and self.preset != "smoke"
+        return ("robots", f"{self.preset}-robots") * robots
 
     def imports(self) -> dict[str, str]:
         known = self.env in (PREDATOR_PREY, *ENVIRONMENT_NAMES) or self.env.startswith(

@@ -87,7 +87,8 @@ class Policy(Net):
         if self.spec.discrete:
             return Categorical.of(output, legal)
         shape = () if self.config.share_std else (self.spec.action_size,)
-        log_std = jnp.maximum(self.param("log_std", nn.initializers.zeros, shape), _LEAST_LOG_STD)
+        start = nn.initializers.constant(math.log(self.config.initial_std))
+        log_std = jnp.maximum(self.param("log_std", start, shape), _LEAST_LOG_STD)
         return Gaussian(output, jnp.broadcast_to(log_std, output.shape))
 
     @nn.nowrap
