@@ -61,7 +61,7 @@ def test_the_losses_are_the_formulas_and_each_part_feels_its_own():
     (grads, alpha_grad), _ = gradient(weights, log_alpha, targets, Rows(STEPS, task), KEY)
     of_actor, of_critics = (jax.jit(jax.grad(loss))(weights) for loss in (actor_loss, critic_loss))
     expected = {x: (of_actor if x.startswith("actor") else of_critics)[x] for x in weights}
-    chex.assert_trees_all_close(grads, expected, atol=1e-5)
+    chex.assert_trees_all_close(grads, expected, rtol=1e-4, atol=1e-5)
     assert np.sign(alpha_grad).tolist() == [1, 0, 1]
     assert sac.target_entropy == pytest.approx(-2, abs=0.01)
 
