@@ -67,13 +67,18 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
 
 
 def draw(seeds: list[Path], rows: list[dict[str, Any]]) -> Figure:
-    shown = {"cog": "COG", "cql-task": "CQL on the task's data", "clone-pooled": "Cloning on both"}
-    figure, (data, *others) = panels(["The data", *shown.values()], columns=4)
+    shown = {
+        "cog": "COG",
+        "cql-task": "CQL on the task's data",
+        "clone-pooled-sampled": "Cloning on both, sampled",
+    }
+    figure, (data, *others) = panels(["The data", *shown.values()], columns=4, height=2.9)
     for name, length, colour in (("prior", _PRIOR_STEPS, "0.6"), ("task", _TASK_STEPS, "C2")):
         paths = read_dataset(seeds[0] / f"{name}.npz").steps.obs.reshape(-1, length, 4)
         draw_paths(data, paths[::3], colour, f"{name} data")
     for axes, method in zip(others, shown, strict=True):
-        _, episodes = load_cog(seeds[0] / method, task=NEW_START)._play(_EPISODES, 0, False)
+        run = method.removesuffix("-sampled")
+        _, episodes = load_cog(seeds[0] / run, task=NEW_START)._play(_EPISODES, 0, run != method)
         draw_paths(axes, np.asarray(episodes.steps.obs), "C0", "from the new start")
         success = np.mean([row["success_new_start"] for row in rows if row["method"] == method])
         axes.text(-1, 0, f"{success:.0%} succeed", ha="left", va="center")

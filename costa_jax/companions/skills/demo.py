@@ -15,7 +15,7 @@ from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.exploration import coverage, wander
 from costa_jax.companions.skills.extraction import extract_skills
 from costa_jax.companions.skills.run import stored_skills, train_skills
-from costa_jax.companions.skills.show import draw_trails, draw_visits
+from costa_jax.companions.skills.show import draw_symbols, draw_visits
 from costa_jax.companions.skills.skill_world import SkillWorld
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.companions.worlds.maze import MEDIUM_MAZE, MazeWorld
@@ -57,10 +57,9 @@ def _wander(run: Path) -> tuple[float, Array]:
 
 def draw(seeds: list[Path], rows: list[dict[str, Any]]) -> Figure:
     titles = [f"Random choice: {method}" for method in METHODS]
-    titles = ["The skills' actions, summed", *titles[:2], "Success while training", *titles[2:]]
+    titles = ["The skills, a colour per symbol", *titles[:2], "Success while training", *titles[2:]]
     figure, (shapes, first, second, curves, *others) = panels(titles, height=2.8)
-    actions, _ = SkillSet.read(seeds[0] / "skills.json").table()
-    draw_trails(shapes, np.pad(actions, ((0, 0), (1, 0), (0, 0))).cumsum(axis=1))
+    draw_symbols(shapes, SkillSet.read(seeds[0] / "skills.json"))
     for axes, method in zip((first, second, *others), METHODS, strict=True):
         draw_visits(axes, _wander(seeds[0] / method)[1], [(-3, 3), (-3, 3)])
         draw_maze(axes, MEDIUM_MAZE)

@@ -67,7 +67,7 @@ def show_skills(
         draw_symbols(next(panel), skills.variant(config))
     if skills and config.env:
         looped = dataclasses.replace(config, horizon=_LOOP_STEPS)
-        draw_trails(next(panel), loop_each(SkillWorld.of(skills, looped), config.task, key))
+        _draw_trails(next(panel), loop_each(SkillWorld.of(skills, looped), config.task, key))
         if videos:
             _film_each(skills.variant(config), looped, key, local_path(videos))
     if config.env:
@@ -97,7 +97,7 @@ def draw_symbols(axes: Axes, skills: SkillSet) -> None:
         axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
-def draw_trails(axes: Axes, paths: Array | np.ndarray) -> None:
+def _draw_trails(axes: Axes, paths: Array) -> None:
     for number, trail in enumerate(trails(paths)):
         (line,) = axes.plot(*trail.T, lw=1)
         axes.annotate(str(number), trail[-1], color=line.get_color(), fontsize="small")
