@@ -14,7 +14,13 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.report.tables import format_number, print_markdown
 
 HERE, ENV, SEEDS = WORK / "skills", "ant-walk-safe", (0, 1, 2)
-ACTIONS = ("subword", "single", "repeated", "random", "continuous")
+BASELINES = ("single", "repeated", "random", "continuous")
+# The idle filter is the published setting for an Ant.
+EXTRACTIONS: dict[str, dict[str, Any]] = {
+    "filtered": {"filter_idle": True},
+    "filtered-safe": {"filter_idle": True, "safe_only": True},
+    "unfiltered": {},
+}
 
 
 def first_steps(count: int) -> Path:
@@ -37,7 +43,9 @@ def measure_extraction() -> dict[str, Any]:
     timings, out = {}, HERE / "timed.json"
     for count, files in {10**5: [tenth], 10**6: [million], 10**7: [million] * 10}.items():
         out.unlink(missing_ok=True)
-        timings[f"{count:,}"] = timed_command("skills", "extract", *files, "--out", out)
+        timings[f"{count:,}"] = timed_command(
+            "skills", "extract", *files, "--filter-idle", "--out", out
+        )
     return timings
 
 
@@ -53,13 +61,12 @@ def extraction() -> None:
 
 
 def measure_ant(seed: int) -> dict[str, dict[str, Any]]:
-    figures = {}
-    for name in (*ACTIONS, "subword, safe only"):
-        actions, _, safe = name.partition(",")
-        path = HERE / f"ant-seed{seed}{'-safe' * bool(safe)}.json"
+    figures, rows = {}, [("subword", x) for x in EXTRACTIONS] + [(x, "filtered") for x in BASELINES]
+    for actions, source in rows:
+        name, path = f"{actions}-{source}", HERE / f"ant-{source}-seed{seed}.json"
         if not path.exists():
-            costa_jax.extract_skills(first_steps(10**6), path, seed=seed, safe_only=bool(safe))
-        picture = HERE / f"ant-{actions}.png"
+            costa_jax.extract_skills(first_steps(10**6), path, seed=seed, **EXTRACTIONS[source])
+        picture = HERE / f"ant-{name}.png"
         shown = costa_jax.show_skills(path, picture, env=ENV, actions=actions, seed=seed)
         figures[name] = {x: shown[x] for x in ("distance", "cells_visited", "cost", "length")}
     return figures

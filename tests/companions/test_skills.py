@@ -136,6 +136,18 @@ def test_extraction_recovers_gaits_and_safe_only_drops_the_costly_one(capsys):
     assert not Path("skills.json").exists()
 
 
+def test_logs_that_mostly_stand_get_a_warning_and_the_filter_finds_their_gait(capsys):
+    episode = [0] * 12 + [1, 2] * 2
+    steps = log_of([episode] * 3)
+    save("log.npz", steps._replace(next_obs=steps.obs + steps.action.clip(max=1)))
+    sizes = {"discrete": True, "length": 4, "vocab_size": 1}
+    assert costa_jax.extract_skills("log.npz", "all.json", **sizes)["skills"] == [[0, 0, 0, 0]]
+    assert "fills 100% of the skills" in capsys.readouterr().err
+    moving = costa_jax.extract_skills("log.npz", "moving.json", filter_idle=True, **sizes)
+    assert moving["skills"] == [[1, 2, 1, 2]]
+    assert "--filter-idle" not in capsys.readouterr().err
+
+
 def test_the_baselines_keep_the_number_and_the_lengths():
     def variant(actions, **more):
         return PUSHES.variant(SkillsConfig(actions=actions, **more)).skills

@@ -20,8 +20,10 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.registry import SPECS
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
+from costa_jax.progress import notify
 
 _MOST_CHOICES = 10_000
+_MONOTONOUS_SHARE = 2 / 3
 
 
 class Steps(NamedTuple):
@@ -57,7 +59,10 @@ def extract_skills(
     steps = subsample(steps, config)
     used = {"episodes": int(steps.done.sum()), "steps": len(steps.done)}
     notes = {"settings": dataclasses.asdict(config), **used}
-    return make_skills(steps, config).write(local_path(out), notes)
+    skills = make_skills(steps, config)
+    if not config.filter_idle:
+        _warn_if_monotonous(skills)
+    return skills.write(local_path(out), notes)
 
 
 def make_skills(steps: Steps, config: ExtractConfig) -> SkillSet:
@@ -81,6 +86,16 @@ def spell(symbols: np.ndarray, steps: Steps, config: ExtractConfig) -> np.ndarra
     if config.filter_idle:
         symbols = np.where(steps.change < config.idle_threshold * steps.change.mean(), GAP, symbols)
     return np.insert(symbols, np.flatnonzero(steps.done) + 1, GAP)
+
+
+def _warn_if_monotonous(skills: SkillSet) -> None:
+    """Standing still is the most frequent string in many logs, and its skills go nowhere."""
+    counts = np.bincount(np.concatenate(skills.skills))
+    if (share := counts.max() / counts.sum()) > _MONOTONOUS_SHARE:
+        notify(
+            f"One symbol fills {share:.0%} of the skills. "
+            "If the robot often stands still in the data, use --filter-idle."
+        )
 
 
 def _read(path: Path, config: ExtractConfig, allow_pickle: bool) -> Steps:
