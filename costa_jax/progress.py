@@ -1,5 +1,6 @@
 """Progress bars and notices. They go to standard error, which keeps standard output for results."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,7 +26,9 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[in
         progress.TimeElapsedColumn(),
         progress.TextColumn("{task.fields[note]}", markup=False),
     )
-    with progress.Progress(*columns, console=_console, redirect_stdout=False) as bar:
+    hidden = threading.current_thread() is not threading.main_thread()  # Bars would collide.
+    bar = progress.Progress(*columns, console=_console, redirect_stdout=False, disable=hidden)
+    with bar:
         job = bar.add_task(title, total=total, completed=done, note="")
         logged_at = time.monotonic()
 
@@ -33,7 +36,7 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[in
             nonlocal logged_at
             bar.update(job, completed=done, note=note)
             # A log file gets the bar only when it is full.
-            if not _console.is_terminal and time.monotonic() - logged_at > _LOG_SECONDS:
+            if (hidden or not _console.is_terminal) and time.monotonic() - logged_at > _LOG_SECONDS:
                 notify(f"{title}: {done / total:.0%} {note}")
                 logged_at = time.monotonic()
 

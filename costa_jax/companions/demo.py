@@ -3,6 +3,7 @@
 import importlib
 import json
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,12 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
 from costa_jax.progress import notify
 from costa_jax.report.canvas import png
+from costa_jax.signals import map_in_threads
 from costa_jax.train.folder import Folder
 
 COMPANIONS = ("prior-data", "skills", "continual", "multi-agent")
+# One run of these keeps one core busy. The other demos' seeds share a simulator, and take turns.
+_SIDE_BY_SIDE, _SEEDS_AT_ONCE = ("continual", "multi-agent"), 4
 
 
 def run_demo(
@@ -46,12 +50,20 @@ def run_demo(
     _mark(folder, {"demo": companion, "preset": preset})
 
     demo = importlib.import_module(f"{__package__}.{companion.replace('-', '_')}.demo")
-    results: dict[str, Any] = {"demo": companion, "preset": preset, "rows": []}
+
+    def measure(seed: int) -> list[dict[str, Any]]:
+        rows = []
+        for row in demo.measure(folder.path / f"seed{seed}", seed, preset == "smoke"):
+            notify(f"Measured {row['method']}, seed {seed}.")
+            rows.append({"method": row["method"], "seed": seed, **row})
+        return rows
+
     with folder.claim():
-        for each in chosen:
-            for row in demo.measure(folder.path / f"seed{each}", each, preset == "smoke"):
-                notify(f"Measured {row['method']}, seed {each}.")
-                results["rows"].append({"method": row["method"], "seed": each, **row})
+        if companion in _SIDE_BY_SIDE and seeds > 1:
+            by_seed = map_in_threads(measure, chosen, _SEEDS_AT_ONCE)
+        else:
+            by_seed = list(map(measure, chosen))
+        results = {"demo": companion, "preset": preset, "rows": list(chain(*by_seed))}
         write_json(folder.results, results)
         runs = [folder.path / f"seed{each}" for each in chosen]
         write_bytes(folder.path / "demo.png", png(demo.draw(runs, results["rows"])))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,9 @@ import orbax.checkpoint as ocp
 
 from costa_jax.errors import InputError, first_line
 from costa_jax.files import in_bucket
+
+# Orbax numbers its operations with one global, so threads take turns to start them.
+_turn = threading.Lock()
 
 
 @contextmanager
@@ -52,7 +56,8 @@ def checkpoint_writer(folder: Path, keep_every: int = 0) -> Iterator[Callable[[i
 @contextmanager
 def _saving(folder: Path) -> Iterator[None]:
     try:
-        yield
+        with _turn:
+            yield
     except Exception as error:  # TensorStore reports a full disk as a ValueError.
         system = re.search(r"No space left on device|File too large|quota exceeded", str(error))
         raise OSError(
@@ -83,7 +88,7 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
     target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
     path = folder / str(step)
     try:
-        with ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
+        with _turn, ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
             state = checkpointer.restore(_absolute(path) / "default", target)
         if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, target):
             raise ValueError("its shapes are not those of the run's settings")

@@ -100,3 +100,10 @@ def test_each_demo_writes_its_rows_and_a_picture(capsys, companion, methods, fig
     assert all(row["seed"] == 4 and figures <= row.keys() for row in results["rows"])
     assert imread("demo/demo.png").std() > 0
     assert "another demo or preset" in refusal(capsys, f"{companion} demo --out demo")
+
+
+def test_a_demos_seeds_give_the_same_rows_side_by_side_as_alone(capsys):
+    together = costa(capsys, "multi-agent demo --preset smoke --seed 3 --seeds 2 --out both")
+    alone = costa(capsys, "multi-agent demo --preset smoke --seed 4 --out one")
+    assert [row["seed"] for row in together["rows"]] == [3, 3, 3, 4, 4, 4]
+    assert together["rows"][3:] == alone["rows"] != together["rows"][:3]
