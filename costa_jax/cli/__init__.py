@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from types import TracebackType
 from typing import NoReturn
 
 import costa_jax
@@ -91,14 +90,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _hush_orbax() -> None:
-    """A failed save raises. It also logs pages, and each write that it abandons prints a trace."""
+    """A failed save or restore raises. It also logs pages, and a trace for each array it drops."""
 
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if str(error) != "Event loop is closed":
-            sys.__excepthook__(kind, error, trace)
+    def hook(failure: "sys.UnraisableHookArgs") -> None:
+        if str(failure.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(failure)
 
-    logging.getLogger("absl").disabled = True
-    sys.excepthook = hook
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).disabled = True
+    sys.unraisablehook = hook
 
 
 def _keep_compiled_programs() -> None:

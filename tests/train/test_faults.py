@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,7 +44,6 @@ def files_of_at_most(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(("size", "file"), [(100, "metrics.jsonl"), (3000, "a checkpoint in")])
 def test_a_full_disk_is_named_and_the_last_checkpoint_survives(workspace, capsys, size, file):
     shutil.rmtree(shutil.copytree("run", workspace / "full") / "checkpoints/40")
@@ -71,6 +71,16 @@ def test_a_changed_byte_is_never_restored_and_the_step_before_resumes(workspace)
     shutil.rmtree(last)
     assert main([*ARGUMENTS, "--out", "rotten"]) == 0
     assert_same_as_unbroken("rotten")
+
+
+def test_a_truncated_checkpoint_gets_one_line_and_no_trace(workspace):
+    file = max(Path("run/checkpoints/40").rglob("d/*"), key=lambda x: x.stat().st_size)
+    file.write_bytes(file.read_bytes()[:100])
+    # The traces would come from other threads, as late as the program's exit.
+    command = [sys.executable, "-m", "costa_jax", "eval", "run"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert [line[:21] for line in done.stderr.splitlines()] == ["costa: cannot restore"]
 
 
 def test_a_folder_in_use_is_refused(workspace, capsys):
