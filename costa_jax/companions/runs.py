@@ -135,7 +135,8 @@ def finish_run(
             note = ", ".join(f"{name} {row[name]:.3g}" for name in _NOTED if name in row)
             return Chunk(step, {folder: state}, {folder: row}, note)
 
-        train_to_end(next_chunk, [folder], step, total, config, keep_every=keep_every)
+        title = f"train, seed {config.seed}"  # A demo's seeds may run side by side.
+        train_to_end(next_chunk, [folder], step, total, config, title=title, keep_every=keep_every)
     return state
 
 

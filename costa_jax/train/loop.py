@@ -34,6 +34,7 @@ def train_to_end(
     total: int,
     config: RecordConfig,
     *,
+    title: str = "train",
     keep_every: int = 0,
     stall_seconds: float = LoopConfig.stall_seconds,
 ) -> Chunk:
@@ -46,7 +47,7 @@ def train_to_end(
             writer = checkpoints.checkpoint_writer(folder.checkpoints, keep_every)
             savers[folder] = stack.enter_context(writer)
             dashboards[folder] = stack.enter_context(open_dashboards(config, folder))
-        update = stack.enter_context(progress_bar("train", total, max(step, 0)))
+        update = stack.enter_context(progress_bar(title, total, max(step, 0)))
         while step < total:
             with hosts.together(f"the steps after {step}", stall_seconds):
                 chunk = advance()
