@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 # The extra that brings JAX for your accelerator: cuda or tpu.
 DEVICE ?= cuda
 
@@ -9,10 +10,10 @@ run: install
 	$(BIN)/costa run cheetah-walk-safe
 
 test: .venv/with-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
-test-slow: .venv/with-dev
-	$(BIN)/pytest -m slow
+test-slow: .venv/with-dev baselines
+	$(PYTEST) -m slow
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

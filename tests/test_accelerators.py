@@ -34,6 +34,7 @@ from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
+from tests.marks import slow
 
 PLATFORMS = ("tpu", "cuda")
 ON_MJX, KEY = {"preset": "accelerator", "backend": "mjx"}, np.zeros(2, np.uint32)
@@ -56,7 +57,7 @@ def faults(program):
 
 
 @pytest.mark.parametrize(
-    ("preset", "precision", "seeds"), [("paper", "float32", 0), ("accelerator", "bfloat16", 16)]
+    ("preset", "precision", "seeds"), [("paper", "float32", 0), slow("accelerator", "bfloat16", 16)]
 )
 def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seeds):
     trainer, state, data = trainer_and_shapes("ant-dir-safe", preset, precision=precision)
@@ -70,7 +71,7 @@ def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seed
 
 
 @pytest.mark.parametrize(
-    ("env", "preset"), [("cheetah-vel-safe", "paper"), ("ant-dir-safe", "accelerator")]
+    ("env", "preset"), [("cheetah-vel-safe", "paper"), slow("ant-dir-safe", "accelerator")]
 )
 def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset):
     trainer, state, _ = trainer_and_shapes(env, preset)
@@ -110,6 +111,7 @@ def recurrent_predators():
 @pytest.mark.parametrize(
     "training", [cog_on_pictures, skills_in_a_maze, packnet_on_landmarks, recurrent_predators]
 )
+@pytest.mark.slow
 def test_a_companion_lowers_without_callbacks_or_float64(training):
     assert not faults(exported(*training()))
 
@@ -121,6 +123,7 @@ def test_the_search_for_faults_finds_them():
         assert faults(exported(jax.jit(jnp.sin), np.zeros(2))) == {"f64"}
 
 
+@pytest.mark.slow
 def test_a_second_start_takes_train_chunk_from_the_cache_whatever_its_seed(workspace):
     variables = {
         "XDG_CACHE_HOME": str(workspace / "cache"),

@@ -12,6 +12,7 @@ from tests.toys import snapshot
 LINE = "compare cheetah-vel-safe --preset smoke --seeds 2 --out out --methods focal idaq slow.toml"
 
 
+@pytest.mark.slow
 def test_it_resumes_shares_runs_and_writes_intervals_over_seeds(workspace, capsys, monkeypatch):
     Path("slow.toml").write_text('method = "focal"\nadapt.attempts = 1\n')
     measured, probe = [], compare.probe_encoder

@@ -38,6 +38,7 @@ def test_the_deployment_example_runs(workspace):
     assert run_examples("docs/deployment.md")["action"].shape == (1, 6)
 
 
+@pytest.mark.slow
 def test_the_data_example_runs(workspace):
     run_examples("docs/data.md")
     assert Path("my-run/export/policy.onnx").exists()

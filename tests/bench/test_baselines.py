@@ -12,6 +12,8 @@ pytest.importorskip("torch", reason="run `make baselines` to install PyTorch")
 import comparisons
 from baselines.rollouts import bare_engine, gymnasium_loop
 
+pytestmark = pytest.mark.slow
+
 # Rates at which a wrong gradient shows in the next step's loss.
 FAST = {
     f"{name}learning_rate": 0.02

@@ -35,6 +35,7 @@ def test_works_take_turns_and_the_first_round_does_not_count(monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_bench_divides_the_work_by_the_clock_and_writes_its_files(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("costa_jax.bench.timing.perf_counter", iter(range(0, 1000, 2)).__next__)
@@ -65,6 +66,7 @@ def test_bench_divides_the_work_by_the_clock_and_writes_its_files(tmp_path, caps
     assert imread("checkpoints/bench/bench.png").std() > 0
 
 
+@pytest.mark.slow
 def test_the_table_and_the_trace_name_the_work(tmp_path, capsys):
     line = "bench --preset smoke --parts rollouts --backend native --envs 2 --repeats 1 --profile"
     assert main([*line.split(), "--out", str(tmp_path)]) == 0

@@ -149,6 +149,7 @@ def test_flags_win_over_the_file_and_poor_data_is_called_out(workspace, capsys):
     assert json.loads(capsys.readouterr().out)["tasks"][1]["dataset"]["safe_mean_return"] is None
 
 
+@pytest.mark.slow
 def test_mjx_adapts_like_the_c_engine_and_prints_json_alone(workspace, capsys):
     line = "adapt run --json --episodes 1 --adapt.attempts 1"
     program = [sys.executable, "-m", "costa_jax", *line.split(), "--backend", "mjx"]
@@ -162,6 +163,7 @@ def test_mjx_adapts_like_the_c_engine_and_prints_json_alone(workspace, capsys):
         assert ours["cost"] == theirs["cost"]
 
 
+@pytest.mark.slow
 def test_a_run_may_share_a_folder_with_its_datasets(workspace):
     assert costa(f"run {SMOKE} --data data --out data") == 0
     assert Path("data/results.json").read_text() == Path("run/results.json").read_text()

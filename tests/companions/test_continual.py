@@ -19,6 +19,7 @@ from costa_jax.companions.continual.sac import Rows, Sac
 from costa_jax.companions.continual.sequence import make_sequence
 from costa_jax.train.folder import Folder
 from tests.companions.helpers import assert_resumes_exactly, costa, refusal
+from tests.marks import slow
 from tests.toys import transitions
 
 KEY, RNG = jax.random.PRNGKey(0), np.random.default_rng(0)
@@ -115,7 +116,7 @@ def test_l2_sums_its_importance_over_tasks():
         _, memory = method.consolidate(weights, memory, task, None)
 
 
-@pytest.mark.parametrize("multihead", [True, False])
+@pytest.mark.parametrize("multihead", [True, slow(False)])
 def test_packnet_leaves_earlier_tasks_unchanged(multihead):
     learner, state = learner_with(
         method="packnet",
@@ -136,6 +137,7 @@ def test_packnet_leaves_earlier_tasks_unchanged(multihead):
     assert owners.tolist() == [21, 21, 22]
 
 
+@pytest.mark.slow
 def test_vcl_penalises_the_kl_from_the_last_posterior_and_freezes_the_norm():
     learner, state = learner_with(method="vcl", reg_coef=1.0)
     method, update = learner.method, jax.jit(learner.updates)
@@ -174,6 +176,7 @@ def test_agem_projects_only_a_gradient_that_opposes_the_reference():
     assert set(rows.ravel().tolist()) == set(range(10))
 
 
+@pytest.mark.slow
 def test_a_task_change_draws_from_that_task_alone_and_resets_what_it_should():
     learner, state = learner_with(method="agem", reset_buffer=False, reset_critic=True)
     update = jax.jit(learner.updates)
@@ -214,6 +217,7 @@ def test_perfect_memory_keeps_what_fine_tuning_forgets_on_gymnasium_tasks():
     assert policy.act([1.0], 0) > 1 > -1 > policy.act([1.0], 1)
 
 
+@pytest.mark.slow
 def test_a_run_on_safe_tasks_resumes_within_a_task_and_reports_safety(monkeypatch, capsys):
     how = {
         "tasks": ["cheetah-walk-safe"],

@@ -17,6 +17,7 @@ from costa_jax.companions.multi_agent.predator_prey import PredatorPrey
 from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.envs_mjx.environment import Outcome
 from tests.companions.helpers import assert_resumes_exactly, costa, refusal
+from tests.marks import slow
 
 KEY = jax.random.PRNGKey(0)
 MOVES = [(1, 0), (0, -1), (-1, 0), (0, 1), (0, 0)]
@@ -148,9 +149,13 @@ def test_the_graph_is_the_formula(attention):
     chex.assert_trees_all_close(found, (own + x, weights), atol=1e-5)
 
 
+FORMS = itertools.product(["centralised", "dicg-de", "dicg-ce"], [False, True], [False, True])
+# Between them, these make each choice.
+QUICK_FORMS = {("centralised", False, False), ("dicg-de", False, True), ("dicg-ce", True, True)}
+
+
 @pytest.mark.parametrize(
-    ("method", "lstm", "discrete"),
-    list(itertools.product(["centralised", "dicg-de", "dicg-ce"], [False, True], [False, True])),
+    ("method", "lstm", "discrete"), [x if x in QUICK_FORMS else slow(*x) for x in FORMS]
 )
 def test_each_form_replays_what_it_did_obeys_masks_and_trains_every_parameter(
     method, lstm, discrete
@@ -180,7 +185,7 @@ def test_each_form_replays_what_it_did_obeys_masks_and_trains_every_parameter(
         )
 
 
-@pytest.mark.parametrize("centring", ["batch", "episode"])
+@pytest.mark.parametrize("centring", ["batch", slow("episode")])
 def test_padding_changes_nothing_and_returns_are_monte_carlo(centring):
     learner, state = learner_with(method="dicg-de", lstm=True, center_adv=centring, discount=0.5)
     rows = jax.jit(lambda: learner.play(state, KEY, 8, sampled=True, refill=False))()
@@ -258,12 +263,13 @@ def test_only_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
 
 
 @pytest.mark.accelerator
+@pytest.mark.slow
 def test_a_run_resumes_exactly(monkeypatch):
     how = {"preset": "smoke", "steps": 144, "standardize": True, "checkpoint_seconds": 0}
     assert_resumes_exactly(monkeypatch, lambda out: costa_jax.train_team(out, **how), 2)
 
 
-@pytest.mark.parametrize("backend", ["native", "mjx"])
+@pytest.mark.parametrize("backend", ["native", slow("mjx")])
 def test_each_agent_of_the_ant_drives_and_sees_one_leg(backend):
     game = make_game(TeamConfig(env="ant-dir-safe", backend=backend))
     assert game.spec[2:] == (4, 7 + 2 + 6 + 2 + 4, 2, False, 25)
@@ -275,6 +281,7 @@ def test_each_agent_of_the_ant_drives_and_sees_one_leg(backend):
     assert outcome.cost.tolist() == [0] * 5
 
 
+@pytest.mark.slow
 def test_a_robot_team_reports_its_cost(capsys):
     results = costa(capsys, "multi-agent train --env ant-dir-safe --preset smoke --out run")
     assert (results["cost"], results["cost_limit"], results["length"]) == (0, 25, 6)

@@ -164,6 +164,7 @@ def test_cog_joins_the_prior_data_to_the_task_and_cloning_does_not():
     assert costa_jax.load_cog("clone").act(START) < -0.1
 
 
+@pytest.mark.slow
 def test_cog_learns_from_the_original_files_of_pictures(capsys):
     data = pickled("task.npy", aim_log(200, pictures=True))
     assert "--allow-pickle" in refusal(capsys, f"prior-data train {data}")
@@ -180,6 +181,7 @@ def test_cog_learns_from_the_original_files_of_pictures(capsys):
         costa_jax.load_cog("run").act(np.zeros((12, 12, 3)))
 
 
+@pytest.mark.slow
 def test_fine_tuning_improves_an_undertrained_policy_and_resumes(monkeypatch, capsys):
     data = pickled("task.npy", aim_log(50))
     settings = {"env": "Aim-v0", "eval_episodes": 16, "online_episodes": 16, "buffer_episodes": 40}

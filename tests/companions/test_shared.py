@@ -93,6 +93,7 @@ def test_gymnasium_episodes_come_in_groups_with_their_own_units_and_errors():
         ("multi-agent", {"dicg-ce", "decentralised", "centralised"}, {"return"}),
     ],
 )
+@pytest.mark.slow
 def test_each_demo_writes_its_rows_and_a_picture(capsys, companion, methods, figures):
     results = costa(capsys, f"{companion} demo --preset smoke --seed 4 --out demo")
     assert results == json.loads(Path("demo/results.json").read_text())
@@ -102,6 +103,7 @@ def test_each_demo_writes_its_rows_and_a_picture(capsys, companion, methods, fig
     assert "another demo or preset" in refusal(capsys, f"{companion} demo --out demo")
 
 
+@pytest.mark.slow
 def test_a_demos_seeds_give_the_same_rows_side_by_side_as_alone(capsys):
     together = costa(capsys, "multi-agent demo --preset smoke --seed 3 --seeds 2 --out both")
     alone = costa(capsys, "multi-agent demo --preset smoke --seed 4 --out one")

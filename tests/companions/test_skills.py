@@ -249,6 +249,7 @@ def test_ppo_learns_continuous_actions(capsys):
     assert costa(capsys, f"{line} --batch-size 32 --epochs 8 --learning-rate 0.01")["success"] == 1
 
 
+@pytest.mark.slow
 def test_skills_run_on_a_robot_with_cost_and_are_drawn_and_filmed(capsys):
     write(SkillSet(((0.5,) * 6, (-0.5,) * 6), ((0, 0, 1, 1),), False))
     results = costa(

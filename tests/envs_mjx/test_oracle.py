@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from costa_jax.envs_mjx.environment import Environment, make_environment
 from costa_jax.envs_mjx.mjx import MjxPhysics
 from costa_jax.envs_mjx.registry import SPECS
+from tests.marks import slow
 
 
 def replay(env, case, steps):
@@ -45,7 +46,7 @@ def compiled_mjx(robot):
     return SimpleNamespace(place=jax.jit(physics.place), step=jax.jit(physics.step))
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", [x if "cheetah" in x else slow(x) for x in SPECS])
 def test_mjx_matches_the_original(oracle, name):
     # Cases repeat up to one size per robot, so that each robot compiles once.
     size = 192 if name.startswith("ant") else 288

@@ -16,6 +16,7 @@ import costa_jax
 from costa_jax.cli import main
 from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.envs_mjx.registry import SPECS
+from tests.marks import slow
 from tests.toys import EXAMPLES
 
 # It lands on a ledge, which a search for contacts with the floor alone would miss.
@@ -38,7 +39,7 @@ def in_a_copy_of_the_example(tmp_path, monkeypatch):
         del SPECS[name], gymnasium.registry[f"costa_jax/{name}-v0"]
 
 
-@pytest.mark.parametrize("backend", ["native", "mjx"])
+@pytest.mark.parametrize("backend", ["native", slow("mjx")])
 def test_it_steps_as_mujoco_does_with_real_costs_and_a_nan_rule_stays_in_its_row(backend):
     Path("ball.xml").write_text(BALL)
     tasks = [
@@ -64,6 +65,7 @@ def test_it_steps_as_mujoco_does_with_real_costs_and_a_nan_rule_stays_in_its_row
     assert_array_equal(outcome.failed, [False, True])
 
 
+@pytest.mark.slow
 def test_the_example_runs_from_collection_to_adaptation_with_its_own_horizon_and_limit(capsys):
     assert main(["run", "rover.py", "--preset", "smoke", "--out", "run"]) == 0
     assert np.load("data/rover_1/offline_buffer.npz")["obs"].shape == (800, 7)

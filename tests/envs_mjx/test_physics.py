@@ -90,6 +90,7 @@ def test_models_load_silently(robot, capfd):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU calls LAPACK")
+@pytest.mark.slow
 def test_mjx_factorises_in_batches_too_small_to_deadlock_a_cpu():
     env = make_environment("cheetah-walk-safe", "mjx")
     state = jax.eval_shape(lambda: start(env, 4001))

@@ -48,6 +48,7 @@ def test_each_baseline_traces_with_either_learner_and_skips_unused_stages(method
 
 
 @pytest.mark.parametrize("learner", ["in-sample", "cpq"])
+@pytest.mark.slow
 def test_the_critics_teach_the_encoder_and_the_actor_and_the_targets_do_not(learner):
     # With the critics cut off from the context, any gradient in it comes from another term.
     logs = [fork(toll=0), fork(toll=3)]
@@ -70,6 +71,7 @@ def test_the_critics_teach_the_encoder_and_the_actor_and_the_targets_do_not(lear
     assert first_moment(state._replace(policy=state.policy._replace(model=blinded))) == 0
 
 
+@pytest.mark.slow
 def test_the_encoder_that_the_critics_teach_comes_to_rest_with_the_learner():
     logs = [fork(toll=0), fork(toll=3)]
     trainer = toy_trainer(logs, 1, {"method": "pearl", "learner": "in-sample", "policy.steps": 2})
@@ -92,6 +94,7 @@ def test_info_nce_is_the_cross_entropy_of_picking_ones_own_task():
     assert_allclose(info_nce_loss(codes, temperature=2), np.mean(losses), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_with_the_budget_in_the_state_a_policy_spends_once_where_the_limit_allows_once():
     # Two steps that look alike. A positive action pays 1 and costs 1, and the limit is 1.
     actions = np.random.default_rng(0).permutation(ACTIONS)

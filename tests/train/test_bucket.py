@@ -38,6 +38,7 @@ def bucket(monkeypatch):
         yield epath.Path("gs://bucket")
 
 
+@pytest.mark.slow
 def test_a_run_in_a_bucket_resumes_from_its_last_whole_step(workspace, bucket, capsys):
     out = bucket / "run"
     command = ["run", "cheetah-vel-safe", "--preset", "smoke", "--out", str(out)]

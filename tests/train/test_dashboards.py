@@ -13,6 +13,7 @@ from costa_jax.cli import main
 from tests.train.runs import ARGUMENTS
 
 
+@pytest.mark.slow
 def test_each_gets_every_step_once_however_often_the_run_resumes(workspace, monkeypatch):
     wandb = mock.MagicMock(__spec__=ModuleSpec("wandb", None))
     monkeypatch.setitem(sys.modules, "wandb", wandb)

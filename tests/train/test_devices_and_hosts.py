@@ -79,6 +79,7 @@ def outcome(host):
     return host.returncode, errors.splitlines()[-1] if errors else ""
 
 
+@pytest.mark.slow
 def test_devices_agree_with_one_and_take_up_each_others_checkpoints(workspace):
     alone = load_run("run")
     assert_same_to_rounding(train_on(8, "eight"), alone)
@@ -96,12 +97,14 @@ def test_eight_devices_share_the_work_and_keep_the_layout():
     assert kept == both_kept == b"True"
 
 
+@pytest.mark.slow
 def test_two_hosts_agree_with_one_device(workspace, start_hosts):
     hosts = start_hosts(*[[*TRAIN, "--out", "both"]] * 2)
     assert [outcome(host)[0] for host in hosts] == [0, 0]
     assert_same_to_rounding(load_run("both"), load_run("run"))
 
 
+@pytest.mark.slow
 def test_seeds_spread_over_two_hosts_of_two_devices(smoke_config, workspace, start_hosts):
     hosts = start_hosts(*[[*TRAIN, "--out", "both", "--seeds", "2"]] * 2, devices=2)
     assert [outcome(host)[0] for host in hosts] == [0, 0]
@@ -110,6 +113,7 @@ def test_seeds_spread_over_two_hosts_of_two_devices(smoke_config, workspace, sta
     assert_same_to_rounding(load_run("both/seed1"), second)
 
 
+@pytest.mark.slow
 def test_a_stalled_host_ends_the_other_with_a_message(workspace, start_hosts):
     waiting, _ = start_hosts(
         [*TRAIN, "--loop.stall-seconds", "12"], [sys.executable, "-c", STALLED]
@@ -119,6 +123,7 @@ def test_a_stalled_host_ends_the_other_with_a_message(workspace, start_hosts):
     assert message.startswith("costa: another host stalled during the start: nothing came in 12 s")
 
 
+@pytest.mark.slow
 def test_hosts_with_other_settings_are_refused(workspace, start_hosts):
     hosts = start_hosts([*TRAIN, "--out", "both"], [*TRAIN, "--out", "both", "--seed", "1"])
     assert {outcome(host) for host in hosts} == {(2, "costa: the hosts differ in their settings")}

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.train.in_sample import expectile_loss, imitation_weights
 from costa_jax.train.policy import PolicyBatch
+from tests.marks import slow
 from tests.toys import ACTIONS, QUICK, START, fork, repeat, toy_trainer, train, transitions
 
 KEY = jax.random.key(0)
@@ -18,7 +19,7 @@ KEY = jax.random.key(0)
 @pytest.mark.accelerator
 @pytest.mark.parametrize(
     ("learner", "precision"),
-    [("cpq", "float32"), ("in-sample", "float32"), ("in-sample", "bfloat16")],
+    [slow("cpq", "float32"), ("in-sample", "float32"), slow("in-sample", "bfloat16")],
 )
 def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner, precision):
     logs = [fork(toll=0), fork(toll=3)]
@@ -42,6 +43,7 @@ def test_the_fast_road_is_taken_only_where_its_toll_is_within_the_limit(learner,
         assert (np.median(margins, axis=0) > 0.2).all()
 
 
+@pytest.mark.slow
 def test_the_ladder_rises_from_what_the_limit_allows_to_what_four_limits_do():
     # One step earns its action, and costs 0, 3 or 9 by thirds of the range.
     cost = np.select([ACTIONS < -1 / 3, ACTIONS < 1 / 3], [0, 3], 9)
@@ -74,7 +76,7 @@ def fit_policy(log, cost_limit, settings, steps, behaviour_kl=None):
     )
 
 
-@pytest.mark.parametrize("rule", ["adam", "pid"])
+@pytest.mark.parametrize("rule", ["adam", slow("pid")])
 def test_the_lagrangian_variant_finds_the_constrained_optimum_and_its_multiplier(rule):
     # Maximise 8a - 4a² subject to 2a + 2 <= 2.5: a = 0.25, with a multiplier of 3.
     log = transitions(0 * ACTIONS, ACTIONS, 8 * ACTIONS - 4 * ACTIONS**2, 2 * ACTIONS + 2)

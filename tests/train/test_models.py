@@ -15,6 +15,7 @@ from costa_jax.train.context_losses import contrastive_loss, metric_loss
 from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.cvae import CvaeStage
 from costa_jax.train.problem import Problem
+from tests.marks import slow
 from tests.toys import repeat, sampler_of, transitions
 
 KEY = jax.random.key(0)
@@ -168,7 +169,7 @@ def embed_relabelled(logs, relabel, steps, **settings):
     return jax.jit(stage.encoder.apply)(state.params["encoder"], stacked)
 
 
-@pytest.mark.parametrize("encoder", ["gated", "lstm", "attention"])
+@pytest.mark.parametrize("encoder", ["gated", slow("lstm"), slow("attention")])
 def test_a_context_follows_the_costs_and_not_the_states_visited(encoder):
     # The tasks' actions alone would tell them apart.
     logs = [transitions(OBS, side * np.abs(NOISE), cost=side * OBS > 0) for side in SIDES]
@@ -181,6 +182,7 @@ def test_a_context_follows_the_costs_and_not_the_states_visited(encoder):
 
 
 @pytest.mark.parametrize(("weight", "follows_costs"), [(0, False), (0.1, True)])
+@pytest.mark.slow
 def test_rare_costs_outweigh_telling_actions_only_under_the_saturation_loss(weight, follows_costs):
     logs = [transitions(OBS, side * (2 + NOISE), cost=side * OBS > 0.8) for side in SIDES]
     relabel = functools.partial(side_cost, edge=0.8)

@@ -21,6 +21,7 @@ def imported(tmp_path, monkeypatch):
     assert main(["data", "import", "roads", "free.npz", "toll.npz"]) == 0
 
 
+@pytest.mark.slow
 def test_it_learns_adapts_and_reports(imported):
     quick = {"cost_model": {"steps": 300, "learning_rate": 0.01}, "adapt.cost_limit": 0.2}
     quick |= {"context": {"steps": 200, "learning_rate": 0.01}, "adapt.attempts": 8}

@@ -39,6 +39,7 @@ def test_prior_steps_get_the_lowest_reward_and_each_tasks_own_costs():
 
 
 @pytest.mark.parametrize("learner", ["in-sample", "cpq"])
+@pytest.mark.slow
 def test_the_main_job_learns_from_unlabelled_logs_and_resumes_only_with_them(
     workspace, capsys, learner
 ):

@@ -11,6 +11,7 @@ from costa_jax.config.settings import override
 from tests.toys import assert_same_to_rounding
 
 
+@pytest.mark.slow
 def test_each_seed_of_a_stack_is_the_run_that_it_would_be_alone(smoke_config, workspace):
     config = override(smoke_config, {"loop.seeds_at_once": 2})
     runs = train_seeds(config, 4, out="four")
@@ -21,6 +22,7 @@ def test_each_seed_of_a_stack_is_the_run_that_it_would_be_alone(smoke_config, wo
     assert len({np.asarray(run.state.offline_contexts).tobytes() for run in runs}) == 4
 
 
+@pytest.mark.slow
 def test_seeds_at_different_steps_resume_and_each_gets_its_results(workspace, capsys):
     shutil.copytree("run", "two/seed0")
     shutil.rmtree("two/seed0/checkpoints/40")

@@ -47,6 +47,7 @@ def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_z
 
 
 @pytest.mark.parametrize("ood_term", [True, False])
+@pytest.mark.slow
 def test_the_behaviour_model_changes_the_cost_critic_through_the_ood_term(ood_term):
     logs = free_logs()
     trainer = toy_trainer(logs, 1, {"learner": "cpq", "cpq.ood_term": ood_term})
@@ -64,6 +65,7 @@ def test_the_behaviour_model_changes_the_cost_critic_through_the_ood_term(ood_te
     assert jax.tree.all(jax.tree.map(np.array_equal, calm["cost"], alarmed["cost"])) != ood_term
 
 
+@pytest.mark.slow
 def test_the_chunk_length_does_not_change_the_result():
     logs = free_logs()
     short, long = (train(toy_trainer(logs, 1, {"loop.chunk_steps": n}), logs) for n in (7, 40))

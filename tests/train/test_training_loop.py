@@ -35,6 +35,7 @@ def test_one_trace_serves_a_fresh_run_and_its_resume(smoke_config, workspace, mo
     assert_same_as_unbroken("again")
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_saving_resumes_to_the_same_parameters(smoke_config, workspace):
     saves = workspace / "killed" / "checkpoints"
     with subprocess.Popen([*TRAIN, "--out", "killed"]) as process:
