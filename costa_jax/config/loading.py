@@ -30,8 +30,8 @@ def make_config(
 
     Later layers win: the published values, the robot's and the environment's, the preset's, those
     two's for that preset, all of theirs for the method and the collector, and `settings`, such as
-    `{"seed": 1, "policy.steps": 2000}`. The preset defaults to `cpu`, or to `accelerator` where JAX
-    finds one.
+    `{"seed": 1, "policy.steps": 2000}`. The preset defaults to `cpu`, or where JAX finds an
+    accelerator to `accelerator`, which is `cpu` with other sizes.
     """
     built_in = check_environment_name(env) in ENVIRONMENT_NAMES
     environment = read_packaged(f"envs/{env}") if built_in else {}
@@ -39,8 +39,7 @@ def make_config(
     files = [read_packaged("methods"), environment]
     if robot := environment.pop("robot", None):
         files.insert(1, read_packaged(f"robots/{robot}"))
-    by_preset = [file.pop("presets", {}).get(preset, {}) for file in files]
-    layers = (*files, read_packaged(f"presets/{preset}"), *by_preset)
+    layers = (*files, *_preset_layers(preset, [file.pop("presets", {}) for file in files]))
     tables = [(layer.pop("methods", {}), layer.pop("algos", {})) for layer in layers]
 
     config = functools.reduce(override, layers, Config(env, preset))
@@ -55,6 +54,13 @@ def make_config(
             f"{env} with preset {preset}; remove env and preset from them"
         )
     return config
+
+
+def _preset_layers(preset: str, tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """All of the preset that this one `resizes`, then its own file, then its `tables`."""
+    own = read_packaged(f"presets/{preset}")
+    inherited = _preset_layers(own.pop("resizes"), tables) if "resizes" in own else []
+    return [*inherited, own, *(table.get(preset, {}) for table in tables)]
 
 
 def default_preset() -> Preset:

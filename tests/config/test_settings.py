@@ -1,13 +1,15 @@
 import dataclasses
+import itertools
 import json
+import operator
 import typing
 
 import pytest
 
 from costa_jax import InputError, make_config
 from costa_jax.config.loading import ENVIRONMENT_NAMES, read_settings
-from costa_jax.config.schema import Config, Preset
-from costa_jax.config.settings import override
+from costa_jax.config.schema import Algo, Config, Method, Preset
+from costa_jax.config.settings import SETTINGS, override
 
 
 @pytest.mark.parametrize("preset", typing.get_args(Preset))
@@ -25,6 +27,25 @@ def test_the_paper_preset_has_the_published_values_and_none_of_our_additions():
     assert (cheetah.policy.steps, cheetah.cpq.lagrangian) == (50_000, True)
     assert (ant.learner, ant.standardize, ant.context.episode_contexts) == ("cpq", False, 0)
     assert (ant.collect.algo, ant.collect.cost_target) == ("cpo", 1)
+
+
+SIZES = {
+    *("collect.steps", "collect.episodes_per_iteration"),
+    *("collect.minibatches", "collect.value_minibatches", "policy.batch_size"),
+    *("loop.chunk_steps", "loop.seeds_at_once"),
+    *("adapt.trials", "adapt.episodes", "adapt.parallel_episodes"),
+}
+
+
+@pytest.mark.parametrize("name", ENVIRONMENT_NAMES)
+def test_an_accelerator_gets_other_sizes_and_the_same_algorithm(name):
+    for method, algo in itertools.product(typing.get_args(Method), typing.get_args(Algo)):
+        chosen = {"method": method, "collect.algo": algo}
+        cpu, accelerator = (make_config(name, x, chosen) for x in ("cpu", "accelerator"))
+        read = {x: operator.attrgetter(x) for x in SETTINGS}
+        changed = {x for x, value in read.items() if value(cpu) != value(accelerator)}
+        assert changed <= SIZES | {"preset"}
+        assert accelerator.adapt.trials >= 1000
 
 
 def test_settings_win_over_the_preset_and_leave_their_neighbours():
