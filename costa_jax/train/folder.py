@@ -18,9 +18,10 @@ from costa_jax.files import (
     write_json,
     writing,
 )
+from costa_jax.version import VERSION
 
 FORMAT_VERSION = 1
-_PACKAGES = ("costa-jax", "jax", "flax", "optax", "orbax-checkpoint", "mujoco", "gymnasium")
+_PACKAGES = ("jax", "flax", "optax", "orbax-checkpoint", "mujoco", "gymnasium")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Folder:
         return nullcontext() if in_bucket(self.path) else locked(self.path / ".lock", refuse)
 
     def write_manifest(self, document: Mapping[str, Any]) -> None:
-        versions = {name: version(name) for name in _PACKAGES}
+        versions = {"costa-jax": VERSION} | {name: version(name) for name in _PACKAGES}
         write_json(
             self._manifest, {"format_version": FORMAT_VERSION, "versions": versions, **document}
         )
