@@ -33,7 +33,7 @@ class Sizes(NamedTuple):
 
     matrix: int
     rows_per_call: int  # Of the policy's batch, over all steps and proposals of a training call.
-    envs: dict[Backend, tuple[int, ...]]
+    envs: dict[Backend, tuple[int, ...]]  # Warp takes the sizes of MJX.
     adaptations: dict[Backend, int]
 
     @staticmethod
@@ -128,14 +128,14 @@ def _plan(
     if "rollouts" in parts:
         for backend in sizes.envs if config.backend == "auto" else [config.backend]:
             env = make_environment(config.env, backend)
-            for count in envs or sizes.envs[backend]:
+            for count in envs or sizes.envs.get(backend, sizes.envs["mjx"]):
                 yield (
                     f"rollouts, {backend}, {count}",
                     partial(workloads.rollouts, env, agent, count),
                 )
     if "adaptations" in parts:
         env = make_environment(config.env, config.backend)
-        count = sizes.adaptations[env.backend]
+        count = sizes.adaptations.get(env.backend, sizes.adaptations["mjx"])
         name = f"adaptations, {env.backend}, {count}"
         yield name, partial(workloads.adaptations, env, config.adapt, agent, count)
     for part, (name, make) in companions.WORKS.items():

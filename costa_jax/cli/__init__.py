@@ -3,9 +3,9 @@
 import argparse
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
@@ -30,6 +30,7 @@ from costa_jax.cli import (
 )
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.signals import Terminated
+from costa_jax.version import VERSION
 
 _COMMANDS = {
     "run": run,
@@ -58,7 +59,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="costa", description="Offline safe meta reinforcement learning.")
-    parser.add_argument("--version", action="version", version=version("costa-jax"))
+    parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         # An abbreviation that works today could be made ambiguous by a new flag.
@@ -73,6 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
         _hush_orbax()
+        logging.getLogger("jax._src.debugging").disabled = True  # It repeats a callback's error.
         if arguments.command != "bench":  # It times the compiler.
             _keep_compiled_programs()
         if file := getattr(arguments, "env_file", None):
@@ -82,6 +84,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except (DivergenceError, OSError) as error:
         return _fail(str(error), 1)
+    except RuntimeError as error:
+        # JAX hands back the text of an error that a compiled program's callback raised.
+        if cause := re.search(r"\.InputError: (.*)", str(error)):
+            return _fail(cause[1], 2)
+        raise
     except KeyboardInterrupt:
         return _fail("interrupted; the same command takes up from what was saved", 130)
     except Terminated:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Preset = Literal["smoke", "cpu", "accelerator", "paper"]
-Backend = Literal["auto", "native", "mjx"]
+Backend = Literal["auto", "native", "mjx", "warp"]
 Method = Literal["costa", "focal", "idaq", "corro", "pearl", "vanilla"]
 Algo = Literal["cpo", "ppo", "ppo_lagrangian", "trpo", "trpo_lagrangian"]
 Encoder = Literal["gated", "lstm", "attention", "mean", "two_level", "gaussian", "none"]
@@ -246,7 +246,7 @@ class Config:
     seed: int = setting(0, "seed of every random draw", high=2**32 - 1)
     method: Method = setting("costa", "COSTA, or a baseline")
     learner: Literal["cpq", "in-sample"] = setting("cpq", "the policy learner")
-    backend: Backend = setting("auto", "physics: native is MuJoCo's C engine; auto goes by device")
+    backend: Backend = setting("auto", "physics: native is the C engine; auto is that or mjx")
     standardize: bool = setting(False, "standardise observations by the data's statistics")
     precision: Literal["float32", "bfloat16"] = setting(
         "float32", "what training's networks multiply in; sums and parameters stay float32"

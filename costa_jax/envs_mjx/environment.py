@@ -14,10 +14,11 @@ from costa_jax.envs_mjx.native import NativePhysics
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.envs_mjx.robot import PhysicsState, Robot
 from costa_jax.envs_mjx.spec import EnvSpec, Motion
+from costa_jax.errors import require_extra
 
 
 class Physics(Protocol):
-    """What both back ends are: pure functions over one leading batch axis."""
+    """What every back end is: pure functions over one leading batch axis."""
 
     def place(self, qpos: Array, qvel: Array) -> PhysicsState:
         """The state at these positions and velocities."""
@@ -89,6 +90,11 @@ class Environment:
 def make_physics(robot: Robot, backend: Backend) -> Physics:
     if backend == "native":
         return NativePhysics(robot)
+    if backend == "warp":
+        require_extra("warp", "--backend warp")
+        from costa_jax.envs_mjx.warp import WarpPhysics
+
+        return WarpPhysics(robot)
     from costa_jax.envs_mjx.mjx import MjxPhysics  # Slow to import, and rarely used on a CPU.
 
     return MjxPhysics(robot)

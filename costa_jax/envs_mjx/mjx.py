@@ -1,38 +1,39 @@
 """MJX: physics inside the compiled graph, the fast back end on a GPU or TPU."""
 
-import contextlib
-import io
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
+import mujoco
 from jax import Array
 
+from costa_jax.envs_mjx import mjx_step
+from costa_jax.envs_mjx.mjx_model import mjx, put_model
 from costa_jax.envs_mjx.robot import PhysicsState, Robot
-from costa_jax.errors import InputError
-
-# Without the optional Warp package, the import prints to standard output.
-with contextlib.redirect_stdout(io.StringIO()):
-    from mujoco import mjx
+from costa_jax.progress import notify
 
 # On a CPU, jaxlib splits a batched factorisation of 200,000 operations or more over its thread
 # pool and waits there. When as many run at once as there are cores, they wait for ever.
 _CPU_OPERATIONS_PER_GROUP = 100_000
+_MANY_CONTACTS = 100
+_FEW_SEARCH_PASSES = 8
 
 
 class MjxPhysics:
     """Runs at the highest matrix precision: an accelerator's default lets the simulation drift."""
 
     def __init__(self, robot: Robot) -> None:
-        model, self._torso, self._substeps = robot.model, robot.torso_id, robot.substeps
-        try:
-            self._model = mjx.put_model(model, impl="jax")
-            self._blank = mjx.make_data(model, impl="jax")
-        except NotImplementedError as error:
-            raise InputError(
-                f"MJX cannot simulate {robot.model_file} ({error}); use --backend native"
-            ) from error
+        model = robot.model
+        self._torso = robot.torso_id
+        self._substeps = robot.substeps
+        self._model = put_model(robot, "jax")
+        self._blank = mjx.make_data(model, impl="jax")
         self._cpu_group = max(_CPU_OPERATIONS_PER_GROUP // model.nv**3, 1)
+        step = mjx_step.step if mjx_step.serves(model) else mjx_step.stock_step
+        self._substep = functools.partial(step, self._model, self._blank, self._torso)
+        if causes := _slowing(model, self._blank):
+            notify(f"MJX is slow on {robot.model_file} because of {' and '.join(causes)}.")
 
     def place(self, qpos: Array, qvel: Array) -> PhysicsState:
         def place_one(qpos: Array, qvel: Array) -> PhysicsState:
@@ -63,9 +64,18 @@ class MjxPhysics:
         substep = jax.vmap(self._substep)
         return jax.lax.fori_loop(0, self._substeps, lambda _, x: substep(x, controls), state)
 
-    def _substep(self, state: PhysicsState, controls: Array) -> PhysicsState:
-        data = self._blank.replace(
-            qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=controls
-        )
-        data = mjx.step(self._model, data)
-        return PhysicsState(data.qpos, data.qvel, data.qacc_warmstart, data.xpos[self._torso])
+
+def _slowing(model: mujoco.MjModel, blank: mjx.Data) -> list[str]:
+    """What a model's author could change to make it faster."""
+    passes = model.opt.ls_iterations
+    contacts = blank._impl.ncon
+    causes = {
+        'cone="elliptic" (try "pyramidal")': model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC,
+        f'ls_iterations="{passes}" (try {_FEW_SEARCH_PASSES})': (
+            passes > _FEW_SEARCH_PASSES and not mjx_step.serves(model)
+        ),
+        f"{contacts} possible contacts (narrow contype and conaffinity, or list pairs)": (
+            contacts > _MANY_CONTACTS
+        ),
+    }
+    return [cause for cause, present in causes.items() if present]

@@ -57,15 +57,7 @@ def test_mjx_matches_the_original(oracle, name):
     ((obs_error, reward_error),) = replay(env, case, steps=1)
     assert np.median(obs_error) < 1e-4
     assert np.median(reward_error) < 1e-4
-    # The engines orient the friction pyramid of an upright Ant leg differently. That changes the
-    # torso's speed by up to 0.25 m/s, which each reward weighs in its own way.
-    ant = {
-        "ant-circle-safe": 0.5,
-        "ant-dir-safe": 0.15,
-        "ant-goal-safe": 0.25,
-        "ant-walk-safe": 0.15,
-    }
-    assert reward_error.max() < ant.get(name, 5e-4)
+    assert reward_error.max() < 1e-3
 
 
 @pytest.mark.parametrize("name", SPECS)

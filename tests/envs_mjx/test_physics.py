@@ -13,7 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax.envs_mjx.ant import ANT
 from costa_jax.envs_mjx.cheetah import CHEETAH
-from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.environment import Environment, make_environment
+from costa_jax.envs_mjx.registry import get_spec
+from tests.marks import slow
 
 
 def start(env, count):
@@ -44,7 +46,12 @@ def test_our_model_moves_as_gymnasiums_whichever_part_hits_the_floor(robot, tmp_
 @pytest.mark.accelerator
 @pytest.mark.parametrize(
     ("name", "backend"),
-    [("cheetah-walk-safe", "native"), ("ant-dir-safe", "native"), ("cheetah-walk-safe", "mjx")],
+    [
+        ("cheetah-walk-safe", "native"),
+        ("ant-dir-safe", "native"),
+        ("cheetah-walk-safe", "mjx"),
+        slow("ant-dir-safe", "mjx"),
+    ],
 )
 def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
     name, backend, tmp_path, monkeypatch
@@ -91,8 +98,9 @@ def test_models_load_silently(robot, capfd):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU calls LAPACK")
 @pytest.mark.slow
-def test_mjx_factorises_in_batches_too_small_to_deadlock_a_cpu():
-    env = make_environment("cheetah-walk-safe", "mjx")
+def test_mjxs_own_solver_factorises_in_batches_too_small_to_deadlock_a_cpu(monkeypatch):
+    monkeypatch.setattr("costa_jax.envs_mjx.mjx_step.serves", lambda _: False)
+    env = Environment(get_spec("cheetah-walk-safe"), "mjx")
     state = jax.eval_shape(lambda: start(env, 4001))
     lowered = jax.jit(env.physics.step).lower(state, jnp.zeros((4001, 6)), jnp.ones(4001))
     batches = re.findall(r"@lapack_spotrf.*\(tensor<(\d+)x9x9xf32>\)", lowered.as_text())

@@ -1,0 +1,138 @@
+"""One robot's physics step: MJX's kinematics, collisions and forces, with our own solver.
+
+MJX's solver takes nine tenths of its step. Its integrators call that solver, so they are here too.
+"""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+
+from costa_jax.envs_mjx import newton
+from costa_jax.envs_mjx.mjx_model import mjx
+from costa_jax.envs_mjx.robot import PhysicsState
+
+Stage = tuple[Array, Array, Array]  # The rate of position, qacc and xpos.
+
+# The classical Runge-Kutta method: how far into the step each stage lies, and its weight.
+_RK4_STAGES = np.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]], np.float32)
+_MOST_DOFS = 48  # Elimination is unrolled, so its compile time grows with these.
+_LEAST_ITERATIONS = 4  # With fewer, an answer depends on the solver's path as well as the problem.
+
+
+def serves(model: mujoco.MjModel) -> bool:
+    """Whether `step` can simulate this model. Any other takes `stock_step`."""
+    return (
+        model.opt.cone == mujoco.mjtCone.mjCONE_PYRAMIDAL
+        and not model.ncap
+        and model.nv <= _MOST_DOFS
+        and model.opt.iterations >= _LEAST_ITERATIONS
+    )
+
+
+def stock_step(
+    model: mjx.Model, blank: mjx.Data, torso: int, state: PhysicsState, controls: Array
+) -> PhysicsState:
+    data = blank.replace(
+        qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=controls
+    )
+    data = mjx.step(model, data)
+    return PhysicsState(data.qpos, data.qvel, data.qacc_warmstart, data.xpos[torso])
+
+
+def step(
+    model: mjx.Model, blank: mjx.Data, torso: int, state: PhysicsState, controls: Array
+) -> PhysicsState:
+    data = blank.replace(qpos=state.qpos, qvel=state.qvel, qacc=state.warm_start, ctrl=controls)
+    integrate = _runge_kutta if model.opt.integrator == mjx.IntegratorType.RK4 else _euler
+    qpos, qvel, qacc, xpos = integrate(model, data)
+    return PhysicsState(qpos, qvel, qacc, xpos[torso])
+
+
+def _euler(model: mjx.Model, data: mjx.Data) -> tuple[Array, Array, Array, Array]:
+    """Semi-implicit, and implicit in the forces that depend on velocity."""
+    data = _forward(model, data)
+    qacc, seconds = data.qacc, model.opt.timestep
+    if (derivative := _implicit_derivative(model, data)) is not None:
+        mass = mjx.full_m(model, data)
+        qacc = newton.solve_positive(mass - seconds * derivative, mass @ qacc)
+    qvel = data.qvel + seconds * qacc
+    return _moved(model, data, qvel), qvel, data.qacc, data.xpos
+
+
+def _implicit_derivative(model: mjx.Model, data: mjx.Data) -> Array | None:
+    if model.opt.integrator == mjx.IntegratorType.IMPLICITFAST:
+        return mjx.deriv_smooth_vel(model, data)
+    explicit = mjx.DisableBit.EULERDAMP | mjx.DisableBit.DAMPER
+    return None if model.opt.disableflags & explicit else -jnp.diag(model.dof_damping)
+
+
+def _runge_kutta(model: mjx.Model, start: mjx.Data) -> tuple[Array, Array, Array, Array]:
+    seconds = model.opt.timestep
+
+    def stage(carry: Stage, share: Array) -> tuple[Stage, Array]:
+        rate, qacc, _ = carry
+        qvel = start.qvel + share * seconds * qacc
+        data = start.replace(qpos=_moved(model, start, share * rate), qvel=qvel, qacc=qacc)
+        data = _forward(model, data)
+        rate = _position_rate(model, share * seconds * rate, qvel)
+        return (rate, data.qacc, data.xpos), jnp.stack([rate, data.qacc])
+
+    shares, weights = _RK4_STAGES.T
+    (_, last_qacc, xpos), slopes = jax.lax.scan(stage, (start.qvel, start.qacc, start.xpos), shares)
+    rate, qacc = jnp.tensordot(weights, slopes, 1)
+    return _moved(model, start, rate), start.qvel + seconds * qacc, last_qacc, xpos
+
+
+def _position_rate(model: mjx.Model, moved: Array, qvel: Array) -> Array:
+    """Rotations do not add up, so Munthe-Kaas's method corrects each angular velocity."""
+    free = model.jnt_dofadr[model.jnt_type == mjx.JointType.FREE]
+    balls = model.jnt_dofadr[model.jnt_type == mjx.JointType.BALL]
+    turning = np.concatenate([free + 3, balls])[:, None] + np.arange(3)
+    twist = jnp.cross(moved[turning], qvel[turning])
+    return qvel.at[turning].add(twist / 2 + jnp.cross(moved[turning], twist) / 12)
+
+
+def _moved(model: mjx.Model, data: mjx.Data, qvel: Array) -> Array:
+    """The position after one time step at this velocity."""
+    flags = model.opt.disableflags | mjx.DisableBit.EULERDAMP
+    coasting = data.replace(qvel=qvel, qacc=jnp.zeros_like(qvel))
+    return mjx.euler(model.tree_replace({"opt.disableflags": flags}), coasting).qpos
+
+
+def _forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    """Find `qacc`, starting from its present value. What nobody reads is never compiled."""
+    data = mjx.make_constraint(model, _align_pyramids(model, mjx.fwd_position(model, data)))
+    data = mjx.fwd_actuation(model, mjx.fwd_velocity(model, data))
+    force = data.qfrc_passive + data.qfrc_actuator - data.qfrc_bias
+    mass, rows = mjx.full_m(model, data), _constraints(data)
+    return data.replace(qacc=newton.solve(mass, force, rows, data.qacc, model.opt.iterations))
+
+
+def _constraints(data: mjx.Data) -> newton.Constraints:
+    rows = data._impl
+    index = np.arange(rows.nefc)
+    equality, two_sided = index < rows.ne, index < rows.ne + rows.nf
+    most = jnp.where(two_sided & ~equality, rows.efc_frictionloss, jnp.inf)
+    least = jnp.where(two_sided, -most, 0)
+    return newton.Constraints(rows.efc_J.T, rows.efc_D, rows.efc_aref, least, most)
+
+
+def _align_pyramids(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    """Turn a capsule's friction pyramid on a plane along the capsule, as the C engine does.
+
+    MJX does that only while the capsule leans by 30 degrees or more, which an Ant's leg may not.
+    """
+    contact = data._impl.contact
+    if not data._impl.ncon:
+        return data
+    kinds = jnp.asarray(model.geom_type)[contact.geom]
+    on_plane = (kinds[:, 0] == mjx.GeomType.PLANE) & (kinds[:, 1] == mjx.GeomType.CAPSULE)
+    normal, axis = contact.frame[:, 0], data.geom_xmat[contact.geom[:, 1], :, 2]
+    across = jnp.cross(normal, axis)
+    lean = jnp.linalg.norm(across, axis=1, keepdims=True)
+    across /= jnp.maximum(lean, mujoco.mjMINVAL)
+    frame = jnp.stack([normal, jnp.cross(across, normal), across], axis=1)
+    turned = on_plane[:, None, None] & (lean[:, None] > 1e-5)
+    return data.tree_replace({"_impl.contact.frame": jnp.where(turned, frame, contact.frame)})

@@ -1,0 +1,182 @@
+"""MJX and Warp against the C engine, one step at a time from the same states."""
+
+import subprocess
+import sys
+
+import jax
+import mujoco
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from costa_jax import InputError, Robot
+from costa_jax.envs_mjx.ant import ANT
+from costa_jax.envs_mjx.cheetah import CHEETAH
+from costa_jax.envs_mjx.environment import make_physics
+from costa_jax.envs_mjx.robot import PhysicsState
+from tests.marks import slow
+
+# Every kind of constraint row and joint, with a tendon, gravity compensation and a servo.
+CRANE = """<mujoco>
+  <option timestep="0.004" {option}/>{more}
+  <default><joint damping="0.3" armature="0.02"/><geom contype="0"/></default>
+  <worldbody>
+    <geom type="plane" size="5 5 1" contype="1"/>
+    <body pos="0 0 0.12">
+      <freejoint/><geom type="capsule" size="0.1" fromto="0 -0.2 0 0 0.2 0"/>
+      <body pos="0.2 0 0" gravcomp="0.5">
+        <joint name="arm" axis="0 1 0" range="-30 30" frictionloss="0.5"/>
+        <geom type="capsule" size="0.04" fromto="0 0 0 0.3 0 0" condim="4"/>
+        <body pos="0.3 0 0">
+          <joint type="ball" range="0 40"/><geom size="0.05" pos="0.1 0 0" condim="1"/>
+        </body>
+      </body>
+      <body pos="-0.2 0 0">
+        <joint name="tail" axis="0 1 0"/><geom type="capsule" size="0.04" fromto="0 0 0 -0.3 0 0"/>
+      </body>
+    </body>
+  </worldbody>
+  <tendon><fixed range="-0.2 0.2" stiffness="2"><joint joint="tail" coef="1"/></fixed></tendon>
+  <equality><joint joint1="arm" joint2="tail" polycoef="0 0.5 0 0 0"/></equality>
+  <actuator><motor joint="arm" gear="8"/><position joint="tail" kp="6" kv="0.2"/></actuator>
+</mujoco>"""
+PENDULUM = """<mujoco>
+  <option {option}/>
+  <worldbody>
+    <body><joint name="a" axis="0 1 0"/><geom size="0.1" pos="0.3 0 0"/></body>{more}
+  </worldbody>
+  <actuator><motor joint="a"/></actuator>
+</mujoco>"""
+
+CRANE_ENVIRONMENT = """
+from costa_jax import EnvSpec, Robot, Task
+
+task = Task(lambda motion: motion.after.qvel[0], lambda motion: motion.after.qpos[0] > 1)
+CRANE = EnvSpec(
+    name="crane", robot=Robot("robot.xml"), observe=lambda state: state.qvel, tasks=[task] * 2,
+    cost_limit=1, horizon=20,
+)
+"""
+
+
+def robot_of(folder, xml=CRANE, option="", more=""):
+    (folder / "robot.xml").write_text(xml.format(option=option, more=more))
+    return Robot(folder / "robot.xml", substeps=3)
+
+
+def flailing(robot, steps=48):
+    """The C engine's states under random controls, the controls, and the states that follow."""
+    model, rng = robot.model, np.random.default_rng(0)
+    data, rows = mujoco.MjData(model), []
+
+    def state():
+        fields = data.qpos, data.qvel, data.qacc_warmstart, data.xpos[robot.torso_id]
+        return PhysicsState(*(x.astype(np.float32) for x in fields))
+
+    for step in range(steps):
+        if step % 16 == 0:
+            mujoco.mj_resetData(model, data)
+            data.qvel = rng.normal(0, 1, model.nv)
+            mujoco.mj_step(model, data, nstep=30)
+        before = state()
+        data.qpos, data.qvel = before[:2]
+        data.ctrl = controls = rng.uniform(-1, 1, model.nu).astype(np.float32)
+        mujoco.mj_step(model, data, nstep=robot.substeps)
+        rows.append((before, controls, state()))
+    return jax.tree.map(lambda *x: np.stack(x), *rows)
+
+
+def assert_follows_the_c_engine(robot, backend):
+    before, controls, expected = flailing(robot)
+    physics = make_physics(robot, backend)
+    after = jax.jit(physics.step)(before, controls, np.ones(len(controls), bool))
+    assert np.median(np.abs(after.qvel - expected.qvel).max(axis=1)) < 1e-4
+    assert_allclose(after.qvel, expected.qvel, atol=5e-3)
+    assert_allclose(after.qpos, expected.qpos, atol=1e-4)
+    assert_allclose(after.torso, expected.torso, atol=1e-4)
+
+
+@pytest.mark.accelerator
+@pytest.mark.parametrize("robot", [CHEETAH, slow(ANT)], ids=["cheetah", "ant"])
+def test_mjx_follows_the_c_engine(robot, capfd):
+    assert_follows_the_c_engine(robot, "mjx")
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    "option", ["", slow('integrator="implicitfast"'), slow('integrator="RK4"')]
+)
+def test_mjx_follows_it_with_every_kind_of_constraint(option, tmp_path, capfd):
+    assert_follows_the_c_engine(robot_of(tmp_path, option=option), "mjx")
+    assert "slow" not in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_mjx_follows_it_with_the_sparse_matrices_of_a_tpu(tmp_path):
+    assert_follows_the_c_engine(robot_of(tmp_path, option='jacobian="sparse"'), "mjx")
+
+
+def test_mjx_follows_it_with_no_constraint(tmp_path):
+    assert_follows_the_c_engine(robot_of(tmp_path, PENDULUM), "mjx")
+
+
+@pytest.mark.slow
+def test_mjx_follows_it_with_a_cone_that_our_solver_lacks(tmp_path):
+    xml = CRANE.replace('condim="1"', "")  # MJX has no elliptic cone without friction.
+    assert_follows_the_c_engine(robot_of(tmp_path, xml, 'cone="elliptic"'), "mjx")
+
+
+@pytest.mark.parametrize(
+    ("option", "balls", "causes"),
+    [
+        ('cone="elliptic"', 0, ['cone="elliptic"', 'ls_iterations="50"']),
+        ('iterations="1"', 0, ['ls_iterations="50"']),
+        ('iterations="1" ls_iterations="4"', 0, []),
+        ("", 101, ["101 possible contacts"]),
+    ],
+)
+def test_a_line_names_what_slows_mjx(option, balls, causes, tmp_path, capfd):
+    balls = '<body pos="9 0 0">' + '<geom size="1"/>' * balls + "</body>"
+    make_physics(robot_of(tmp_path, PENDULUM, option, balls), "mjx")
+    lines = capfd.readouterr().err.splitlines()
+    assert len(lines) == bool(causes)
+    assert all(cause in lines[0] for cause in causes)
+
+
+@pytest.mark.slow
+class TestWarp:
+    @pytest.fixture(autouse=True)
+    def installed(self):
+        pytest.importorskip("warp")
+
+    @pytest.mark.accelerator
+    @pytest.mark.parametrize("robot", [CHEETAH, ANT], ids=["cheetah", "ant"])
+    def test_it_follows_the_c_engine_in_silence(self, robot, capfd):
+        assert_follows_the_c_engine(robot, "warp")
+        assert capfd.readouterr().out == ""
+
+    def test_it_places_a_robot(self):
+        before, _, _ = flailing(CHEETAH)
+        placed, expected = (
+            jax.jit(make_physics(CHEETAH, backend).place)(before.qpos, before.qvel)
+            for backend in ("warp", "native")
+        )
+        assert_allclose(placed.torso, expected.torso, atol=1e-5)
+
+    def test_an_overflow_ends_the_command_with_one_line(self, tmp_path):
+        robot_of(tmp_path, more='<size nconmax="16" njmax="2"/>')
+        (tmp_path / "crane.py").write_text(CRANE_ENVIRONMENT)
+        line = "-m costa_jax collect crane.py --preset smoke --backend warp"
+        ended = subprocess.run(
+            [sys.executable, *line.split()], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert (ended.returncode, ended.stdout) == (2, "")
+        assert "Traceback" not in ended.stderr
+        assert ended.stderr.endswith('more than <size nconmax="16" njmax="2"/>\n')
+        assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_warp_is_asked_for_by_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "warp", None)
+    with pytest.raises(InputError, match="needs the warp extra"):
+        make_physics(CHEETAH, "warp")
