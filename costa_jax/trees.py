@@ -17,6 +17,13 @@ def join(first: Any, second: Any) -> Any:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis=1), first, second)
 
 
+def map_rows(function: Callable[..., Any], *trees: Any) -> Any:
+    """`vmap`, except that a CPU takes the rows in turn, which lets a `cond` skip work."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda row: function(*row), trees)
+    return jax.vmap(function)(*trees)
+
+
 def map_in_groups(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
     """`vmap` over `size` rows at a time, which must divide their number.
 

@@ -26,6 +26,7 @@ from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
+from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
 from costa_jax.train.restored import Run
 
@@ -52,7 +53,7 @@ def adapt_online(
     episodes_at_once = config.attempts if config.rule == "paper" else 1
     adaptation: Adaptation = run_in_batches(
         "adapt",
-        functools.partial(adapt_batch, bed.env, config, bed.agent),
+        functools.partial(adapt_batch, bed.env, config, place_here(bed.agent)),
         config.parallel_episodes // episodes_at_once,
         np.array(bed.tasks)[:, None],
         keys=episode_keys(adapt_key, bed.tasks, config.trials),
@@ -142,7 +143,9 @@ class _TestBed:
 
     def announce(self) -> None:
         self.run.warn_if_unfinished()
-        notify(f"Simulating with {self.env.backend} physics on {jax.default_backend()}.")
+        count = jax.local_device_count()
+        devices = f" ({count} devices)" if count > 1 else ""
+        notify(f"Simulating with {self.env.backend} physics on {jax.default_backend()}{devices}.")
 
     @property
     def agent(self) -> Agent:
@@ -174,7 +177,7 @@ class _TestBed:
         keys = episode_keys(key, self.tasks, *choices.context.shape[1:-2], episodes)
         return run_in_batches(
             title,
-            functools.partial(score_batch, self.env, self.agent),
+            functools.partial(score_batch, self.env, place_here(self.agent)),
             self.config.adapt.parallel_episodes,
             np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1)),
             choices,

@@ -19,6 +19,7 @@ from costa_jax.config.schema import AdaptConfig
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.rollout import Episodes, watched_rollout
 from costa_jax.progress import progress_bar
+from costa_jax.train import mesh
 from costa_jax.trees import where_rows
 
 
@@ -35,7 +36,14 @@ class Scores(NamedTuple):
 def adapt_batch(
     env: Environment, config: AdaptConfig, agent: Agent, tasks: Array, keys: Array
 ) -> Adaptation:
-    """One whole adaptation per task index and key."""
+    """One whole adaptation per task index and key, shared among the devices that hold the agent."""
+    adapt = functools.partial(_adapt, env, config, agent)
+    return mesh.by_device(adapt, tasks, keys, like=agent.offline_contexts)
+
+
+def _adapt(
+    env: Environment, config: AdaptConfig, agent: Agent, tasks: Array, keys: Array
+) -> Adaptation:
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, config.attempts))(keys)
     if config.rule == "belief":
         rule = BeliefRule(agent, config, config.limit(env.spec.cost_limit))
@@ -86,9 +94,14 @@ def _adapt_by_belief(env: Environment, rule: BeliefRule, tasks: Array, keys: Arr
 def score_batch(
     env: Environment, agent: Agent, tasks: Array, choices: Choice, keys: Array
 ) -> Scores:
-    """One whole episode per task index, choice and key."""
-    episodes = play(env, agent, tasks, choices, keys)
-    return Scores(episodes.returns, episodes.costs, episodes.valid.sum(axis=-1), episodes.failed)
+    """One whole episode per task index, choice and key, shared among devices in the same way."""
+
+    def score(tasks: Array, choices: Choice, keys: Array) -> Scores:
+        episodes = play(env, agent, tasks, choices, keys)
+        lengths = episodes.valid.sum(axis=-1)
+        return Scores(episodes.returns, episodes.costs, lengths, episodes.failed)
+
+    return mesh.by_device(score, tasks, choices, keys, like=agent.offline_contexts)
 
 
 def episode_keys(key: Array, tasks: list[int], *shape: int) -> Array:

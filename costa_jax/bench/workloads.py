@@ -18,6 +18,7 @@ from costa_jax.datasets.device import Dataset, stack_tasks
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Schedule, Window
@@ -94,7 +95,7 @@ def training(trainer: Trainer, data: Dataset, seeds: int = 1) -> Work:
 def rollouts(env: Environment, agent: Agent, envs: int) -> Work:
     """Whole episodes of the policy. A unit is one step of one robot whose episode has not ended."""
     choices = Choice(jnp.zeros((envs, agent.offline_contexts.shape[-1])), jnp.zeros(envs))
-    inputs = (agent, jnp.zeros(envs, int), choices, start_keys(envs))
+    inputs = (place_here(agent), jnp.zeros(envs, int), choices, start_keys(envs))
     return Work.compile(
         "env steps",
         lambda: score_batch.lower(env, *inputs),
@@ -103,7 +104,8 @@ def rollouts(env: Environment, agent: Agent, envs: int) -> Work:
 
 
 def adaptations(env: Environment, config: AdaptConfig, agent: Agent, count: int) -> Work:
-    inputs = (agent, jnp.arange(count) % len(env.spec.training_tasks), start_keys(count))
+    tasks = jnp.arange(count) % len(env.spec.training_tasks)
+    inputs = (place_here(agent), tasks, start_keys(count))
     return Work.compile(
         "adaptations",
         lambda: adapt_batch.lower(env, config, *inputs),

@@ -15,7 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_seeds(parser)
     group = parser.add_argument_group("several hosts", "A TPU pod needs --distributed alone.")
     group.add_argument("--distributed", action="store_true", help="train with the other hosts")
-    group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="where hosts find process 0")
+    group.add_argument(
+        "--bind", metavar="HOST:PORT", help="where process 0 listens, if not at that address"
+    )
     group.add_argument("--processes", type=int, metavar="N", help="the number of hosts")
     group.add_argument("--process-id", type=int, metavar="K", help="this host's number, from 0")
     options.add_config(parser, "")
@@ -25,13 +28,13 @@ def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.train import hosts
     from costa_jax.train.offline import plan_runs, train_runs
 
-    address = (arguments.coordinator, arguments.processes, arguments.process_id)
+    address = (arguments.coordinator, arguments.processes, arguments.process_id, arguments.bind)
     if arguments.distributed:
         # Resolving the config looks at the devices, after which it is too late to join.
         given = check_settings(options.given_settings(arguments))
         hosts.join(*address, given.get("loop.stall_seconds", LoopConfig.stall_seconds))
     elif any(part is not None for part in address):
-        raise InputError("--coordinator, --processes and --process-id need --distributed")
+        raise InputError("--coordinator, --bind, --processes and --process-id need --distributed")
     config = options.resolve_run(arguments)
     plans = plan_runs(config, arguments.data, arguments.out, arguments.seeds, arguments.prior)
     for run in train_runs(*plans):

@@ -1,5 +1,6 @@
 """What every on-policy collector shares: exploring, advantages, the multiplier and the values."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from costa_jax.nets.actor_critic import VALUE_SCALE, ActorCritic
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable, scan_epochs
+from costa_jax.train import mesh
+from costa_jax.trees import map_rows
 
 _TASK_SCALE = 3.0  # So that the task is not lost among dozens of standardised features.
 
@@ -93,24 +96,44 @@ class Collector:
         )
 
     def iterate(
-        self, state: CollectorState, tasks: Array, key: Array
+        self, states: CollectorState, tasks: Array, keys: Array, due: Array
     ) -> tuple[CollectorState, Episodes]:
-        """Run episodes [group, episode] of the `tasks` [group], and learn from them."""
-        config = self.config
-        explore_key, shuffle_key = jax.random.split(jax.random.fold_in(key, state.iteration))
-        episodes = self._explore(state, tasks, explore_key)
+        """Take the collectors that are `due` through an iteration, with their robots in one batch.
 
+        `states`, `keys` and `due` are [collector], `tasks` [collector, group], and the episodes
+        [collector, group, episode]. Those are shared among the devices that hold the states.
+        """
+        keys = jax.vmap(jax.random.fold_in)(keys, states.iteration)
+        explore_keys, shuffle_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        episodes = mesh.by_device(
+            functools.partial(self._explore, states, tasks, due),
+            *jax.vmap(self._draw)(explore_keys),
+            like=states.iteration,
+            axis=2,
+        )
+        # Minibatches take rows from all over, so every device learns from all of them.
+        episodes = mesh.lay_out(episodes, mesh.EVERYWHERE, like=states.iteration)
+
+        def learn_if(due: Array, *inputs: Any) -> CollectorState:
+            return jax.lax.cond(due, self._learn, lambda state, *_: state, *inputs)
+
+        return map_rows(learn_if, due, states, tasks, episodes, shuffle_keys), episodes
+
+    def _learn(
+        self, state: CollectorState, tasks: Array, episodes: Episodes, key: Array
+    ) -> CollectorState:
+        config = self.config
         limit, spent = self.env.spec.cost_limit, episodes.costs.mean(axis=1)
         gains = (config.proportional_gain, config.integral_gain, config.derivative_gain)
         multiplier = state.multiplier.update(spent / max(limit, 1) - config.cost_target, *gains)
         penalty = multiplier.value * config.algo.endswith("_lagrangian")
         samples = self._label(state, tasks, episodes, penalty)
         overspend = (spent - config.cost_target * limit) / episodes.valid.sum(axis=-1).mean(axis=1)
-        model = self.improve(state.model, samples, overspend, shuffle_key)
+        model = self.improve(state.model, samples, overspend, key)
 
         seen = Normalizer.fit(episodes.steps.obs, episodes.valid)
         normalizer = state.normalizer.blend(seen, 1 / (state.iteration + 1))
-        return CollectorState(model, normalizer, multiplier, state.iteration + 1), episodes
+        return CollectorState(model, normalizer, multiplier, state.iteration + 1)
 
     def _inputs(self, state: CollectorState, obs: Array) -> Array:
         """Scaled observations [group, ..., obs], each with its task's one-hot."""
@@ -118,19 +141,29 @@ class Collector:
         task = jnp.broadcast_to(_TASK_SCALE * one_hot, (*obs.shape[:-1], self.group))
         return jnp.concatenate([state.normalizer.scale(obs), task], axis=-1)
 
-    def _explore(self, state: CollectorState, tasks: Array, key: Array) -> Episodes:
-        shape, spec = (self.group, self.config.episodes_per_iteration), self.env.spec
+    def _draw(self, key: Array) -> tuple[Array, Array]:
+        """Keys of the starts [group, episode], and the policy's noise [..., time, action]."""
+        spec = self.env.spec
+        shape = (self.group, self.config.episodes_per_iteration)
         noise_key, start_key = jax.random.split(key)
         noise = jax.random.normal(noise_key, (spec.horizon, *shape, spec.robot.action_size))
+        return jax.random.split(start_key, shape), jnp.moveaxis(noise, 0, 2)
+
+    def _explore(
+        self, states: CollectorState, tasks: Array, due: Array, keys: Array, noise: Array
+    ) -> Episodes:
+        def sample(state: CollectorState, obs: Array, noise: Array) -> Array:
+            policy, _ = self.net.apply(state.model.params, self._inputs(state, obs))
+            return policy.sample(noise)
 
         def act(obs: Array, time: Array, _: Array) -> Array:
-            inputs = self._inputs(state, obs.reshape(*shape, -1))
-            policy, _ = self.net.apply(state.model.params, inputs)
-            return policy.sample(noise[time]).reshape(len(obs), -1)
+            action = map_rows(sample, states, obs.reshape(*keys.shape, -1), noise[..., time, :])
+            return action.reshape(keys.size, -1)
 
-        keys = jax.random.split(start_key, math.prod(shape))
-        episodes = rollout(self.env, act, jnp.repeat(tasks, shape[1]), keys)
-        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), episodes)
+        active = jnp.repeat(due, keys[0].size)
+        tasks = jnp.repeat(tasks, keys.shape[-1])
+        episodes = rollout(self.env, act, tasks, keys.ravel(), active=active)
+        return jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), episodes)
 
     def _lead_bonus(self, state: CollectorState, tasks: Array, steps: Transition) -> Array | float:
         """Pay for following each task's lead at first, and for nothing but the task later."""

@@ -54,15 +54,20 @@ class Steppable(Protocol):
 
 
 def rollout(
-    env: Steppable, act: Act, tasks: Array, keys: Array, cost_cutoff: float = jnp.inf
+    env: Steppable,
+    act: Act,
+    tasks: Array,
+    keys: Array,
+    cost_cutoff: float = jnp.inf,
+    active: Array | bool = True,
 ) -> Episodes:
     """Run one episode per task index and key, and truncate any whose cost reaches the cutoff."""
 
     def watch(spent: Array, step: Transition) -> tuple[Array, Array]:
         return spent + step.cost, spent + step.cost >= cost_cutoff
 
-    everyone = jnp.ones(len(tasks), bool)
-    return watched_rollout(env, act, tasks, keys, everyone, watch, jnp.zeros(len(tasks)))[0]
+    active = jnp.broadcast_to(active, len(tasks))
+    return watched_rollout(env, act, tasks, keys, active, watch, jnp.zeros(len(tasks)))[0]
 
 
 def watched_rollout(

@@ -15,8 +15,17 @@ from jax.experimental import multihost_utils
 from costa_jax.errors import InputError, first_line
 
 
-def join(coordinator: str | None, processes: int | None, index: int | None, seconds: float) -> None:
-    """Connect to the other hosts. Without an address, JAX asks the cluster that it runs in."""
+def join(
+    coordinator: str | None,
+    processes: int | None,
+    index: int | None,
+    bind: str | None,
+    seconds: float,
+) -> None:
+    """Connect to the other hosts. Without an address, JAX asks the cluster that it runs in.
+
+    Process 0 listens on `bind`, or else on the coordinator's own address.
+    """
     advice = "give --coordinator, --processes and --process-id"
     if coordinator and (processes is None or index is None):
         raise InputError(f"the hosts are not counted; {advice}")
@@ -31,7 +40,7 @@ def join(coordinator: str | None, processes: int | None, index: int | None, seco
                 processes,
                 index,
                 cluster_detection_method="deactivate" if coordinator else None,
-                coordinator_bind_address=coordinator,
+                coordinator_bind_address=bind or coordinator,
                 initialization_timeout=later,
                 heartbeat_timeout_seconds=later,
             )

@@ -1,6 +1,7 @@
 """The one device mesh. Seeds are spread over it first, and batches over the devices left."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,10 +13,14 @@ EVERYWHERE = PartitionSpec()
 BY_SEED = PartitionSpec("seed")
 
 
-def make_mesh(seeds: int = 1) -> Mesh:
-    """A mesh of every host's devices. Seeds never communicate, so they get as many as they can."""
-    devices = np.reshape(jax.devices(), (math.gcd(seeds, jax.device_count()), -1))
-    return Mesh(devices, ("seed", "row"), axis_types=(AxisType.Auto,) * 2)
+def make_mesh(seeds: int = 1, local: bool = False) -> Mesh:
+    """A mesh of every host's devices, or of this one's.
+
+    Seeds never communicate, so they get as many devices as they can.
+    """
+    devices = jax.local_devices() if local else jax.devices()
+    grid = np.reshape(devices, (math.gcd(seeds, len(devices)), -1))
+    return Mesh(grid, ("seed", "row"), axis_types=(AxisType.Auto,) * 2)
 
 
 def place(tree: Any, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> Any:
@@ -24,6 +29,11 @@ def place(tree: Any, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> Any:
     return jax.tree.map(
         lambda x: jax.make_array_from_callback(x.shape, sharding, lambda index: x[index]), tree
     )
+
+
+def place_here(tree: Any) -> Any:
+    """A copy on each of this host's devices, which `by_device` then shares its work among."""
+    return jax.device_put(tree, NamedSharding(make_mesh(local=True), EVERYWHERE))
 
 
 def of(array: Array) -> AbstractMesh:
@@ -41,3 +51,20 @@ def lay_out(tree: Any, spec: PartitionSpec, like: Array) -> Any:
 def by_row(axes: int) -> PartitionSpec:
     """Spread the last of so many axes."""
     return PartitionSpec(*[None] * (axes - 1), "row")
+
+
+def by_device(function: Callable[..., Any], *inputs: Any, like: Array, axis: int = 0) -> Any:
+    """In compiled code, `function(*inputs)`, with each device of `like` taking a share of `axis`.
+
+    Devices exchange nothing meanwhile, so each leaves a loop as soon as its own rows are done.
+    """
+    devices = of(like).size
+    if devices <= 1:
+        return function(*inputs)
+    rows = jax.tree.leaves(inputs)[0].shape[axis]
+    before = (slice(None),) * axis
+    padded = np.arange(math.ceil(rows / devices) * devices) % rows
+    spec = by_row(axis + 1)
+    shared = jax.shard_map(function, mesh=of(like), in_specs=spec, out_specs=spec, check_vma=False)
+    outputs = shared(*jax.tree.map(lambda x: x[*before, padded], inputs))
+    return jax.tree.map(lambda x: x[*before, :rows], outputs)

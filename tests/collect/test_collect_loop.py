@@ -88,7 +88,7 @@ def test_a_signal_saves_the_collector_which_goes_on_from_there(
     iterate, iterations = loop._iterate, []
 
     def signal_in_the_first(learner, state, *inputs):
-        iterations.append(int(state.iteration))
+        iterations.append(int(state.iteration[1]))
         if len(iterations) == 1:
             signal.raise_signal(signal.SIGTERM)
         return iterate(learner, state, *inputs)
@@ -100,6 +100,41 @@ def test_a_signal_saves_the_collector_which_goes_on_from_there(
     assert iterations == [0, 1]
     chex.assert_trees_all_equal(read(tmp_path, 1).steps, read(smoke_job / "data", 1).steps)
     assert not list(tmp_path.glob("*.collecting"))
+
+
+def test_a_task_that_was_saved_further_on_waits_for_the_others(
+    smoke_config, smoke_job, tmp_path, monkeypatch
+):
+    iterate = loop._iterate
+
+    def signalled(*inputs):
+        signal.raise_signal(signal.SIGTERM)
+        return iterate(*inputs)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(loop, "_iterate", signalled)
+        costa_jax.collect_datasets(smoke_config, tmp_path, tasks=[1])
+    for task in costa_jax.collect_datasets(smoke_config, tmp_path):
+        expected = read(smoke_job / "data", task).steps
+        chex.assert_trees_all_equal(read(tmp_path, task).steps, expected)
+
+
+def test_all_tasks_share_a_batch_and_only_kept_episodes_leave_the_device(
+    smoke_job, tmp_path, monkeypatch
+):
+    iterate, shapes = loop._iterate, []
+
+    def watched(*inputs):
+        state, harvest = iterate(*inputs)
+        shapes.append(harvest.kept.steps.reward.shape)
+        return state, harvest
+
+    monkeypatch.setattr(loop, "_iterate", watched)
+    config = costa_jax.make_config(CHEETAH_VEL.name, "smoke", {"collect.kept_episodes": 3})
+    costa_jax.collect_datasets(config, tmp_path)
+    assert shapes == [(3, 1, 2, 300)] * 2
+    all_eight = read(smoke_job / "data", 2).steps.reward.reshape(8, 300)
+    assert_allclose(read(tmp_path, 2).steps.reward.reshape(3, 300), all_eight[[0, 3, 7]], atol=1e-6)
 
 
 def test_a_second_collector_waits_and_takes_the_firsts_dataset(smoke_config, tmp_path, monkeypatch):

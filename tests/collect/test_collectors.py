@@ -51,11 +51,14 @@ def learn(env, tasks, algo="ppo_lagrangian", **settings):
     rates = {"learning_rate": 3e-3, "value_learning_rate": 3e-3, "value_epochs": 5}
     config = CollectConfig(algo, **sizes, **rates, discount=0.5, cost_target=0.6, **settings)
     learner = COLLECTORS[algo](config, env, len(tasks))
+    keys = jax.random.key(1)[None]
 
-    def iterate(state, _):
-        return learner.iterate(state, jnp.array(tasks), jax.random.key(1))
+    def iterate(states, _):
+        states, episodes = learner.iterate(states, jnp.array([tasks]), keys, jnp.ones(1, bool))
+        return states, jax.tree.map(lambda x: x[0], episodes)
 
-    return jax.lax.scan(iterate, learner.init(jax.random.key(0)), length=learner.iterations)[1]
+    states = jax.vmap(learner.init)(jax.random.key(0)[None])
+    return jax.lax.scan(iterate, states, length=learner.iterations)[1]
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,16 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from costa_jax import load_run, train_offline
+from costa_jax.cli import main
 from costa_jax.config.settings import override
 from costa_jax.train.run_folder import RunFolder
 from tests.toys import assert_same_to_rounding
-from tests.train.runs import TRAIN
+from tests.train.runs import ARGUMENTS, TRAIN
 
 # It keeps up its heartbeat, so JAX alone would wait for it for ever.
 STALLED = """
@@ -141,3 +143,15 @@ def test_a_signal_to_one_host_saves_and_stops_both(workspace, start_hosts):
         host.communicate(timeout=200)
     assert [host.returncode for host in hosts] == [143, 143]
     assert 10 < load_run("both").step == RunFolder(Path("both")).read_metrics()[-1]["step"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "bound"), [([], "127.0.0.1:9"), (["--bind", "127.0.0.2:9"], "127.0.0.2:9")]
+)
+def test_process_0_listens_where_it_is_told(flags, bound, monkeypatch):
+    initialize = mock.Mock(side_effect=ValueError("no cluster"))
+    monkeypatch.setattr("jax.distributed.initialize", initialize)
+    join = "--distributed --coordinator 127.0.0.1:9 --processes 2 --process-id 0"
+    assert main([*ARGUMENTS, *join.split(), *flags]) == 2
+    assert initialize.call_args.args == ("127.0.0.1:9", 2, 0)
+    assert initialize.call_args.kwargs["coordinator_bind_address"] == bound
