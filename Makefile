@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
-# The extra that brings JAX for your accelerator: cuda or tpu.
+# The accelerator: cuda or tpu. PyTorch comes built for CUDA 13, so JAX must be too.
 DEVICE ?= cuda
+DEVICE_EXTRA := $(DEVICE:cuda=cuda13)
+# The Python and the system that `make wheels` gathers for.
+WHEEL_PYTHON ?= 3.12
+WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86_64
 
-.PHONY: run test test-slow lint install baselines speed accelerator
+.PHONY: run test test-slow lint install baselines speed accelerator wheels
 
 run: install
 	$(BIN)/costa run cheetah-walk-safe
@@ -23,9 +27,14 @@ lint: .venv/with-dev
 speed: baselines
 	$(BIN)/python benchmarks/speed.py
 
-accelerator: .venv/with-dev .venv/with-$(DEVICE) baselines
-	JAX_PLATFORMS=$(DEVICE),cpu $(BIN)/pytest -m accelerator
-	JAX_PLATFORMS=$(DEVICE),cpu $(BIN)/python benchmarks/speed.py
+accelerator: .venv/with-dev .venv/with-$(DEVICE_EXTRA) baselines
+	$(BIN)/python benchmarks/accelerator.py --device $(DEVICE)
+
+wheels:
+	rm -rf wheels
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --dest wheels \
+		--python-version $(WHEEL_PYTHON) $(WHEEL_PLATFORMS:%=--platform %) \
+		--constraint constraints.txt --requirement benchmarks/wheels.txt
 
 install: .venv/installed
 

@@ -4,16 +4,29 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 
-def timed_command(*words: Any) -> dict[str, float]:
-    """Its time without a compile cache, its peak memory, and the cores that it could use."""
+def in_new_process(function: Callable[..., Any], *inputs: Any) -> Any:
+    """An accelerator may serve one process at a time, so a parent never touches it."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *inputs).result()
+
+
+def timed_command(*words: Any, cache: Path | None = None) -> dict[str, float]:
+    """Its time, by default with no compile cache, its peak memory, and the cores it could use."""
+    variables = {"JAX_ENABLE_COMPILATION_CACHE": str(cache is not None)}
+    if cache:
+        variables["JAX_COMPILATION_CACHE_DIR"] = str(cache)
     line, start = list(map(str, words)), time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, "-m", "costa_jax", *line],
         stdout=sys.stderr,
-        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+        env=os.environ | variables,
     )
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -6,22 +6,27 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import torch
-from baselines.rollouts import bare_engine, gymnasium_loop
+from baselines.bare_engine import bare_engine
+from baselines.brax_rollouts import brax_rollouts
+from baselines.gymnasium_rollouts import async_vector, vector_per_core
 from baselines.torch_trainer import loss_pairs, torch_training
-from commands import timed_command
+from commands import in_new_process, timed_command
 from encoder_ablations import PUBLISHED_ENCODER
 
 from costa_jax import make_config
+from costa_jax.adapt.agent import Agent
 from costa_jax.bench import workloads
 from costa_jax.bench.suite import Sizes
-from costa_jax.bench.timing import Work, time_in_turns
-from costa_jax.config.schema import Config, Preset
+from costa_jax.bench.timing import time_in_turns
+from costa_jax.config.schema import Backend, Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.storage import Log, write_log
@@ -50,10 +55,10 @@ def _joint(config: Config) -> tuple[Trainer, Dataset]:
     return workloads.endless_trainer(Sizes.here().shortened(config), data, Schedule._fields), data
 
 
-def largest_loss_error(config: Config) -> float:
+def largest_loss_error(config: Config, compiled: bool = False) -> float:
     """How far PyTorch's losses are from ours, as a share of their size. Too far is an error."""
     # An untrained behaviour model knows every action, which would leave one term at zero.
-    pairs = loss_pairs(*_joint(override(config, {"cpq.ood_kl_threshold": 0.02})))
+    pairs = loss_pairs(*_joint(override(config, {"cpq.ood_kl_threshold": 0.02})), compiled)
     errors = {name: np.ptp(pair, axis=1).max() / np.abs(pair).max() for name, pair in pairs.items()}
     if wrong := {name: pairs[name] for name in errors if not errors[name] <= LOSS_TOLERANCE}:
         raise RuntimeError(f"PyTorch's losses differ from ours: {wrong}")
@@ -62,34 +67,60 @@ def largest_loss_error(config: Config) -> float:
 
 def against_pytorch(env: str, preset: Preset, repeats: int) -> Iterator[Row]:
     config, on_gpu = make_config(env, preset, PUBLISHED_ENCODER), jax.default_backend() == "gpu"
-    with torch.device("cuda" if on_gpu else "cpu"):
+    with torch.device("cuda") if on_gpu else nullcontext():
         torch.set_float32_matmul_precision("highest")
-        error = largest_loss_error(config)
+        # A GPU's check is eager, or it would compile everything again for the precision below.
+        error = largest_loss_error(config, compiled=not on_gpu)
         if on_gpu:
             torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default there.
         trainer, data = _joint(config)
+        pytorch = partial(torch_training, trainer, data, trainer.config.loop.chunk_steps)
         works = {
             "ours": workloads.training(trainer, data),
-            "PyTorch": torch_training(trainer, data, trainer.config.loop.chunk_steps),
+            "compiled": pytorch(compiled=True),
+            "eager": pytorch(compiled=False),
             "matmul": workloads.matrix_multiplication(Sizes.here().matrix, None),
         }
-        ours, theirs, matmul = time_in_turns(works, repeats).values()
-    yield _rates(f"PyTorch, {preset} sizes", env, ours, theirs) | {"loss_error": error}
+        ours, compiled, eager, matmul = time_in_turns(works, repeats).values()
+    yield _rates(f"torch.compile, {preset} sizes", env, ours, compiled) | {"loss_error": error}
+    yield _rates(f"eager PyTorch, {preset} sizes", env, ours, eager)
     yield _rates(f"matmul, {preset} sizes", env, ours, matmul, "flops_per_second")
 
 
-def rollouts(name: str, preset: Preset, batches: list[int], repeats: int) -> Iterator[Row]:
-    config, env = make_config(name, preset), make_environment(name)
-    agent = workloads.untrained_agent(config, workloads.random_data(config))
-    works: dict[str, Work] = {"Gymnasium": gymnasium_loop(env, agent)}
-    for envs in batches:
-        works[f"ours {envs}"] = workloads.rollouts(env, agent, envs)
-        works[f"bare {envs}"] = bare_engine(env, agent, envs)
+def _untrained(name: str, preset: Preset) -> Agent:
+    config = make_config(name, preset, {"collect.kept_episodes": 8})
+    return workloads.untrained_agent(config, workloads.random_data(config))
+
+
+def against_gymnasium(
+    name: str, preset: Preset, backend: Backend, envs: int, repeats: int
+) -> Iterator[Row]:
+    env, agent = make_environment(name, backend), _untrained(name, preset)
+    with async_vector(env.spec, agent) as one_each, vector_per_core(env.spec, agent) as per_core:
+        works = {
+            "ours": workloads.rollouts(env, agent, envs),
+            "AsyncVectorEnv": one_each,
+            "SyncVectorEnv per core": per_core,
+            "bare engine": bare_engine(env, agent, envs),
+        }
+        timings = time_in_turns(works, repeats)
+    ours = timings.pop("ours")
+    for peer, timing in timings.items():
+        yield _rates(peer, f"{name}, {envs} {backend}", ours, timing)
+
+
+def against_brax(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:
+    env, agent = make_environment(name, "mjx"), _untrained(name, preset)
+    works = {
+        "ours": workloads.rollouts(env, agent, envs),
+        "Brax, our model": brax_rollouts(env.spec, agent, envs, our_model=True),
+    }
+    if name == ANT:  # Its cheetah is ours, with a longer line search.
+        works["Brax, its own Ant"] = brax_rollouts(env.spec, agent, envs, our_model=False)
     timings = time_in_turns(works, repeats)
-    for envs in batches:
-        case, ours = f"{name}, {envs} {env.backend}", timings[f"ours {envs}"]
-        yield _rates("Gymnasium", case, ours, timings["Gymnasium"])
-        yield _rates("bare engine", case, ours, timings[f"bare {envs}"])
+    ours = timings.pop("ours")
+    for peer, timing in timings.items():
+        yield _rates(peer, f"{name}, {envs} mjx", ours, timing)
 
 
 def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:
@@ -119,17 +150,21 @@ def more_data(preset: Preset, repeats: int) -> Iterator[Row]:
     )
 
 
+def _write_random_data(config: Config, folder: Path) -> float:
+    """Returns its MiB."""
+    files = training_files(folder, config.env)
+    for path, steps in zip(files, workloads.random_logs(config), strict=True):
+        write_log(path, Log(steps, {}))
+    return sum(path.stat().st_size for path in files) / 2**20
+
+
 def data_memory(preset: Preset) -> Iterator[Row]:
     """The growth of `costa train`'s peak memory over the growth of its datasets."""
     peaks, sizes = [], []
-    # Linux starts a child's peak at its parent's, so the small one goes first.
     for episodes in (500, 5000):
         config = make_config(CHEETAH, preset, {"collect.kept_episodes": episodes})
         with tempfile.TemporaryDirectory() as folder:
-            files = training_files(Path(folder), CHEETAH)
-            for path, steps in zip(files, workloads.random_logs(config), strict=True):
-                write_log(path, Log(steps, {}))
-            sizes.append(sum(path.stat().st_size for path in files) / 2**20)
+            sizes.append(in_new_process(_write_random_data, config, Path(folder)))
             brief = [
                 word
                 for stage in Schedule._fields

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,11 @@ def recorded(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
     if not path.exists():
         write_json(path, measure(*arguments))
     return json.loads(path.read_bytes())
+
+
+def device_record(folder: Path, name: str, machine: Mapping[str, Any]) -> Path:
+    """Each kind of device has a record of its own."""
+    return folder / f"{name}-{re.sub(r'[^a-z0-9]+', '-', machine['device'].lower())}.json"
 
 
 def print_ranges(groups: Mapping[str, Sequence[Mapping[str, float]]]) -> None:

@@ -5,40 +5,58 @@ A record is kept per device. Naming comparisons measures those alone and keeps t
 
 import argparse
 import json
-import re
+import sys
+import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import comparisons
+from commands import in_new_process
 from comparisons import ANT, CHEETAH, Row
-from records import RECORDS
+from records import RECORDS, device_record
 
 from costa_jax.bench.suite import describe_machine
-from costa_jax.config.schema import Preset
+from costa_jax.config.schema import Backend, Preset
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_rate, print_markdown
 
 
-def plan(platform: str) -> dict[str, Callable[[], Iterator[Row]]]:
-    """What is compared on this kind of device. PyTorch does not train on a TPU."""
-    on_cpu = platform == "cpu"
-    preset: Preset = "cpu" if on_cpu else "accelerator"
-    batches, repeats = ([128, 512], 21) if on_cpu else ([4096], 3)
-    sizes: list[Preset] = ["cpu", "paper"] if on_cpu else ["paper"] if platform == "gpu" else []
-    jobs: dict[str, Any] = {}
-    for robot, env in {"cheetah": CHEETAH, "ant": ANT}.items():
-        for size in sizes:
-            jobs[f"pytorch-{size}-{robot}"] = partial(
-                comparisons.against_pytorch, env, size, repeats
-            )
-        jobs[f"rollouts-{robot}"] = partial(
-            comparisons.rollouts, env, preset, batches, min(repeats, 7)
+def plan(platform: str, rehearse: bool) -> dict[str, Callable[[], Iterator[Row]]]:
+    """What is compared on this kind of device, with what matters most first."""
+    preset: Preset
+    backend: Backend
+    sizes: list[Preset]
+    if rehearse:
+        preset, sizes, backend, envs, mjx_envs, repeats = "smoke", ["smoke"], "mjx", 4, 4, 1
+    elif platform == "cpu":
+        preset, sizes, backend, envs, mjx_envs, repeats = (
+            "cpu",
+            ["cpu", "paper"],
+            "native",
+            512,
+            64,
+            9,
         )
-    return jobs | {
-        "seeds": partial(comparisons.many_seeds, preset, min(repeats, 7)),
+    else:
+        sizes = ["paper"] if platform == "gpu" else []  # PyTorch does not train on a TPU.
+        preset, backend, envs, mjx_envs, repeats = "accelerator", "mjx", 8192, 8192, 3
+    few = min(repeats, 3)
+
+    def for_robot(robot: str, env: str) -> dict[str, Any]:
+        rollouts = partial(comparisons.against_gymnasium, env, preset, backend, envs, few)
+        training = {
+            f"pytorch-{size}-{robot}": partial(comparisons.against_pytorch, env, size, repeats)
+            for size in sizes
+        }
+        brax = partial(comparisons.against_brax, env, preset, mjx_envs, few)
+        return {f"rollouts-{robot}": rollouts, **training, f"brax-{robot}": brax}
+
+    return {
+        **for_robot("cheetah", CHEETAH),
+        "seeds": partial(comparisons.many_seeds, preset, few),
+        **for_robot("ant", ANT),
         "data": partial(comparisons.more_data, preset, repeats),
         "data-memory": partial(comparisons.data_memory, preset),
         "second-start": partial(comparisons.second_start, preset),
@@ -49,23 +67,29 @@ def _rows(job: Callable[[], Iterator[Row]]) -> list[Row]:
     return list(job())
 
 
-def in_new_process(function: Callable[..., Any], *inputs: Any) -> Any:
-    """An accelerator serves one process at a time, so this one never touches it."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *inputs).result()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="COMPARISON", help="default: all")
-    machine, names = in_new_process(describe_machine), parser.parse_args().names
-    jobs = plan(machine["platform"])
-    if unknown := set(names) - set(jobs):
+    parser.add_argument("--missing", action="store_true", help="skip those that have a record")
+    parser.add_argument("--rehearse", action="store_true", help="an accelerator's, at tiny sizes")
+    parser.add_argument("--out", type=Path, default=RECORDS, help="the record's folder")
+    arguments = parser.parse_args()
+    machine = in_new_process(describe_machine)
+    jobs = plan(machine["platform"], arguments.rehearse)
+    if unknown := set(arguments.names) - set(jobs):
         parser.error(f"unknown comparison {min(unknown)}; choose from {', '.join(jobs)}")
-    path = RECORDS / f"speed-{re.sub(r'[^a-z0-9]+', '-', machine['device'].lower())}.json"
-    results = json.loads(path.read_text())["results"] if names and path.exists() else {}
-    for name in names or jobs:
-        results[name] = in_new_process(_rows, jobs[name])
+    path = device_record(arguments.out, "rehearsal" if arguments.rehearse else "speed", machine)
+    results = json.loads(path.read_text())["results"] if path.exists() else {}
+    failed = []
+    for name in arguments.names or jobs:
+        if arguments.missing and name in results:
+            continue
+        try:
+            results[name] = in_new_process(_rows, jobs[name])
+        except Exception:  # One peer's fault must not cost the time that is left for the others.
+            traceback.print_exc()
+            failed.append(name)
+        results = {name: results[name] for name in jobs if name in results}
         write_json(path, {**machine, "results": results})
     print_markdown(
         [
@@ -81,6 +105,8 @@ def main() -> None:
             for row in rows
         ]
     )
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from costa_jax import make_config
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.bench.workloads import random_data, start_keys
+from costa_jax.collect.ppo import Ppo
 from costa_jax.companions.continual import agent as continual
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.multi_agent.config import TeamConfig
@@ -30,7 +31,7 @@ from costa_jax.companions.skills.skill_world import SkillWorld
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.companions.worlds.registry import make_world
 from costa_jax.companions.worlds.world import blank_step
-from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.environment import Environment, make_environment
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
@@ -47,9 +48,19 @@ def trainer_and_shapes(env, preset, **settings):
     return trainer, jax.eval_shape(trainer.blank_state), data
 
 
-def exported(function, *inputs):
-    with mock.patch("jax.default_backend", lambda: "tpu"):  # So no branch for a CPU is traced.
-        return jax.export.export(function, platforms=PLATFORMS)(*inputs).mlir_module()
+def as_on(platform):
+    """No CPU branch is traced, and MJX's matrices are dense for a GPU and sparse for a TPU."""
+    return mock.patch("jax.default_backend", lambda: "gpu" if platform == "cuda" else platform)
+
+
+def exported(function, *inputs, platforms=PLATFORMS):
+    with as_on(platforms[0]):
+        return jax.export.export(function, platforms=platforms)(*inputs).mlir_module()
+
+
+def on_mjx(env, platform):
+    with as_on(platform):
+        return Environment(get_spec(env), "mjx")
 
 
 def faults(program):
@@ -71,14 +82,26 @@ def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seed
 
 
 @pytest.mark.parametrize(
-    ("env", "preset"), [("cheetah-vel-safe", "paper"), slow("ant-dir-safe", "accelerator")]
+    ("env", "preset", "platform"),
+    [("cheetah-vel-safe", "paper", "cuda"), slow("ant-dir-safe", "accelerator", "tpu")],
 )
-def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset):
+def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset, platform):
     trainer, state, _ = trainer_and_shapes(env, preset)
     count = 4096 if trainer.config.adapt.rule == "belief" else 8
     inputs = Agent.of(trainer, state), np.zeros(count, np.int32), start_keys(count)
-    program = exported(adapt_batch, make_environment(env, "mjx"), trainer.config.adapt, *inputs)
-    assert not faults(program)
+    static = on_mjx(env, platform), trainer.config.adapt
+    assert not faults(exported(adapt_batch, *static, *inputs, platforms=[platform]))
+
+
+@pytest.mark.parametrize(
+    ("env", "platform"), [slow("ant-dir-safe", "cuda"), slow("cheetah-vel-safe", "tpu")]
+)
+def test_mjx_collection_lowers_without_callbacks_or_float64(env, platform):
+    config = make_config(env, "accelerator").collect
+    tasks = np.arange(3).reshape((1, 3) if config.shared else (3, 1))
+    learner, keys = Ppo(config, on_mjx(env, platform), tasks.shape[1]), start_keys(len(tasks))
+    inputs = jax.eval_shape(jax.vmap(learner.init), keys), tasks, keys, np.ones(len(tasks), bool)
+    assert not faults(exported(jax.jit(learner.iterate), *inputs, platforms=[platform]))
 
 
 def cog_on_pictures():

@@ -1,9 +1,7 @@
-"""The CVAE, cost-model and context updates in eager PyTorch.
-
-Each has `sample`, which draws a batch, and `update`, which learns from it and returns the losses.
-"""
+"""The CVAE, cost-model and context updates in PyTorch."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -44,10 +42,24 @@ class Buffer:
         return chosen, start + (torch.rand(self.tasks, count, rows) * length).long()
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
+class Update:
+    """`sample` draws a batch, and `losses` gives its objective and the losses to report."""
+
+    optimizer: torch.optim.Optimizer
+    sample: Callable[..., Any]
+    losses: Callable[..., tuple[Tensor, Losses]]
+
+    def compile(self) -> None:
+        """Each becomes one graph, and a break in it is an error. The optimiser is already fused."""
+        self.sample = torch.compile(self.sample, fullgraph=True, dynamic=False)
+        self.losses = torch.compile(self.losses, fullgraph=True, dynamic=False)
+
+    def update(self, *batch: Any) -> Losses:
+        objective, losses = self.losses(*batch)
+        self.optimizer.zero_grad()
+        objective.backward()
+        self.optimizer.step()
+        return losses
 
 
 def _by_task(params: Any) -> list[Any]:
@@ -55,7 +67,7 @@ def _by_task(params: Any) -> list[Any]:
     return [jax.tree.map(lambda x, task=task: x[task], params) for task in range(tasks)]
 
 
-class CvaeUpdate:
+class CvaeUpdate(Update):
     def __init__(self, config: Config, params: Any, buffer: Buffer) -> None:
         self.config, self.buffer = config.cvae, buffer
         self.models = [nets.Cvae(task) for task in _by_task(params)]
@@ -68,7 +80,7 @@ class CvaeUpdate:
         batch = self.buffer.random(self.config.batch_size)
         return batch, torch.randn(*batch.cost.shape, self.config.latent_size)
 
-    def update(self, batch: Transition, noise: Tensor) -> Losses:
+    def losses(self, batch: Transition, noise: Tensor) -> tuple[Tensor, Losses]:
         losses = []
         for task, model in enumerate(self.models):
             obs, action = batch.obs[task], batch.action[task]
@@ -77,8 +89,7 @@ class CvaeUpdate:
             error = (action - decoded.tanh()).square().sum(-1)
             losses.append((error + self.config.kl_weight * nets.kl_to_standard(latent)).mean())
         loss = torch.stack(losses)
-        descend(self.optimizer, loss.sum())
-        return {"loss": loss.mean()}
+        return loss.sum(), {"loss": loss.mean()}
 
     def kl(self, obs: Tensor, actions: Tensor) -> Tensor:
         """Of actions [proposal, task, batch, action]."""
@@ -89,7 +100,7 @@ class CvaeUpdate:
         return torch.stack(by_task, 1)
 
 
-class CostModelUpdate:
+class CostModelUpdate(Update):
     def __init__(self, config: Config, params: Any, buffer: Buffer) -> None:
         self.config, self.buffer = config.cost_model, buffer
         self.models = [nets.Ensemble(task, nn.SiLU) for task in _by_task(params)]
@@ -104,22 +115,21 @@ class CostModelUpdate:
     def sample(self) -> tuple[Transition]:
         return (self.buffer.random(self.config.batch_size),)
 
-    def update(self, batch: Transition) -> Losses:
+    def losses(self, batch: Transition) -> tuple[Tensor, Losses]:
         losses = []
         for task, model in enumerate(self.models):
             logits = model(batch.obs[task], batch.action[task], batch.next_obs[task])
             unsafe = (batch.cost[task] > 0).float().expand_as(logits)
             losses.append(binary_cross_entropy_with_logits(logits, unsafe))
         loss = torch.stack(losses)
-        descend(self.optimizer, self.config.members * loss.sum())
-        return {"loss": loss.mean()}
+        return self.config.members * loss.sum(), {"loss": loss.mean()}
 
     @torch.no_grad()
     def label(self, task: int, *inputs: Tensor) -> Tensor:
         return (self.models[task](*inputs).sigmoid().mean(0) >= 0.5).float()
 
 
-class ContextUpdate:
+class ContextUpdate(Update):
     def __init__(
         self, config: Config, params: Any, buffer: Buffer, cost_models: CostModelUpdate
     ) -> None:
@@ -135,11 +145,12 @@ class ContextUpdate:
     def sample(self) -> tuple[Transition, Transition, Transition]:
         config, tasks = self.config, self.buffer.tasks
         anchors = self.buffer.random(config.contexts_per_task, config.transitions)
-        shift = int(torch.randint(1, tasks, ()))
-        by_task = enumerate(zip(anchors.obs, anchors.action, anchors.next_obs, strict=True))
-        costs = [self.cost_models.label((task + shift) % tasks, *x) for task, x in by_task]
-        negatives = anchors._replace(cost=torch.stack(costs))
-        positives = Transition(*(x.roll(shift, 0) for x in negatives))
+        shift = torch.randint(1, tasks, ())
+        moved = Transition(*(x[(torch.arange(tasks) - shift) % tasks] for x in anchors))
+        by_task = enumerate(zip(moved.obs, moved.action, moved.next_obs, strict=True))
+        costs = torch.stack([self.cost_models.label(task, *x) for task, x in by_task])
+        positives = moved._replace(cost=costs)
+        negatives = anchors._replace(cost=costs[(torch.arange(tasks) + shift) % tasks])
         if config.episode_contexts:
             episodes = self.buffer.take(self._episode_rows())
             anchors = Transition(*(torch.cat(x, 1) for x in zip(anchors, episodes, strict=True)))
@@ -152,16 +163,18 @@ class ContextUpdate:
         hidden = (torch.arange(count) % 2 == 0)[:, None] & (cost > 0)
         return torch.where(hidden, rows.gather(-1, cost.argmin(-1, keepdim=True)), rows)
 
-    def update(self, anchors: Transition, positives: Transition, negatives: Transition) -> Losses:
+    def losses(
+        self, anchors: Transition, positives: Transition, negatives: Transition
+    ) -> tuple[Tensor, Losses]:
         own, positive, negative = (self.encoder(x) for x in (anchors, positives, negatives))
         distance, same = _pairs(own, own)
         once = torch.ones_like(same).triu(1)
-        metric = _near(distance)[once & same].mean() + _far(distance)[once & ~same].mean()
+        metric = _mean(_near(distance), once & same) + _mean(_far(distance), once & ~same)
 
         to_positive, same = _pairs(own[:, : negative.shape[1]], positive)
         to_negative, _ = _pairs(own[:, : negative.shape[1]], negative)
         among, _ = _pairs(positive, positive)
-        pull = (_near(to_positive)[same].mean() + _near(among)[same].mean()) / 2
+        pull = (_mean(_near(to_positive), same) + _mean(_near(among), same)) / 2
         contrastive = pull + torch.where(same, _far(to_negative), (among + 1e-5).rsqrt()).mean()
 
         context = own[:, :, None].expand(-1, -1, self.config.transitions, -1)
@@ -169,8 +182,12 @@ class ContextUpdate:
             torch.cat([anchors.obs, anchors.action, anchors.next_obs, context], -1)
         )
         decoder = binary_cross_entropy_with_logits(logits[..., 0], (anchors.cost > 0).float())
-        descend(self.optimizer, metric + self.config.contrastive_weight * contrastive + decoder)
-        return {"metric_loss": metric, "contrastive_loss": contrastive, "decoder_loss": decoder}
+        objective = metric + self.config.contrastive_weight * contrastive + decoder
+        return objective, {
+            "metric_loss": metric,
+            "contrastive_loss": contrastive,
+            "decoder_loss": decoder,
+        }
 
     @torch.no_grad()
     def embed_offline(self) -> Tensor:
@@ -181,6 +198,10 @@ def _pairs(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     task = torch.arange(len(left)).repeat_interleave(left.shape[1])
     distance = (left.flatten(0, 1)[:, None] - right.flatten(0, 1)).square().mean(-1)
     return distance, task[:, None] == task
+
+
+def _mean(values: Tensor, where: Tensor) -> Tensor:
+    return (values * where).sum() / where.sum()
 
 
 def _near(distance: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The two policy updates in eager PyTorch, with all tasks in one batch."""
+"""The two policy updates in PyTorch, with all tasks in one batch."""
 
 import copy
 import math
@@ -9,22 +9,29 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 
 from baselines import torch_nets as nets
-from baselines.torch_models import Buffer, ContextUpdate, CvaeUpdate, Losses, descend
+from baselines.torch_models import Buffer, ContextUpdate, CvaeUpdate, Losses, Update
 from costa_jax.config.schema import Config
 from costa_jax.datasets.transition import Transition
 
 
-@torch.no_grad()
-def _follow(targets: nn.Module, critics: nn.Module, rate: float) -> None:
-    for target, parameter in zip(targets.parameters(), critics.parameters(), strict=True):
-        target.lerp_(parameter, rate)
+class _PolicyUpdate(Update):
+    config: Config
+    critics: nn.Module
+    targets: nn.Module
+
+    def update(self, *batch: Any) -> Losses:
+        losses = super().update(*batch)
+        with torch.no_grad():
+            pairs = list(self.targets.parameters()), list(self.critics.parameters())
+            torch._foreach_lerp_(*pairs, self.config.policy.target_rate)
+        return losses
 
 
 def _expectile_loss(residual: Tensor, expectile: float) -> Tensor:
     return (torch.where(residual > 0, expectile, 1 - expectile) * residual.square()).mean()
 
 
-class InSampleUpdate:
+class InSampleUpdate(_PolicyUpdate):
     def __init__(
         self, config: Config, params: Any, buffer: Buffer, context: ContextUpdate, limit: float
     ) -> None:
@@ -52,7 +59,7 @@ class InSampleUpdate:
         merit = self.merit.gather(-1, chosen[:, None].expand(-1, 2, -1))
         return self.buffer.take(rows[..., 0]), self.context.embed_offline(), merit
 
-    def update(self, steps: Transition, context: Tensor, merit: Tensor) -> Losses:
+    def losses(self, steps: Transition, context: Tensor, merit: Tensor) -> tuple[Tensor, Losses]:
         config, context = self.config.in_sample, context.expand(*steps.cost.shape, -1)
         with torch.no_grad():
             targets = self.targets(steps.obs, context, steps.action)
@@ -78,16 +85,14 @@ class InSampleUpdate:
             "reward_value_loss": _expectile_loss(reward, config.reward_expectile),
             "cost_value_loss": _expectile_loss(cost, config.cost_expectile),
         }
-        descend(self.optimizer, torch.stack(list(losses.values())).sum())
-        _follow(self.targets, self.critics, self.config.policy.target_rate)
-        return losses
+        return torch.stack(list(losses.values())).sum(), losses
 
 
 def _squashed(policy: Normal, noise: Tensor) -> Tensor:
     return (policy.loc + policy.scale * noise).tanh()
 
 
-class CpqUpdate:
+class CpqUpdate(_PolicyUpdate):
     """CPQ in the form that five of the six environments take: with the gate on future reward."""
 
     def __init__(
@@ -121,7 +126,9 @@ class CpqUpdate:
         noise = (*torch.randn(2, *shape[1:]), *torch.randn(2, *shape), 2 * torch.rand(shape) - 1)
         return steps, self.context.embed_offline(), noise
 
-    def update(self, steps: Transition, context: Tensor, noise: tuple[Tensor, ...]) -> Losses:
+    def losses(
+        self, steps: Transition, context: Tensor, noise: tuple[Tensor, ...]
+    ) -> tuple[Tensor, Losses]:
         config, context = self.config.cpq, context.expand(*steps.cost.shape, -1)
         own_noise, next_noise, here_noise, there_noise, uniform = noise
         state = torch.cat([steps.obs, context], -1)
@@ -132,7 +139,8 @@ class CpqUpdate:
         unsquashed = policy.loc + policy.scale * own_noise
         action = unsquashed.tanh()
         log_prob = (policy.log_prob(unsquashed) - (1 - action**2 + 1e-6).log()).sum(-1)
-        value = reward_critics(state, action).amin(0)
+        fixed = {name: x.detach() for name, x in reward_critics.named_parameters()}
+        value = torch.func.functional_call(reward_critics, fixed, (state, action)).amin(0)
         actor_loss = (self.log_temperature.detach().exp() * log_prob - value).mean()
         tuning = self.log_temperature * (action.shape[-1] - log_prob.detach().mean())
 
@@ -160,12 +168,7 @@ class CpqUpdate:
         ood_loss = self.log_ood.detach().clamp(-5, 5).exp() * (shortfall.relu() * share).sum()
         tuning = tuning - self.log_ood * (shortfall.detach() * share).sum()
 
-        self.optimizer.zero_grad()
-        actor_loss.backward(inputs=list(self.actor.parameters()))
-        (reward_losses.sum() + cost_loss + ood_loss + tuning).backward()
-        self.optimizer.step()
-        _follow(self.targets, self.critics, self.config.policy.target_rate)
-        return {
+        return actor_loss + reward_losses.sum() + cost_loss + ood_loss + tuning, {
             "actor_loss": actor_loss,
             "reward_critic_1_loss": reward_losses[0],
             "reward_critic_2_loss": reward_losses[1],

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import torch
 
-from baselines.torch_models import Buffer, ContextUpdate, CostModelUpdate, CvaeUpdate
+from baselines.torch_models import Buffer, ContextUpdate, CostModelUpdate, CvaeUpdate, Update
 from baselines.torch_policy import CpqUpdate, InSampleUpdate
 from costa_jax.bench.timing import Work
 from costa_jax.datasets.device import Dataset
@@ -18,7 +18,9 @@ from costa_jax.train.policy import PolicyBatch
 from costa_jax.train.trainer import Trainer, TrainState
 
 
-def torch_updates(trainer: Trainer, state: TrainState, data: Dataset) -> dict[str, Any]:
+def torch_updates(
+    trainer: Trainer, state: TrainState, data: Dataset, compiled: bool
+) -> dict[str, Update]:
     config, limit, state = trainer.config, trainer.problem.cost_limit, jax.device_get(state)
     buffer, params = Buffer(data, state.normalizer), state.policy.model.params
     cvae = CvaeUpdate(config, state.cvae.params, buffer)
@@ -29,11 +31,15 @@ def torch_updates(trainer: Trainer, state: TrainState, data: Dataset) -> dict[st
         if config.learner == "cpq"
         else InSampleUpdate(config, params, buffer, context, limit)
     )
-    return {"cvae": cvae, "cost_model": cost_model, "context": context, "policy": policy}
+    updates = {"cvae": cvae, "cost_model": cost_model, "context": context, "policy": policy}
+    if compiled:
+        for update in updates.values():
+            update.compile()
+    return updates
 
 
-def torch_training(trainer: Trainer, data: Dataset, steps: int) -> Work:
-    updates = torch_updates(trainer, trainer.init(data), data).values()
+def torch_training(trainer: Trainer, data: Dataset, steps: int, compiled: bool) -> Work:
+    updates = torch_updates(trainer, trainer.init(data), data, compiled).values()
 
     def run() -> int:
         for _ in range(steps):
@@ -45,7 +51,9 @@ def torch_training(trainer: Trainer, data: Dataset, steps: int) -> Work:
     return Work("steps", run)
 
 
-def loss_pairs(trainer: Trainer, data: Dataset, steps: int = 3) -> dict[str, np.ndarray]:
+def loss_pairs(
+    trainer: Trainer, data: Dataset, compiled: bool, steps: int = 3
+) -> dict[str, np.ndarray]:
     """Every loss [step, ours and PyTorch's] from the same start and the same batches.
 
     From the second step on, they agree only if the gradients and the optimisers do too.
@@ -53,7 +61,7 @@ def loss_pairs(trainer: Trainer, data: Dataset, steps: int = 3) -> dict[str, np.
     torch.manual_seed(0)
     state, pairs = trainer.init(data), dict[str, list[tuple[float, float]]]()
     # The policy goes first, while the behaviour models that it reads are still the same.
-    for stage, update in reversed(torch_updates(trainer, state, data).items()):
+    for stage, update in reversed(torch_updates(trainer, state, data, compiled).items()):
         ours, part = jax.jit(partial(_our_update, trainer, stage)), getattr(state, stage)
         for _ in range(steps):
             batch = update.sample()

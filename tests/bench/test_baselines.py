@@ -1,5 +1,9 @@
 """The PyTorch updates are a second implementation of ours, so agreement tests both."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -10,7 +14,8 @@ from costa_jax.envs_mjx.environment import make_environment
 pytest.importorskip("torch", reason="run `make baselines` to install PyTorch")
 
 import comparisons
-from baselines.rollouts import bare_engine, gymnasium_loop
+from baselines.bare_engine import bare_engine
+from baselines.gymnasium_rollouts import CORES, async_vector, vector_per_core
 
 pytestmark = pytest.mark.slow
 
@@ -39,5 +44,23 @@ def test_every_rollout_counts_whole_episodes():
     config = make_config("ant-dir-safe", "smoke")
     env = make_environment(config.env, "native")
     agent = workloads.untrained_agent(config, workloads.random_data(config))
-    works = [make(env, agent, 2) for make in (workloads.rollouts, bare_engine, gymnasium_loop)]
-    assert [work.run() for work in works] == [2 * 300] * 3
+    works = [make(env, agent, 2) for make in (workloads.rollouts, bare_engine)]
+    assert [work.run() for work in works] == [2 * 300] * 2
+    for vector in (async_vector, vector_per_core):
+        with vector(env.spec, agent, per_core=2) as work:
+            assert work.run() == 2 * CORES * 300
+
+
+def test_the_parent_of_a_timed_command_leaves_the_device_alone():
+    script = """
+import comparisons, speed
+from jax._src.xla_bridge import backends_are_initialized
+
+comparisons.timed_command = lambda *_: print(backends_are_initialized()) or {"peak_gib": 1}
+list(speed.plan("cpu", rehearse=True)["data-memory"]())
+"""
+    folder = Path(comparisons.__file__).parent
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], cwd=folder).split()
+        == [b"False"] * 2
+    )

@@ -234,6 +234,7 @@ def test_the_entropy_methods_put_the_bonus_in_one_place_each():
     np.testing.assert_allclose(measure(softplus_entropy=True) - plain, [0, softened], atol=1e-5)
 
 
+@pytest.mark.accelerator
 def test_only_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
     sizes = (
         "--horizon 2 --steps 2000 --agent-steps 128 --epochs 4 --eval-every 99 --eval-episodes 64"
@@ -262,7 +263,6 @@ def test_only_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
     np.testing.assert_allclose(log_prob[:, 1], np.log(second.probs.max(-1)).sum(-1), atol=1e-5)
 
 
-@pytest.mark.accelerator
 @pytest.mark.slow
 def test_a_run_resumes_exactly(monkeypatch):
     how = {"preset": "smoke", "steps": 144, "standardize": True, "checkpoint_seconds": 0}
