@@ -70,7 +70,7 @@ def main() -> None:
     print_markdown(
         {
             "Environment": env,
-            "Task": row["task"],
+            "Task": str(row["task"]),
             "Return": f"{row['return']:,.0f}",
             "Cost": f"{row['cost']:.1f}",
             "Seconds": f"{job['timing']['seconds']:.0f}" if job["timing"] else "",
