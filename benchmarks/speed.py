@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import comparisons
 from commands import in_new_process
@@ -23,25 +23,26 @@ from costa_jax.files import write_json
 from costa_jax.report.tables import format_rate, print_markdown
 
 
+class Scale(NamedTuple):
+    preset: Preset
+    pytorch_presets: list[Preset]
+    backend: Backend
+    envs: int
+    mjx_envs: int
+    repeats: int
+
+
+SCALES = {
+    "rehearsal": Scale("smoke", ["smoke"], "mjx", 4, 4, 1),
+    "cpu": Scale("cpu", ["cpu", "paper"], "native", 512, 64, 9),
+    "gpu": Scale("accelerator", ["paper"], "mjx", 8192, 8192, 3),
+    "tpu": Scale("accelerator", [], "mjx", 8192, 8192, 3),  # PyTorch does not train on a TPU.
+}
+
+
 def plan(platform: str, rehearse: bool) -> dict[str, Callable[[], Iterator[Row]]]:
     """What is compared on this kind of device, with what matters most first."""
-    preset: Preset
-    backend: Backend
-    sizes: list[Preset]
-    if rehearse:
-        preset, sizes, backend, envs, mjx_envs, repeats = "smoke", ["smoke"], "mjx", 4, 4, 1
-    elif platform == "cpu":
-        preset, sizes, backend, envs, mjx_envs, repeats = (
-            "cpu",
-            ["cpu", "paper"],
-            "native",
-            512,
-            64,
-            9,
-        )
-    else:
-        sizes = ["paper"] if platform == "gpu" else []  # PyTorch does not train on a TPU.
-        preset, backend, envs, mjx_envs, repeats = "accelerator", "mjx", 8192, 8192, 3
+    preset, sizes, backend, envs, mjx_envs, repeats = SCALES["rehearsal" if rehearse else platform]
     few = min(repeats, 3)
 
     def for_robot(robot: str, env: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium
 import jax
+import mujoco
 import numpy as np
 import torch
 from torch import nn
@@ -30,6 +31,13 @@ _workers_rollout: Callable[[], int]
 
 def _options(spec: EnvSpec) -> dict[str, Any]:
     return {**_IDS[str(spec.robot.model_file)], "max_episode_steps": spec.horizon}
+
+
+def _make_robots(count: int, mode: str, **options: Any) -> gymnasium.vector.VectorEnv:
+    mujoco.set_mju_user_warning(lambda _: None)  # Each cheetah would warn of its `settotalmass`.
+    robots = gymnasium.make_vec(num_envs=count, vectorization_mode=mode, **options)
+    mujoco.set_mju_user_warning(None)
+    return robots
 
 
 def _rollout(robots: gymnasium.vector.VectorEnv, params: Any, steps: int) -> Callable[[], int]:
@@ -55,11 +63,8 @@ def _rollout(robots: gymnasium.vector.VectorEnv, params: Any, steps: int) -> Cal
 def async_vector(spec: EnvSpec, agent: Agent, per_core: int = 8) -> Iterator[Work]:
     """`AsyncVectorEnv`, Gymnasium's own way to use all cores: a process for each robot."""
     with warnings.catch_warnings(action="ignore"):  # JAX warns of a fork; these never call it.
-        robots = gymnasium.make_vec(
-            num_envs=per_core * CORES,
-            vectorization_mode="async",
-            vector_kwargs={"context": "fork"},
-            **_options(spec),
+        robots = _make_robots(
+            per_core * CORES, "async", vector_kwargs={"context": "fork"}, **_options(spec)
         )
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Its idle threads would spin on the robots' cores.
@@ -79,8 +84,7 @@ def vector_per_core(spec: EnvSpec, agent: Agent, per_core: int = 32) -> Iterator
 def _start_worker(options: dict[str, Any], count: int, params: Any, steps: int) -> None:
     global _workers_rollout
     torch.set_num_threads(1)
-    robots = gymnasium.make_vec(num_envs=count, vectorization_mode="sync", **options)
-    _workers_rollout = _rollout(robots, params, steps)
+    _workers_rollout = _rollout(_make_robots(count, "sync", **options), params, steps)
 
 
 def _run_worker(_: int) -> int:
