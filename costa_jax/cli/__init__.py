@@ -86,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 1)
     except RuntimeError as error:
         # JAX hands back the text of an error that a compiled program's callback raised.
-        if cause := re.search(r"\.InputError: (.*)", str(error)):
+        if cause := re.search(r"\bInputError: (.*)", str(error)):
             return _fail(cause[1], 2)
         raise
     except KeyboardInterrupt:
