@@ -41,7 +41,7 @@ def command(stage: str, device: str, out: Path) -> list[object]:
         return ["-m", "pytest", *flags, *sorted(files)]
     if stage == "speed":
         flags = ["--rehearse"] if device == "cpu" else []
-        return [ROOT / "benchmarks/speed.py", "--missing", "--out", out, *flags]
+        return [ROOT / "benchmarks/speed.py", "--headline", "--missing", "--out", out, *flags]
     preset = "smoke" if device == "cpu" else "accelerator"
     flags = ["--preset", preset, "--backend", "mjx", "--at-once", processes, "--warm"]
     return [ROOT / "benchmarks/whole_job.py", *ENVS, "--out", out, *flags]

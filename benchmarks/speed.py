@@ -40,7 +40,9 @@ SCALES = {
 }
 
 
-def plan(platform: str, rehearse: bool) -> dict[str, Callable[[], Iterator[Row]]]:
+def plan(
+    platform: str, rehearse: bool, headline: bool = False
+) -> dict[str, Callable[[], Iterator[Row]]]:
     """What is compared on this kind of device, with what matters most first."""
     preset, sizes, backend, envs, mjx_envs, repeats = SCALES["rehearsal" if rehearse else platform]
     few = min(repeats, 3)
@@ -54,10 +56,16 @@ def plan(platform: str, rehearse: bool) -> dict[str, Callable[[], Iterator[Row]]
         brax = partial(comparisons.against_brax, env, preset, mjx_envs, few)
         return {f"rollouts-{robot}": rollouts, **training, f"brax-{robot}": brax}
 
-    return {
+    first = {
         **for_robot("cheetah", CHEETAH),
         "seeds": partial(comparisons.many_seeds, preset, few),
-        **for_robot("ant", ANT),
+    }
+    ant = for_robot("ant", ANT)
+    if headline:
+        return {**first, "rollouts-ant": ant["rollouts-ant"]}
+    return {
+        **first,
+        **ant,
         "data": partial(comparisons.more_data, preset, repeats),
         "data-memory": partial(comparisons.data_memory, preset),
         "second-start": partial(comparisons.second_start, preset),
@@ -72,6 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="COMPARISON", help="default: all")
     parser.add_argument("--missing", action="store_true", help="skip those that have a record")
+    parser.add_argument("--headline", action="store_true", help="the cheetah's, and Ant rollouts")
     parser.add_argument("--rehearse", action="store_true", help="an accelerator's, at tiny sizes")
     parser.add_argument("--out", type=Path, default=RECORDS, help="the record's folder")
     arguments = parser.parse_args()
@@ -82,7 +91,9 @@ def main() -> None:
     path = device_record(arguments.out, "rehearsal" if arguments.rehearse else "speed", machine)
     results = json.loads(path.read_text())["results"] if path.exists() else {}
     failed = []
-    for name in arguments.names or jobs:
+    for name in arguments.names or plan(
+        machine["platform"], arguments.rehearse, arguments.headline
+    ):
         if arguments.missing and name in results:
             continue
         try:
