@@ -10,8 +10,8 @@ from records import WORK, print_ranges, recorded, run_parts
 import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.registry import make_game
-from costa_jax.companions.runs import read_run
-from costa_jax.train.folder import Folder
+from costa_jax.runs.companion import read_run
+from costa_jax.runs.folder import Folder
 
 HERE, SEEDS, EPISODES = WORK / "multi-agent", (0, 1, 2), 50
 

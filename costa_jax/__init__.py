@@ -41,8 +41,8 @@ if TYPE_CHECKING:
     from costa_jax.report.datasets import plot_dataset
     from costa_jax.report.page import write_report
     from costa_jax.report.video import record_video
-    from costa_jax.train.offline import train_offline, train_seeds
-    from costa_jax.train.restored import load_run
+    from costa_jax.runs.offline import train_offline, train_seeds
+    from costa_jax.runs.restored import load_run
 
 __all__ = [
     "Adapter",
@@ -110,7 +110,7 @@ _LAZY_MODULES = {
     "import_datasets": "datasets.exchange",
     "load_cog": "companions.prior_data.agent",
     "load_continual": "companions.continual.agent",
-    "load_run": "train.restored",
+    "load_run": "runs.restored",
     "load_skill_policy": "companions.skills.run",
     "load_team": "companions.multi_agent.team",
     "plot_dataset": "report.datasets",
@@ -123,8 +123,8 @@ _LAZY_MODULES = {
     "show_skills": "companions.skills.show",
     "train_cog": "companions.prior_data.run",
     "train_continual": "companions.continual.run",
-    "train_offline": "train.offline",
-    "train_seeds": "train.offline",
+    "train_offline": "runs.offline",
+    "train_seeds": "runs.offline",
     "train_skills": "companions.skills.run",
     "train_team": "companions.multi_agent.run",
     "write_report": "report.page",

@@ -22,9 +22,9 @@ from costa_jax.files import PathLike, local_path, write_bytes, write_json
 from costa_jax.progress import notify
 from costa_jax.report.comparison import EVALUATIONS, comparison_markdown
 from costa_jax.report.plots import plot_comparison
-from costa_jax.train.offline import plan_runs, train_runs
-from costa_jax.train.restored import Run
-from costa_jax.train.run_folder import RunFolder, training_settings
+from costa_jax.runs.offline import plan_runs, train_runs
+from costa_jax.runs.restored import Run
+from costa_jax.runs.run_folder import RunFolder, training_settings
 
 _SHARED_SETTINGS = ("env", "seed", "adapt.cost_limit")
 

@@ -11,7 +11,7 @@ from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.files import PathLike, write_json
 from costa_jax.progress import notify
 from costa_jax.report.page import write_report
-from costa_jax.train.offline import plan_runs, train_runs
+from costa_jax.runs.offline import plan_runs, train_runs
 
 
 def run_job(

@@ -86,7 +86,7 @@ def settings():
 
 
 def steps_of(name):
-    """Each task's rewards and costs, and one task's observations, from places all over the floor."""
+    """Each task's rewards and costs, and one task's observations, from all over the floor."""
     rows = []
     for task in range(TASKS[name]):
         env, rng = gymnasium.make(f"costa_jax/{name}-v0", task=task), np.random.default_rng(0)

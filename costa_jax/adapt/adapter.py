@@ -13,7 +13,7 @@ from costa_jax.config.requirements import configure
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
-from costa_jax.train.restored import Run
+from costa_jax.runs.restored import Run
 
 
 class Adapter:

@@ -16,7 +16,7 @@ from costa_jax.envs_mjx.registry import SPECS
 from costa_jax.envs_mjx.spec import RetraceableSpec
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
-from costa_jax.train.restored import Run
+from costa_jax.runs.restored import Run
 
 CONTEXTS = 200
 

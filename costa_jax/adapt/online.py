@@ -26,9 +26,9 @@ from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
+from costa_jax.runs.restored import Run
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
-from costa_jax.train.restored import Run
 
 _FILMED_EPISODES = 8
 _ONLINE_STREAM = 2**31  # Keeps these episodes' keys apart from collection's and training's.

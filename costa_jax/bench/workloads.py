@@ -18,11 +18,11 @@ from costa_jax.datasets.device import Dataset, stack_tasks
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.runs.seeds import place_seeds
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Schedule, Window
-from costa_jax.train.seeds import place_seeds
 from costa_jax.train.trainer import Trainer
 
 _ENDLESS = 10**9

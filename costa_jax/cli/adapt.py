@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.adapt.online import adapt_online
-    from costa_jax.train.restored import load_run
+    from costa_jax.runs.restored import load_run
 
     run = load_run(arguments.run)
     results = adapt_online(run, ood=arguments.ood, **options.keywords(arguments))

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.adapt.encoder_probe import probe_encoder
-    from costa_jax.train.restored import load_run
+    from costa_jax.runs.restored import load_run
 
     results = probe_encoder(load_run(arguments.run), arguments.data, **options.keywords(arguments))
     options.show(results, print_encoder_test, arguments.json)

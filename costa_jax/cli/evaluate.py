@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.adapt.online import evaluate_run
-    from costa_jax.train.restored import load_run
+    from costa_jax.runs.restored import load_run
 
     results = evaluate_run(load_run(arguments.run), **options.keywords(arguments))
     options.show(results, print_results, arguments.json)

@@ -144,7 +144,7 @@ def resolve_config(arguments: argparse.Namespace) -> Config:
 
 def resolve_run(arguments: argparse.Namespace) -> Config:
     """The config of a job. If its run, or its first seed's, exists, unsaid settings are its own."""
-    from costa_jax.train.run_folder import run_folder, seed_folder
+    from costa_jax.runs.run_folder import run_folder, seed_folder
 
     config = resolve_config(arguments)
     find_folder = run_folder if arguments.seeds is None else seed_folder

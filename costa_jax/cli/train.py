@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.train import hosts
-    from costa_jax.train.offline import plan_runs, train_runs
+    from costa_jax.runs import hosts
+    from costa_jax.runs.offline import plan_runs, train_runs
 
     address = (arguments.coordinator, arguments.processes, arguments.process_id, arguments.bind)
     if arguments.distributed:

@@ -18,8 +18,8 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
 from costa_jax.progress import notify
 from costa_jax.report.canvas import png
+from costa_jax.runs.folder import Folder
 from costa_jax.signals import map_in_threads
-from costa_jax.train.folder import Folder
 
 COMPANIONS = ("prior-data", "skills", "continual", "multi-agent")
 # One run of these keeps one core busy. The other demos' seeds share a simulator, and take turns.

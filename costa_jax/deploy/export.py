@@ -12,7 +12,7 @@ from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import require_extra
 from costa_jax.files import PathLike, local_or_bucket_path, write_bytes, write_json
-from costa_jax.train.restored import Run
+from costa_jax.runs.restored import Run
 
 FORMAT_VERSION = 1
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")

@@ -21,8 +21,8 @@ from costa_jax.progress import notify
 from costa_jax.report import run_figures
 from costa_jax.report.canvas import png
 from costa_jax.report.tables import describe_results
-from costa_jax.train.restored import Run
-from costa_jax.train.run_folder import RunFolder
+from costa_jax.runs.restored import Run
+from costa_jax.runs.run_folder import RunFolder
 
 _CAPTIONS = {
     "learning-curves": ("Learning curves", "Means over tasks, against the training step."),

@@ -16,7 +16,7 @@ from costa_jax.progress import progress_bar
 from costa_jax.report.film import FRAME_SECONDS, film_path, write_film
 from costa_jax.report.regions import unsafe_places
 from costa_jax.report.sketch import HEIGHT, WIDTH, Sketcher
-from costa_jax.train.restored import Run
+from costa_jax.runs.restored import Run
 
 _COLUMNS = 3
 _GRID = 1500

@@ -5,7 +5,7 @@ import pytest
 
 from costa_jax.cli import main
 from costa_jax.datasets.storage import Log, write_log
-from costa_jax.train.folder import Folder
+from costa_jax.runs.folder import Folder
 
 
 def save(path, steps, **provenance):

@@ -17,7 +17,7 @@ from costa_jax.companions.continual.learner import Learner
 from costa_jax.companions.continual.methods.agem import distinct_rows, project
 from costa_jax.companions.continual.sac import Rows, Sac
 from costa_jax.companions.continual.sequence import make_sequence
-from costa_jax.train.folder import Folder
+from costa_jax.runs.folder import Folder
 from tests.companions.helpers import assert_resumes_exactly, costa, refusal
 from tests.marks import slow
 from tests.toys import transitions

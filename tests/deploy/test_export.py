@@ -14,8 +14,8 @@ import costa_jax
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.cli import main
 from costa_jax.datasets.transition import Transition
+from costa_jax.runs.restored import Run
 from costa_jax.train.problem import Problem
-from costa_jax.train.restored import Run
 from costa_jax.train.trainer import Trainer
 
 WITHOUT_JAX = """

@@ -10,8 +10,8 @@ from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.exchange import read_dataset
 from costa_jax.train.prior import Prior
 from costa_jax.train.sampler import Sampler
+from tests.runs.runs import ARGUMENTS
 from tests.toys import ACTIONS, toy_trainer, transitions
-from tests.train.runs import ARGUMENTS
 
 
 def test_prior_steps_get_the_lowest_reward_and_each_tasks_own_costs():

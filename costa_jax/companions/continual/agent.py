@@ -13,11 +13,11 @@ from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.learner import ContinualState, Learner
 from costa_jax.companions.continual.sac import Sac
 from costa_jax.companions.continual.sequence import Stop, make_sequence, named_entry
-from costa_jax.companions.runs import Row, evaluation_key, only, read_run
 from costa_jax.companions.worlds.host import from_unit_range
 from costa_jax.config.settings import check_settings
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
+from costa_jax.runs.companion import Row, evaluation_key, only, read_run
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.entries import split_entry
-from costa_jax.companions.runs import Stored
 from costa_jax.config.loading import read_packaged
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
+from costa_jax.runs.companion import Stored
 
 _END_EVALUATIONS = 5
 _SOLVED_AT_ONCE = 0.95  # Above this a baseline leaves no room for transfer.

@@ -15,9 +15,9 @@ from costa_jax.companions.continual.methods.contract import Method
 from costa_jax.companions.continual.networks import Weights
 from costa_jax.companions.continual.sac import Rows, Sac
 from costa_jax.companions.replay import Buffer
-from costa_jax.companions.runs import keys_at, repeat_until
 from costa_jax.companions.worlds.world import Scores, World, at_random, play
 from costa_jax.optimize import Metrics, Trainable
+from costa_jax.runs.companion import keys_at, repeat_until
 
 
 class Models(NamedTuple):

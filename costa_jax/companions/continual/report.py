@@ -11,12 +11,12 @@ from matplotlib.ticker import EngFormatter
 
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.history import History, forward_transfer, known
-from costa_jax.companions.runs import Stored, read_run
 from costa_jax.datasets.exchange import Paths
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
 from costa_jax.report.canvas import add_legend, panels, png
-from costa_jax.train.folder import Folder
+from costa_jax.runs.companion import Stored, read_run
+from costa_jax.runs.folder import Folder
 
 _RESAMPLES, _QUANTILES = 4000, (0.05, 0.95)
 Groups = dict[str, list[History]]

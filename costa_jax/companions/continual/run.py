@@ -12,7 +12,9 @@ from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.history import History
 from costa_jax.companions.continual.learner import ContinualState
 from costa_jax.companions.continual.sequence import Stop, make_sequence
-from costa_jax.companions.runs import (
+from costa_jax.companions.worlds.world import Scores, World, at_random, play
+from costa_jax.files import PathLike
+from costa_jax.runs.companion import (
     Row,
     evaluation_key,
     find_run,
@@ -20,8 +22,6 @@ from costa_jax.companions.runs import (
     read_run,
     write_results,
 )
-from costa_jax.companions.worlds.world import Scores, World, at_random, play
-from costa_jax.files import PathLike
 
 _RANDOM_EPISODES = 32
 

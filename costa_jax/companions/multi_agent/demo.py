@@ -16,9 +16,9 @@ from costa_jax.companions.multi_agent.predator_prey import PredatorPrey
 from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.companions.multi_agent.run import train_team
 from costa_jax.companions.multi_agent.team import load_team
-from costa_jax.companions.runs import read_run
 from costa_jax.report.canvas import add_legend, panels
-from costa_jax.train.folder import Folder
+from costa_jax.runs.companion import read_run
+from costa_jax.runs.folder import Folder
 
 METHODS = ("dicg-ce", "decentralised", "centralised")
 _HORIZON, _EPISODES, _SHOWN_STEP = 50, 500, 4

@@ -17,12 +17,12 @@ from costa_jax.companions.multi_agent.critic import Critic
 from costa_jax.companions.multi_agent.game import Game, View
 from costa_jax.companions.multi_agent.policy import Choices, Memory, Policy
 from costa_jax.companions.multi_agent.rollout import first_scores, play
-from costa_jax.companions.runs import keys_at
 from costa_jax.companions.worlds.world import Scores
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable, piecewise, scan_epochs
+from costa_jax.runs.companion import keys_at
 
 
 class TeamState(NamedTuple):

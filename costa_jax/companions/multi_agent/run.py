@@ -9,8 +9,8 @@ from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState
 from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.companions.multi_agent.team import Team
-from costa_jax.companions.runs import Row, find_run, finish_run, named_environment, write_results
 from costa_jax.files import PathLike
+from costa_jax.runs.companion import Row, find_run, finish_run, named_environment, write_results
 
 
 def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:

@@ -14,11 +14,11 @@ from costa_jax.companions.multi_agent.game import View
 from costa_jax.companions.multi_agent.policy import Memory
 from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState, scale
 from costa_jax.companions.multi_agent.registry import make_game
-from costa_jax.companions.runs import evaluation_key, only, read_run
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.nets.categorical import Categorical
+from costa_jax.runs.companion import evaluation_key, only, read_run
 
 _act = jax.jit(TeamPpo.act, static_argnums=0)
 

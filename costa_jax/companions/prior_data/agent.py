@@ -16,7 +16,6 @@ from costa_jax.companions.prior_data.config import CogConfig
 from costa_jax.companions.prior_data.epochs import CogState
 from costa_jax.companions.prior_data.learner import Cql
 from costa_jax.companions.replay import Buffer
-from costa_jax.companions.runs import Stored, evaluation_key, only, read_run
 from costa_jax.companions.worlds.film import film
 from costa_jax.companions.worlds.host import from_unit_range
 from costa_jax.companions.worlds.registry import world_of
@@ -25,6 +24,7 @@ from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.report.film import film_path
+from costa_jax.runs.companion import Stored, evaluation_key, only, read_run
 
 
 @dataclass(frozen=True)

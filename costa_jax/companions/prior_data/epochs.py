@@ -9,12 +9,12 @@ from jax import Array
 
 from costa_jax.companions.prior_data.learner import Cql, Models
 from costa_jax.companions.replay import Buffer
-from costa_jax.companions.runs import keys_at
 from costa_jax.companions.worlds.world import Scores, World, play
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.optimize import Metrics
+from costa_jax.runs.companion import keys_at
 from costa_jax.trees import where_rows
 
 

@@ -23,7 +23,13 @@ from costa_jax.companions.prior_data.data import Sources, check_shift, pool
 from costa_jax.companions.prior_data.epochs import CogState
 from costa_jax.companions.prior_data.learner import Cql
 from costa_jax.companions.replay import Buffer
-from costa_jax.companions.runs import (
+from costa_jax.companions.worlds.registry import world_of
+from costa_jax.datasets.device import fingerprint
+from costa_jax.datasets.exchange import Paths, find_all_datasets
+from costa_jax.datasets.transition import Transition
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike, in_bucket
+from costa_jax.runs.companion import (
     Row,
     find_run,
     finish_run,
@@ -31,13 +37,7 @@ from costa_jax.companions.runs import (
     read_run,
     write_results,
 )
-from costa_jax.companions.worlds.registry import world_of
-from costa_jax.datasets.device import fingerprint
-from costa_jax.datasets.exchange import Paths, find_all_datasets
-from costa_jax.datasets.transition import Transition
-from costa_jax.errors import InputError
-from costa_jax.files import PathLike, in_bucket
-from costa_jax.train.folder import Folder
+from costa_jax.runs.folder import Folder
 
 _add = jax.jit(Buffer.add)
 

@@ -10,7 +10,6 @@ from jax import Array
 from matplotlib.figure import Figure
 
 from costa_jax.companions.demo import draw_curves, draw_maze
-from costa_jax.companions.runs import evaluation_key, read_run
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.exploration import coverage, wander
 from costa_jax.companions.skills.extraction import extract_skills
@@ -23,6 +22,7 @@ from costa_jax.companions.worlds.maze_driver import drive
 from costa_jax.companions.worlds.registry import shared
 from costa_jax.datasets.storage import write_log
 from costa_jax.report.canvas import add_legend, panels
+from costa_jax.runs.companion import evaluation_key, read_run
 
 METHODS = ("subword", "single", "repeated", "random")
 _ENV, _WANDERINGS = "medium-maze", 100

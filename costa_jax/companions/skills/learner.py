@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.companions.pictures import Encoder
-from costa_jax.companions.runs import keys_at, repeat_until
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.skill_world import SkillWorld
 from costa_jax.companions.worlds.world import Scores, WorldSpec, play
@@ -19,6 +18,7 @@ from costa_jax.config.schema import Widths
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.mlp import Mlp, Net
 from costa_jax.optimize import Metrics
+from costa_jax.runs.companion import keys_at, repeat_until
 
 _CHANNELS = 16
 

@@ -9,17 +9,6 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from costa_jax.companions.config import WORLD_SETTINGS
-from costa_jax.companions.runs import (
-    Row,
-    Stored,
-    evaluation_key,
-    find_run,
-    finish_run,
-    named_environment,
-    only,
-    read_run,
-    write_results,
-)
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.learner import Learner, SkillState
 from costa_jax.companions.skills.ppo import Ppo
@@ -30,6 +19,17 @@ from costa_jax.companions.worlds.host import from_unit_range
 from costa_jax.companions.worlds.world import Scores
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
+from costa_jax.runs.companion import (
+    Row,
+    Stored,
+    evaluation_key,
+    find_run,
+    finish_run,
+    named_environment,
+    only,
+    read_run,
+    write_results,
+)
 
 _choose = jax.jit(
     lambda learner, agent, obs, key: learner.choose(agent, obs, key), static_argnums=0

@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from costa_jax.companions.config import WORLD_SETTINGS, refuse
-from costa_jax.companions.runs import evaluation_key, only, read_run
 from costa_jax.companions.skills.config import OF_ACTIONS, SkillsConfig
 from costa_jax.companions.skills.exploration import coverage, loop_each, trails, wander
 from costa_jax.companions.skills.run import load_skill_policy, stored_skills
@@ -23,7 +22,8 @@ from costa_jax.companions.worlds.registry import world_of
 from costa_jax.config.settings import override
 from costa_jax.files import PathLike, check_suffix, local_path, write_bytes
 from costa_jax.report.canvas import add_legend, panels, png
-from costa_jax.train.folder import Folder
+from costa_jax.runs.companion import evaluation_key, only, read_run
+from costa_jax.runs.folder import Folder
 
 SHOWN_SETTINGS = ("seed", *WORLD_SETTINGS, *OF_ACTIONS)
 _LOOP_STEPS = 200

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from costa_jax.datasets.device import Dataset
-from costa_jax.train import hosts, mesh
-from costa_jax.train.loop import Chunk, train_to_end
+from costa_jax.runs import hosts
+from costa_jax.runs.loop import Chunk, train_to_end
+from costa_jax.runs.run_folder import RunFolder
+from costa_jax.train import mesh
 from costa_jax.train.prior import Prior
-from costa_jax.train.run_folder import RunFolder
 from costa_jax.train.trainer import Trainer, TrainState
 
 States = Mapping[RunFolder, TrainState]

@@ -15,9 +15,9 @@ import pytest
 from costa_jax import load_run, train_offline
 from costa_jax.cli import main
 from costa_jax.config.settings import override
-from costa_jax.train.run_folder import RunFolder
+from costa_jax.runs.run_folder import RunFolder
+from tests.runs.runs import ARGUMENTS, TRAIN
 from tests.toys import assert_same_to_rounding
-from tests.train.runs import ARGUMENTS, TRAIN
 
 # It keeps up its heartbeat, so JAX alone would wait for it for ever.
 STALLED = """
@@ -30,7 +30,7 @@ time.sleep(600)
 FLOPS_PER_DEVICE = """
 import costa_jax
 from costa_jax.bench.workloads import endless_trainer, random_data
-from costa_jax.train.seeds import place_seeds
+from costa_jax.runs.seeds import place_seeds
 
 config = costa_jax.make_config("cheetah-walk-safe", "cpu", {"collect.kept_episodes": 4})
 data = random_data(config)

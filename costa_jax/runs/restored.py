@@ -10,8 +10,8 @@ from costa_jax.config.schema import Config
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.progress import notify
-from costa_jax.train import checkpoints
-from costa_jax.train.run_folder import Manifest, RunFolder
+from costa_jax.runs import checkpoints
+from costa_jax.runs.run_folder import Manifest, RunFolder
 from costa_jax.train.trainer import Trainer, TrainState
 
 

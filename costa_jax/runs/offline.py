@@ -17,19 +17,19 @@ from costa_jax.envs_mjx.registry import SPECS
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
-from costa_jax.train import checkpoints, hosts
-from costa_jax.train.dashboards import check_dashboards
-from costa_jax.train.prior import Prior
-from costa_jax.train.problem import Problem
-from costa_jax.train.restored import Run, load_run, restore_state
-from costa_jax.train.run_folder import (
+from costa_jax.runs import checkpoints, hosts
+from costa_jax.runs.dashboards import check_dashboards
+from costa_jax.runs.restored import Run, load_run, restore_state
+from costa_jax.runs.run_folder import (
     Manifest,
     RunFolder,
     run_folder,
     seed_folder,
     training_settings,
 )
-from costa_jax.train.seeds import train_together
+from costa_jax.runs.seeds import train_together
+from costa_jax.train.prior import Prior
+from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import TrainState
 
 MOST_SEEDS = 1024

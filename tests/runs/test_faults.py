@@ -15,9 +15,9 @@ import pytest
 
 import costa_jax
 from costa_jax.cli import main
-from costa_jax.train import checkpoints
-from costa_jax.train.run_folder import RunFolder
-from tests.train.runs import ARGUMENTS, TRAIN, assert_same_as_unbroken, spoil_chunk
+from costa_jax.runs import checkpoints
+from costa_jax.runs.run_folder import RunFolder
+from tests.runs.runs import ARGUMENTS, TRAIN, assert_same_as_unbroken, spoil_chunk
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from costa_jax.config.schema import RecordConfig
 from costa_jax.errors import InputError, first_line, require_extra
 from costa_jax.files import in_bucket
-from costa_jax.train.folder import Folder
+from costa_jax.runs.folder import Folder
 
 Show = Callable[[int, dict[str, float]], None]
 

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.util.tensor_util import make_ndarray
 
 from costa_jax.cli import main
-from tests.train.runs import ARGUMENTS
+from tests.runs.runs import ARGUMENTS
 
 
 @pytest.mark.slow

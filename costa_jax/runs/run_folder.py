@@ -9,7 +9,7 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path
-from costa_jax.train.folder import Folder
+from costa_jax.runs.folder import Folder
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 

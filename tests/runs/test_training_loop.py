@@ -12,9 +12,9 @@ import pytest
 
 import costa_jax
 from costa_jax.config.settings import override
-from costa_jax.train import checkpoints
+from costa_jax.runs import checkpoints
 from costa_jax.train.trainer import Trainer
-from tests.train.runs import TRAIN, assert_same_as_unbroken, spoil_chunk
+from tests.runs.runs import TRAIN, assert_same_as_unbroken, spoil_chunk
 
 
 def interrupt(_):

@@ -12,10 +12,10 @@ import numpy as np
 from costa_jax.config.schema import LoopConfig, RecordConfig
 from costa_jax.errors import DivergenceError
 from costa_jax.progress import progress_bar
+from costa_jax.runs import checkpoints, hosts
+from costa_jax.runs.dashboards import open_dashboards
+from costa_jax.runs.folder import Folder
 from costa_jax.signals import deferred_stop
-from costa_jax.train import checkpoints, hosts
-from costa_jax.train.dashboards import open_dashboards
-from costa_jax.train.folder import Folder
 
 
 class Chunk(NamedTuple):

@@ -16,10 +16,10 @@ from costa_jax.envs_mjx.registry import register_environment
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, write_json
 from costa_jax.progress import notify
-from costa_jax.train import checkpoints
-from costa_jax.train.dashboards import check_dashboards
-from costa_jax.train.folder import Folder
-from costa_jax.train.loop import Chunk, train_to_end
+from costa_jax.runs import checkpoints
+from costa_jax.runs.dashboards import check_dashboards
+from costa_jax.runs.folder import Folder
+from costa_jax.runs.loop import Chunk, train_to_end
 
 AnyConfig = TypeVar("AnyConfig", bound=CompanionConfig)
 State = TypeVar("State", bound=Any)  # A named tuple of arrays with a `step`.

@@ -1,0 +1,1 @@
+"""Online learners, which the collectors and the companions share."""

@@ -1,0 +1,1 @@
+"""Folders, checkpoints, resuming, hosts and dashboards: one protocol for every kind of run."""
