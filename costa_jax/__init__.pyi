@@ -1,0 +1,74 @@
+from .adapt.adapter import Adapter
+from .adapt.encoder_probe import probe_encoder
+from .adapt.online import adapt_online, evaluate_run
+from .bench.suite import benchmark
+from .collect.loop import collect_datasets
+from .companions.continual.agent import load_continual
+from .companions.continual.report import report_continual
+from .companions.continual.run import train_continual
+from .companions.demo import run_demo
+from .companions.multi_agent.run import train_team
+from .companions.multi_agent.team import load_team
+from .companions.prior_data.agent import load_cog
+from .companions.prior_data.run import clone_behaviour, finetune_cog, train_cog
+from .companions.skills.extraction import extract_skills
+from .companions.skills.run import load_skill_policy, train_skills
+from .companions.skills.show import show_skills
+from .compare import compare_methods
+from .config.loading import make_config
+from .datasets.exchange import describe_dataset, export_dataset, import_datasets
+from .deploy.export import export_run
+from .envs_mjx.registry import register_environment
+from .envs_mjx.robot import PhysicsState, Robot
+from .envs_mjx.spec import EnvSpec, Motion, Task
+from .errors import DivergenceError, InputError
+from .job import run_job
+from .report.datasets import plot_dataset
+from .report.page import write_report
+from .report.video import record_video
+from .runs.offline import train_offline, train_seeds
+from .runs.restored import load_run
+
+__all__ = [
+    "Adapter",
+    "DivergenceError",
+    "EnvSpec",
+    "InputError",
+    "Motion",
+    "PhysicsState",
+    "Robot",
+    "Task",
+    "adapt_online",
+    "benchmark",
+    "clone_behaviour",
+    "collect_datasets",
+    "compare_methods",
+    "describe_dataset",
+    "evaluate_run",
+    "export_dataset",
+    "export_run",
+    "extract_skills",
+    "finetune_cog",
+    "import_datasets",
+    "load_cog",
+    "load_continual",
+    "load_run",
+    "load_skill_policy",
+    "load_team",
+    "make_config",
+    "plot_dataset",
+    "probe_encoder",
+    "record_video",
+    "register_environment",
+    "report_continual",
+    "run_demo",
+    "run_job",
+    "show_skills",
+    "train_cog",
+    "train_continual",
+    "train_offline",
+    "train_seeds",
+    "train_skills",
+    "train_team",
+    "write_report",
+]
