@@ -3,17 +3,34 @@
 import functools
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config, Preset
-from costa_jax.config.settings import SETTINGS, check_settings, override
+from costa_jax.config.settings import SETTINGS, AnyConfig, check_settings, override
 from costa_jax.errors import InputError
 
 _CONFIGS = Path(__file__).parent.parent / "configs"
 ENVIRONMENT_NAMES = tuple(sorted(path.stem for path in (_CONFIGS / "envs").glob("*.toml")))
+Table = Mapping[str, Any]  # Settings, nested or with dotted names.
+
+
+def layered(
+    defaults: AnyConfig,
+    tables: Iterable[Table],
+    chosen_tables: Callable[[AnyConfig], Iterable[Table]],
+    settings: Table,
+) -> AnyConfig:
+    """The one order in which any config is resolved. Later layers win.
+
+    Over the defaults come `tables`, then the tables for what those and `settings` have chosen,
+    such as a method, and last `settings`.
+    """
+    config = functools.reduce(override, tables, defaults)
+    chosen = override(config, settings)
+    return functools.reduce(override, (*chosen_tables(chosen), settings), config)
 
 
 def check_environment_name(name: str) -> str:
@@ -35,19 +52,20 @@ def make_config(
     """
     built_in = check_environment_name(env) in ENVIRONMENT_NAMES
     environment = read_packaged(f"envs/{env}") if built_in else {}
-    preset = SETTINGS["preset"].check(default_preset() if preset is None else preset)
+    preset = check_preset(preset)
+    settings = settings or {}
     files = [read_packaged("methods"), environment]
     if robot := environment.pop("robot", None):
         files.insert(1, read_packaged(f"robots/{robot}"))
     layers = (*files, *_preset_layers(preset, [file.pop("presets", {}) for file in files]))
-    tables = [(layer.pop("methods", {}), layer.pop("algos", {})) for layer in layers]
+    variants = [(layer.pop("methods", {}), layer.pop("algos", {})) for layer in layers]
 
-    config = functools.reduce(override, layers, Config(env, preset))
-    chosen = override(config, settings or {})
-    for methods, algos in tables:
-        config = override(config, methods.get(chosen.method, {}))
-        config = override(config, algos.get(chosen.collect.algo, {}))
-    config = configure(config, settings or {})
+    def chosen_tables(chosen: Config) -> Iterable[Table]:
+        for methods, algos in variants:
+            yield methods.get(chosen.method, {})
+            yield algos.get(chosen.collect.algo, {})
+
+    config = configure(layered(Config(env, preset), layers, chosen_tables, settings), settings)
     if (config.env, config.preset) != (env, preset):
         raise InputError(
             f"the settings are for {config.env} with preset {config.preset}, but the job is "
@@ -61,6 +79,11 @@ def _preset_layers(preset: str, tables: list[dict[str, Any]]) -> list[dict[str, 
     own = read_packaged(f"presets/{preset}")
     inherited = _preset_layers(own.pop("resizes"), tables) if "resizes" in own else []
     return [*inherited, own, *(table.get(preset, {}) for table in tables)]
+
+
+def check_preset(preset: str | None) -> Preset:
+    """The given preset, or without one the device's."""
+    return SETTINGS["preset"].check(default_preset() if preset is None else preset)
 
 
 def default_preset() -> Preset:

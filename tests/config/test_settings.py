@@ -7,7 +7,8 @@ import typing
 import pytest
 
 from costa_jax import InputError, make_config
-from costa_jax.config.loading import ENVIRONMENT_NAMES, read_settings
+from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.config.loading import ENVIRONMENT_NAMES, layered, read_settings
 from costa_jax.config.schema import Algo, Config, Method, Preset
 from costa_jax.config.settings import SETTINGS, override
 
@@ -51,6 +52,28 @@ def test_an_accelerator_gets_other_sizes_and_the_same_algorithm(name):
 def test_settings_win_over_the_preset_and_leave_their_neighbours():
     config = make_config("cheetah-vel-safe", "smoke", {"policy.steps": 7, "cvae": {"hidden": [3]}})
     assert (config.policy.steps, config.policy.hidden, config.cvae.hidden) == (7, (16,), (3,))
+
+
+def test_a_chosen_table_wins_over_the_others_and_the_settings_over_all():
+    tables = [{"method": "focal", "policy": {"steps": 1, "batch_size": 2}}, {"seed": 3}]
+    by_method = {"focal": {"policy.steps": 10}, "pearl": {"policy.steps": 20, "seed": 30}}
+
+    def resolved(settings):
+        config = layered(Config("mine"), tables, lambda x: [by_method[x.method]], settings)
+        return config.policy.steps, config.policy.batch_size, config.seed
+
+    assert resolved({}) == (10, 2, 3)
+    assert resolved({"method": "pearl"}) == (20, 2, 30)
+    assert resolved({"method": "pearl", "policy.steps": 5}) == (5, 2, 30)
+
+
+def test_a_companion_is_layered_in_the_same_order():
+    chosen = {"preset": "cpu", "method": "ewc", "tasks": ["ant-dir-safe"], "log_every": 7}
+    config = ContinualConfig.resolve(chosen)
+    assert config.hidden == (64, 64, 64)  # The preset's.
+    assert config.steps_per_task == 60_000  # The robots', over the preset's.
+    assert config.reg_coef == 0.015  # The method's for that preset, over the method's own.
+    assert config.log_every == 7
 
 
 @pytest.mark.parametrize(
