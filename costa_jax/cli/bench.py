@@ -25,7 +25,8 @@ def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.bench.suite import PARTS, benchmark
     from costa_jax.report.plots import plot_benchmark
 
-    config, out = options.resolve_config(arguments), local_path(arguments.out)
+    config = options.resolve_config(arguments)
+    out = local_path(arguments.out)
     figures = benchmark(
         config,
         parts=arguments.parts or PARTS,

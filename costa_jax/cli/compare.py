@@ -39,10 +39,11 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _configs(arguments: argparse.Namespace) -> dict[str, Config]:
-    shared, configs = options.given_settings(arguments), {}
+    shared = options.given_settings(arguments)
     if "method" in shared:
         raise InputError(f"{arguments.config} sets method; remove that, and use --methods")
     env = options.environment_name(arguments.env)
+    configs = {}
     for entry in arguments.methods:
         path = Path(entry)
         if entry not in _METHODS and path.suffix != ".toml":

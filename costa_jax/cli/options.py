@@ -1,4 +1,7 @@
-"""The flags that commands share, most of them made from the config's fields."""
+"""The flags that commands share, most of them made from the config's fields.
+
+Not tyro, which cannot parse `--no-cpq.ood-term` and the other released negations.
+"""
 
 import argparse
 import json
@@ -121,8 +124,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def given_settings(arguments: argparse.Namespace, schema: Any = Config) -> dict[str, Any]:
     """The settings of the config file, and over them those of the flags."""
-    path, known = getattr(arguments, "config", None), settings_of(schema)
-    known = _FLAGS if schema is Config else known
+    path = getattr(arguments, "config", None)
+    known = _FLAGS if schema is Config else settings_of(schema)
     flags = {name: value for name, value in vars(arguments).items() if name in known}
     return (read_settings(path, schema) if path else {}) | flags
 

@@ -16,5 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    runs, keywords = list(map(costa_jax.load_run, arguments.runs)), options.keywords(arguments)
+    runs = list(map(costa_jax.load_run, arguments.runs))
+    keywords = options.keywords(arguments)
     print(f"Wrote {costa_jax.write_report(runs, arguments.out, ood=arguments.ood, **keywords)}.")

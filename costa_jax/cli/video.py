@@ -15,5 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    run, keywords = costa_jax.load_run(arguments.run), options.keywords(arguments)
+    run = costa_jax.load_run(arguments.run)
+    keywords = options.keywords(arguments)
     print(f"Wrote {costa_jax.record_video(run, arguments.out, ood=arguments.ood, **keywords)}.")

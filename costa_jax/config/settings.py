@@ -1,4 +1,7 @@
-"""A config as flat, checked settings with dotted names, such as `policy.steps`."""
+"""A config as flat, checked settings with dotted names, such as `policy.steps`.
+
+Not pydantic, whose errors speak of tuples and do not name a list's bad item.
+"""
 
 import dataclasses
 import difflib
@@ -57,7 +60,8 @@ def _describe(section: Any, prefix: str = "") -> Iterator[Setting]:
         if dataclasses.is_dataclass(field.type):
             yield from _describe(field.type, f"{prefix}{field.name}.")
             continue
-        origin, arguments = typing.get_origin(field.type), typing.get_args(field.type)
+        origin = typing.get_origin(field.type)
+        arguments = typing.get_args(field.type)
         yield Setting(
             name=prefix + field.name,
             scalar=str if origin is Literal else arguments[0] if arguments else field.type,
@@ -88,7 +92,8 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def check_settings(settings: Mapping[str, Any], schema: Any = Config) -> dict[str, Any]:
     """Flatten nested or dotted settings, and check each name and value."""
-    checked, known = {}, settings_of(schema)
+    known = settings_of(schema)
+    checked = {}
     for name, value in flatten(settings).items():
         if name not in known:
             (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
@@ -102,8 +107,8 @@ def override(config: AnyConfig, settings: Mapping[str, Any]) -> AnyConfig:
     for name, value in check_settings(settings, type(config)).items():
         section, _, key = name.rpartition(".")
         if section:
-            key, value = section, dataclasses.replace(getattr(result, section), **{key: value})
-        result = dataclasses.replace(result, **{key: value})
+            value = dataclasses.replace(getattr(result, section), **{key: value})
+        result = dataclasses.replace(result, **{section or key: value})
     return result
 
 
