@@ -26,7 +26,7 @@ gc.set_threshold(100_000)
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-ORACLE = Path(__file__).parents[2] / "shared" / "oracle"
+ORACLE = Path(__file__).parent / "fixtures/original"
 
 
 def pytest_configure(config):
@@ -42,8 +42,6 @@ def oracle():
     """Reads the original COSTA code's outputs under a prefix."""
 
     def read(file, prefix):
-        if not (ORACLE / file).exists():
-            pytest.skip(f"the reference values ../shared/oracle/{file} are not here")
         with np.load(ORACLE / file) as arrays:
             names = [name for name in arrays if name.startswith(f"{prefix}/")]
             return {name.removeprefix(f"{prefix}/"): arrays[name] for name in names}
