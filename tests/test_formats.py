@@ -2,28 +2,105 @@
 
 import json
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
+from tests.marks import slow
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASE = FIXTURES / "release-18a54dc"
+DATA = FIXTURES / "format-1/data"  # What the release's runs were trained on.
 
 
-@pytest.mark.parametrize(
-    "fixture", sorted(Path(__file__).parent.glob("fixtures/format-*")), ids=str
-)
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("format-*")), ids=lambda x: x.name)
 def test_a_stored_run_acts_as_it_did_and_knows_its_datasets(fixture, tmp_path):
     folder = shutil.copytree(fixture, tmp_path / "moved")
-    then, run = (
-        json.loads((folder / "expected.json").read_text()),
-        costa_jax.load_run(folder / "run"),
-    )
+    then = read_json(folder / "expected.json")
+    run = costa_jax.load_run(folder / "run")
     adapter = costa_jax.Adapter(run)
     assert_allclose(adapter.act(np.array(then["obs"])), then["action"], atol=1e-5)
     assert_allclose(adapter.choice["context"], then["context"], atol=1e-5)
     assert costa_jax.train_offline(run.config, folder / "data", folder / "run").step == then["step"]
+
+
+def exported_outputs(run, folder):
+    """What a run's policy and encoder give for fixed inputs, whatever its rule."""
+    costa_jax.export_run(run, folder)
+    about = json.loads((folder / "export.json").read_text())
+    outputs = {name: about[name] for name in ("step", "contexts")}
+    for name in ("policy", "encoder"):
+        model = onnxruntime.InferenceSession(folder / f"{name}.onnx")
+        rng = np.random.default_rng(0)
+        inputs = {x.name: rng.random((2, *x.shape[1:]), np.float32) for x in model.get_inputs()}
+        outputs[name] = model.run(None, inputs)[0].tolist()
+    return outputs
+
+
+@pytest.mark.parametrize("name", ["cpq", slow("pearl"), slow("corro")])
+def test_so_do_runs_whose_checkpoints_hold_other_models(name, tmp_path):
+    folder = shutil.copytree(RELEASE / "runs" / name, tmp_path / "moved")
+    then = read_json(RELEASE / f"runs/{name}.json")
+    run = costa_jax.load_run(folder)
+    for part, now in exported_outputs(run, tmp_path / "export").items():
+        assert_allclose(now, then[part], atol=1e-5, err_msg=part)
+    assert costa_jax.train_offline(run.config, DATA, folder).step == then["step"]
+
+
+@pytest.mark.slow
+def test_a_stored_comparison_is_not_measured_again(tmp_path):
+    folder = shutil.copytree(RELEASE / "comparison", tmp_path / "moved")
+    # Measuring again would give the stored figures too, so one of them is made unlike any other.
+    path = folder / "vanilla/seed0/compared-vanilla.json"
+    row = read_json(path)
+    row["adapted"]["tasks"][0]["return"] = 12_345.0
+    path.write_text(json.dumps(row))
+
+    config = costa_jax.load_run(path.parent).config
+    (now,) = costa_jax.compare_methods({"vanilla": config}, 1, DATA, folder)["rows"]
+    for evaluation in ("offline", "adapted"):
+        for task, then in zip(now[evaluation]["tasks"], row[evaluation]["tasks"], strict=True):
+            assert then.items() <= task.items()
+
+
+@pytest.mark.slow
+def test_a_stopped_collection_keeps_the_episode_that_it_had(tmp_path):
+    with np.load(RELEASE / "cheetah-walk-safe_0.collecting") as archive:
+        arrays = dict(archive)
+    # The file ends with a `Transition`. Starting again could never give these rewards.
+    rewards = arrays[f"arr_{len(arrays) - 6}"]
+    rewards += 1000
+    # Other versions' work is dropped on purpose.
+    settings = json.loads(str(arrays["settings"]))
+    settings["versions"] = {name: version(name) for name in settings["versions"]}
+    with (tmp_path / ".cheetah-walk-safe_0.collecting").open("wb") as file:
+        np.savez(file, **arrays | {"settings": json.dumps(settings)})
+
+    sizes = {"steps": 600, "episodes_per_iteration": 1, "kept_episodes": 2}
+    config = costa_jax.make_config("cheetah-walk-safe", "smoke", {"collect": sizes})
+    (path,) = costa_jax.collect_datasets(config, tmp_path, tasks=[0]).values()
+    first, second = np.load(path)["reward"].reshape(2, 300)
+    assert_array_equal(first, rewards)
+    assert second.max() < 100
+
+
+@pytest.mark.parametrize("name", ["dsrl.hdf5", "minari-v0"])
+def test_an_exported_dataset_comes_back_whole(name, tmp_path):
+    source = RELEASE / "datasets" / name
+    (path,) = costa_jax.import_datasets("cheetah-walk-safe", [source], tmp_path).values()
+    now = np.load(path)
+    then = np.load(DATA / "cheetah-walk-safe_0/offline_buffer.npz")
+    for field in ("obs", "action", "reward", "cost", "next_obs", "terminated", "truncated"):
+        assert_array_equal(now[field], then[field], err_msg=field)
 
 
 def companions_actions(folder):
@@ -37,12 +114,10 @@ def companions_actions(folder):
     }
 
 
-@pytest.mark.parametrize(
-    "fixture", sorted(Path(__file__).parent.glob("fixtures/companions-*")), ids=lambda x: x.name
-)
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("companions-*")), ids=lambda x: x.name)
 def test_the_companions_stored_runs_act_as_they_did(fixture, tmp_path):
     folder = shutil.copytree(fixture, tmp_path / "moved")
-    then = json.loads((folder / "expected.json").read_text())
+    then = read_json(folder / "expected.json")
     for name, action in companions_actions(folder).items():
         assert_allclose(action, then[name], atol=1e-5)
     assert costa_jax.report_continual(folder / "continual")["methods"][0]["method"] == "packnet"
