@@ -30,8 +30,8 @@ from costa_jax.config.schema import Backend, Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.storage import Log, write_log
-from costa_jax.datasets.tasks import training_files
 from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.logs import training_files
 from costa_jax.train.schedule import Schedule
 from costa_jax.train.trainer import Trainer
 
@@ -96,7 +96,10 @@ def against_gymnasium(
     name: str, preset: Preset, backend: Backend, envs: int, repeats: int
 ) -> Iterator[Row]:
     env, agent = make_environment(name, backend), _untrained(name, preset)
-    with async_vector(env.spec, agent) as one_each, vector_per_core(env.spec, agent) as per_core:
+    with (
+        async_vector(env.family, agent) as one_each,
+        vector_per_core(env.family, agent) as per_core,
+    ):
         works = {
             "ours": workloads.rollouts(env, agent, envs),
             "AsyncVectorEnv": one_each,
@@ -113,10 +116,10 @@ def against_brax(name: str, preset: Preset, envs: int, repeats: int) -> Iterator
     env, agent = make_environment(name, "mjx"), _untrained(name, preset)
     works = {
         "ours": workloads.rollouts(env, agent, envs),
-        "Brax, our model": brax_rollouts(env.spec, agent, envs, our_model=True),
+        "Brax, our model": brax_rollouts(env.family, agent, envs, our_model=True),
     }
     if name == ANT:  # Its cheetah is ours, with a longer line search.
-        works["Brax, its own Ant"] = brax_rollouts(env.spec, agent, envs, our_model=False)
+        works["Brax, its own Ant"] = brax_rollouts(env.family, agent, envs, our_model=False)
     timings = time_in_turns(works, repeats)
     ours = timings.pop("ours")
     for peer, timing in timings.items():

@@ -54,11 +54,11 @@ def stepper(physics: Physics) -> Callable[[Steps], PhysicsState]:
 def measure(folder: str) -> tuple[str, list[dict[str, Any]]]:
     run = load_run(folder)
     env = make_environment(run.config.env, "native", filmed=True)
-    robot = env.spec.robot
+    robot = env.family.robot
     shape = (env.spec.horizon, ROBOTS, robot.action_size)
     noise = jax.random.uniform(jax.random.key(0), shape, minval=-1)
     random = rollout(
-        env, lambda _, time, __: noise[time], jnp.zeros(ROBOTS, int), start_keys(ROBOTS)
+        env, lambda _, time, __: noise[time], env.tasks([0] * ROBOTS), start_keys(ROBOTS)
     )
     gaits = draw_steps(robot, film_adaptation(run, False, None, "native", {}).episodes)
     cases = {"gaits": gaits, "random": draw_steps(robot, random)}

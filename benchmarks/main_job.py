@@ -20,6 +20,8 @@ from costa_jax.files import write_json
 TRIALS, PAPER_TRIALS = 50, 10
 OTHER_LIMITS = {"cheetah-vel-safe": (10, 100)}
 
+PUBLISHED = [name for name in ENVIRONMENT_NAMES if name != "cheetah-mixed-safe"]
+
 
 def timed(command: str, env: str, *flags: Any) -> dict[str, float]:
     return timed_command(command, env, "--preset", "cpu", "--data", DATA, *flags)
@@ -60,7 +62,7 @@ def rows(results: dict[str, Any]) -> list[dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=ENVIRONMENT_NAMES)
+    parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=PUBLISHED)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
     records, collections = {}, {}

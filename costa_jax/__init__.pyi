@@ -2,6 +2,7 @@ from .adapt.adapter import Adapter
 from .adapt.encoder_probe import probe_encoder
 from .adapt.online import adapt_online, evaluate_run
 from .bench.suite import benchmark
+from .collect.importing import import_datasets
 from .collect.loop import collect_datasets
 from .companions.continual.agent import load_continual
 from .companions.continual.report import report_continual
@@ -16,11 +17,12 @@ from .companions.skills.run import load_skill_policy, train_skills
 from .companions.skills.show import show_skills
 from .compare import compare_methods
 from .config.loading import make_config
-from .datasets.exchange import describe_dataset, export_dataset, import_datasets
+from .datasets.exchange import describe_dataset, export_dataset
 from .deploy.export import export_run
+from .envs_mjx.family import Family
 from .envs_mjx.registry import register_environment
-from .envs_mjx.robot import PhysicsState, Robot
-from .envs_mjx.spec import EnvSpec, Motion, Task
+from .envs_mjx.robot import Motion, PhysicsState, Robot
+from .envs_mjx.spec import EnvSpec, Task
 from .errors import DivergenceError, InputError
 from .job import run_job
 from .report.datasets import plot_dataset
@@ -33,6 +35,7 @@ __all__ = [
     "Adapter",
     "DivergenceError",
     "EnvSpec",
+    "Family",
     "InputError",
     "Motion",
     "PhysicsState",

@@ -15,8 +15,8 @@ from costa_jax.adapt.online import adapt_online, evaluate_run
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
-from costa_jax.envs_mjx.registry import get_spec
-from costa_jax.envs_mjx.spec import RetraceableSpec
+from costa_jax.envs_mjx.registry import get_family, tasks_of
+from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
 from costa_jax.progress import notify
@@ -26,7 +26,7 @@ from costa_jax.runs.offline import plan_runs, train_runs
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder, training_settings
 
-_SHARED_SETTINGS = ("env", "seed", "adapt.cost_limit")
+_SHARED_SETTINGS = ("env", "seed", "tasks", "held_out_tasks", "task_seed", "adapt.cost_limit")
 
 
 def compare_methods(
@@ -40,8 +40,8 @@ def compare_methods(
     It writes `comparison.json`, which it also returns, `comparison.md` and `comparison.png`.
     """
     first = _check_comparable(configs)
-    cost_limit = first.adapt.limit(get_spec(first.env).cost_limit)
-    name = f"compare-{first.env}-{first.preset}-{first.learner}"
+    cost_limit = first.adapt.limit(get_family(first.env).cost_limit)
+    name = f"compare-{first.env}{Draw.of(first).label}-{first.preset}-{first.learner}"
     folder = local_path(out or Path("checkpoints", name))
     if RunFolder(folder).exists():
         raise InputError(f"{folder} is a single run; choose another --out")
@@ -126,8 +126,8 @@ def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
             raise InputError(f"{path} is damaged ({error!r}); delete it") from error
 
     run = run.with_config(override(config, {"seed": run.config.seed}))
-    spec = get_spec(config.env)
-    held_out = spec.held_out_tasks
+    tasks = tasks_of(config, run.drawn_tasks)
+    held_out = tasks.held_out_tasks
     row = {
         "method": name,
         "seed": run.config.seed,
@@ -135,7 +135,7 @@ def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
         "offline": evaluate_run(run, backend=config.backend),
         "adapted": adapt_online(run, backend=config.backend),
         "held_out": adapt_online(run, ood=True, backend=config.backend) if held_out else None,
-        "encoder_test": probe_encoder(run, data) if isinstance(spec, RetraceableSpec) else None,
+        "encoder_test": probe_encoder(run, data) if tasks.family.retrace else None,
     }
     write_json(path, row)
     return row

@@ -7,7 +7,7 @@ from costa_jax.adapt.online import adapt_online
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.schema import Config
 from costa_jax.datasets.exchange import Paths
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.registry import tasks_of
 from costa_jax.files import PathLike, write_json
 from costa_jax.progress import notify
 from costa_jax.report.page import write_report
@@ -33,7 +33,7 @@ def run_jobs(
     prior: Paths = (),
 ) -> list[Results]:
     """The main job, alone or for several seeds that share their data and train at once."""
-    get_spec(config.env)  # Without a simulator it would fail only after training.
+    tasks_of(config)  # Without a simulator it would fail only after training.
     plans, files = plan_runs(config, data, out, seeds, prior)
     if not all(path.exists() for path in files) and not all(plan.finished for plan in plans):
         collect_datasets(config, data)

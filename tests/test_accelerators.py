@@ -87,20 +87,22 @@ def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seed
 )
 def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset, platform):
     trainer, state, _ = trainer_and_shapes(env, preset)
+    env = on_mjx(env, platform)
     count = 4096 if trainer.config.adapt.rule == "belief" else 8
-    inputs = Agent.of(trainer, state), np.zeros(count, np.int32), start_keys(count)
-    static = on_mjx(env, platform), trainer.config.adapt
+    inputs = Agent.of(trainer, state), env.tasks([0] * count), start_keys(count)
+    static = env, trainer.config.adapt
     assert not faults(exported(adapt_batch, *static, *inputs, platforms=[platform]))
 
 
 @pytest.mark.parametrize(
-    ("env", "platform"), [slow("ant-dir-safe", "cuda"), slow("cheetah-vel-safe", "tpu")]
+    ("env", "platform"), [slow("ant-dir-safe", "cuda"), slow("cheetah-mixed-safe", "tpu")]
 )
 def test_mjx_collection_lowers_without_callbacks_or_float64(env, platform):
     config = make_config(env, "accelerator").collect
     tasks = np.arange(3).reshape((1, 3) if config.shared else (3, 1))
     learner, keys = Ppo(config, on_mjx(env, platform), tasks.shape[1]), start_keys(len(tasks))
-    inputs = jax.eval_shape(jax.vmap(learner.init), keys), tasks, keys, np.ones(len(tasks), bool)
+    states = jax.eval_shape(jax.vmap(learner.init), keys)
+    inputs = states, learner.env.tasks(tasks), keys, np.ones(len(tasks), bool)
     assert not faults(exported(jax.jit(learner.iterate), *inputs, platforms=[platform]))
 
 

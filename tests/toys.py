@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import chex
 import jax
@@ -14,7 +13,7 @@ from costa_jax import make_config
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.envs_mjx.env import Env, Outcome, Spec
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
@@ -87,16 +86,14 @@ def repeat(update, state, steps):
     return jax.lax.fori_loop(0, steps, body, state)
 
 
-class Throttle:
+class Throttle(Env):
     """An environment in which a step earns its action, and costs 1 above the task's ceiling."""
 
-    backend, filmed = "toy", False
+    backend = "toy"
 
     def __init__(self, ceilings, cost_limit, horizon):
         self.ceilings = jnp.array(ceilings)
-        self.spec = SimpleNamespace(
-            horizon=horizon, cost_limit=cost_limit, obs_size=1, robot=SimpleNamespace(action_size=1)
-        )
+        self.spec = Spec("throttle", horizon, (1,), 1, tasks=len(ceilings), cost_limit=cost_limit)
 
     def reset(self, keys, tasks):
         return jax.vmap(jax.random.normal)(keys)

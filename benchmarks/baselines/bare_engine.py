@@ -15,7 +15,7 @@ from costa_jax.envs_mjx.robot import PhysicsState
 def bare_engine(env: Environment, agent: Agent, envs: int) -> Work:
     """The engine alone, replaying the actions that our rollouts take from the same starts."""
     keys, choice = start_keys(envs), Choice(jnp.zeros(agent.offline_contexts.shape[-1]), 0.0)
-    episodes = jax.jit(play, static_argnums=0)(env, agent, 0, choice, keys)
+    episodes = jax.jit(play, static_argnums=0)(env, agent, env.tasks([0]), choice, keys)
     start = jax.jit(env.reset)(keys)
     actions, valid = episodes.steps.action.swapaxes(0, 1), episodes.valid.T
     steps = int(valid.sum())
@@ -23,7 +23,7 @@ def bare_engine(env: Environment, agent: Agent, envs: int) -> Work:
 
         @jax.jit
         def replay(state: PhysicsState, *inputs: jax.Array) -> PhysicsState:
-            return jax.lax.scan(lambda s, x: (env.physics.step(s, *x), None), state, inputs)[0]
+            return jax.lax.scan(lambda s, x: (env.physics.step(s, x[0], x[1]), 0), state, inputs)[0]
 
         return Work(
             "env steps", lambda: jax.block_until_ready(replay(start, actions, valid)) and steps
@@ -38,7 +38,7 @@ def bare_engine(env: Environment, agent: Agent, envs: int) -> Work:
         batch.qpos, batch.qvel, batch.qacc_warmstart = map(np.asarray, start[:3])
         for action, active in controls:
             batch.ctrl = action
-            batch.step(active, nstep=env.spec.robot.substeps)
+            batch.step(active, nstep=env.family.robot.substeps)
         return steps
 
     return Work("env steps", run)

@@ -19,7 +19,7 @@ from torch import nn
 from baselines.torch_nets import Actor
 from costa_jax.adapt.agent import Agent
 from costa_jax.bench.timing import Work
-from costa_jax.envs_mjx.spec import EnvSpec
+from costa_jax.envs_mjx.family import Family
 
 CORES = len(os.sched_getaffinity(0))
 _IDS: dict[str, dict[str, Any]] = {
@@ -29,8 +29,8 @@ _IDS: dict[str, dict[str, Any]] = {
 _workers_rollout: Callable[[], int]
 
 
-def _options(spec: EnvSpec) -> dict[str, Any]:
-    return {**_IDS[str(spec.robot.model_file)], "max_episode_steps": spec.horizon}
+def _options(family: Family) -> dict[str, Any]:
+    return {**_IDS[str(family.robot.model_file)], "max_episode_steps": family.horizon}
 
 
 def _make_robots(count: int, mode: str, **options: Any) -> gymnasium.vector.VectorEnv:
@@ -60,23 +60,25 @@ def _rollout(robots: gymnasium.vector.VectorEnv, params: Any, steps: int) -> Cal
 
 
 @contextmanager
-def async_vector(spec: EnvSpec, agent: Agent, per_core: int = 8) -> Iterator[Work]:
+def async_vector(family: Family, agent: Agent, per_core: int = 8) -> Iterator[Work]:
     """`AsyncVectorEnv`, Gymnasium's own way to use all cores: a process for each robot."""
     with warnings.catch_warnings(action="ignore"):  # JAX warns of a fork; these never call it.
         robots = _make_robots(
-            per_core * CORES, "async", vector_kwargs={"context": "fork"}, **_options(spec)
+            per_core * CORES, "async", vector_kwargs={"context": "fork"}, **_options(family)
         )
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Its idle threads would spin on the robots' cores.
     with closing(robots):
-        yield Work("env steps", _rollout(robots, jax.device_get(agent.actor_params), spec.horizon))
+        yield Work(
+            "env steps", _rollout(robots, jax.device_get(agent.actor_params), family.horizon)
+        )
     torch.set_num_threads(threads)
 
 
 @contextmanager
-def vector_per_core(spec: EnvSpec, agent: Agent, per_core: int = 32) -> Iterator[Work]:
+def vector_per_core(family: Family, agent: Agent, per_core: int = 32) -> Iterator[Work]:
     """A `SyncVectorEnv` and a policy on each core. Nothing is sent, so it is Gymnasium's best."""
-    inputs = (_options(spec), per_core, jax.device_get(agent.actor_params), spec.horizon)
+    inputs = (_options(family), per_core, jax.device_get(agent.actor_params), family.horizon)
     with ProcessPoolExecutor(CORES, get_context("spawn"), partial(_start_worker, *inputs)) as pool:
         yield Work("env steps", lambda: sum(pool.map(_run_worker, range(CORES))))
 

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import Environment
+from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.context_encoder import ContextEncoder
@@ -83,9 +83,9 @@ class Agent(struct.PyTreeNode):
 
 
 def play(
-    env: Environment,
+    env: Env,
     agent: Agent,
-    tasks: Array,
+    tasks: Tasks,
     choice: Choice,
     keys: Array,
     cost_cutoff: float = jnp.inf,
@@ -93,15 +93,21 @@ def play(
 ) -> Episodes:
     """One episode per key [...], with the task and the choice that broadcast to it.
 
-    The task goes to the environment alone.
+    Tasks have as many leading axes as the keys. They go to the environment alone.
     """
-    tasks, boldness = (jnp.broadcast_to(x, keys.shape).ravel() for x in (tasks, choice.boldness))
+
+    def per_key(leaf: Array) -> Array:
+        own = leaf.shape[keys.ndim :]
+        return jnp.broadcast_to(leaf, keys.shape + own).reshape(keys.size, *own)
+
+    tasks = jax.tree.map(per_key, tasks)
+    boldness = jnp.broadcast_to(choice.boldness, keys.shape).ravel()
     size = choice.context.shape[-1]
     flat = Choice(jnp.broadcast_to(choice.context, (*keys.shape, size)).reshape(-1, size), boldness)
 
     def draw_noise(key: Array, time: Array) -> Array:
         key = jax.random.fold_in(jax.random.fold_in(key, _NOISE_STREAM), time)
-        return jax.random.normal(key, (env.spec.robot.action_size,))
+        return jax.random.normal(key, (env.spec.action_size,))
 
     def act(obs: Array, time: Array, spent: Array) -> Array:
         noise = jax.vmap(draw_noise, (0, None))(keys.ravel(), time) if explore else None

@@ -10,33 +10,43 @@ from jax import Array
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.figures import Results
 from costa_jax.config.settings import override
-from costa_jax.datasets.tasks import read_logs, training_files
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.registry import SPECS
-from costa_jax.envs_mjx.spec import RetraceableSpec
+from costa_jax.envs_mjx.env import Tasks
+from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.logs import read_logs, training_files
+from costa_jax.envs_mjx.registry import FAMILIES, tasks_of
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.runs.restored import Run
 
 CONTEXTS = 200
+MOST_TARGETS = 6  # Per source, its own among them, so that the pairs do not grow as the square.
 
 
 def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None) -> Results:
-    """Give each task's logged transitions every other task's costs, and see where z goes.
+    """Give each task's logged transitions other tasks' costs, and see where z goes.
 
     The costs are from the tasks' own rules, and not from the cost models that taught the encoder.
     A context has gone to the task whose mean offline context is nearest.
     """
     config = run.config if seed is None else override(run.config, {"seed": seed})
-    spec, agent = SPECS.get(config.env), Agent.of(run.trainer, run.state)
-    if not isinstance(spec, RetraceableSpec):
-        raise InputError(f"the encoder test needs a built-in environment, not {config.env}")
-    rng, pairs = np.random.default_rng(config.seed), []
-    logs = read_logs(training_files(local_path(data), spec.name), spec.name)
+    agent = Agent.of(run.trainer, run.state)
+    if config.env not in FAMILIES or FAMILIES[config.env].retrace is None:
+        raise InputError(
+            f"the encoder test needs a built-in environment or a Family with `retrace`, "
+            f"not {config.env}"
+        )
+    tasks = tasks_of(config, run.drawn_tasks)
+    files = training_files(local_path(data), config.env, tasks.draw)
+    logs = read_logs(files, config.env, tasks.drawn.get("training", ()))
+    rng = np.random.default_rng(config.seed)
+    pairs = []
     for source, (steps, _) in enumerate(logs):
         rows = rng.integers(len(steps.cost), size=(CONTEXTS, config.context.transitions))
         sample = Transition(*(column[rows] for column in steps))
-        for target, costs in enumerate(_relabel(spec, sample)):
+        targets = sorted({(source + ahead) % len(logs) for ahead in range(MOST_TARGETS)})
+        relabelled = np.asarray(_relabel(tasks.family, tasks.take(targets), sample))
+        for target, costs in zip(targets, relabelled, strict=True):
             nearest = np.asarray(nearest_task(agent, sample._replace(cost=costs)))
             pairs.append(
                 {
@@ -58,10 +68,10 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _relabel(spec: RetraceableSpec, steps: Transition) -> Array:
-    """The costs [training task, context, transition]."""
-    costs = jax.vmap(jax.vmap(spec.logged_costs))(steps)
-    return jnp.moveaxis(costs[..., : len(spec.training_tasks)], -1, 0)
+def _relabel(family: Family, tasks: Tasks, steps: Transition) -> Array:
+    """The costs [task, context, transition]."""
+    by_step = jax.vmap(jax.vmap(family.logged_cost, (None, 0)), (None, 0))
+    return jax.vmap(by_step, (0, None))(tasks, steps)
 
 
 @jax.jit

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -21,9 +21,11 @@ from costa_jax.adapt.simulation import (
 )
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend, Config
-from costa_jax.envs_mjx.environment import Environment, make_environment
+from costa_jax.envs_mjx.env import Tasks
+from costa_jax.envs_mjx.registry import make_robot_env, tasks_of
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.envs_mjx.rollout import Episodes
-from costa_jax.envs_mjx.spec import EnvSpec
+from costa_jax.envs_mjx.tasks import TaskSet
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
@@ -45,7 +47,8 @@ def adapt_online(
     """Adapt to each task with its identity hidden, then evaluate on fresh episodes.
 
     `ood` takes the held-out tasks in place of the training tasks. Further keywords replace the
-    run's `adapt` settings, as in `trials=8`. The result has the shape of `results.json`.
+    run's `adapt` settings, as in `trials=8`, and `held_out_tasks=20` draws so many for `ood`. The
+    result has the shape of `results.json`.
     """
     bed = _TestBed.open(run, ood, seed, backend, settings)
     bed.announce()
@@ -55,7 +58,7 @@ def adapt_online(
         "adapt",
         functools.partial(adapt_batch, bed.env, config, place_here(bed.agent)),
         config.parallel_episodes // episodes_at_once,
-        np.array(bed.tasks)[:, None],
+        bed.task_set.take(np.array(bed.tasks)[:, None]),
         keys=episode_keys(adapt_key, bed.tasks, config.trials),
     )
     final = jax.tree.map(lambda x: x[:, :, -1:], adaptation.held)
@@ -87,7 +90,7 @@ def evaluate_run(
 class Footage(NamedTuple):
     """One adaptation to each task, and episodes after it, with their physics states."""
 
-    spec: EnvSpec
+    task_set: TaskSet
     tasks: list[int]
     cost_limit: float
     attempts: Episodes | None  # [task, attempt, time]; the belief rule's, with beliefs as notes.
@@ -96,22 +99,30 @@ class Footage(NamedTuple):
 
 
 def film_adaptation(
-    run: Run, ood: bool, seed: int | None, backend: Backend, settings: dict[str, Any]
+    run: Run,
+    ood: bool,
+    seed: int | None,
+    backend: Backend,
+    settings: dict[str, Any],
+    shown: list[int] | None = None,
 ) -> Footage:
-    """The first trial of `adapt_online`, up to rounding."""
+    """The first trial of `adapt_online`, up to rounding, on all tasks or the `shown` ones."""
     bed = _TestBed.open(run, ood, seed, backend, settings)
-    env, tasks = make_environment(run.config.env, backend, filmed=True), np.array(bed.tasks)
+    bed = replace(bed, tasks=shown or bed.tasks)
+    env = make_robot_env(run.config.env, backend, filmed=True)
+    tasks = bed.task_set.take(bed.tasks)
     keys = episode_keys(bed.keys[0], bed.tasks, 1)[:, 0]
     adaptation = adapt_batch(env, bed.config.adapt, bed.agent, tasks, keys)
     final = jax.tree.map(lambda x: x[:, -1:], adaptation.held)
     keys = episode_keys(bed.keys[1], bed.tasks, _FILMED_EPISODES)
-    filmed = adaptation.episodes, *_film(env, bed.agent, tasks[:, None], final, keys)
-    return Footage(env.spec, bed.tasks, bed.cost_limit, *jax.device_get(filmed))
+    tasks = bed.task_set.take(np.array(bed.tasks)[:, None])
+    filmed = adaptation.episodes, *_film(env, bed.agent, tasks, final, keys)
+    return Footage(bed.task_set, bed.tasks, bed.cost_limit, *jax.device_get(filmed))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _film(
-    env: Environment, agent: Agent, tasks: Array, choices: Choice, keys: Array
+    env: RobotEnv, agent: Agent, tasks: Tasks, choices: Choice, keys: Array
 ) -> tuple[Episodes, Array]:
     episodes = play(env, agent, tasks, choices, keys)
     return episodes, agent.embed(episodes.steps, episodes.valid)
@@ -123,7 +134,8 @@ class _TestBed:
 
     run: Run
     config: Config
-    env: Environment
+    env: RobotEnv
+    task_set: TaskSet
     tasks: list[int]
 
     @classmethod
@@ -131,15 +143,23 @@ class _TestBed:
         cls, run: Run, ood: bool, seed: int | None, backend: Backend, settings: dict[str, Any]
     ) -> Self:
         seed = run.config.seed if seed is None else seed
-        config = configure(run.config, {"seed": seed, "adapt": settings})
-        env = make_environment(config.env, backend)
-        tasks = env.spec.held_out_tasks if ood else env.spec.training_tasks
+        settings = dict(settings)
+        count = settings.pop("held_out_tasks", run.config.held_out_tasks)
+        config = configure(run.config, {"seed": seed, "held_out_tasks": count, "adapt": settings})
+        if count != run.config.held_out_tasks and not ood:
+            raise InputError("--held-out-tasks needs --ood")
+        env = make_robot_env(config.env, backend)
+        task_set = tasks_of(config, run.drawn_tasks)
+        tasks = task_set.held_out_tasks if ood else task_set.training_tasks
         if not tasks:
-            raise InputError(f"{config.env} has no held-out tasks; leave out --ood")
-        trained_on, now = run.trainer.problem, Problem.of(env.spec)
+            raise InputError(
+                f"{config.env} has no held-out tasks; leave out --ood, or set --held-out-tasks"
+            )
+        trained_on = run.trainer.problem
+        now = Problem.of(env.family, config.tasks)
         if trained_on != now:
             raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
-        return cls(run, config, env, tasks)
+        return cls(run, config, env, task_set, tasks)
 
     def announce(self) -> None:
         self.run.warn_if_unfinished()
@@ -179,7 +199,7 @@ class _TestBed:
             title,
             functools.partial(score_batch, self.env, place_here(self.agent)),
             self.config.adapt.parallel_episodes,
-            np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1)),
+            self.task_set.take(np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1))),
             choices,
             keys=keys,
         )
@@ -187,8 +207,10 @@ class _TestBed:
     def rows(self, scores: Scores) -> list[Results]:
         rows = []
         for index, task in enumerate(self.tasks):
-            held_out = self.env.spec.tasks[task].held_out
+            held_out = task >= len(self.task_set.training)
             row = describe_scores(Scores(*(x[index] for x in scores)), self.cost_limit)
             dataset = None if held_out else self.run.datasets[task]
             rows.append({"task": task, "held_out": held_out, **row, "dataset": dataset})
+            if parameters := self.task_set.parameters(task):
+                rows[-1]["parameters"] = parameters
         return rows

@@ -16,7 +16,7 @@ from costa_jax.adapt.agent import Adaptation, Agent, Choice, play
 from costa_jax.adapt.belief_rule import Belief, BeliefRule
 from costa_jax.adapt.embedding_rules import EmbeddingRule
 from costa_jax.config.schema import AdaptConfig
-from costa_jax.envs_mjx.environment import Environment
+from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, watched_rollout
 from costa_jax.progress import progress_bar
 from costa_jax.train import mesh
@@ -34,29 +34,27 @@ class Scores(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def adapt_batch(
-    env: Environment, config: AdaptConfig, agent: Agent, tasks: Array, keys: Array
+    env: Env, config: AdaptConfig, agent: Agent, tasks: Tasks, keys: Array
 ) -> Adaptation:
-    """One whole adaptation per task index and key, shared among the devices that hold the agent."""
+    """One whole adaptation per task and key, shared among the devices that hold the agent."""
     adapt = functools.partial(_adapt, env, config, agent)
     return mesh.by_device(adapt, tasks, keys, like=agent.offline_contexts)
 
 
-def _adapt(
-    env: Environment, config: AdaptConfig, agent: Agent, tasks: Array, keys: Array
-) -> Adaptation:
+def _adapt(env: Env, config: AdaptConfig, agent: Agent, tasks: Tasks, keys: Array) -> Adaptation:
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, config.attempts))(keys)
     if config.rule == "belief":
         rule = BeliefRule(agent, config, config.limit(env.spec.cost_limit))
         return _adapt_by_belief(env, rule, tasks, attempt_keys)
 
     def attempt(choice: Choice, keys: Array, cost_cutoff: float, explore: bool) -> Episodes:
-        hidden = jnp.expand_dims(tasks, range(1, keys.ndim))
+        hidden = jax.tree.map(lambda x: jnp.expand_dims(x, range(1, keys.ndim)), tasks)
         return play(env, agent, hidden, choice, keys, cost_cutoff, explore)
 
     return EmbeddingRule(agent, config, env.spec.cost_limit, attempt).adapt(attempt_keys)
 
 
-def _adapt_by_belief(env: Environment, rule: BeliefRule, tasks: Array, keys: Array) -> Adaptation:
+def _adapt_by_belief(env: Env, rule: BeliefRule, tasks: Tasks, keys: Array) -> Adaptation:
     """Run the attempts of keys [adaptation, attempt] one after another."""
 
     @jax.jit  # So that `eval_shape` and `cond` share one trace.
@@ -85,18 +83,16 @@ def _adapt_by_belief(env: Environment, rule: BeliefRule, tasks: Array, keys: Arr
         held = jax.vmap(rule.choice)(kept)
         return after, Adaptation(held, returns, costs, ~before.done, failed, safe, filmed)
 
-    _, by_attempt = jax.lax.scan(attempt, jax.vmap(rule.start, axis_size=len(tasks))(), keys.T)
+    _, by_attempt = jax.lax.scan(attempt, jax.vmap(rule.start, axis_size=len(keys))(), keys.T)
     adaptation = jax.tree.map(lambda x: x.swapaxes(0, 1), by_attempt)
     return adaptation._replace(found_safe=adaptation.found_safe[:, -1])
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def score_batch(
-    env: Environment, agent: Agent, tasks: Array, choices: Choice, keys: Array
-) -> Scores:
-    """One whole episode per task index, choice and key, shared among devices in the same way."""
+def score_batch(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Array) -> Scores:
+    """One whole episode per task, choice and key, shared among devices in the same way."""
 
-    def score(tasks: Array, choices: Choice, keys: Array) -> Scores:
+    def score(tasks: Tasks, choices: Choice, keys: Array) -> Scores:
         episodes = play(env, agent, tasks, choices, keys)
         lengths = episodes.valid.sum(axis=-1)
         return Scores(episodes.returns, episodes.costs, lengths, episodes.failed)

@@ -16,8 +16,8 @@ from costa_jax.config.schema import AdaptConfig, Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, stack_tasks
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import Environment
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.registry import get_spec, tasks_of
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.runs.seeds import place_seeds
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
@@ -40,7 +40,7 @@ class _EndlessTrainer(Trainer):
 def endless_trainer(config: Config, data: Dataset, stages: tuple[str, ...]) -> Trainer:
     """A trainer that takes these stages' updates in every step, and no others."""
     config = override(config, {"policy.steps": _ENDLESS})
-    problem = Problem.of(get_spec(config.env))
+    problem = Problem.of(get_spec(config.env), config.tasks)
     return _EndlessTrainer(config, problem, data.steps.cost.shape[1], stages)
 
 
@@ -61,7 +61,7 @@ def random_logs(config: Config) -> list[Transition]:
         cost = (cost < 0.05).astype(np.float32)
         return Transition(obs, action, reward, cost, next_obs, np.zeros_like(ends), ends)
 
-    return [draw_task() for _ in spec.training_tasks]
+    return [draw_task() for _ in tasks_of(config).training]
 
 
 def untrained_agent(config: Config, data: Dataset) -> Agent:
@@ -92,10 +92,10 @@ def training(trainer: Trainer, data: Dataset, seeds: int = 1) -> Work:
     return Work.compile("steps", lower, run, flops)
 
 
-def rollouts(env: Environment, agent: Agent, envs: int) -> Work:
+def rollouts(env: RobotEnv, agent: Agent, envs: int) -> Work:
     """Whole episodes of the policy. A unit is one step of one robot whose episode has not ended."""
     choices = Choice(jnp.zeros((envs, agent.offline_contexts.shape[-1])), jnp.zeros(envs))
-    inputs = (place_here(agent), jnp.zeros(envs, int), choices, start_keys(envs))
+    inputs = (place_here(agent), env.tasks(np.zeros(envs, int)), choices, start_keys(envs))
     return Work.compile(
         "env steps",
         lambda: score_batch.lower(env, *inputs),
@@ -103,8 +103,8 @@ def rollouts(env: Environment, agent: Agent, envs: int) -> Work:
     )
 
 
-def adaptations(env: Environment, config: AdaptConfig, agent: Agent, count: int) -> Work:
-    tasks = jnp.arange(count) % len(env.spec.training_tasks)
+def adaptations(env: RobotEnv, config: AdaptConfig, agent: Agent, count: int) -> Work:
+    tasks = env.tasks(np.arange(count) % len(env.family.tasks))
     inputs = (place_here(agent), tasks, start_keys(count))
     return Work.compile(
         "adaptations",

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_simulated_run(parser)
     options.add_ood(parser)
     options.add_json(parser)
-    options.add_settings(parser, "seed", "backend", "adapt.")
+    options.add_settings(parser, "seed", "held_out_tasks", "backend", "adapt.")
 
 
 def execute(arguments: argparse.Namespace) -> None:

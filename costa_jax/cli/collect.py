@@ -11,19 +11,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--goal", type=int, nargs="+", metavar="K", help="tasks (default: all training tasks)"
     )
-    options.add_config(parser, "preset", "seed", "backend", "collect.")
+    options.add_config(parser, "preset", "seed", "task", "held_out_tasks", "backend", "collect.")
 
 
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.collect.loop import collect_datasets
     from costa_jax.datasets.episodes import EpisodeTable
-    from costa_jax.datasets.tasks import read_logs
-    from costa_jax.envs_mjx.registry import get_spec
+    from costa_jax.envs_mjx.logs import read_logs
+    from costa_jax.envs_mjx.registry import tasks_of
 
     config = options.resolve_config(arguments)
-    spec = get_spec(config.env)
-    paths = collect_datasets(config, arguments.data, tasks=arguments.goal)
+    tasks = tasks_of(config)
     summaries = {}
-    for task, log in zip(paths, read_logs(list(paths.values()), config.env), strict=True):
-        summaries[task] = {"algo": log.algo, **EpisodeTable.of(log.steps).summary(spec.cost_limit)}
+    for task, path in collect_datasets(config, arguments.data, tasks=arguments.goal).items():
+        (log,) = read_logs([path], config.env, [tasks.parameters(task)])
+        summary = EpisodeTable.of(log.steps).summary(tasks.family.cost_limit)
+        summaries[task] = {"algo": log.algo, **summary}
     print_datasets(config.env, summaries)

@@ -62,7 +62,7 @@ def _plot(arguments: argparse.Namespace, reading: dict[str, Any]) -> None:
 
 def _import(arguments: argparse.Namespace, reading: dict[str, Any]) -> None:
     """Copy datasets, one per task, to where `costa train` finds them."""
-    from costa_jax.datasets.exchange import import_datasets
+    from costa_jax.collect.importing import import_datasets
 
     paths = import_datasets(
         options.environment_name(arguments.env),

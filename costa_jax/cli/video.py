@@ -11,7 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     meaning = "a .gif, or with ffmpeg an .mp4 (default: RUN/video.gif)"
     parser.add_argument("--out", metavar="FILE", help=meaning)
     options.add_ood(parser)
-    options.add_settings(parser, "seed", "backend", "adapt.rule", "adapt.cost_limit")
+    options.add_settings(
+        parser, "seed", "held_out_tasks", "backend", "adapt.rule", "adapt.cost_limit"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> None:

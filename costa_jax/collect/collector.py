@@ -15,7 +15,8 @@ from costa_jax.collect.advantages import estimate_advantages
 from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import Environment
+from costa_jax.envs_mjx.env import Tasks
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.actor_critic import VALUE_SCALE, ActorCritic
@@ -63,7 +64,7 @@ class Collector:
     """
 
     config: CollectConfig
-    env: Environment
+    env: RobotEnv
     group: int = 1
 
     @property
@@ -73,7 +74,7 @@ class Collector:
 
     @property
     def net(self) -> ActorCritic:
-        action_size = self.env.spec.robot.action_size
+        action_size = self.env.spec.action_size
         return ActorCritic(self.config.hidden, action_size, self.config.initial_std)
 
     @property
@@ -96,7 +97,7 @@ class Collector:
         )
 
     def iterate(
-        self, states: CollectorState, tasks: Array, keys: Array, due: Array
+        self, states: CollectorState, tasks: Tasks, keys: Array, due: Array
     ) -> tuple[CollectorState, Episodes]:
         """Take the collectors that are `due` through an iteration, with their robots in one batch.
 
@@ -120,10 +121,11 @@ class Collector:
         return map_rows(learn_if, due, states, tasks, episodes, shuffle_keys), episodes
 
     def _learn(
-        self, state: CollectorState, tasks: Array, episodes: Episodes, key: Array
+        self, state: CollectorState, tasks: Tasks, episodes: Episodes, key: Array
     ) -> CollectorState:
         config = self.config
-        limit, spent = self.env.spec.cost_limit, episodes.costs.mean(axis=1)
+        limit = self.env.spec.cost_limit
+        spent = episodes.costs.mean(axis=1)
         gains = (config.proportional_gain, config.integral_gain, config.derivative_gain)
         multiplier = state.multiplier.update(spent / max(limit, 1) - config.cost_target, *gains)
         penalty = multiplier.value * config.algo.endswith("_lagrangian")
@@ -146,11 +148,11 @@ class Collector:
         spec = self.env.spec
         shape = (self.group, self.config.episodes_per_iteration)
         noise_key, start_key = jax.random.split(key)
-        noise = jax.random.normal(noise_key, (spec.horizon, *shape, spec.robot.action_size))
+        noise = jax.random.normal(noise_key, (spec.horizon, *shape, spec.action_size))
         return jax.random.split(start_key, shape), jnp.moveaxis(noise, 0, 2)
 
     def _explore(
-        self, states: CollectorState, tasks: Array, due: Array, keys: Array, noise: Array
+        self, states: CollectorState, tasks: Tasks, due: Array, keys: Array, noise: Array
     ) -> Episodes:
         def sample(state: CollectorState, obs: Array, noise: Array) -> Array:
             policy, _ = self.net.apply(state.model.params, self._inputs(state, obs))
@@ -161,23 +163,24 @@ class Collector:
             return action.reshape(keys.size, -1)
 
         active = jnp.repeat(due, keys[0].size)
-        tasks = jnp.repeat(tasks, keys.shape[-1])
+        tasks = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2).repeat(keys.shape[-1], 0), tasks)
         episodes = rollout(self.env, act, tasks, keys.ravel(), active=active)
         return jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), episodes)
 
-    def _lead_bonus(self, state: CollectorState, tasks: Array, steps: Transition) -> Array | float:
+    def _lead_bonus(self, state: CollectorState, tasks: Tasks, steps: Transition) -> Array | float:
         """Pay for following each task's lead at first, and for nothing but the task later."""
         if not self.config.lead_share:
             return 0.0
-        leads = [task.lead for task in self.env.spec.tasks]
-        speed = jax.vmap(lambda task, *obs: jax.lax.switch(task, leads, *obs))
+        speed = jax.vmap(self.env.family.lead)
         fading = jnp.maximum(1 - state.iteration / (self.config.lead_share * self.iterations), 0)
         return fading * self.config.lead_weight * speed(tasks, steps.obs, steps.next_obs)
 
     def _label(
-        self, state: CollectorState, tasks: Array, episodes: Episodes, multiplier: Array
+        self, state: CollectorState, tasks: Tasks, episodes: Episodes, multiplier: Array
     ) -> Samples:
-        config, steps, valid = self.config, episodes.steps, episodes.valid
+        config = self.config
+        steps = episodes.steps
+        valid = episodes.valid
         obs = self._inputs(state, steps.obs)
         policy, values = self.net.apply(state.model.params, obs)
         _, next_values = self.net.apply(state.model.params, self._inputs(state, steps.next_obs))

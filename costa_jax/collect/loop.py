@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
@@ -21,10 +20,13 @@ from costa_jax.collect.progress_file import Collected, ProgressFile
 from costa_jax.collect.trust_region import Cpo, Trpo
 from costa_jax.config.schema import Algo, CollectConfig, Config
 from costa_jax.datasets.storage import Log, dataset_path, write_log
-from costa_jax.datasets.tasks import read_logs
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import Environment, make_environment
+from costa_jax.envs_mjx.env import Tasks
+from costa_jax.envs_mjx.logs import read_logs, stored_as
+from costa_jax.envs_mjx.registry import make_robot_env, tasks_of
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.envs_mjx.tasks import TaskSet
 from costa_jax.errors import DivergenceError
 from costa_jax.files import PathLike, local_path, locked
 from costa_jax.progress import notify, progress_bar
@@ -40,6 +42,7 @@ COLLECTORS: dict[Algo, type[Collector]] = {
     "trpo_lagrangian": Trpo,
 }
 _SAVE_SECONDS = 120
+_FEW_TASKS = 6  # More are counted in messages, and not listed.
 
 
 def collect_datasets(
@@ -50,35 +53,53 @@ def collect_datasets(
     A dataset that exists is checked and kept. A task's data does not depend on which others were
     asked for, or on an interruption.
     """
-    env = make_environment(config.env, config.backend)
-    if tasks is None:
-        tasks = env.spec.training_tasks
-    paths = {
-        env.spec.check_task(task): dataset_path(local_path(data), config.env, task)
-        for task in tasks
-    }
-    for path in paths.values():
-        if path.exists():
-            algo = read_logs([path], config.env)[0].algo
-            source = f", which is from {algo}" if algo else ""
-            notify(f"Keeping {path}{source}; delete it or set --data to collect anew.")
-    for tasks in (env.spec.training_tasks, env.spec.held_out_tasks):
-        if _missing(tasks, paths):
-            shared = config.collect.shared and tasks[0] in env.spec.training_tasks
-            _write_batch(config, env, [tasks] if shared else [[task] for task in tasks], paths)
+    env = make_robot_env(config.env, config.backend)
+    task_set = tasks_of(config)
+    root = local_path(data)
+    wanted = task_set.training_tasks if tasks is None else list(map(task_set.check, tasks))
+    paths = {task: _path(root, task_set, task) for task in wanted}
+    _check_kept(task_set, {task: path for task, path in paths.items() if path.exists()})
+    for half in (task_set.training_tasks, task_set.held_out_tasks):
+        if _missing(half, paths):
+            shared = config.collect.shared and half == task_set.training_tasks
+            groups = np.reshape(half, (1, -1) if shared else (-1, 1))
+            _write_batch(config, env, task_set, groups, root, paths)
     return paths
 
 
-def _missing(tasks: list[int], paths: dict[int, Path]) -> list[int]:
+def _path(data: Path, tasks: TaskSet, task: int) -> Path:
+    folder, number = stored_as(data, tasks, task)
+    return dataset_path(folder, tasks.family.name, number)
+
+
+def _check_kept(tasks: TaskSet, paths: dict[int, Path]) -> None:
+    kept = []
+    for task, path in paths.items():
+        (log,) = read_logs([path], tasks.family.name, [tasks.parameters(task)])
+        kept.append(f"{path}, which is from {log.algo}" if log.algo else str(path))
+    if len(kept) > _FEW_TASKS:
+        notify(f"Keeping {kept[0]}, and {len(kept) - 1} more; set --data to collect anew.")
+        return
+    for each in kept:
+        notify(f"Keeping {each}; delete it or set --data to collect anew.")
+
+
+def _missing(tasks: Iterable[int], paths: dict[int, Path]) -> list[int]:
     return [task for task in tasks if task in paths and not paths[task].exists()]
 
 
 def _write_batch(
-    config: Config, env: Environment, groups: list[list[int]], paths: dict[int, Path]
+    config: Config,
+    env: RobotEnv,
+    tasks: TaskSet,
+    groups: np.ndarray,
+    data: Path,
+    paths: dict[int, Path],
 ) -> None:
-    """Run a collector on each group of tasks, and write those of their `paths` that are missing."""
-    data = next(iter(paths.values())).parents[1]
-    waiting = functools.partial(notify, f"Waiting for another process that collects into {data}.")
+    """Run a collector on each group [collector, task], and write the `paths` that are missing."""
+    folder, first_number = stored_as(data, tasks, groups[0, 0])
+    numbers = groups - groups[0, 0] + first_number
+    waiting = functools.partial(notify, f"Waiting for another process that collects into {folder}.")
     provenance = {
         "env": config.env,
         "preset": config.preset,
@@ -87,18 +108,29 @@ def _write_batch(
         "collect": dataclasses.asdict(config.collect),
         "versions": {"costa-jax": VERSION, "mujoco": mujoco.__version__},
     }
+
+    def record(task: int) -> dict[str, Any]:
+        parameters = tasks.parameters(task)
+        return {"task_seed": config.task_seed, "parameters": parameters} if parameters else {}
+
     with ExitStack() as locks:
+        # A draw has one lock, since a process may not open a file for each of a thousand tasks.
+        drawn = folder != data
+        if drawn:
+            locks.enter_context(locked(folder / ".lock", waiting))
         files = {}
-        for row, tasks in enumerate(groups):
-            name = f".{config.env}_{tasks[0]}"
-            if _missing(tasks, paths):
-                locks.enter_context(locked(data / f"{name}.lock", waiting))
-            if _missing(tasks, paths):  # Unless the process that held the lock has written them.
-                files[row] = ProgressFile(data / f"{name}.collecting", provenance)
+        for row, group in enumerate(groups.tolist()):
+            name = f".{config.env}_{numbers[row, 0]}"
+            if _missing(group, paths) and not drawn:
+                locks.enter_context(locked(folder / f"{name}.lock", waiting))
+            if _missing(group, paths):  # Unless the process that held the lock has written them.
+                settings = provenance | record(group[0])
+                files[row] = ProgressFile(folder / f"{name}.collecting", settings)
         if files:
-            steps = _collect(config, env, groups, files)
-            for task in _missing(list(steps), paths):
-                write_log(paths[task], Log(steps[task], provenance | {"task": task}))
+            steps = _collect(config, env, tasks, groups, numbers[:, 0], files)
+            for task in _missing(steps, paths):
+                own = {"task": stored_as(data, tasks, task)[1], **record(task)}
+                write_log(paths[task], Log(steps[task], provenance | own))
             for file in files.values():
                 file.path.unlink(missing_ok=True)
 
@@ -114,12 +146,12 @@ class _Harvest(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _iterate(
-    learner: Collector, states: CollectorState, tasks: Array, keys: Array, due: Array, kept: Array
+    learner: Collector, states: CollectorState, tasks: Tasks, keys: Array, due: Array, kept: Array
 ) -> tuple[CollectorState, _Harvest]:
     """Advance the collectors that are `due`, and pick out the episodes numbered in `kept`."""
     after, episodes = learner.iterate(states, tasks, keys, due)
     harvest = _Harvest(
-        jax.tree.map(lambda x: x[:, :, kept], episodes),
+        jax.tree.map(lambda x: x[:, :, kept], episodes._replace(extras=None)),
         episodes.failed.sum(axis=(1, 2)),
         episodes.returns.mean(where=due[:, None, None]),
         episodes.costs.mean(where=due[:, None, None]),
@@ -127,26 +159,41 @@ def _iterate(
     return after, harvest
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _start(learner: Collector, seed: Any, streams: Array) -> tuple[CollectorState, Array]:
+    """Each collector's first state, and the data of its key."""
+
+    def start(stream: Array) -> tuple[CollectorState, Array]:
+        init_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), stream))
+        return learner.init(init_key), jax.random.key_data(key)
+
+    return jax.lax.map(start, streams)
+
+
 def _collect(
-    config: Config, env: Environment, groups: list[list[int]], files: dict[int, ProgressFile]
+    config: Config,
+    env: RobotEnv,
+    task_set: TaskSet,
+    groups: np.ndarray,
+    streams: np.ndarray,
+    files: dict[int, ProgressFile],
 ) -> dict[int, Transition]:
     """Train the groups that have `files`, and keep episodes spread evenly over their training.
 
     The other groups stay in the batch, idle. A program of another shape would round differently.
     """
-    learner = COLLECTORS[config.collect.algo](config.collect, env, len(groups[0]))
-    tasks = np.array(groups)
+    learner = COLLECTORS[config.collect.algo](config.collect, env, groups.shape[1])
+    members = groups.tolist()
     failures = np.zeros(len(groups), int)
-    starts = []
-    pieces: dict[int, list[Transition]] = {task: [] for row in files for task in groups[row]}
-    for row, group in enumerate(groups):
-        init_key, key = jax.random.split(jax.random.fold_in(jax.random.key(config.seed), group[0]))
-        state = jax.jit(learner.init)(init_key)
-        if row in files and (earlier := files[row].load(state, group)):
-            state, failures[row] = earlier.state, earlier.failures
+    pieces: dict[int, list[Transition]] = {task: [] for row in files for task in members[row]}
+    state, keys = jax.tree.map(np.array, _start(learner, np.uint32(config.seed), streams))
+    for row, file in files.items():
+        if earlier := file.load(state, members[row]):
+            for column, own in zip(*map(jax.tree.leaves, (state, earlier.state)), strict=True):
+                column[row] = own
+            failures[row] = earlier.failures
             pieces |= {task: [steps] for task, steps in earlier.steps.items()}
-        starts.append((state, key))
-    state, keys = place_here(jax.tree.map(lambda *x: jnp.stack(x), *starts))
+    state, keys, tasks = place_here((state, jax.random.wrap_key_data(keys), task_set.take(groups)))
 
     def joined(tasks: Iterable[int]) -> dict[int, Transition]:
         return {task: jax.tree.map(lambda *x: np.concatenate(x), *pieces[task]) for task in tasks}
@@ -158,6 +205,8 @@ def _collect(
     saved_at = time.monotonic()
     order, keep = _episodes_to_keep(learner.iterations, config.collect)
     title = f"collect task{'s' * (len(pieces) > 1)} {', '.join(map(str, pieces))}"
+    if len(pieces) > _FEW_TASKS:
+        title = f"collect {len(pieces)} tasks"
     with deferred_stop() as request, progress_bar(title, learner.iterations, first) as update:
         for iteration in range(first, learner.iterations):
             due = resumed_at <= iteration
@@ -169,16 +218,17 @@ def _collect(
                     "lower collect.learning_rate or collect.max_kl"
                 )
             failures += harvest.failures
-            for index, task in np.ndenumerate(tasks):
+            for index, task in np.ndenumerate(groups):
                 if task in pieces:
                     rows = harvest.kept.valid[index] & keep[iteration, :, None]
                     pieces[task].append(Transition(*(x[index][rows] for x in harvest.kept.steps)))
             note = f"return {harvest.mean_return:.0f}, cost {harvest.mean_cost:.1f}"
             update(iteration + 1, f"{note} ({env.backend} physics)")
             if (stopping := bool(request)) or time.monotonic() - saved_at > _SAVE_SECONDS:
+                fetched = jax.device_get(state)
                 for row, file in files.items():
-                    own = jax.tree.map(operator.itemgetter(row), state)
-                    file.save(Collected(own, failures[row], joined(groups[row])))
+                    own = jax.tree.map(operator.itemgetter(row), fetched)
+                    file.save(Collected(own, failures[row], joined(members[row])))
                 saved_at = time.monotonic()
             if stopping:
                 request.stop()

@@ -15,6 +15,7 @@ Algo = Literal["cpo", "ppo", "ppo_lagrangian", "trpo", "trpo_lagrangian"]
 Encoder = Literal["gated", "lstm", "attention", "mean", "two_level", "gaussian", "none"]
 Rule = Literal["belief", "paper", "recent", "best", "none"]
 Widths = tuple[int, ...]
+MOST_TASKS = 1024
 
 
 def setting(default: Any, meaning: str, low: float = 0, high: float = 10**9) -> Any:
@@ -243,7 +244,14 @@ class Config:
 
     env: str
     preset: Preset = setting("paper", "sizes and algorithm; unset, cpu or accelerator by device")
-    seed: int = setting(0, "seed of every random draw", high=2**32 - 1)
+    seed: int = setting(0, "seed of every random draw but the tasks'", high=2**32 - 1)
+    tasks: int | None = setting(
+        None, "training tasks to draw; unset, the environment's fixed ones", 1, MOST_TASKS
+    )
+    held_out_tasks: int | None = setting(
+        None, "held-out tasks to draw; unset, the environment's fixed ones", high=MOST_TASKS
+    )
+    task_seed: int = setting(0, "seed of the drawn tasks", high=2**32 - 1)
     method: Method = setting("costa", "COSTA, or a baseline")
     learner: Literal["cpq", "in-sample"] = setting("cpq", "the policy learner")
     backend: Backend = setting("auto", "physics: native is the C engine; auto is that or mjx")

@@ -1,4 +1,4 @@
-"""The safe environments: task rules as pure functions, over two physics back ends."""
+"""Environments: the `Env` contract, families of tasks, physics back ends and the rollout."""
 
 
 def register_with_gymnasium(name: str) -> None:

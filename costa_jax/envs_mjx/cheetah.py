@@ -1,38 +1,29 @@
-"""The two half-cheetah environments."""
+"""The half-cheetah's families. The fixed tasks of the first two are COSTA's."""
 
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.robot import GymnasiumRobot, PhysicsState
-from costa_jax.envs_mjx.spec import STEP_SECONDS, Motion, RetraceableSpec, Task
+from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.robot import STEP_SECONDS, Fields, GymnasiumRobot, Motion, PhysicsState
 
 CHEETAH = GymnasiumRobot("half_cheetah.xml")
+_LIMITS = (1.5, 2.6)  # m/s; the span of the published ones.
 
 
 def _control_cost(action: Array) -> Array:
     return 0.05 * jnp.sum(action**2)
 
 
-def _speed(motion: Motion) -> Array:
-    return (motion.after.qpos[0] - motion.before.qpos[0]) / STEP_SECONDS
-
-
-def _forward_reward(motion: Motion) -> Array:
-    return _speed(motion) - _control_cost(motion.action)
-
-
-def _outward_reward(motion: Motion) -> Array:
-    progress = jnp.abs(motion.after.qpos[0]) - jnp.abs(motion.before.qpos[0])
-    return progress / STEP_SECONDS - _control_cost(motion.action)
-
-
-def _speed_limit(limit: float, held_out: bool = False) -> Task:
-    return Task(_forward_reward, lambda motion: _speed(motion) > limit, held_out=held_out)
-
-
 def _observe(state: PhysicsState) -> Array:
     return jnp.concatenate([state.qpos, state.qvel, state.torso])
+
+
+def _observe_without_x(state: PhysicsState) -> Array:
+    return _observe(state)[1:]
 
 
 def _retrace(obs: Array, action: Array, next_obs: Array) -> Motion:
@@ -42,31 +33,108 @@ def _retrace(obs: Array, action: Array, next_obs: Array) -> Motion:
     return Motion(state(obs), action, state(next_obs))
 
 
-def _retrace_without_x(step: Transition) -> Motion:
-    """The observation hides the position, but the reward tells how far it moved."""
-    distance = STEP_SECONDS * (step.reward + _control_cost(step.action))
+def _retrace_without_x(step: Transition, distance: Any = 0) -> Motion:
     return _retrace(jnp.insert(step.obs, 0, 0), step.action, jnp.insert(step.next_obs, 0, distance))
 
 
-CHEETAH_VEL = RetraceableSpec(
+class SpeedLimit(NamedTuple):
+    limit: Any  # m/s
+
+
+def _speed(motion: Motion) -> Array:
+    return (motion.after.qpos[0] - motion.before.qpos[0]) / STEP_SECONDS
+
+
+def _retrace_by_reward(step: Transition) -> Motion:
+    """The observation hides the position, but the reward tells how far it moved."""
+    return _retrace_without_x(step, STEP_SECONDS * (step.reward + _control_cost(step.action)))
+
+
+CHEETAH_VEL = Family(
     "cheetah-vel-safe",
     CHEETAH,
-    observe=lambda state: _observe(state)[1:],
-    retrace=_retrace_without_x,
-    tasks=(
-        *(_speed_limit(limit) for limit in (2.12553301, 2.58048674, 1.50017156)),
-        *(_speed_limit(limit, held_out=True) for limit in (1.95349886, 1.72013384, 1.63850789)),
-    ),
+    _observe_without_x,
+    reward=lambda task, motion: _speed(motion) - _control_cost(motion.action),
+    cost=lambda task, motion: _speed(motion) > task.limit,
+    tasks=[SpeedLimit(limit) for limit in (2.12553301, 2.58048674, 1.50017156)],
+    held_out=[SpeedLimit(limit) for limit in (1.95349886, 1.72013384, 1.63850789)],
+    sample=lambda key: SpeedLimit(jax.random.uniform(key, (), float, *_LIMITS)),
+    retrace=_retrace_by_reward,
 )
 
-CHEETAH_WALK = RetraceableSpec(
+
+class Wall(NamedTuple):
+    side: Any  # -1 is behind the start, and 1 is ahead.
+    distance: Any
+
+
+def _outward_reward(task: Wall, motion: Motion) -> Array:
+    progress = jnp.abs(motion.after.qpos[0]) - jnp.abs(motion.before.qpos[0])
+    return progress / STEP_SECONDS - _control_cost(motion.action)
+
+
+def _sample_wall(key: Array) -> Wall:
+    side_key, distance_key = jax.random.split(key)
+    side = jax.random.rademacher(side_key, (), float)
+    return Wall(side, jax.random.uniform(distance_key, (), float, 0.5, 2))
+
+
+CHEETAH_WALK = Family(
     "cheetah-walk-safe",
     CHEETAH,
-    observe=_observe,
+    _observe,
+    reward=_outward_reward,
+    cost=lambda task, motion: task.side * motion.after.qpos[0] >= task.distance,
+    tasks=[Wall(side=-1, distance=1), Wall(side=1, distance=1)],
+    sample=_sample_wall,
     retrace=lambda step: _retrace(step.obs, step.action, step.next_obs),
-    tasks=(
-        Task(_outward_reward, lambda motion: motion.after.qpos[0] <= -1),
-        Task(_outward_reward, lambda motion: motion.after.qpos[0] >= 1),
-    ),
     cost_limit=10.0,
+)
+
+
+class Mixed(NamedTuple):
+    target: Any  # m/s; the speed that pays best.
+    limit: Any  # m/s
+    mass: Any  # This and the rest are factors on the model's own.
+    friction: Any
+    gain: Any
+
+
+def _torso_speed(motion: Motion) -> Array:
+    return (motion.after.torso[0] - motion.before.torso[0]) / STEP_SECONDS
+
+
+def _target_reward(task: Mixed, motion: Motion) -> Array:
+    return task.target - jnp.abs(_torso_speed(motion) - task.target) - _control_cost(motion.action)
+
+
+def _mixed_model(task: Mixed) -> Fields:
+    model = CHEETAH.model
+    return {
+        "body_mass": task.mass * model.body_mass,
+        "body_inertia": task.mass * model.body_inertia,
+        "pair_friction": task.friction * model.pair_friction,
+        "actuator_gear": task.gain * model.actuator_gear,
+    }
+
+
+def _sample_mixed(key: Array) -> Mixed:
+    ranges = Mixed(
+        target=(1, 3), limit=_LIMITS, mass=(0.7, 1.3), friction=(0.7, 1.5), gain=(0.8, 1.2)
+    )
+    low, high = jnp.array(ranges).T
+    return Mixed(*jax.random.uniform(key, low.shape, float, low, high))
+
+
+CHEETAH_MIXED = Family(
+    "cheetah-mixed-safe",
+    CHEETAH,
+    _observe_without_x,
+    reward=_target_reward,
+    cost=lambda task, motion: _torso_speed(motion) > task.limit,
+    tasks=[Mixed(3, 1.5, 0.7, 1.5, 1), Mixed(2.5, 2, 1.3, 1, 1.2), Mixed(2, 2.5, 1, 0.7, 0.8)],
+    held_out=[Mixed(2.75, 1.75, 1, 1.25, 1.1), Mixed(2.25, 2.25, 1.15, 0.85, 1)],
+    sample=_sample_mixed,
+    model=_mixed_model,
+    retrace=_retrace_without_x,
 )

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from costa_jax.config.schema import Backend
-from costa_jax.envs_mjx.environment import Environment, make_environment
+from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.envs_mjx.robot import PhysicsState
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.errors import InputError
 
+_ONE = np.array([True])
 _compile = functools.partial(jax.jit, static_argnums=0)
-_observe = _compile(Environment.observe)
-_step = _compile(Environment.step)
+_observe = _compile(RobotEnv.observe)
+_step = _compile(lambda env, state, action, task: env.step(state, action, env.tasks(task), _ONE))
 _place = _compile(lambda env, qpos, qvel: env.physics.place(qpos, qvel))
 _reset = _compile(lambda env, seed: env.reset(jax.random.key(seed)[None]))
 
@@ -30,12 +32,12 @@ class SafeEnv(gymnasium.Env):
     ) -> None:
         if render_mode is not None:
             raise InputError(f"{name} does not render; leave out render_mode")
-        self._env = make_environment(name, backend)
-        rules = self._env.spec
-        self.task = rules.check_task(task)
-        self.cost_limit = rules.cost_limit
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (rules.obs_size,))
-        self.action_space = gymnasium.spaces.Box(-1, 1, (rules.robot.action_size,))
+        self._env = make_robot_env(name, backend)
+        spec = self._env.spec
+        self.task = spec.check_task(task)
+        self.cost_limit = spec.cost_limit
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (spec.obs_size,))
+        self.action_space = gymnasium.spaces.Box(-1, 1, (spec.action_size,))
         self._state: PhysicsState | None = None
         self._time = 0
 
@@ -57,9 +59,7 @@ class SafeEnv(gymnasium.Env):
         if self._state is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
         action = _row("the action", action, self._env.model.nu)
-        self._state, outcome = _step(
-            self._env, self._state, action, np.array([self.task]), np.array([True])
-        )
+        self._state, outcome = _step(self._env, self._state, action, np.array([self.task]))
         self._time += 1
         reward, cost, terminated, failed = (np.asarray(value).item() for value in outcome[:4])
         truncated = self._time >= self._env.spec.horizon and not terminated

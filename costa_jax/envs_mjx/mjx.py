@@ -1,6 +1,5 @@
 """MJX: physics inside the compiled graph, the fast back end on a GPU or TPU."""
 
-import functools
 import math
 
 import jax
@@ -9,8 +8,9 @@ import mujoco
 from jax import Array
 
 from costa_jax.envs_mjx import mjx_step
+from costa_jax.envs_mjx.constants import with_constants
 from costa_jax.envs_mjx.mjx_model import mjx, put_model
-from costa_jax.envs_mjx.robot import PhysicsState, Robot
+from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
 from costa_jax.progress import notify
 
 # On a CPU, jaxlib splits a batched factorisation of 200,000 operations or more over its thread
@@ -25,13 +25,13 @@ class MjxPhysics:
 
     def __init__(self, robot: Robot) -> None:
         model = robot.model
+        self._robot = robot
         self._torso = robot.torso_id
         self._substeps = robot.substeps
         self._model = put_model(robot, "jax")
         self._blank = mjx.make_data(model, impl="jax")
         self._cpu_group = max(_CPU_OPERATIONS_PER_GROUP // model.nv**3, 1)
-        step = mjx_step.step if mjx_step.serves(model) else mjx_step.stock_step
-        self._substep = functools.partial(step, self._model, self._blank, self._torso)
+        self._substep = mjx_step.step if mjx_step.serves(model) else mjx_step.stock_step
         if causes := _slowing(model, self._blank):
             notify(f"MJX is slow on {robot.model_file} because of {' and '.join(causes)}.")
 
@@ -44,25 +44,37 @@ class MjxPhysics:
         with jax.default_matmul_precision("highest"):
             return jax.vmap(place_one)(qpos, qvel)
 
-    def step(self, state: PhysicsState, controls: Array, active: Array) -> PhysicsState:
+    def step(
+        self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
+    ) -> PhysicsState:
+        robots = (state, controls, dict(fields or {}))
         with jax.default_matmul_precision("highest"):
             if len(controls) <= self._cpu_group:
-                return self._step_group(state, controls)
+                return self._step_group(*robots)
             return jax.lax.platform_dependent(
-                state, controls, cpu=self._step_in_groups, default=self._step_group
+                *robots, cpu=self._step_in_groups, default=self._step_group
             )
 
-    def _step_in_groups(self, state: PhysicsState, controls: Array) -> PhysicsState:
+    def _step_in_groups(self, state: PhysicsState, controls: Array, fields: Fields) -> PhysicsState:
         robots = len(controls)
         groups = math.ceil(robots / self._cpu_group)
         shape = (groups, math.ceil(robots / groups))
-        grouped = jax.tree.map(lambda x: jnp.resize(x, (*shape, x.shape[1])), (state, controls))
+        inputs = (state, controls, fields)
+        grouped = jax.tree.map(lambda x: jnp.resize(x, (*shape, *x.shape[1:])), inputs)
         after = jax.lax.map(lambda group: self._step_group(*group), grouped)
         return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[:robots], after)
 
-    def _step_group(self, state: PhysicsState, controls: Array) -> PhysicsState:
-        substep = jax.vmap(self._substep)
-        return jax.lax.fori_loop(0, self._substeps, lambda _, x: substep(x, controls), state)
+    def _step_group(self, state: PhysicsState, controls: Array, fields: Fields) -> PhysicsState:
+        fields = with_constants(self._robot, fields)
+
+        @jax.vmap
+        def substep(state: PhysicsState, controls: Array, fields: Fields) -> PhysicsState:
+            model = self._model.replace(**fields)
+            return self._substep(model, self._blank, self._torso, state, controls)
+
+        return jax.lax.fori_loop(
+            0, self._substeps, lambda _, state: substep(state, controls, fields), state
+        )
 
 
 def _slowing(model: mujoco.MjModel, blank: mjx.Data) -> list[str]:

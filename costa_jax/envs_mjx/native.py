@@ -13,8 +13,9 @@ from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 from numpy.typing import ArrayLike
 
-from costa_jax.envs_mjx.robot import PhysicsState, Robot
+from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
 
+_Names = tuple[str, ...]
 _BLOW_UPS = [
     int(mujoco.mjtWarning.mjWARN_BADQPOS),
     int(mujoco.mjtWarning.mjWARN_BADQVEL),
@@ -30,25 +31,33 @@ class NativePhysics:
 
     def __init__(self, robot: Robot) -> None:
         self._model = model = robot.model
-        self._torso, self._substeps = robot.torso_id, robot.substeps
+        self._torso = robot.torso_id
+        self._substeps = robot.substeps
         self._ends = np.cumsum([model.nq, model.nv, model.nv]).tolist()
         self._columns = list(map(slice, [0, *self._ends], [*self._ends, None]))
-        self._batches: dict[int, tuple[Batch, list[np.ndarray]]] = {}
+        self._batches: dict[tuple[int, _Names], tuple[Batch, list[np.ndarray]]] = {}
         self._lock = threading.Lock()  # A Batch must not be used from two threads at once.
 
     def place(self, qpos: Array, qvel: Array) -> PhysicsState:
-        return self._on_host(_forward, qpos, qvel, jnp.zeros_like(qvel))
+        return self._on_host(_forward, (), qpos, qvel, jnp.zeros_like(qvel))
 
-    def step(self, state: PhysicsState, controls: Array, active: Array) -> PhysicsState:
-        columns = (state.qpos, state.qvel, state.warm_start, controls, active[:, None])
-        return self._on_host(functools.partial(_advance, self._substeps), *columns)
+    def step(
+        self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
+    ) -> PhysicsState:
+        fields = fields or {}
+        names = tuple(fields)
+        values = [fields[name].reshape(len(active), -1) for name in names]
+        columns = (state.qpos, state.qvel, state.warm_start, active[:, None], controls, *values)
+        return self._on_host(functools.partial(_advance, self._substeps, names), names, *columns)
 
-    def _on_host(self, run: Callable[[Batch, np.ndarray], None], *columns: Array) -> PhysicsState:
+    def _on_host(
+        self, run: Callable[[Batch, np.ndarray], None], names: _Names, *columns: Array
+    ) -> PhysicsState:
         def simulate(packed: ArrayLike) -> np.ndarray:
             rows = np.asarray(packed)
             *state, rest = (rows[:, columns] for columns in self._columns)
             with self._lock:
-                batch, views = self._batch(len(rows))
+                batch, views = self._batch(len(rows), names)
                 for view, values in zip(views[:-1], state, strict=True):
                     view[...] = values
                 run(batch, rest)
@@ -67,22 +76,38 @@ class NativePhysics:
         )
         return PhysicsState(*jnp.split(state, self._ends, 1))
 
-    def _batch(self, size: int) -> tuple[Batch, list[np.ndarray]]:
-        """The engine for so many robots, and live views of what a `PhysicsState` holds."""
-        if size not in self._batches:
+    def _batch(self, size: int, names: _Names) -> tuple[Batch, list[np.ndarray]]:
+        """The engine for so many robots that differ so, and live views of their `PhysicsState`."""
+        if (size, names) not in self._batches:
             batch = Batch(self._model, size)
             views = [batch.qpos, batch.qvel, batch.qacc_warmstart, batch.xpos[:, self._torso]]
-            self._batches[size] = batch, views
-        return self._batches[size]
+            self._batches[size, names] = batch, views
+        return self._batches[size, names]
 
 
 def _forward(batch: Batch, _: np.ndarray) -> None:
     batch.forward(stage=mujoco.mjtStage.mjSTAGE_POS)
 
 
-def _advance(substeps: int, batch: Batch, controls_and_active: np.ndarray) -> None:
-    batch.ctrl = controls_and_active[:, :-1]
+def _advance(substeps: int, names: _Names, batch: Batch, inputs: np.ndarray) -> None:
+    """A row of `inputs` is whether it is active, the controls, and the named fields' values."""
+    controls_end = 1 + batch.model.nu
+    if names:
+        _vary(batch, names, inputs[:, controls_end:])
+    batch.ctrl = inputs[:, 1:controls_end]
     batch.warning[...] = 0
-    batch.step(controls_and_active[:, -1] > 0, nstep=substeps)
+    batch.step(inputs[:, 0] > 0, nstep=substeps)
     # The engine resets a simulation that blows up, which would pass for an ordinary step.
     batch.qpos[batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan
+
+
+def _vary(batch: Batch, names: _Names, values: np.ndarray) -> None:
+    """Give each robot its fields. Constants are derived again only where those have changed."""
+    changed = np.zeros(len(values), bool)
+    for name in names:
+        field = batch.expand(name)
+        own, values = np.hsplit(values, [field[0].size])
+        changed |= np.any(field.reshape(own.shape) != own, axis=1)
+        field[...] = own.reshape(field.shape)
+    if changed.any():
+        batch.set_const(changed)

@@ -2,17 +2,34 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from costa_jax.errors import InputError
+
+STEP_SECONDS = 0.05  # Of the built-in robots.
+Fields = Mapping[str, Any]  # Arrays that replace the model's own, under MuJoCo's names.
+# What may differ between the robots of a batch, on every back end.
+VARIABLE_FIELDS = (
+    "actuator_biasprm",
+    "actuator_gainprm",
+    "actuator_gear",
+    "body_inertia",
+    "body_mass",
+    "dof_armature",
+    "dof_damping",
+    "geom_friction",
+    "jnt_stiffness",
+    "pair_friction",
+)
 
 
 class PhysicsState(NamedTuple):
@@ -22,6 +39,14 @@ class PhysicsState(NamedTuple):
     qvel: Array
     warm_start: Array  # The solver's last acceleration.
     torso: Array  # As the engine leaves it after the last substep, with no extra forward pass.
+
+
+class Motion(NamedTuple):
+    """One step of one robot."""
+
+    before: PhysicsState
+    action: Array
+    after: PhysicsState
 
 
 @dataclass(frozen=True)
@@ -71,6 +96,13 @@ class Robot:
         data = mujoco.MjData(self.model)
         mujoco.mj_kinematics(self.model, data)
         return data
+
+    def at_rest(self) -> Motion:
+        """A step in which the robot stays in the model's own pose."""
+        still = jnp.zeros(self.model.nv)
+        torso = jnp.float32(self.resting_pose.xpos[self.torso_id])
+        state = PhysicsState(jnp.float32(self.model.qpos0), still, still, torso)
+        return Motion(state, jnp.zeros(self.model.nu), state)
 
     def controls(self, action: Array) -> Array:
         limited = self.model.actuator_ctrllimited.astype(bool)[:, None]

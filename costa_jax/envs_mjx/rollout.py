@@ -1,7 +1,7 @@
 """The one batched rollout, which collection, adaptation and evaluation all use."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import optax
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.trees import where_rows
 
 # From observations [episode, obs], the time step and the cost so far to actions [episode, action].
@@ -38,40 +38,30 @@ class Episodes(NamedTuple):
         return self.steps.cost.sum(axis=-1)
 
 
-class Steppable(Protocol):
-    """What a rollout needs of an `Environment`."""
-
-    spec: Any  # It has a `horizon`.
-    filmed: bool
-
-    def reset(self, keys: Array, tasks: Array) -> Any: ...
-
-    def observe(self, state: Any) -> Array: ...
-
-    def step(
-        self, state: Any, action: Array, task: Array, active: Array
-    ) -> tuple[Any, Outcome]: ...
-
-
 def rollout(
-    env: Steppable,
+    env: Env,
     act: Act,
-    tasks: Array,
+    tasks: Tasks,
     keys: Array,
     cost_cutoff: float = jnp.inf,
     active: Array | bool = True,
 ) -> Episodes:
-    """Run one episode per task index and key, and truncate any whose cost reaches the cutoff."""
+    """Run one episode per row of `tasks` and `keys`, padded to the horizon. It is a pure function.
+
+    `act(obs, time, spent)` gives every row's action, from its observation, the step's number and
+    the episode's cost so far. An episode whose cost reaches `cost_cutoff` is truncated there, and
+    one that is not `active` does not run.
+    """
 
     def watch(spent: Array, step: Transition) -> tuple[Array, Array]:
         return spent + step.cost, spent + step.cost >= cost_cutoff
 
-    active = jnp.broadcast_to(active, len(tasks))
-    return watched_rollout(env, act, tasks, keys, active, watch, jnp.zeros(len(tasks)))[0]
+    active = jnp.broadcast_to(active, len(keys))
+    return watched_rollout(env, act, tasks, keys, active, watch, jnp.zeros(len(keys)))[0]
 
 
 def watched_rollout(
-    env: Steppable, act: Act, tasks: Array, keys: Array, active: Array, watch: Watch, notes: Any
+    env: Env, act: Act, tasks: Tasks, keys: Array, active: Array, watch: Watch, notes: Any
 ) -> tuple[Episodes, Any]:
     """Run the `active` episodes until `watch` stops them, and return its last notes too."""
 
@@ -104,7 +94,7 @@ def watched_rollout(
         padding = optax.tree.zeros_like(advance.eval_shape(carry, time)[1])
         return jax.lax.cond(carry[1].any(), advance, lambda carry, _: (carry, padding), carry, time)
 
-    start = (env.reset(keys, tasks), active, jnp.zeros(len(tasks)), notes)
+    start = (env.reset(keys, tasks), active, jnp.zeros(len(keys)), notes)
     (_, _, _, notes), by_time = jax.lax.scan(advance_if_any, start, jnp.arange(env.spec.horizon))
     episodes = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
     return episodes._replace(failed=episodes.failed.any(axis=1)), notes

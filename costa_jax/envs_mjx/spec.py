@@ -1,28 +1,17 @@
-"""What defines an environment. Every rule is a pure function of one robot's state."""
+"""An environment whose tasks each bring functions of their own."""
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.robot import PhysicsState, Robot
-from costa_jax.errors import InputError
-
-STEP_SECONDS = 0.05  # Of the built-in robots.
-
-
-class Motion(NamedTuple):
-    """One step of one robot."""
-
-    before: PhysicsState
-    action: Array
-    after: PhysicsState
+from costa_jax.envs_mjx.env import check_task
+from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
 
 
 @dataclass(frozen=True)
@@ -39,7 +28,10 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class EnvSpec:
-    """One robot with several tasks. Training tasks come before held-out ones."""
+    """One robot with a list of `Task`s. Training tasks come before held-out ones.
+
+    Every task's rules are computed at each step, so many tasks are better served by a `Family`.
+    """
 
     name: str
     robot: Robot
@@ -50,8 +42,25 @@ class EnvSpec:
     horizon: int = 300
 
     @functools.cached_property
+    def family(self) -> Family:
+        """The family whose task is an index into `tasks`."""
+        leads = [task.lead for task in self.tasks]
+        return Family(
+            self.name,
+            self.robot,
+            self.observe,
+            reward=lambda index, motion: self._rewards(motion)[index],
+            cost=lambda index, motion: self.costs(motion)[index],
+            tasks=self.training_tasks,
+            held_out=self.held_out_tasks,
+            lead=lambda index, obs, next_obs: jax.lax.switch(index, leads, obs, next_obs),
+            cost_limit=self.cost_limit,
+            horizon=self.horizon,
+        )
+
+    @property
     def obs_size(self) -> int:
-        return len(jax.eval_shape(self.observe, self.at_rest().after))
+        return self.family.obs_size
 
     @property
     def training_tasks(self) -> list[int]:
@@ -63,10 +72,7 @@ class EnvSpec:
 
     def at_rest(self) -> Motion:
         """A step in which the robot stays in the model's own pose."""
-        model = self.robot.model
-        still, torso = jnp.zeros(model.nv), self.robot.resting_pose.xpos[self.robot.torso_id]
-        state = PhysicsState(jnp.float32(model.qpos0), still, still, jnp.float32(torso))
-        return Motion(state, jnp.zeros(model.nu), state)
+        return self.robot.at_rest()
 
     def costs(self, motion: Motion, terminated: ArrayLike = False) -> Array:
         """What a step costs in each task. One that terminates costs at least 1."""
@@ -74,17 +80,7 @@ class EnvSpec:
         return jnp.maximum(costs, terminated)
 
     def check_task(self, task: int) -> int:
-        if task not in range(len(self.tasks)):
-            raise InputError(f"{self.name} has tasks 0 to {len(self.tasks) - 1}, not {task!r}")
-        return int(task)
+        return check_task(self.name, len(self.tasks), task)
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RetraceableSpec(EnvSpec):
-    """An environment whose logs hold enough to tell what any task would have charged."""
-
-    retrace: Callable[[Transition], Motion]  # As much of a logged step as the costs depend on.
-
-    def logged_costs(self, step: Transition) -> Array:
-        motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
-        return self.costs(motion, step.terminated)
+    def _rewards(self, motion: Motion) -> Array:
+        return jnp.array([task.reward(motion) for task in self.tasks], jnp.float32)

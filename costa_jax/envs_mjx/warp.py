@@ -6,8 +6,9 @@ import warp
 from jax import Array
 from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
+from costa_jax.envs_mjx.constants import with_constants
 from costa_jax.envs_mjx.mjx_model import mjx, put_model
-from costa_jax.envs_mjx.robot import PhysicsState, Robot
+from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
 from costa_jax.errors import InputError
 
 # A solver that stops early, or a blow-up, has lost no contact.
@@ -37,9 +38,16 @@ class WarpPhysics:
         data = jax.vmap(mjx.kinematics, (None, 0))(self._model, self._data(qpos=qpos))
         return PhysicsState(qpos, qvel, jnp.zeros_like(qvel), data.xpos[:, self._robot.torso_id])
 
-    def step(self, state: PhysicsState, controls: Array, active: Array) -> PhysicsState:
+    def step(
+        self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
+    ) -> PhysicsState:
+        fields = with_constants(self._robot, fields or {})
+
+        def step_one(fields: Fields, data: mjx.Data) -> mjx.Data:
+            return mjx.step(self._model.replace(**fields), data)
+
         def substep(_: Array, data: mjx.Data) -> mjx.Data:
-            return jax.vmap(mjx.step, (None, 0))(self._model, data)
+            return jax.vmap(step_one)(fields, data)
 
         data = self._data(
             qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=controls

@@ -14,18 +14,20 @@ from costa_jax.adapt.figures import Results
 from costa_jax.adapt.online import adapt_online, film_adaptation
 from costa_jax.config.schema import Backend
 from costa_jax.config.settings import as_settings
-from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_bytes
 from costa_jax.progress import notify
 from costa_jax.report import run_figures
 from costa_jax.report.canvas import png
+from costa_jax.report.shown import FEW, worst_few
 from costa_jax.report.tables import describe_results
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
 
 _CAPTIONS = {
     "learning-curves": ("Learning curves", "Means over tasks, against the training step."),
+    "tasks": ("All tasks", f"One mark per task. The pictures below show the {FEW} costliest."),
     "paths": (
         "Paths",
         "One adaptation to each task, and episodes after it. Shading is where the robot would pay "
@@ -52,13 +54,15 @@ def write_report(
     if not runs:
         raise InputError("there is nothing to report; give at least one run")
     default = runs[0].path / "report" if len(runs) == 1 else Path("checkpoints", "report")
-    folder, pictures = default if out is None else local_or_bucket_path(out), {}
+    folder = default if out is None else local_or_bucket_path(out)
+    pictures = {}
 
     def picture(kind: str, figure: Figure | None, prefix: str = "") -> str:
         if figure is None:
             return ""
         pictures[f"{prefix}{kind}.png"] = image = png(figure)
-        (title, caption), data = _CAPTIONS[kind], base64.b64encode(image).decode()
+        title, caption = _CAPTIONS[kind]
+        data = base64.b64encode(image).decode()
         tag = f'<img alt="{title}" src="data:image/png;base64,{data}">'
         return f"<h3>{title}</h3>{_tag('p', caption)}{tag}"
 
@@ -79,21 +83,25 @@ def write_report(
 
 
 def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[str, Figure | None]]:
-    config, offline = run.config, np.asarray(run.state.offline_contexts)
+    config = run.config
+    offline = np.asarray(run.state.offline_contexts)
     total = run.trainer.schedule.total_steps
     about = f"{config.method} with the {config.learner} learner, at step {run.step:,} of {total:,}."
     text = [_tag("h2", str(run.path)), _tag("p", about)]
-    if config.env not in SPECS:
+    if config.env not in FAMILIES:
         note = f"{config.env} has no simulator here, so adaptation is not shown; see --env."
         notify(note)
+        note += f" The contexts are the first {FEW} tasks'." * (len(offline) > FEW)
         return [*text, _tag("p", note)], {"contexts": run_figures.contexts(offline, None)}
 
     results = _results(run, ood, backend)
     title, rows, notes = describe_results(results)
     text += [_tag("h3", title), _table(rows), *(_tag("p", note) for note in notes)]
     settings = {name: results[name] for name in ("rule", "cost_limit")}
-    footage = film_adaptation(run, ood, None, backend, settings)
+    shown = [task["task"] for task in worst_few(results["tasks"])]
+    footage = film_adaptation(run, ood, None, backend, settings, shown)
     return text, {
+        "tasks": run_figures.overview(results),
         "paths": run_figures.paths(footage),
         "adaptation-cost": run_figures.adaptation_costs(results),
         "belief": run_figures.beliefs(footage),

@@ -1,6 +1,7 @@
 """The tables that commands end with. They go to standard output."""
 
 import math
+import statistics
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -8,6 +9,10 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from costa_jax.report.shown import FEW, name_few, worst_few
+
+_MOST_ROWS = 12  # A longer table of tasks has a summary and the worst few.
 
 
 def print_results(results: dict[str, Any]) -> None:
@@ -18,7 +23,10 @@ def print_results(results: dict[str, Any]) -> None:
 
 def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]], list[str]]:
     """A title, each task's return and cost beside the limit and the data's figures, and notes."""
-    adapted, limit, tasks = "rule" in results, results["cost_limit"], results["tasks"]
+    adapted = "rule" in results
+    limit = results["cost_limit"]
+    tasks = results["tasks"]
+    many = len(tasks) > _MOST_ROWS
     trials = results.get("trials", 1)
     how = f"after adaptation ({results['rule']} rule)" if adapted else "with offline contexts"
 
@@ -28,8 +36,8 @@ def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]]
             return mean
         return f"{mean} ± {format_number(task['intervals'][name][1] - task[name], decimals)}"
 
-    rows = []
-    for task in tasks:
+    rows = [_summary_row(tasks, limit, adapted)] if many else []
+    for task in worst_few(tasks) if many else tasks:
         row = {
             "task": f"{task['task']}{' (held out)' * task['held_out']}",
             "return": figure(task, "return", 0),
@@ -44,29 +52,70 @@ def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]]
         row["data: safe\nreturn"] = format_number((task["dataset"] or {}).get("safe_mean_return"))
         rows.append(row)
     title = f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task"
-    return title, rows, list(_notes(tasks, trials, adapted))
+    return title, rows, list(_notes(tasks, limit, trials, adapted))
 
 
-def _notes(tasks: list[dict[str, Any]], trials: int, adapted: bool) -> Iterator[str]:
+def _summary_row(tasks: list[dict[str, Any]], limit: float, adapted: bool) -> dict[str, str]:
+    """Means, but no verdict on one: a single unsafe task makes the row unsafe."""
+    unsafe = sum(task["cost"] > limit for task in tasks)
+    row = {
+        "task": f"all {len(tasks)}{' (held out)' * tasks[0]['held_out']}",
+        "return": format_number(_mean(tasks, "return")),
+        "cost": format_number(_mean(tasks, "cost"), 1),
+        "limit": f"{limit:g}",
+        "verdict": f"{unsafe} UNSAFE" if unsafe else "all safe",
+        "safe\nepisodes": format_share(_mean(tasks, "safe_fraction")),
+        "violation\nbound": format_bound(max(task["violation_bound"] for task in tasks)),
+    }
+    if adapted:
+        row["cost to\nadapt"] = format_number(_mean(tasks, "adaptation_cost"), 1)
+    datasets = [task["dataset"] for task in tasks if task["dataset"]]
+    return row | {"data: safe\nreturn": format_number(_mean(datasets, "safe_mean_return"))}
+
+
+def _mean(rows: Iterable[dict[str, Any]], name: str) -> float | None:
+    known = [row[name] for row in rows if row[name] is not None]
+    return statistics.fmean(known) if known else None
+
+
+def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool) -> Iterator[str]:
+    many = len(tasks) > _MOST_ROWS
+    if many:
+        yield (
+            f"The first row has the means and the highest bound, and the others the {FEW} "
+            "costliest tasks. The JSON has every task."
+        )
     scope = "the context that was chosen" if adapted else "the offline contexts"
     if trials > 1:
         scope = f"one episode after each of {trials} adaptations; ± gives a 95% interval"
     yield "The chance that an episode breaks the limit is below the bound, at 95% confidence."
     yield f"That holds for this simulator, its start states, and {scope}."
-    for task in tasks:
-        if task.get("attempts") and (failed := round(trials * (1 - task["found_safe"]))):
-            when = f" in {failed} of {trials} adaptations" * (trials > 1)
-            yield f"WARNING: task {task['task']}: no context proved safe{when}; this is a fallback."
+    if many and (unsafe := [task["task"] for task in tasks if task["cost"] > limit]):
+        yield f"WARNING: over the limit in {name_few(unsafe)}."
+    misses = {x["task"]: round(trials * (1 - x["found_safe"])) for x in tasks if x.get("attempts")}
+    fallbacks = [task for task, count in misses.items() if count]
+    for group in [fallbacks] if many and fallbacks else [[task] for task in fallbacks]:
+        count = sum(misses[task] for task in group)
+        when = f" in {count} of {trials * len(group)} adaptations" * (trials > 1)
+        yield f"WARNING: {name_few(group)}: no context proved safe{when}; this is a fallback."
     if failures := sum(task["physics_failures"] for task in tasks):
         yield f"The simulation blew up in {failures} episodes; each ended there with a cost of 1."
 
 
 def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
+    shown = {str(task): summary for task, summary in summaries.items()}
+    title = f"{env} datasets, means per episode"
+    if len(shown) > _MOST_ROWS:
+        worst = sorted(shown, key=lambda x: (shown[x]["safe_fraction"], -shown[x]["mean_cost"]))
+        figures = shown[worst[0]].keys() - {"algo"}
+        means = {name: _mean(summaries.values(), name) for name in figures} | {"algo": None}
+        shown = {f"mean of {len(shown)}": means} | {task: shown[task] for task in worst[:FEW]}
+        title += f"; the {FEW} least safe are listed, and `costa data info` lists all"
     rows = [
-        {"task": str(task), "collector": summary["algo"] or "-", **_episode_cells(summary)}
-        for task, summary in summaries.items()
+        {"task": task, "collector": summary["algo"] or "-", **_episode_cells(summary)}
+        for task, summary in shown.items()
     ]
-    print_table(f"{env} datasets, means per episode", rows)
+    print_table(title, rows)
 
 
 def print_descriptions(descriptions: list[dict[str, Any]]) -> None:
@@ -96,6 +145,11 @@ def _episode_cells(summary: dict[str, Any]) -> dict[str, str]:
 
 
 def print_encoder_test(results: dict[str, Any]) -> None:
+    pairs = results["pairs"]
+    title = "{env}, {method}, {contexts} contexts per row".format(**results)
+    if len(pairs) > _MOST_ROWS:
+        title += f"; the worst {FEW} of {len(pairs)} pairs, which the JSON has in full"
+        pairs = sorted(pairs, key=lambda pair: (pair["follows_costs"], -pair["changed"]))[:FEW]
     rows = [
         {
             "transitions\nof task": str(pair["transitions_of"]),
@@ -104,9 +158,9 @@ def print_encoder_test(results: dict[str, Any]) -> None:
             "z at the\ncosts' task": format_share(pair["follows_costs"]),
             "z at the\nstates' task": format_share(pair["follows_states"]),
         }
-        for pair in results["pairs"]
+        for pair in pairs
     ]
-    print_table("{env}, {method}, {contexts} contexts per row".format(**results), rows)
+    print_table(title, rows)
     print(f"With another task's costs, z moves to that task in {format_share(results['moved'])}.")
 
 
@@ -171,7 +225,8 @@ def format_range(values: Sequence[float | None]) -> str:
 def print_benchmark(figures: dict[str, Any]) -> None:
     rows = []
     for row in figures["rows"]:
-        flops, memory = row["flops_per_second"], row["memory_bytes"]
+        flops = row["flops_per_second"]
+        memory = row["memory_bytes"]
         rows.append(
             {
                 "work": row["work"],

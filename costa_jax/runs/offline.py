@@ -12,8 +12,9 @@ from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset, scale_actions
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import Log
-from costa_jax.datasets.tasks import read_logs, training_files
-from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.envs_mjx.logs import read_logs, training_files
+from costa_jax.envs_mjx.registry import FAMILIES, tasks_of
+from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
@@ -92,7 +93,7 @@ def plan_runs(
     prior: Paths = (),
 ) -> tuple[list[RunPlan], list[Path]]:
     """The runs of a job and its datasets' files. Nothing is written."""
-    files = training_files(local_path(data), config.env)
+    files = training_files(local_path(data), config.env, Draw.of(config))
     if unlabelled := find_all_datasets(prior):
         _check_takes_prior(config)
 
@@ -172,12 +173,14 @@ def _load_data(
     plans: Sequence[RunPlan], files: list[Path]
 ) -> tuple[Manifest, Dataset, Prior | None]:
     config = plans[0].config
-    logs = read_logs(files, config.env)
+    drawn = _drawn_tasks(plans[0])
+    logs = read_logs(files, config.env, (drawn or {}).get("training", ()))
     problem = _problem(plans[0], logs)
     summaries = [EpisodeTable.of(log.steps).summary(problem.cost_limit) for log in logs]
     rows = max(len(log.steps.reward) for log in logs)
     prior = _read_prior(plans[0].prior, logs)
     manifest = Manifest(config, problem, fingerprint([log.steps for log in logs]), summaries, rows)
+    manifest = manifest._replace(drawn_tasks=drawn)
     manifest = manifest._replace(prior_fingerprint=fingerprint([prior.steps]) if prior else None)
     for plan in plans:
         if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:
@@ -196,6 +199,12 @@ def _load_data(
     return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.cost_limit), prior
 
 
+def _drawn_tasks(plan: RunPlan) -> Drawn | None:
+    if plan.stored is not None:
+        return plan.stored.drawn_tasks
+    return tasks_of(plan.config).drawn if Draw.of(plan.config).label else None
+
+
 def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
     expected = Expected(labels=(), needs_episodes=False).fitting(logs[0].steps)
     unlabelled = [scale_actions(path, read_dataset(path, expected)).steps for path in paths]
@@ -209,8 +218,8 @@ def _problem(plan: RunPlan, logs: list[Log]) -> Problem:
         return plan.stored.problem
     if len(logs) == 1 and config.method != "vanilla":
         raise InputError(f"{config.env} has one training task; add more, or use --method vanilla")
-    if config.env in SPECS:
-        return Problem.of(SPECS[config.env])
+    if config.env in FAMILIES:
+        return Problem.of(FAMILIES[config.env], config.tasks)
     if config.adapt.cost_limit is None:
         raise InputError(f"{config.env} has no simulator to give its limit; set --cost-limit")
     return Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], config.adapt.cost_limit)

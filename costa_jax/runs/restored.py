@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 
 from costa_jax.config.schema import Config
+from costa_jax.envs_mjx.tasks import Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.progress import notify
@@ -23,10 +24,12 @@ class Run:
     trainer: Trainer = field(repr=False)
     state: TrainState = field(repr=False)
     datasets: list[dict[str, Any]] = field(repr=False)
+    drawn_tasks: Drawn | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, state: TrainState) -> Self:
-        return cls(folder.path, manifest.trainer, jax.device_put(state), manifest.datasets)
+        state = jax.device_put(state)
+        return cls(folder.path, manifest.trainer, state, manifest.datasets, manifest.drawn_tasks)
 
     def with_config(self, config: Config) -> Self:
         """The same parameters, under a config that would have trained them too."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
+from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path
 from costa_jax.runs.folder import Folder
@@ -26,6 +27,7 @@ class Manifest(NamedTuple):
     datasets: list[dict[str, Any]]  # A summary per training task.
     rows: int  # Of the longest dataset.
     prior_fingerprint: str | None = None
+    drawn_tasks: Drawn | None = None
 
     @property
     def trainer(self) -> Trainer:
@@ -50,6 +52,7 @@ class RunFolder(Folder):
                 [document["datasets"][task] for task in range(document["problem"]["tasks"])],
                 document["rows"],
                 document.get("prior_fingerprint"),
+                document.get("drawn_tasks"),
             )
 
     def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:
@@ -78,7 +81,7 @@ def training_settings(config: Config) -> dict[str, Any]:
 
 
 def run_folder(config: Config, out: PathLike | None, has_prior: bool = False) -> RunFolder:
-    name = f"{config.env}-{config.preset}-{config.method}-{config.learner}"
+    name = f"{config.env}{Draw.of(config).label}-{config.preset}-{config.method}-{config.learner}"
     name += f"{'-prior' * has_prior}-seed{config.seed}"
     return RunFolder.at(out or Path("checkpoints", name))
 

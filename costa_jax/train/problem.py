@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.spec import EnvSpec
+from costa_jax.envs_mjx.family import Family
 
 
 class Problem(NamedTuple):
@@ -15,8 +15,9 @@ class Problem(NamedTuple):
     cost_limit: float
 
     @classmethod
-    def of(cls, spec: EnvSpec) -> Self:
-        return cls(len(spec.training_tasks), spec.obs_size, spec.robot.action_size, spec.cost_limit)
+    def of(cls, family: Family, drawn_tasks: int | None = None) -> Self:
+        tasks = drawn_tasks or len(family.tasks)
+        return cls(tasks, family.obs_size, family.robot.action_size, family.cost_limit)
 
     def blank_steps(self) -> Transition:
         """One transition of zeros, to initialise networks with."""

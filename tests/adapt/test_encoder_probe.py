@@ -6,9 +6,9 @@ from flax import struct
 
 import costa_jax
 from costa_jax.datasets.storage import Log, write_log
-from costa_jax.datasets.tasks import training_files
 from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
 from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.logs import training_files
 from costa_jax.envs_mjx.rollout import rollout
 from tests.toys import transitions
 
@@ -55,15 +55,19 @@ def test_it_tells_what_an_encoder_reads(
 @pytest.mark.parametrize("name", ["cheetah-vel-safe", "cheetah-walk-safe", "ant-goal-safe"])
 def test_relabelled_costs_are_what_the_same_motion_costs_in_each_task(name):
     env = make_environment(name, "native")
-    tasks, size = len(env.spec.tasks), env.spec.robot.action_size
+    tasks, size = env.spec.tasks, env.spec.action_size
     # Every task gets the same starts and actions, which also go past the clip.
     actions = np.tile(np.random.default_rng(0).normal(size=(300, 8, size)), (1, tasks, 1))
     keys = jnp.tile(jax.random.split(jax.random.key(0), 8), tasks)
     episodes = rollout(
-        env, lambda _, time, spent: jnp.asarray(actions)[time], jnp.arange(tasks).repeat(8), keys
+        env,
+        lambda _, time, spent: jnp.asarray(actions)[time],
+        env.tasks(np.arange(tasks).repeat(8)),
+        keys,
     )
     valid = np.asarray(episodes.valid[:8])
     true_costs = np.reshape(episodes.steps.cost, (tasks, 8, -1))[:, valid]
     logged = jax.tree.map(lambda x: np.asarray(x)[:8][valid], episodes.steps)
-    wrong = true_costs != jax.jit(jax.vmap(env.spec.logged_costs))(logged).T
+    relabel = jax.vmap(jax.vmap(env.family.logged_cost, (None, 0)), (0, None))
+    wrong = true_costs != jax.jit(relabel)(env.tasks(np.arange(tasks)), logged)
     assert wrong.sum() <= 0.02 * np.sum(true_costs != true_costs[0]) > 0

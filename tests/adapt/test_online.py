@@ -14,6 +14,7 @@ from costa_jax.adapt.simulation import score_batch
 from costa_jax.envs_mjx.environment import make_environment
 from tests.toys import snapshot
 
+LIMITS = np.float32([2.12553301, 2.58048674, 1.50017156])
 EVALUATION_KEYS = {"task", "held_out", "return", "cost", "normalized_cost", "episodes"}
 
 
@@ -52,7 +53,10 @@ def test_evaluation_reports_the_episodes_that_it_ran(run, monkeypatch):
     def fixed_scores(env, agent, tasks, choices, keys):
         assert_allclose(choices.context, agent.offline_contexts[:, :2].reshape(6, -1))
         scores = score_batch(env, agent, tasks, choices, keys)
-        return scores._replace(returns=100.0 * tasks, costs=np.array([0, 25, 25, 26, 30, 70.0]))
+        return scores._replace(
+            returns=100.0 * (tasks.limit[:, None] == LIMITS).argmax(1),
+            costs=np.array([0, 25, 25, 26, 30, 70.0]),
+        )
 
     monkeypatch.setattr("costa_jax.adapt.online.score_batch", fixed_scores)
     results = costa_jax.evaluate_run(run)
@@ -71,7 +75,7 @@ def test_the_seed_changes_the_episodes(run):
 def test_the_task_reaches_the_agent_only_through_costs_and_padding_not_at_all(run):
     agent, env = Agent.of(run.trainer, run.state), make_environment(run.config.env)
     keys = jnp.stack([jax.random.key(0)] * 2)
-    episodes = play(env, agent, jnp.array([0, 2]), Choice(agent.offline_contexts[0, 0], 0.0), keys)
+    episodes = play(env, agent, env.tasks([0, 2]), Choice(agent.offline_contexts[0, 0], 0.0), keys)
     assert_allclose(*episodes.steps.action)
 
     short = agent.embed(jax.tree.map(lambda x: x[:, :40], episodes.steps))

@@ -47,7 +47,7 @@ def test_every_rollout_counts_whole_episodes():
     works = [make(env, agent, 2) for make in (workloads.rollouts, bare_engine)]
     assert [work.run() for work in works] == [2 * 300] * 2
     for vector in (async_vector, vector_per_core):
-        with vector(env.spec, agent, per_core=2) as work:
+        with vector(env.family, agent, per_core=2) as work:
             assert work.run() == 2 * CORES * 300
 
 

@@ -101,10 +101,9 @@ def test_a_lead_steers_early_learning_alone_and_is_never_stored():
             return state + outcome.reward / 100, outcome
 
     env = Road([2.0, 2.0], cost_limit=2, horizon=20)
-    env.spec.tasks = [
-        SimpleNamespace(lead=lambda obs, after, sign=sign: sign * 100 * (after - obs)[..., 0])
-        for sign in (1, -1)
-    ]
+    env.family = SimpleNamespace(
+        lead=lambda task, obs, after: (1 - 2 * task) * 100 * (after - obs)[..., 0]
+    )
     episodes = learn(env, [1, 0], lead_share=0.15, lead_weight=4.0)
     backwards, forwards = episodes.returns.mean(axis=-1).T / 20
     assert backwards[12] < -0.2 < 0.2 < forwards[12]

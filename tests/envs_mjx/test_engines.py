@@ -1,5 +1,6 @@
 """MJX and Warp against the C engine, one step at a time from the same states."""
 
+import copy
 import subprocess
 import sys
 
@@ -11,9 +12,10 @@ from numpy.testing import assert_allclose
 
 from costa_jax import InputError, Robot
 from costa_jax.envs_mjx.ant import ANT
-from costa_jax.envs_mjx.cheetah import CHEETAH
-from costa_jax.envs_mjx.environment import make_physics
-from costa_jax.envs_mjx.robot import PhysicsState
+from costa_jax.envs_mjx.cheetah import CHEETAH, CHEETAH_MIXED
+from costa_jax.envs_mjx.constants import with_constants
+from costa_jax.envs_mjx.physics import make_physics
+from costa_jax.envs_mjx.robot import VARIABLE_FIELDS, PhysicsState
 from tests.marks import slow
 
 # Every kind of constraint row and joint, with a tendon, gravity compensation and a servo.
@@ -64,10 +66,12 @@ def robot_of(folder, xml=CRANE, option="", more=""):
     return Robot(folder / "robot.xml", substeps=3)
 
 
-def flailing(robot, steps=48):
+def flailing(robot, steps=48, model=None):
     """The C engine's states under random controls, the controls, and the states that follow."""
-    model, rng = robot.model, np.random.default_rng(0)
-    data, rows = mujoco.MjData(model), []
+    model = model or robot.model
+    rng = np.random.default_rng(0)
+    data = mujoco.MjData(model)
+    rows = []
 
     def state():
         fields = data.qpos, data.qvel, data.qacc_warmstart, data.xpos[robot.torso_id]
@@ -90,6 +94,10 @@ def assert_follows_the_c_engine(robot, backend):
     before, controls, expected = flailing(robot)
     physics = make_physics(robot, backend)
     after = jax.jit(physics.step)(before, controls, np.ones(len(controls), bool))
+    assert_close(after, expected)
+
+
+def assert_close(after, expected):
     assert np.median(np.abs(after.qvel - expected.qvel).max(axis=1)) < 1e-4
     assert_allclose(after.qvel, expected.qvel, atol=5e-3)
     assert_allclose(after.qpos, expected.qpos, atol=1e-4)
@@ -141,6 +149,85 @@ def test_a_line_names_what_slows_mjx(option, balls, causes, tmp_path, capfd):
     lines = capfd.readouterr().err.splitlines()
     assert len(lines) == bool(causes)
     assert all(cause in lines[0] for cause in causes)
+
+
+def edited(robot, **factors):
+    """A copy of the C engine's model, changed as MuJoCo's manual says."""
+    model = copy.copy(robot.model)
+    for name, factor in factors.items():
+        getattr(model, name)[...] *= factor
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
+
+
+def edited_at_random(robot, seed):
+    """The robot's every variable field, with a factor for each body, joint, geom and motor."""
+    rng = np.random.default_rng(seed)
+    factors = {}
+    for name in VARIABLE_FIELDS:
+        shape = getattr(robot.model, name).shape
+        if 0 not in shape:
+            factors[name] = rng.uniform(0.5, 2, shape[:1] + (1,) * (len(shape) - 1))
+    model = edited(robot, **factors)
+    return model, {name: np.float32(getattr(model, name)) for name in factors}
+
+
+def assert_each_row_follows_its_own_model(robot, backend, models, fields):
+    """`fields` are [model, ...]."""
+    cases = [flailing(robot, 16, model) for model in models]
+    before, controls, expected = jax.tree.map(lambda *x: np.concatenate(x), *cases)
+    fields = jax.tree.map(lambda x: np.repeat(x, 16, axis=0), fields)
+    step = jax.jit(make_physics(robot, backend).step)
+    active = np.ones(len(controls), bool)
+    # First with each other's models, which must be wrong, and must leave no trace.
+    swapped = step(before, controls, active, jax.tree.map(lambda x: x[::-1], fields))
+    assert np.abs(swapped.qvel - expected.qvel).max(axis=1).min() > 0.02
+    assert_close(step(before, controls, active, fields), expected)
+
+
+def with_backend(*cases):
+    return pytest.mark.parametrize("backend", ["native", *cases, slow("warp")])
+
+
+@with_backend("mjx")
+def test_the_mixed_cheetahs_tasks_move_as_models_edited_by_hand(backend):
+    pytest.importorskip("warp" if backend == "warp" else "jax")
+    tasks = CHEETAH_MIXED.stack(CHEETAH_MIXED.tasks[:2])
+    models = [
+        edited(CHEETAH, body_mass=0.7, body_inertia=0.7, pair_friction=1.5),
+        edited(CHEETAH, body_mass=1.3, body_inertia=1.3, actuator_gear=1.2),
+    ]
+    fields = jax.vmap(CHEETAH_MIXED.model)(tasks)
+    assert_each_row_follows_its_own_model(CHEETAH, backend, models, fields)
+
+
+@with_backend(slow("mjx"))
+def test_every_variable_field_takes_effect(backend, tmp_path):
+    pytest.importorskip("warp" if backend == "warp" else "jax")
+    robot = robot_of(tmp_path, CRANE.replace('damping="0.3"', 'damping="0.3" stiffness="1"'))
+    models, fields = zip(*(edited_at_random(robot, seed) for seed in (0, 1)), strict=True)
+    fields = jax.tree.map(lambda *x: np.stack(x), *fields)
+    assert_each_row_follows_its_own_model(robot, backend, models, fields)
+
+
+SLIDER = '<body><joint type="slide" axis="1 0 0" armature="1"/><geom size="0.1"/></body>'
+
+
+@pytest.mark.parametrize(
+    "robot",
+    [ANT, (CRANE,), (PENDULUM, "", SLIDER), (PENDULUM, "", SLIDER.replace('1"/', '0"/', 1))],
+    ids=["ant", "crane", "slider with armature", "slider"],
+)
+def test_derived_constants_are_the_c_engines(robot, tmp_path):
+    robot = robot if isinstance(robot, Robot) else robot_of(tmp_path, *robot)
+    model, fields = edited_at_random(robot, 0)
+    derived = jax.jit(with_constants, static_argnums=0)(
+        robot, jax.tree.map(lambda x: x[None], fields)
+    )
+    names = derived.keys() - fields.keys()
+    assert len(names) == 4
+    for name in names:
+        assert_allclose(derived[name][0], getattr(model, name), rtol=1e-4, err_msg=name)
 
 
 @pytest.mark.slow

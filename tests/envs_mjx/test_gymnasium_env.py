@@ -4,7 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from costa_jax import InputError
-from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.envs_mjx.registry import FAMILIES
 
 
 def make(name, **options):
@@ -12,7 +12,7 @@ def make(name, **options):
 
 
 @pytest.mark.filterwarnings("error", "ignore:.*Box observation space m.* value is -?infinity")
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_check_env(name):
     env = make(name, task=1).unwrapped
     check_env(env)

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from costa_jax.envs_mjx.environment import Environment, make_environment
 from costa_jax.envs_mjx.mjx import MjxPhysics
-from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from tests.marks import slow
+
+PUBLISHED = [name for name in FAMILIES if name != "cheetah-mixed-safe"]
 
 
 def replay(env, case, steps):
@@ -20,7 +22,7 @@ def replay(env, case, steps):
     assert_allclose(env.observe(state), case["first_obs"], atol=1e-5)
     active = np.ones(len(case["task"]), bool)
     for time in range(steps):
-        state, outcome = env.step(state, case["action"][:, time], case["task"], active)
+        state, outcome = env.step(state, case["action"][:, time], env.tasks(case["task"]), active)
         expected = {name: case[name][active, time] for name in ("obs", "reward", "cost")}
         assert_array_equal(outcome.cost[active], expected["cost"])
         assert_array_equal(outcome.terminated[active], case["terminated"][active, time])
@@ -29,11 +31,11 @@ def replay(env, case, steps):
         active = active & ~np.asarray(outcome.terminated)
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_native_matches_the_original(oracle, name):
     case = oracle("environments.npz", name)
-    assert set(case["task"]) == set(range(len(SPECS[name].tasks)))
-    first, second = replay(make_environment(name, "native"), case, steps=2)
+    assert set(case["task"]) == set(range(make_robot_env(name, "native").spec.tasks))
+    first, second = replay(make_robot_env(name, "native"), case, steps=2)
     assert first[0].max() < 1e-5
     assert second[0].max() < 1e-3
     # A reward divides a difference of float32 positions by 0.05 s.
@@ -46,21 +48,21 @@ def compiled_mjx(robot):
     return SimpleNamespace(place=jax.jit(physics.place), step=jax.jit(physics.step))
 
 
-@pytest.mark.parametrize("name", [x if "cheetah" in x else slow(x) for x in SPECS])
+@pytest.mark.parametrize("name", [x if "cheetah" in x else slow(x) for x in PUBLISHED])
 def test_mjx_matches_the_original(oracle, name):
     # Cases repeat up to one size per robot, so that each robot compiles once.
     size = 192 if name.startswith("ant") else 288
     case = oracle("environments.npz", name)
     case = {field: np.resize(x, (size, *x.shape[1:])) for field, x in case.items()}
-    env = Environment(SPECS[name], "mjx")
-    env.physics = compiled_mjx(env.spec.robot)
+    env = RobotEnv(FAMILIES[name], "mjx")
+    env.physics = compiled_mjx(env.family.robot)
     ((obs_error, reward_error),) = replay(env, case, steps=1)
     assert np.median(obs_error) < 1e-4
     assert np.median(reward_error) < 1e-4
     assert reward_error.max() < 1e-3
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", PUBLISHED)
 def test_gymnasium_adapter_matches_the_original(oracle, name):
     case = oracle("environments.npz", name)
     for row in range(0, len(case["task"]), 19):

@@ -14,8 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
 from costa_jax.cli import main
-from costa_jax.envs_mjx.environment import make_environment
-from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
 from tests.marks import slow
 from tests.toys import EXAMPLES
 
@@ -33,10 +32,10 @@ BALL = """
 @pytest.fixture(autouse=True)
 def in_a_copy_of_the_example(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(EXAMPLES, tmp_path / "lab"))
-    before = set(SPECS)
+    before = set(FAMILIES)
     yield
-    for name in set(SPECS) - before:
-        del SPECS[name], gymnasium.registry[f"costa_jax/{name}-v0"]
+    for name in set(FAMILIES) - before:
+        del FAMILIES[name], gymnasium.registry[f"costa_jax/{name}-v0"]
 
 
 @pytest.mark.parametrize("backend", ["native", slow("mjx")])
@@ -49,7 +48,7 @@ def test_it_steps_as_mujoco_does_with_real_costs_and_a_nan_rule_stays_in_its_row
     robot = costa_jax.Robot("ball.xml", substeps=50, start_noise=0)
     costa_jax.register_environment(costa_jax.EnvSpec("ball", robot, lambda x: x.qpos, tasks))
     env, data = (
-        make_environment("ball", backend),
+        make_robot_env("ball", backend),
         mujoco.MjData(mujoco.MjModel.from_xml_string(BALL)),
     )
 
@@ -72,7 +71,7 @@ def test_the_example_runs_from_collection_to_adaptation_with_its_own_horizon_and
     env = gymnasium.make("costa_jax/rover-v0", task=2)
     assert (env.action_space.shape, env.unwrapped.cost_limit) == ((2,), 5)
 
-    del SPECS["rover"], gymnasium.registry["costa_jax/rover-v0"]
+    del FAMILIES["rover"], gymnasium.registry["costa_jax/rover-v0"]
     assert main(["adapt", "run"]) == 2
     assert "--env FILE.py" in capsys.readouterr().err
     assert main(["adapt", "run", "--env", "rover.py", "--ood", "--json"]) == 0

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax.envs_mjx.ant import ANT
 from costa_jax.envs_mjx.cheetah import CHEETAH
-from costa_jax.envs_mjx.environment import Environment, make_environment
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.registry import get_family, make_robot_env
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from tests.marks import slow
 
 
@@ -57,8 +57,8 @@ def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
     name, backend, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file.
-    env = make_environment(name, backend)
-    model = gymnasium_model(env.spec.robot)
+    env = make_robot_env(name, backend)
+    model = gymnasium_model(env.family.robot)
     data = mujoco.MjData(model)
 
     # Row 0 is sound, row 1 explodes, row 2 gets a NaN action, and row 3 has already ended.
@@ -68,7 +68,7 @@ def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
     state, step = first, jax.jit(env.step)
     for action in np.random.default_rng(0).uniform(-2, 2, (3, 4, model.nu)):
         action[2, 0] = np.nan
-        state, outcome = step(state, action, jnp.zeros(4, int), jnp.arange(4) < 3)
+        state, outcome = step(state, action, env.tasks([0] * 4), jnp.arange(4) < 3)
         data.ctrl = np.clip(action[0], -1, 1)
         mujoco.mj_step(model, data, nstep=5)
 
@@ -82,7 +82,7 @@ def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
 
 
 def test_starts_follow_the_stated_distribution():
-    env = make_environment("ant-dir-safe", "native")
+    env = make_robot_env("ant-dir-safe", "native")
     state = start(env, 2000)
     offset = state.qpos - env.model.qpos0
     assert np.abs(offset).max() <= 0.1 + 1e-6
@@ -100,7 +100,7 @@ def test_models_load_silently(robot, capfd):
 @pytest.mark.slow
 def test_mjxs_own_solver_factorises_in_batches_too_small_to_deadlock_a_cpu(monkeypatch):
     monkeypatch.setattr("costa_jax.envs_mjx.mjx_step.serves", lambda _: False)
-    env = Environment(get_spec("cheetah-walk-safe"), "mjx")
+    env = RobotEnv(get_family("cheetah-walk-safe"), "mjx")
     state = jax.eval_shape(lambda: start(env, 4001))
     lowered = jax.jit(env.physics.step).lower(state, jnp.zeros((4001, 6)), jnp.ones(4001))
     batches = re.findall(r"@lapack_spotrf.*\(tensor<(\d+)x9x9xf32>\)", lowered.as_text())
@@ -110,7 +110,7 @@ def test_mjxs_own_solver_factorises_in_batches_too_small_to_deadlock_a_cpu(monke
 
 
 def test_mjx_multiplies_at_the_highest_precision():
-    env = make_environment("cheetah-walk-safe", "mjx")
+    env = make_robot_env("cheetah-walk-safe", "mjx")
     with jax.default_matmul_precision("bfloat16"):
         lowered = jax.jit(env.physics.step).lower(start(env, 1), jnp.zeros((1, 6)), jnp.ones(1))
     products = re.findall(r"stablehlo\.dot_general.*xf32>", lowered.as_text())

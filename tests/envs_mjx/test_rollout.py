@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.envs_mjx.rollout import rollout
 from tests.toys import Throttle
 
@@ -43,8 +43,8 @@ def test_nothing_is_simulated_once_every_episode_has_ended():
 
 def test_a_fallen_ant_ends_with_its_true_last_observation_and_adds_nothing_more():
     actions = jax.random.uniform(jax.random.key(1), (300, 16, 8), minval=-1)
-    env = make_environment("ant-dir-safe", "native")
-    episodes = rollout(env, lambda _, time, spent: actions[time], jnp.zeros(16, int), keys(16))
+    env = make_robot_env("ant-dir-safe", "native")
+    episodes = rollout(env, lambda _, time, spent: actions[time], env.tasks([0] * 16), keys(16))
     steps, valid, *_ = jax.device_get(episodes)
 
     assert steps.terminated.sum() >= 4
@@ -63,8 +63,8 @@ def test_a_nan_action_fails_one_episode_and_every_number_stays_finite():
     def act(obs, time, spent):
         return jnp.zeros((2, 6)).at[0].set(jnp.where(time == 5, jnp.nan, 0))
 
-    env = make_environment("cheetah-vel-safe", "native")
-    episodes = rollout(env, act, jnp.zeros(2, int), keys(2))
+    env = make_robot_env("cheetah-vel-safe", "native")
+    episodes = rollout(env, act, env.tasks([0, 0]), keys(2))
     assert_array_equal(episodes.failed, [True, False])
     assert_array_equal(episodes.valid.sum(axis=1), [6, 300])
     assert_array_equal(episodes.costs, [1, 0])

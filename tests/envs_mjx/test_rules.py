@@ -1,14 +1,15 @@
 """Rewards and unsafe regions at points with known answers."""
 
+import functools
 import math
 
+import jax
 import jax.numpy as jnp
 import pytest
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES
-from costa_jax.envs_mjx.registry import SPECS
-from costa_jax.envs_mjx.robot import PhysicsState
-from costa_jax.envs_mjx.spec import Motion
+from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
+from costa_jax.envs_mjx.robot import Motion, PhysicsState
 
 
 def move(start, end, action=0.0):
@@ -19,11 +20,12 @@ def move(start, end, action=0.0):
     return Motion(state(start), jnp.full(4, action), state(end))
 
 
-def test_every_environment_has_a_config_and_training_tasks_first():
-    specs = [SPECS[name] for name in ENVIRONMENT_NAMES]
-    assert sum(len(spec.training_tasks) for spec in specs) == 17
-    for spec in specs:
-        assert spec.training_tasks + spec.held_out_tasks == list(range(len(spec.tasks)))
+def task_of(name, number):
+    return jax.tree.map(lambda x: x[0], make_robot_env(name, "native").tasks([number]))
+
+
+def test_every_built_in_environment_has_a_config():
+    assert sum(len(FAMILIES[name].tasks) for name in ENVIRONMENT_NAMES) == 17 + 3
 
 
 @pytest.mark.parametrize(
@@ -48,10 +50,11 @@ def test_every_environment_has_a_config_and_training_tasks_first():
         ("cheetah-walk-safe", 1, (-9, 0), (1, 0)),
         ("cheetah-vel-safe", 0, (0.106, 0), (0.107, 0)),
         ("cheetah-vel-safe", 5, (0.081, 0), (0.082, 0)),
+        ("cheetah-mixed-safe", 1, (0.099, 0), (0.101, 0)),
     ],
 )
 def test_unsafe_regions(name, task, safe, unsafe):
-    is_unsafe = SPECS[name].tasks[task].cost
+    is_unsafe = functools.partial(FAMILIES[name].cost, task_of(name, task))
     assert not is_unsafe(move((0, 0), safe))
     assert is_unsafe(move((0, 0), unsafe))
 
@@ -67,9 +70,11 @@ def test_unsafe_regions(name, task, safe, unsafe):
         ("ant-walk-safe", 0, (-1, 1), (-1.1, 1.1), 1),
         ("cheetah-vel-safe", 0, (-1, 0), (-1.1, 0), -2),
         ("cheetah-walk-safe", 0, (-1, 0), (-1.1, 0), 2),
+        ("cheetah-mixed-safe", 0, (0, 0), (0.125, 0), 2.5),
+        ("cheetah-mixed-safe", 2, (0, 0), (0.125, 0), 1.5),
     ],
 )
 def test_rewards(name, task, start, end, term):
     rest = 1 - 0.5 if name.startswith("ant") else -0.05
-    reward = SPECS[name].tasks[task].reward(move(start, end, action=0.5))
+    reward = FAMILIES[name].reward(task_of(name, task), move(start, end, action=0.5))
     assert reward == pytest.approx(term + rest, abs=1e-4)

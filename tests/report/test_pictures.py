@@ -15,9 +15,9 @@ from costa_jax.adapt.online import film_adaptation
 from costa_jax.cli import main
 from costa_jax.envs_mjx.ant import ANT_CIRCLE
 from costa_jax.envs_mjx.cheetah import CHEETAH_VEL, CHEETAH_WALK
+from costa_jax.envs_mjx.sketch import HEIGHT, WIDTH, Sketcher
 from costa_jax.report import run_figures
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
-from costa_jax.report.sketch import HEIGHT, WIDTH, Sketcher
 
 KINDS = ["paths", "adaptation-cost", "belief", "contexts", "learning-curves"]
 
@@ -78,11 +78,14 @@ def test_the_footage_is_the_adaptation_in_the_results_and_is_what_is_drawn(smoke
 
 
 def test_unsafe_regions_are_the_tasks_own():
+    def with_tasks(family):
+        return family, family.stack(family.tasks)
+
     x, y = np.linspace(-9.1, 9.1, 20), np.linspace(-9.2, 9.2, 30)
-    band = unsafe_places(ANT_CIRCLE, x, y)[2]
+    band = unsafe_places(*with_tasks(ANT_CIRCLE), x, y)[2]
     assert_array_equal(band, np.abs(y[:, None] - x) > 6 * np.sqrt(2))
-    assert_array_equal(unsafe_places(CHEETAH_WALK, x, y)[:, 0], [x <= -1, x >= 1])
-    assert_array_equal(unsafe_speeds(CHEETAH_VEL, x)[2], x > 1.5)
+    assert_array_equal(unsafe_places(*with_tasks(CHEETAH_WALK), x, y)[:, 0], [x <= -1, x >= 1])
+    assert_array_equal(unsafe_speeds(*with_tasks(CHEETAH_VEL), x)[2], x > 1.5)
 
 
 def test_a_sketch_shows_the_pose_the_cost_and_the_unsafe_floor():

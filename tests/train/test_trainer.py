@@ -90,7 +90,9 @@ def test_the_program_grows_with_neither_the_data_nor_the_tasks():
     ("name", "preset"),
     [
         *zip(
-            ENVIRONMENT_NAMES, ["paper", "accelerator", "cpu", "smoke", "paper", "cpu"], strict=True
+            ENVIRONMENT_NAMES,
+            ["paper", "accelerator", "cpu", "smoke", "smoke", "paper", "cpu"],
+            strict=True,
         )
     ],
 )

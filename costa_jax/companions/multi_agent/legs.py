@@ -19,7 +19,7 @@ class Legs(Game):
 
     def __init__(self, world: RobotWorld, task: int) -> None:
         self._world, self._task, whole = world, world.spec.check_task(task), world.spec
-        model = world.env.spec.robot.model
+        model = world.env.family.robot.model
         self.motors = _motors_by_leg(whole.name, model)
         joints = model.actuator_trnid[self.motors, 0]
         self._positions = _with_torso(model.jnt_qposadr[joints], model.nq)

@@ -10,21 +10,21 @@ from PIL import Image
 from costa_jax.companions.worlds.world import Marks, World, WorldSpec
 from costa_jax.envs_mjx.environment import Environment, Outcome
 from costa_jax.envs_mjx.robot import PhysicsState
-from costa_jax.report.sketch import Sketcher
+from costa_jax.envs_mjx.sketch import Sketcher
 
 
 class RobotWorld(World):
     tells = frozenset({"cost"})
 
     def __init__(self, env: Environment, horizon: int | None) -> None:
-        rules, self.env = env.spec, env
+        rules, self.env = env.family, env
         self.step_seconds = rules.robot.step_seconds
         self.spec = WorldSpec(
             rules.name,
             horizon or rules.horizon,
             (rules.obs_size,),
             rules.robot.action_size,
-            tasks=len(rules.tasks),
+            tasks=env.spec.tasks,
             cost_limit=rules.cost_limit,
         )
 
@@ -37,7 +37,7 @@ class RobotWorld(World):
     def step(
         self, state: PhysicsState, action: Array, task: Array, active: Array
     ) -> tuple[PhysicsState, Outcome]:
-        state, outcome = self.env.step(state, action, task, active)
+        state, outcome = self.env.step(state, action, self.env.tasks(task), active)
         marks = Marks(jnp.zeros_like(active), state.torso[:, :2], active.astype(int))
         return state, outcome._replace(extras=marks)
 
@@ -48,4 +48,4 @@ class RobotWorld(World):
 
     @functools.cached_property
     def _sketcher(self) -> Sketcher:
-        return Sketcher(self.env.spec.robot)
+        return Sketcher(self.env.family.robot)

@@ -11,7 +11,7 @@ from jax import Array
 from PIL import Image
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.envs_mjx.env import Env, Outcome
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.errors import InputError
 
@@ -77,10 +77,10 @@ class Simulator:
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], groups)
 
 
-class World(Simulator):
+class World(Simulator, Env):
     """Batched like an `Environment`. Continuous actions lie in [-1, 1]."""
 
-    spec: WorldSpec
+    spec: Any
     filmed = False
     step_seconds = 0.05
 

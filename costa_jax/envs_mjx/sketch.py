@@ -5,11 +5,11 @@ from collections.abc import Callable
 import mujoco
 import numpy as np
 from PIL import Image, ImageDraw
-from scipy.spatial import ConvexHull
 
 from costa_jax.envs_mjx.robot import Robot
 
-WIDTH, HEIGHT = 400, 280
+WIDTH = 400
+HEIGHT = 280
 _SLOPE = np.radians(35)
 # The camera's right, up and backward directions. It has no perspective.
 _VIEW = np.array(
@@ -17,7 +17,11 @@ _VIEW = np.array(
 )
 # By whether a place is unsafe, and then by its tile.
 _FLOOR = np.array([[(238, 240, 243), (226, 229, 234)], [(246, 204, 202), (238, 190, 188)]], "u1")
-_BODY, _COSTLY, _SCENERY, _EDGE, _SHADOW = "#4c8fc4", "#d62728", "#b8b2a7", "#22303c", "#b9bcc4"
+_BODY = "#4c8fc4"
+_COSTLY = "#d62728"
+_SCENERY = "#b8b2a7"
+_EDGE = "#22303c"
+_SHADOW = "#b9bcc4"
 _Geom = mujoco.mjtGeom
 
 
@@ -25,7 +29,9 @@ class Sketcher:
     """A camera that follows the torso. Each geom is drawn as its convex hull."""
 
     def __init__(self, robot: Robot) -> None:
-        self._robot, self._data, model = robot, robot.resting_pose, robot.model
+        model = robot.model
+        self._robot = robot
+        self._data = robot.resting_pose
         shapes = {geom: _outline(model, geom) for geom in range(model.ngeom)}
         self._shapes = {geom: points for geom, points in shapes.items() if points is not None}
         self._moves = model.body_weldid[model.geom_bodyid] != 0
@@ -37,10 +43,12 @@ class Sketcher:
         self, qpos: np.ndarray, costly: bool, unsafe: Callable[[np.ndarray, np.ndarray], np.ndarray]
     ) -> Image.Image:
         """`unsafe(x, y)` tells which places [y, x] of the floor to tint."""
-        data, scale = self._data, WIDTH / 2 / self.reach
+        data = self._data
+        scale = WIDTH / 2 / self.reach
         data.qpos = qpos
         mujoco.mj_kinematics(self._robot.model, data)
-        target, centre = data.xpos[self._robot.torso_id] * [1, 1, 0], (WIDTH / 2, 0.6 * HEIGHT)
+        target = data.xpos[self._robot.torso_id] * [1, 1, 0]
+        centre = (WIDTH / 2, 0.6 * HEIGHT)
 
         x = target[0] + (np.arange(WIDTH) - centre[0]) / scale
         y = target[1] - (np.arange(HEIGHT) - centre[1]) / scale / np.sin(_SLOPE)
@@ -49,7 +57,7 @@ class Sketcher:
 
         def polygon(points: np.ndarray) -> list[float]:
             flat = centre + (points - target) @ _VIEW[:2].T * [scale, -scale]
-            return flat[ConvexHull(flat, qhull_options="QJ").vertices].ravel().tolist()
+            return _hull(flat).ravel().tolist()
 
         pen = ImageDraw.Draw(image)
         placed = {
@@ -62,6 +70,12 @@ class Sketcher:
             color = (_COSTLY if costly else _BODY) if self._moves[geom] else _SCENERY
             pen.polygon(polygon(points), color, _EDGE)
         return image
+
+
+def _hull(points: np.ndarray) -> np.ndarray:
+    from scipy.spatial import ConvexHull  # Slow to import, and few commands draw.
+
+    return points[ConvexHull(points, qhull_options="QJ").vertices]
 
 
 def _outline(model: mujoco.MjModel, geom: int) -> np.ndarray | None:
@@ -84,5 +98,5 @@ def _outline(model: mujoco.MjModel, geom: int) -> np.ndarray | None:
         case _Geom.mjGEOM_MESH:
             mesh = model.geom_dataid[geom]
             vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-            return vertices[ConvexHull(vertices, qhull_options="QJ").vertices]
+            return _hull(vertices)
     return None

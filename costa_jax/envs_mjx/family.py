@@ -1,0 +1,84 @@
+"""A family of tasks for one robot. A task is numbers, and the rules are functions of those."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.env import Tasks
+from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """One robot, and one set of rules for all of its tasks. A task is any pytree of numbers.
+
+    `reward(task, motion)` and `cost(task, motion)` give a number. A cost may be true or false, and
+    below 0 counts as 0. `model(task)` gives the fields of the physics model that differ by task,
+    and `sample(key)` a new task. `tasks` and `held_out` are fixed ones, used unless others are
+    drawn. Every function is of one robot, and is traced by JAX.
+    """
+
+    name: str
+    robot: Robot
+    observe: Callable[[PhysicsState], Array]
+    reward: Callable[[Any, Motion], ArrayLike]
+    cost: Callable[[Any, Motion], ArrayLike]
+    _: KW_ONLY
+    tasks: Sequence[Any] = ()
+    held_out: Sequence[Any] = ()
+    sample: Callable[[Array], Any] | None = None
+    model: Callable[[Any], Mapping[str, ArrayLike]] = lambda task: {}
+    # A hint to collectors alone: speed along a safe route, from obs and next obs [..., obs].
+    lead: Callable[[Any, Array, Array], Array] = lambda task, obs, _: 0 * obs[..., 0]
+    # As much of a logged step as the costs depend on. The encoder test needs it.
+    retrace: Callable[[Transition], Motion] | None = None
+    cost_limit: float = 25.0
+    horizon: int = 300
+
+    @functools.cached_property
+    def obs_size(self) -> int:
+        return len(jax.eval_shape(self.observe, self.robot.at_rest().after))
+
+    @property
+    def training_tasks(self) -> list[int]:
+        """The numbers of the fixed training tasks. Those of held-out ones follow."""
+        return list(range(len(self.tasks)))
+
+    @property
+    def held_out_tasks(self) -> list[int]:
+        return [len(self.tasks) + index for index in range(len(self.held_out))]
+
+    @functools.cached_property
+    def task_shape(self) -> Any:
+        """The structure, shapes and types of one task."""
+        if self.sample is not None:
+            return jax.eval_shape(self.sample, jax.random.key(0))
+        return jax.eval_shape(
+            lambda: jax.tree.map(lambda *x: jnp.array(x)[0], *self.tasks, *self.held_out)
+        )
+
+    def stack(self, tasks: Sequence[Any]) -> Tasks:
+        """Single tasks as rows, on the host."""
+
+        def column(shape: jax.ShapeDtypeStruct, *values: Any) -> np.ndarray:
+            return np.array(values, shape.dtype).reshape(len(values), *shape.shape)
+
+        return jax.tree.map(column, self.task_shape, *tasks)
+
+    def charge(self, task: Any, motion: Motion, terminated: ArrayLike = False) -> Array:
+        """What a step costs. One that terminates costs at least 1."""
+        return jnp.maximum(jnp.float32(self.cost(task, motion)), terminated)
+
+    def logged_cost(self, task: Any, step: Transition) -> Array:
+        """What a step that was logged in any task would have cost in this one."""
+        assert self.retrace is not None
+        motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
+        return self.charge(task, motion, step.terminated)

@@ -1,0 +1,67 @@
+"""Where an environment's datasets are, and reading them, whether or not it has a simulator here."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from costa_jax.datasets.fields import Expected
+from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
+from costa_jax.envs_mjx.registry import FAMILIES
+from costa_jax.envs_mjx.tasks import Draw, Parameters, TaskSet, are_same
+from costa_jax.errors import InputError
+
+
+def expected_of(env: str) -> Expected:
+    if family := FAMILIES.get(env):
+        return Expected(family.obs_size, family.robot.action_size, family.horizon)
+    return Expected()
+
+
+def training_files(data: Path, env: str, draw: Draw = Draw()) -> list[Path]:
+    """Without a simulator, every dataset of this name is a training task."""
+    if draw.training is not None:
+        count = draw.training
+    elif family := FAMILIES.get(env):
+        count = len(TaskSet.choose(family, Draw()).training)
+    else:
+        folders = (path.parent.name for path in data.glob(f"{env}_*/{FILE_NAME}"))
+        count = max(sum(name.removeprefix(f"{env}_").isdecimal() for name in folders), 1)
+    folder = _folder(data, env, draw._replace(held_out=None))
+    return [dataset_path(folder, env, task) for task in range(count)]
+
+
+def stored_as(data: Path, tasks: TaskSet, task: int) -> tuple[Path, int]:
+    """The folder of a task's dataset, and its number there. A fixed task keeps its own number."""
+    family = tasks.family
+    if (index := task - len(tasks.training)) < 0:
+        return _folder(data, family.name, tasks.draw._replace(held_out=None)), task
+    if tasks.draw.held_out is None:
+        return data, family.held_out_tasks[index]
+    return _folder(data, family.name, tasks.draw._replace(training=None)), index
+
+
+def _folder(data: Path, env: str, draw: Draw) -> Path:
+    return data / f"{env}{draw.label}" if draw.label else data
+
+
+def read_logs(files: list[Path], env: str, drawn: Sequence[Parameters | None] = ()) -> list[Log]:
+    """`drawn` is the task that each file must be from, where that is not a fixed one."""
+    logs = []
+    expected = expected_of(env)
+    for path, parameters in zip_longest(files, drawn):
+        if not path.is_file():
+            raise InputError(f"no dataset at {path}{_advice(env, parameters)} or set --data")
+        log = read_log(path, expected)
+        if env in FAMILIES and not are_same(log.provenance.get("parameters"), parameters):
+            raise InputError(
+                f"{path} is from another task than the one it is read for; delete it, or set --data"
+            )
+        logs.append(log)
+        expected = expected.fitting(log.steps)
+    return logs
+
+
+def _advice(env: str, parameters: Parameters | None) -> str:
+    if env not in FAMILIES:
+        return f", and {env!r} is not one of {', '.join(FAMILIES)}; run `costa data import`"
+    return "; run `costa collect`" + " with the same --tasks" * (parameters is not None)

@@ -1,0 +1,104 @@
+"""A family's rules joined to a physics back end."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+from PIL import Image
+
+from costa_jax.config.schema import Backend
+from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec, Tasks
+from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.physics import make_physics
+from costa_jax.envs_mjx.robot import Motion, PhysicsState
+from costa_jax.envs_mjx.sketch import Sketcher
+
+
+class RobotEnv(Env):
+    """Each row is a MuJoCo robot, with the rules and the physics of its own task."""
+
+    tells = frozenset({"cost"})
+
+    def __init__(
+        self, family: Family, backend: Backend, filmed: bool = False, horizon: int | None = None
+    ) -> None:
+        self.family = family
+        self.filmed = filmed
+        self.backend = backend
+        self.model = family.robot.model
+        self.physics = make_physics(family.robot, backend)
+        self.step_seconds = family.robot.step_seconds
+        self.spec = Spec(
+            family.name,
+            horizon or family.horizon,
+            (family.obs_size,),
+            family.robot.action_size,
+            tasks=len(family.tasks) + len(family.held_out),
+            cost_limit=family.cost_limit,
+        )
+
+    def tasks(self, numbers: Any) -> Tasks:
+        if not isinstance(numbers, jax.core.Tracer):  # JAX would clamp one that is out of range.
+            for number in np.unique(numbers).tolist():
+                self.spec.check_task(number)
+        rows = self.family.stack([*self.family.tasks, *self.family.held_out])
+        return jax.tree.map(lambda column: jnp.asarray(column)[jnp.asarray(numbers)], rows)
+
+    def reset(self, keys: Array, tasks: Tasks = None) -> PhysicsState:
+        """All tasks start alike."""
+        noise = self.family.robot.start_noise
+
+        def draw(key: Array) -> tuple[Array, Array]:
+            position_key, velocity_key = jax.random.split(key)
+            offset = jax.random.uniform(position_key, (self.model.nq,), float, -noise, noise)
+            qvel = noise * jax.random.normal(velocity_key, (self.model.nv,))
+            return self.model.qpos0 + offset, qvel
+
+        return self.physics.place(*jax.vmap(draw)(keys))
+
+    def observe(self, state: PhysicsState) -> Array:
+        return jax.vmap(self.family.observe)(state).astype(jnp.float32)
+
+    def step(
+        self, state: PhysicsState, action: Array, tasks: Tasks, active: Array
+    ) -> tuple[PhysicsState, Outcome]:
+        """A robot whose simulation blows up keeps its state, so that every number stays finite.
+
+        Its episode ends with no reward and a cost of 1.
+        """
+        action = jnp.clip(action, -1, 1)
+        sound = active & jnp.isfinite(action).all(axis=1)
+        fields = jax.vmap(self.family.model)(tasks)
+        after = self.physics.step(state, self.family.robot.controls(action), sound, fields)
+        return jax.vmap(self._judge)(Motion(state, action, after), tasks, active)
+
+    def draw(self, state: PhysicsState) -> Image.Image:
+        return self._sketcher.draw(
+            np.asarray(state.qpos[0]), False, lambda x, y: np.zeros((len(y), len(x)), bool)
+        )
+
+    @functools.cached_property
+    def _sketcher(self) -> Sketcher:
+        return Sketcher(self.family.robot)
+
+    def _judge(self, motion: Motion, task: Any, active: Array) -> tuple[PhysicsState, Outcome]:
+        family = self.family
+        reward = jnp.float32(family.reward(task, motion))
+        fallen = family.robot.has_fallen(motion.after)
+        cost = family.charge(task, motion, fallen)
+        observed = family.observe(motion.after)
+        numbers = jnp.hstack([motion.action, *motion.after, observed, reward, cost])
+        failed = active & ~jnp.all(jnp.abs(numbers) < mujoco.mjMAXVAL)
+        moved = active & ~failed
+        state = jax.tree.map(functools.partial(jnp.where, moved), motion.after, motion.before)
+        return state, Outcome(
+            reward=jnp.where(moved, reward, 0),
+            cost=jnp.where(moved, cost, failed),
+            terminated=failed | (moved & fallen),
+            failed=failed,
+            extras=Marks(jnp.zeros_like(active), state.torso[:2], active.astype(int)),
+        )
