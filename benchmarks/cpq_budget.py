@@ -37,7 +37,6 @@ VARIANTS = {
     "ood-term": Variant(CPQ, (3, 9, 15, 30, 45)),
     "no-ood-term": Variant(f"{CPQ} --no-cpq.ood-term", (3, 9, 15, 30, 45)),
     "conservative": Variant(f"{CPQ} --no-cpq.ood-term --cpq.conservative-weight 5", (3, 9)),
-    "both-terms": Variant(f"{CPQ} --cpq.conservative-weight 5", (3, 9)),
     "in-sample": Variant("", (3,)),
 }
 
