@@ -1,6 +1,7 @@
 """Translating a traced JAX function to ONNX, so that no network is written a second time.
 
 It knows the primitives that our networks use, and one symbolic size: the inputs' first axis.
+Not jax2onnx: the last version that allows our Orbax fails on the LSTM and attention encoders.
 """
 
 import itertools
@@ -56,11 +57,13 @@ class _Graph:
     """Values are known by their names."""
 
     def __init__(self, names: Iterator[str], first_input: str) -> None:
-        self._names, self._first_input = names, first_input
+        self._names = names
+        self._first_input = first_input
         self._nodes: list[onnx.NodeProto] = []
 
     def inline(self, traced: core.ClosedJaxpr, arguments: Sequence[str]) -> list[str]:
-        jaxpr, given = traced.jaxpr, [*map(self._constant, traced.consts), *arguments]
+        jaxpr = traced.jaxpr
+        given = [*map(self._constant, traced.consts), *arguments]
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
         def name(x: Any) -> str:
@@ -89,15 +92,16 @@ class _Graph:
         )
 
     def _translate(self, equation: Any, x: list[str]) -> list[str]:
-        params, result = equation.params, equation.outvars[0].aval
+        params = equation.params
+        result = equation.outvars[0].aval
         match primitive := equation.primitive.name:
             case "jit" | "custom_jvp_call" | "custom_vjp_call":
                 return self.inline(params.get("jaxpr") or params["call_jaxpr"], x)
             case "scan":
                 return self._scan(equation, x)
             case "split":
-                x, sizes = [*x, self._sizes(params["sizes"])], len(params["sizes"])
-                return self._add("Split", x, sizes, axis=params["axis"])
+                x = [*x, self._sizes(params["sizes"])]
+                return self._add("Split", x, len(params["sizes"]), axis=params["axis"])
             case "dot_general":
                 left, right = (operand.aval.ndim for operand in equation.invars)
                 formula = _einsum(left, right, params["dimension_numbers"])
@@ -133,8 +137,10 @@ class _Graph:
         traced = equation.params["jaxpr"]
         sequences = _count_longer(equation.invars, traced.in_avals)
         carries = len(equation.outvars) - _count_longer(equation.outvars, traced.out_avals)
-        constants, x = x[: -carries - sequences], x[-carries - sequences :]
-        inputs, outputs = self._new_names(len(x)), self._new_names(len(equation.outvars))
+        constants = x[: -carries - sequences]
+        x = x[-carries - sequences :]
+        inputs = self._new_names(len(x))
+        outputs = self._new_names(len(equation.outvars))
         # The body reads its constants from the graph around it.
         body = _Graph(self._names, self._first_input)
         results = body.inline(traced, [*constants, *inputs])
@@ -172,7 +178,8 @@ def _declare(name: str, array: Any) -> onnx.ValueInfoProto:
 def _einsum(left_rank: int, right_rank: int, dimensions: Any) -> str:
     """`dot_general` gives the batch axes, then the left's free ones, then the right's."""
     (left_summed, right_summed), (left_batch, right_batch) = dimensions
-    left, right = string.ascii_lowercase[:left_rank], list(string.ascii_lowercase[-right_rank:])
+    left = string.ascii_lowercase[:left_rank]
+    right = list(string.ascii_lowercase[-right_rank:])
     for own, other in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
         right[other] = left[own]
     free = [axis for axis in (*left, *right) if (axis in left) != (axis in right)]
