@@ -8,7 +8,7 @@ from costa_jax.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_simulated_run(parser)
-    meaning = "a .gif, or with ffmpeg an .mp4 (default: RUN/video.gif)"
+    meaning = "a .gif or an .mp4 (default: RUN/video.gif)"
     parser.add_argument("--out", metavar="FILE", help=meaning)
     options.add_ood(parser)
     options.add_settings(

@@ -1,23 +1,21 @@
-"""Writing frames as a GIF or an MP4."""
+"""Writing frames as a GIF or an MP4.
 
-import shutil
+Not with imageio's writers: one holds a whole GIF in full colour, and one ignores ffmpeg's failure.
+"""
+
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
 
-from costa_jax.errors import InputError
 from costa_jax.files import PathLike, atomic_path, check_suffix, local_path
 
 FRAME_SECONDS = 0.05
 
 
 def film_path(path: PathLike) -> Path:
-    path = check_suffix(local_path(path), ".gif", ".mp4")
-    if path.suffix == ".mp4" and shutil.which("ffmpeg") is None:
-        raise InputError(f"{path} needs ffmpeg on the PATH; install it, or write a .gif")
-    return path
+    return check_suffix(local_path(path), ".gif", ".mp4")
 
 
 def write_film(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
@@ -35,9 +33,13 @@ def _write_gif(path: Path, frames: Iterator[Image.Image], seconds: float) -> Non
 
 
 def _write_mp4(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
+    from imageio_ffmpeg import get_ffmpeg_exe  # Too large for benchmarks/wheels.txt.
+
     source = ["-f", "image2pipe", "-framerate", f"{1 / seconds:g}", "-i", "-"]
-    target = ["-pix_fmt", "yuv420p", "-f", "mp4", str(path.resolve())]
-    command = ["ffmpeg", "-loglevel", "error", *source, *target]
+    # Every player reads this pixel format, whose sides must be even.
+    pixels = ["-pix_fmt", "yuv420p", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]
+    target = ["-f", "mp4", str(path.resolve())]
+    command = [get_ffmpeg_exe(), "-loglevel", "error", *source, *pixels, *target]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
         assert ffmpeg.stdin is not None
         for frame in frames:

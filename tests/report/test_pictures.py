@@ -1,10 +1,10 @@
 import base64
 import json
 import shutil
-import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
+import imageio_ffmpeg
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,6 +18,7 @@ from costa_jax.envs_mjx.cheetah import CHEETAH_VEL, CHEETAH_WALK
 from costa_jax.envs_mjx.sketch import HEIGHT, WIDTH, Sketcher
 from costa_jax.report import run_figures
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
+from tests.marks import slow
 
 KINDS = ["paths", "adaptation-cost", "belief", "contexts", "learning-curves"]
 
@@ -105,16 +106,14 @@ def test_a_sketch_shows_the_pose_the_cost_and_the_unsafe_floor():
     assert_array_equal(standing[0, :, 0] > standing[0, :, 2], np.arange(WIDTH) > WIDTH / 2)
 
 
-@pytest.mark.parametrize("out", ["run/video.gif", "film.mp4"])
+@pytest.mark.parametrize("out", ["run/video.gif", slow("film.mp4")])
 def test_a_film_lasts_as_long_as_the_episode(workspace, monkeypatch, out):
-    if "mp4" in out and not shutil.which("ffprobe"):
-        pytest.skip("ffmpeg is not installed")
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.setattr("costa_jax.report.video.FRAME_SECONDS", 1.5)
     assert main(["video", "run", *["--out", out] * ("mp4" in out)]) == 0
     if "mp4" in out:
-        probe = ["ffprobe", "-v", "error", "-of", "json", "-show_format", out]
-        assert float(json.loads(subprocess.check_output(probe))["format"]["duration"]) == 15
+        about, *_ = imageio_ffmpeg.read_frames(out)
+        assert about["duration"] == 15
     else:
         with Image.open(out) as film:
             assert film.size == (3 * WIDTH, HEIGHT)
