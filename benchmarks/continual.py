@@ -8,7 +8,8 @@ import costa_jax
 from costa_jax.companions.continual.methods import METHODS
 from costa_jax.report.tables import print_continual, print_rows
 
-HERE, SEEDS = WORK / "continual", (0, 1, 2)
+HERE = WORK / "continual"
+SEEDS = (0, 1, 2)
 
 
 def measure_methods() -> dict[str, Any]:
@@ -29,7 +30,8 @@ def methods() -> None:
 
 def measure_cheetah() -> dict[str, Any]:
     settings: dict[str, Any] = {"tasks": ["cheetah-walk-safe"], "preset": "cpu"}
-    folder, by_task = HERE / "cheetah", []
+    folder = HERE / "cheetah"
+    by_task = []
     for seed in SEEDS:
         for method in ("finetune", "packnet"):
             out = folder / f"{method}-seed{seed}"

@@ -13,7 +13,9 @@ from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.runs.companion import read_run
 from costa_jax.runs.folder import Folder
 
-HERE, SEEDS, EPISODES = WORK / "multi-agent", (0, 1, 2), 50
+HERE = WORK / "multi-agent"
+SEEDS = (0, 1, 2)
+EPISODES = 50
 
 
 def measure_published() -> dict[str, Any]:
@@ -35,9 +37,12 @@ def published() -> None:
 
 def metres_forward(run: Path) -> float:
     """The return would not show this, since an Ant also earns by standing."""
-    team, game = costa_jax.load_team(run), make_game(read_run(TeamConfig, run).config)
-    keys, active = jax.random.split(jax.random.PRNGKey(0), EPISODES), jnp.ones(EPISODES, bool)
-    state, step = game.reset(keys, active), jax.jit(game.step)
+    team = costa_jax.load_team(run)
+    game = make_game(read_run(TeamConfig, run).config)
+    keys = jax.random.split(jax.random.PRNGKey(0), EPISODES)
+    active = jnp.ones(EPISODES, bool)
+    state = game.reset(keys, active)
+    step = jax.jit(game.step)
     for _ in range(game.spec.horizon):
         state, outcome = step(state, team.act(game.observe(state).obs).action, active, keys)
         active &= ~outcome.terminated

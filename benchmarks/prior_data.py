@@ -12,12 +12,16 @@ from costa_jax.datasets.storage import Log, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.report.tables import format_range, print_markdown
 
-HERE, SEEDS, EPISODES = WORK / "prior-data", (0, 1, 2), 100
-ENV, TRIALS = "cheetah-vel-safe", 10
+HERE = WORK / "prior-data"
+SEEDS = (0, 1, 2)
+EPISODES = 100
+ENV = "cheetah-vel-safe"
+TRIALS = 10
 
 
 def measure_pictures(seed: int) -> dict[str, float]:
-    folder, env = HERE / f"pictures-seed{seed}", "u-maze-pictures"
+    folder = HERE / f"pictures-seed{seed}"
+    env = "u-maze-pictures"
     write_data(folder, seed, env)
     sizes: dict[str, Any] = {"channels": 4, "batch_size": 32, "epochs": 4, "cloning_updates": 1000}
     where: dict[str, Any] = {"env": env, "task": EASY_START, "seed": seed}
@@ -38,10 +42,13 @@ def pictures() -> None:
 
 def measure_finetuning(seed: int) -> dict[str, dict[str, float]]:
     """From the end of cloning. The offline control gets as many updates as fine-tuning does."""
-    folder, first, more = HERE / f"finetuning-seed{seed}", 2, (5, 12)
+    folder = HERE / f"finetuning-seed{seed}"
+    first = 2
+    more = (5, 12)
     write_data(folder, seed)
     settings: dict[str, Any] = {"env": "u-maze", "task": NEW_START, "seed": seed, "keep_every": 1}
-    data, offline = (folder / "task.npz", folder / "prior.npz"), folder / "offline"
+    data = (folder / "task.npz", folder / "prior.npz")
+    offline = folder / "offline"
     costa_jax.train_cog(*data, offline, preset="cpu", epochs=first + more[-1], **settings)
     checkpoints = {"undertrained": (offline, first)}
     checkpoints |= {f"offline, {epochs} epochs": (offline, first + epochs) for epochs in more}

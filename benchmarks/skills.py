@@ -13,7 +13,9 @@ from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.report.tables import format_number, print_markdown
 
-HERE, ENV, SEEDS = WORK / "skills", "ant-walk-safe", (0, 1, 2)
+HERE = WORK / "skills"
+ENV = "ant-walk-safe"
+SEEDS = (0, 1, 2)
 BASELINES = ("single", "repeated", "random", "continuous")
 # The idle filter is the published setting for an Ant.
 EXTRACTIONS: dict[str, dict[str, Any]] = {
@@ -25,7 +27,8 @@ EXTRACTIONS: dict[str, dict[str, Any]] = {
 
 def first_steps(count: int) -> Path:
     """A dataset of so many of an Ant's steps."""
-    source, path = dataset_path(HERE / "data", ENV, 0), HERE / f"{count}.npz"
+    source = dataset_path(HERE / "data", ENV, 0)
+    path = HERE / f"{count}.npz"
     if not source.exists():
         timed_command(
             "collect", ENV, "--goal", 0, "--collect.kept-episodes", 4500, "--data", HERE / "data"
@@ -40,7 +43,8 @@ def measure_extraction() -> dict[str, Any]:
     """Ten million actions are the one million, given ten times."""
     with ProcessPoolExecutor(1) as elsewhere:  # A command's peak starts from its parent's.
         tenth, million = elsewhere.map(first_steps, (10**5, 10**6))
-    timings, out = {}, HERE / "timed.json"
+    timings = {}
+    out = HERE / "timed.json"
     for count, files in {10**5: [tenth], 10**6: [million], 10**7: [million] * 10}.items():
         out.unlink(missing_ok=True)
         timings[f"{count:,}"] = timed_command(
@@ -61,9 +65,11 @@ def extraction() -> None:
 
 
 def measure_ant(seed: int) -> dict[str, dict[str, Any]]:
-    figures, rows = {}, [("subword", x) for x in EXTRACTIONS] + [(x, "filtered") for x in BASELINES]
+    figures = {}
+    rows = [("subword", x) for x in EXTRACTIONS] + [(x, "filtered") for x in BASELINES]
     for actions, source in rows:
-        name, path = f"{actions}-{source}", HERE / f"ant-{source}-seed{seed}.json"
+        name = f"{actions}-{source}"
+        path = HERE / f"ant-{source}-seed{seed}.json"
         if not path.exists():
             costa_jax.extract_skills(first_steps(10**6), path, seed=seed, **EXTRACTIONS[source])
         picture = HERE / f"ant-{name}.png"

@@ -10,20 +10,25 @@ import numpy as np
 from costa_jax.bench.timing import Work
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.learner import Learner
-from costa_jax.companions.continual.sac import Sac
+from costa_jax.companions.continual.multitask import MultiTaskSac
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.ppo import TeamPpo
 from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.companions.prior_data import epochs
 from costa_jax.companions.prior_data.config import CogConfig
 from costa_jax.companions.prior_data.learner import Cql
-from costa_jax.companions.replay import Buffer
 from costa_jax.companions.skills.config import ExtractConfig
 from costa_jax.companions.skills.extraction import Steps, make_skills
 from costa_jax.companions.worlds.world import blank_step
 from costa_jax.config.schema import Preset
+from costa_jax.online.replay import Buffer
 
-_OBS, _ACTIONS, _TASKS, _ROWS = 29, 8, 3, 10_000  # An Ant's sizes.
+# An Ant's sizes.
+_OBS = 29
+_ACTIONS = 8
+
+_TASKS = 3
+_ROWS = 10_000
 _UPDATES = {"smoke": 2, "cpu": 200, "accelerator": 200, "paper": 20}
 
 
@@ -49,7 +54,8 @@ def cog_updates(preset: Preset) -> Work:
 
 def extraction(preset: Preset) -> Work:
     """Of a noisy gait, since actions without any pattern would merge differently from a robot's."""
-    rng, count = np.random.default_rng(0), 1000 if preset == "smoke" else 100_000
+    rng = np.random.default_rng(0)
+    count = 1000 if preset == "smoke" else 100_000
     phase = np.arange(count)[:, None] / 2 + rng.uniform(0, 2 * np.pi, _ACTIONS)
     action = np.tanh(np.sin(phase) + 0.3 * rng.standard_normal(phase.shape)).astype(np.float32)
     steps = Steps(action, np.arange(1, count + 1) % 500 == 0, np.zeros(count))
@@ -64,7 +70,8 @@ def extraction(preset: Preset) -> Work:
 def continual_updates(preset: Preset) -> Work:
     """Of EWC, on its second task."""
     config = ContinualConfig.resolve({"preset": preset, "method": "ewc", "replay_size": 1})
-    learner, key = Learner(Sac(config, _TASKS, _OBS, _ACTIONS)), jax.random.PRNGKey(0)
+    learner = Learner(MultiTaskSac(config, _TASKS, _OBS, _ACTIONS))
+    key = jax.random.PRNGKey(0)
     state = learner.init(key)._replace(replay=_random_buffer(learner.sac.blank_row()))
     inputs = (state, jnp.int32(1), _UPDATES[preset], key)
     return Work.compile(

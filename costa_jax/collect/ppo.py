@@ -1,16 +1,13 @@
-"""PPO, with or without a Lagrange multiplier."""
+"""Collecting with PPO, with or without a Lagrange multiplier."""
 
-import jax.numpy as jnp
 import optax
 from jax import Array
 
 from costa_jax.collect.collector import Collector, Samples
+from costa_jax.nets.actor_critic import value_errors
 from costa_jax.nets.mlp import Params
+from costa_jax.online import ppo
 from costa_jax.optimize import Trainable
-
-
-def clipped_surrogate(ratio: Array, advantage: Array, clip: float) -> Array:
-    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
 
 
 class Ppo(Collector):
@@ -24,10 +21,21 @@ class Ppo(Collector):
     def improve(
         self, model: Trainable, samples: Samples, overspend: Array, key: Array
     ) -> Trainable:
-        return self.fit(model, self.loss, samples, key, self.config.epochs, self.config.minibatches)
+        config = self.config
+        learner = ppo.Ppo(
+            self._evaluate,
+            self.optimizer,
+            config.epochs,
+            config.minibatches,
+            config.clip,
+            config.entropy_weight,
+        )
+        steps = ppo.Samples(
+            samples.obs, samples.action, samples.log_prob, samples.advantage, samples.value_targets
+        )
+        return learner.update(model, steps, samples.valid, key)[0]
 
-    def loss(self, params: Params, batch: Samples) -> Array:
+    def _evaluate(self, params: Params, batch: ppo.Samples) -> ppo.Terms:
         policy, values = self.net.apply(params, batch.obs)
-        surrogate = clipped_surrogate(batch.ratio(policy), batch.advantage, self.config.clip)
-        entropy = self.config.entropy_weight * policy.log_std.sum()
-        return batch.mean(batch.value_errors(values) - surrogate) - entropy
+        errors = value_errors(values, batch.value_target)
+        return ppo.Terms(policy.log_prob(batch.action), policy.entropy(), errors)

@@ -23,7 +23,8 @@ from costa_jax.signals import map_in_threads
 
 COMPANIONS = ("prior-data", "skills", "continual", "multi-agent")
 # One run of these keeps one core busy. The other demos' seeds share a simulator, and take turns.
-_SIDE_BY_SIDE, _SEEDS_AT_ONCE = ("continual", "multi-agent"), 4
+_SIDE_BY_SIDE = ("continual", "multi-agent")
+_SEEDS_AT_ONCE = 4
 
 
 def run_demo(
@@ -99,7 +100,8 @@ def draw_paths(axes: Axes, paths: np.ndarray, colour: str, label: str | None = N
 
 def _mark(folder: Folder, identity: dict[str, str]) -> None:
     """Take a folder that is empty or this demo's own."""
-    path, content = folder.path / ".demo", json.dumps(identity).encode()
+    path = folder.path / ".demo"
+    content = json.dumps(identity).encode()
     if not path.is_file():
         folder.check_vacant()
         write_bytes(path, content)

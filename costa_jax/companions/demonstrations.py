@@ -57,7 +57,8 @@ def read_demonstrations(
 
 def in_unit_range(path: Path, log: Log, bounds: Any, advice: str) -> np.ndarray:
     """Our collectors log actions before the robot clips them, and importing has scaled others'."""
-    action, (low, high) = log.steps.action, np.asarray(bounds, np.float32)
+    action = log.steps.action
+    low, high = np.asarray(bounds, np.float32)
     if not np.all(np.isfinite(high - low) & (low < high)):
         raise InputError(f"{path}: the action range {low} to {high} must be finite and rise")
     if not log.algo and "action_range" not in log.provenance:

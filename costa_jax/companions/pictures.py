@@ -38,5 +38,7 @@ class Encoder(Net):
 
 def _max_pool(x: Array) -> Array:
     """Its gradient is several times as fast on a CPU as that of `nn.max_pool`."""
-    rows, height, width = len(x), x.shape[1] // 2, x.shape[2] // 2
+    rows = len(x)
+    height = x.shape[1] // 2
+    width = x.shape[2] // 2
     return x[:, : 2 * height, : 2 * width].reshape(rows, height, 2, width, 2, -1).max(axis=(2, 4))

@@ -3,6 +3,7 @@
 import math
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.nets.gaussian import Gaussian
@@ -33,3 +34,8 @@ class ActorCritic(Net):
 
     def values(self, obs: Array) -> Array:
         return VALUE_SCALE * self.critics(obs)
+
+
+def value_errors(values: Array, targets: Array) -> Array:
+    """Squared errors [row] of values [2, row] and targets [row, 2], in the network's units."""
+    return jnp.sum(((values.T - targets) / VALUE_SCALE) ** 2, axis=-1)

@@ -27,6 +27,7 @@ class Categorical(NamedTuple):
         return jax.random.categorical(key, self.log_probs)
 
     def log_prob(self, action: Array) -> Array:
+        """Of numbered actions [...]."""
         return jnp.sum(self.log_probs * jax.nn.one_hot(action, self.log_probs.shape[-1]), axis=-1)
 
     def entropy(self) -> Array:

@@ -6,35 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from costa_jax.collect.advantages import estimate_advantages
 from costa_jax.collect.loop import COLLECTORS
-from costa_jax.collect.trust_region import Effect
 from costa_jax.config.schema import CollectConfig
-from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.multiplier import PidMultiplier
 from tests.toys import Throttle
-
-
-def test_advantages_equal_their_definition():
-    signal, value, next_value = np.random.default_rng(0).normal(size=(3, 3, 6))
-    lengths, fell = np.array([6, 4, 3]), np.array([False, True, False])
-    valid = np.arange(6) < lengths[:, None]
-    terminated = (np.arange(6) == lengths[:, None] - 1) & fell[:, None]
-    truncated = np.zeros((3, 6), bool)
-    truncated[0, 2] = True  # A second episode follows in this row.
-    episodes = Episodes(Transition(*[None] * 5, terminated, truncated), valid, None)
-
-    expected = np.zeros((3, 6))
-    for episode, time in np.argwhere(valid):
-        for later in range(time, lengths[episode]):
-            future = 0 if terminated[episode, later] else next_value[episode, later]
-            error = signal[episode, later] + 0.9 * future - value[episode, later]
-            expected[episode, time] += (0.9 * 0.8) ** (later - time) * error
-            if truncated[episode, later]:
-                break
-    actual = estimate_advantages(episodes, signal, value, next_value, 0.9, 0.8)
-    assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_the_multiplier_follows_its_three_terms_and_stays_positive():
@@ -76,22 +51,6 @@ def test_the_others_learn_to_run_flat_out(algo):
     episodes = learn(Throttle([0.5], cost_limit=2, horizon=20), [0], algo)
     assert episodes.returns[-1].mean() > 19
     assert episodes.costs[-1].mean() > 19
-
-
-@pytest.mark.parametrize(
-    ("effect", "overspend", "shortened"),
-    [
-        pytest.param(lambda x: Effect(x, 0, 0.02 * x**2), -1, 2, id="to the trust region"),
-        pytest.param(lambda x: Effect(x, x, 0), -0.6, 3, id="to the slack"),
-        pytest.param(lambda x: Effect(0.9 - x, 0, 0), -1, 1, id="until reward does not fall"),
-        pytest.param(lambda x: Effect(-x, -x, 0), 1, 0, id="not for reward while it overspends"),
-        pytest.param(lambda x: Effect(x, x, 0), 1, np.inf, id="to nothing"),
-    ],
-)
-def test_cpos_line_search_shortens_a_step(effect, overspend, shortened):
-    cpo = COLLECTORS["cpo"](CollectConfig(), env=None)
-    step = cpo.search(1.0, lambda x: cpo.accepts(effect(x), jnp.array([overspend])))
-    assert step == pytest.approx(0.8**shortened)
 
 
 def test_a_lead_steers_early_learning_alone_and_is_never_stored():

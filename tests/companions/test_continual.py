@@ -15,7 +15,7 @@ from costa_jax.companions.continual import meta_world
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.learner import Learner
 from costa_jax.companions.continual.methods.agem import distinct_rows, project
-from costa_jax.companions.continual.sac import Rows, Sac
+from costa_jax.companions.continual.multitask import MultiTaskSac, Rows
 from costa_jax.companions.continual.sequence import make_sequence
 from costa_jax.runs.folder import Folder
 from tests.companions.helpers import assert_resumes_exactly, costa, refusal
@@ -29,7 +29,9 @@ TWO_AIMS = ["Aim-v0", 'Aim-v0:{"sign": -1}']
 
 
 def learner_with(**settings):
-    learner = Learner(Sac(ContinualConfig.resolve({"preset": "smoke", **settings}), 3, 2, 2))
+    learner = Learner(
+        MultiTaskSac(ContinualConfig.resolve({"preset": "smoke", **settings}), 3, 2, 2)
+    )
     return learner, learner.init(KEY)
 
 

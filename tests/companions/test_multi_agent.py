@@ -169,17 +169,21 @@ def test_each_form_replays_what_it_did_obeys_masks_and_trains_every_parameter(
 
     @jax.jit
     def run(state):
-        batch = learner.label(state, learner.play(state, KEY, 8, sampled=True, refill=True))
-        choices = learner.policy.replay(state.policy.params, batch.view, batch.action, batch.first)
-        return batch, choices.log_prob(batch.action), learner.update(state, batch)[0]
+        rows = learner.play(state, KEY, 8, sampled=True, refill=True)
+        batch = learner.label(state, rows)
+        view, first = batch.obs
+        choices = learner.policy.replay(state.policy.params, view, batch.action, first)
+        after, _ = learner.ppo.step(state[:2], batch, rows.valid)
+        return batch, choices.log_prob(batch.action), after
 
     batch, replayed, after = jax.device_get(run(state))
-    assert len({tuple(row) for row in batch.first}) > 3
+    view, first = batch.obs
+    assert len({tuple(row) for row in first}) > 3
     np.testing.assert_allclose(replayed, batch.log_prob, atol=1e-4)
     if discrete:
-        assert np.take_along_axis(batch.view.legal, batch.action[..., None], -1).all()
-        assert not batch.view.legal.all()
-    for old, new in zip(state[:2], after[:2], strict=True):
+        assert np.take_along_axis(view.legal, batch.action[..., None], -1).all()
+        assert not view.legal.all()
+    for old, new in zip(state[:2], after, strict=True):
         assert all(
             jax.tree.leaves(jax.tree.map(lambda a, b: np.any(a != b), old.params, new.params))
         )
@@ -198,7 +202,10 @@ def test_padding_changes_nothing_and_returns_are_monte_carlo(centring):
     view = steps.obs._replace(obs=spoil(steps.obs.obs))
     junk = steps._replace(obs=view, next_obs=spoil(steps.next_obs), reward=spoil(steps.reward))
     learn = jax.jit(
-        lambda rows: (batch := learner.label(state, rows), learner.update(state, batch))
+        lambda rows: (
+            batch := learner.label(state, rows),
+            learner.ppo.step(state[:2], batch, valid),
+        )
     )
     batch, clean = learn(rows)
     spoilt = rows._replace(
@@ -208,7 +215,7 @@ def test_padding_changes_nothing_and_returns_are_monte_carlo(centring):
 
     ended = np.asarray(steps.terminated).any(axis=1)
     np.testing.assert_allclose(
-        batch.returns[ended, 0], steps.reward[ended] @ 0.5 ** np.arange(6), rtol=1e-5
+        batch.value_target[ended, 0], steps.reward[ended] @ 0.5 ** np.arange(6), rtol=1e-5
     )
     row_means = np.mean(np.asarray(batch.advantage), axis=1, where=valid)
     assert batch.advantage[valid].mean() == pytest.approx(0, abs=1e-5)
@@ -218,13 +225,19 @@ def test_padding_changes_nothing_and_returns_are_monte_carlo(centring):
 def test_the_entropy_methods_put_the_bonus_in_one_place_each():
     def measure(**settings):
         learner, state = learner_with(
-            False, method="decentralised", center_adv="none", discount=0.0, **settings
+            False,
+            method="decentralised",
+            center_adv="none",
+            discount=0.0,
+            minibatches=1,
+            **settings,
         )
 
         def run():
             batch = learner.label(state, learner.play(state, KEY, 2, sampled=True, refill=True))
             unpaid = batch._replace(advantage=0 * batch.advantage)
-            return batch.returns.mean(), -learner.policy_loss(state.policy.params, unpaid)[0]
+            _, metrics = learner.update(state, unpaid, jnp.ones((2, 6), bool), KEY)
+            return batch.value_target.mean(), -metrics["policy_loss"]
 
         return np.array(jax.jit(run)())
 

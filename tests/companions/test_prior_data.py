@@ -18,8 +18,8 @@ from costa_jax.companions.prior_data.config import CogConfig
 from costa_jax.companions.prior_data.data import Sources, pool
 from costa_jax.companions.prior_data.learner import Cql
 from costa_jax.companions.prior_data.networks import logged_log_prob
-from costa_jax.companions.replay import Buffer
 from costa_jax.nets.gaussian import Gaussian
+from costa_jax.online.replay import Buffer
 from tests.companions.helpers import assert_resumes_exactly, costa, refusal, save
 from tests.companions.toy_worlds import aim_log
 from tests.toys import ACTIONS, FAST_ROAD, SLOW_ROAD, START, snapshot, transitions

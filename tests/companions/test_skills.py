@@ -16,7 +16,7 @@ from costa_jax.companions.skills import merging
 from costa_jax.companions.skills.config import ExtractConfig, SkillsConfig
 from costa_jax.companions.skills.extraction import Steps, spell, subsample
 from costa_jax.companions.skills.merging import GAP, merge_tokens
-from costa_jax.companions.skills.sac import Sac
+from costa_jax.companions.skills.sac import SacLearner
 from costa_jax.companions.skills.skill_world import SkillWorld
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.companions.skills.vocabulary import find_skills, prune
@@ -185,25 +185,32 @@ def test_noise_strikes_as_often_and_as_hard_as_asked():
 
 
 def test_the_sac_target_is_the_formula_and_the_temperature_follows_its_rule():
-    def sac(**more):
-        return Sac(
-            SkillsConfig.resolve({"preset": "smoke", "alpha": 0.5, **more}),
-            WorldSpec("toy", 1, (1,), 3, True),
+    def learner(rule):
+        how = {"preset": "smoke", "alpha": 0.5, "temperature": rule, "entropy_fraction": 1.0}
+        return SacLearner(SkillsConfig.resolve(how), WorldSpec("toy", 1, (1,), 3, True))
+
+    changes = {"tuned": 1, "fixed": 0, "decaying": -1}
+    batch = transitions([0.0, 1.0], [0, 0], [1, 2], 0, [2.0, -1.0], [False, True])
+    batch = batch._replace(action=np.array([0, 2]))
+
+    @jax.jit
+    def run():
+        sac = learner("tuned")
+        models = sac.start(KEY).models
+        updated = {rule: learner(rule).update(models, batch) for rule in changes}
+        return (
+            sac.policy(models.actor.params, batch.next_obs).probs[0],
+            sac.critics(models.targets, batch.next_obs, None)[:, 0],
+            sac.critics(models.critics.params, batch.obs, None)[:, [0, 1], [0, 2]],
+            updated["tuned"][1]["critic_loss"],
+            {x: updated[x][0].log_alpha.params - models.log_alpha.params for x in changes},
         )
 
-    models = sac().start(KEY).models
-    batch = transitions([0.0, 1.0], [0, 0], [1, 2], 0, [2.0, -1.0], [False, True])._replace(
-        action=np.array([0, 2])
-    )
-    probs, values = (
-        sac().policy(models.actor.params, batch.next_obs).probs[0],
-        sac().values(models.targets, batch.next_obs)[:, 0],
-    )
-    soft = sum(p * (min(values[:, u]) - 0.5 * np.log(p)) for u, p in enumerate(probs))
-    np.testing.assert_allclose(sac().target(models, batch), [1 + 0.99 * soft, 2], rtol=1e-5)
-    for rule, change in {"tuned": 1, "fixed": 0, "decaying": -1}.items():
-        after, _ = jax.jit(sac(temperature=rule, entropy_fraction=1.0).update)(models, batch)
-        assert np.sign(after.log_alpha.params - models.log_alpha.params) == change
+    probs, next_q, q, loss, moved = jax.device_get(run())
+    soft = sum(p * (min(next_q[:, u]) - 0.5 * np.log(p)) for u, p in enumerate(probs))
+    errors = q - [1 + 0.99 * soft, 2]
+    assert loss == pytest.approx(0.5 * np.sum(errors**2) / 2, rel=1e-5)
+    assert {rule: np.sign(x) for rule, x in moved.items()} == changes
 
 
 @pytest.mark.parametrize("algorithm", ["sac", "ppo"])

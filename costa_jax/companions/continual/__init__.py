@@ -1,1 +1,1 @@
-"""Continual learning: tasks in sequence, with forgetting and transfer measured."""
+"""Continual learning (Wołczyk et al., 2021): tasks in sequence, with forgetting and transfer."""

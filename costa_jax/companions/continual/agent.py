@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.learner import ContinualState, Learner
-from costa_jax.companions.continual.sac import Sac
+from costa_jax.companions.continual.multitask import MultiTaskSac
 from costa_jax.companions.continual.sequence import Stop, make_sequence, named_entry
 from costa_jax.companions.worlds.host import from_unit_range
 from costa_jax.config.settings import check_settings
@@ -35,7 +35,8 @@ class ContinualPolicy:
 
         They are the means, or with a key samples.
         """
-        obs, size = np.asarray(obs, np.float32), self._facts["obs_size"]
+        obs = np.asarray(obs, np.float32)
+        size = self._facts["obs_size"]
         if task not in range(len(self.tasks)):
             raise InputError(f"the sequence has tasks 0 to {len(self.tasks) - 1}, not {task}")
         if obs.shape[-1:] != (size,):
@@ -55,11 +56,9 @@ class ContinualPolicy:
         return {"step": int(self._state.step), "episodes": episodes, "tasks": tasks}
 
     def _scores(self, stops: list[Stop], episodes: int, seed: int, sampled: bool) -> list[Row]:
-        learner, key, rows = (
-            make_learner(self._config, self._facts),
-            evaluation_key(seed, episodes),
-            [],
-        )
+        learner = make_learner(self._config, self._facts)
+        key = evaluation_key(seed, episodes)
+        rows = []
         for index, (_, world, task) in enumerate(stops):
             scores = learner.evaluate(world, episodes, sampled, task, self._state, index, key)
             rows.append(scores.means(world))
@@ -86,4 +85,5 @@ def named_tasks(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def make_learner(config: ContinualConfig, facts: Mapping[str, Any]) -> Learner:
     config = config.for_compiling("tasks", "backend")
-    return Learner(Sac(config, len(facts["tasks"]), facts["obs_size"], facts["action_size"]))
+    sizes = len(facts["tasks"]), facts["obs_size"], facts["action_size"]
+    return Learner(MultiTaskSac(config, *sizes))

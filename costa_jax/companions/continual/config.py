@@ -10,7 +10,8 @@ from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.schema import Widths, setting, widths
 
 MethodName = Literal["finetune", "l2", "ewc", "mas", "vcl", "packnet", "agem", "perfect-memory"]
-_PENALISING, _CAN_PROTECT_CRITICS = ("l2", "ewc", "mas", "vcl"), ("l2", "ewc", "mas", "packnet")
+_PENALISING = ("l2", "ewc", "mas", "vcl")
+_CAN_PROTECT_CRITICS = ("l2", "ewc", "mas", "packnet")
 _MOST_REPLAY = 1_000_000
 
 
@@ -87,7 +88,8 @@ class ContinualConfig(CompanionConfig):
 
     def check(self) -> None:
         """Each of these would quietly turn a method, or a setting, into nothing."""
-        method, coefficient = self.method, self.reg_coef
+        method = self.method
+        coefficient = self.reg_coef
         refuse(
             {
                 f"a reg_coef of 0 switches {method} off; raise it, or use --method finetune": (

@@ -30,7 +30,9 @@ class History(NamedTuple):
     @classmethod
     def read(cls, run: Stored[ContinualConfig], references: Sequence[float] = ()) -> Self:
         """Performance is the success rate, or else the return between random and the reference."""
-        rows, tasks, path = run.folder.read_metrics(), run.facts["tasks"], run.folder.path
+        rows = run.folder.read_metrics()
+        tasks = run.facts["tasks"]
+        path = run.folder.path
         if not rows or rows[-1]["step"] < len(tasks) * run.config.steps_per_task:
             raise InputError(f"{path} has not ended; resume it with `costa continual train`")
 
@@ -38,7 +40,8 @@ class History(NamedTuple):
             names = [f"task{index}/{name}" for index in range(len(tasks))]
             return np.array([[row.get(name, np.nan) for name in names] for row in rows])
 
-        random, success = np.array(run.notes["random_returns"]), curves("success")
+        random = np.array(run.notes["random_returns"])
+        success = curves("success")
         span = (
             np.array(references or run.config.reference_returns or [*map(_reference, tasks)])
             - random

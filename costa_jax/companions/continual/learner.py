@@ -12,15 +12,18 @@ from jax import Array
 
 from costa_jax.companions.continual.methods import METHODS
 from costa_jax.companions.continual.methods.contract import Method
+from costa_jax.companions.continual.multitask import MultiTaskSac, Rows, by_part
 from costa_jax.companions.continual.networks import Weights
-from costa_jax.companions.continual.sac import Rows, Sac
-from costa_jax.companions.replay import Buffer
 from costa_jax.companions.worlds.world import Scores, World, at_random, play
+from costa_jax.online import sac
+from costa_jax.online.replay import Buffer
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.runs.companion import keys_at, repeat_until
 
 
 class Models(NamedTuple):
+    """`sac.Models`, in the order that checkpoints hold them."""
+
     actor: Trainable
     critics: Trainable
     log_alpha: Trainable
@@ -41,7 +44,7 @@ class ContinualState(NamedTuple):
 
 @dataclass(frozen=True)
 class Learner:
-    sac: Sac
+    sac: MultiTaskSac
 
     @property
     def method(self) -> Method:
@@ -55,75 +58,54 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, key: Array) -> ContinualState:
-        (actor_key, critic_key, key), sac = jax.random.split(key, 3), self.sac
-        weights, memory = self.method.start(
-            sac.start_actor(actor_key) | sac.start_critics(critic_key)
-        )
-        (actor, critics), log_alpha = _apart(weights), math.log(sac.config.alpha)
-        parts = (actor, critics, jnp.full(sac.tasks, log_alpha, jnp.float32))
-        actor_, critics_, log_alpha_ = (Trainable.create(x, self._optimizer) for x in parts)
-        replay = Buffer.empty(sac.blank_row(), sac.config.capacity(sac.tasks))
-        return ContinualState(
-            Models(actor_, critics_, log_alpha_, critics), memory, replay, key, jnp.int32(0)
-        )
+        actor_key, critic_key, key = jax.random.split(key, 3)
+        config = self.sac.config
+        weights = self.sac.start_actor(actor_key) | self.sac.start_critics(critic_key)
+        weights, memory = self.method.start(weights)
+        log_alpha = jnp.full(self.sac.tasks, math.log(config.alpha), jnp.float32)
+        params: sac.ByPart = by_part(weights) | {"log_alpha": log_alpha}
+        parts = {part: Trainable.create(x, self._optimizer) for part, x in params.items()}
+        models = Models(**parts, targets=params["critics"])
+        replay = Buffer.empty(self.sac.blank_row(), config.capacity(self.sac.tasks))
+        return ContinualState(models, memory, replay, key, jnp.int32(0))
 
     def update(
         self, models: Models, memory: Any, task: Array, batch: Rows, key: Array
     ) -> tuple[Models, Metrics]:
-        method, (weights_key, noise_key, steer_key) = self.method, jax.random.split(key, 3)
+        """SAC's update, with the method's changes to its loss, its gradient and its step."""
+        method = self.method
+        weights_key, noise_key, steer_key = jax.random.split(key, 3)
 
-        def loss(weights: Weights, log_alpha: Array, batch: Rows) -> tuple[Array, Metrics]:
+        def loss(weights: Weights, log_alpha: Array, batch: Rows) -> tuple[Array, sac.ByPart]:
             used = method.in_use(weights, memory, task, weights_key)
             value, metrics = self.sac.loss(used, log_alpha, models.targets, batch, noise_key)
-            penalty = method.penalty(weights, memory, task)
-            return value + penalty, metrics | {"penalty": penalty}
+            metrics["actor"]["penalty"] = penalty = method.penalty(weights, memory, task)
+            return value + penalty, metrics
 
-        gradient = functools.partial(
-            jax.grad(loss, (0, 1), has_aux=True), models.weights, models.log_alpha.params
-        )
-        (grads, alpha_grad), metrics = gradient(batch)
-        grads, noted = method.steer(
-            grads, memory, task, lambda rows: gradient(rows)[0][0], steer_key
-        )
-        movable = method.movable(models.weights, memory, task)
+        def gradient(params: sac.ByPart) -> tuple[sac.ByPart, sac.ByPart]:
+            at = params["actor"] | params["critics"], params["log_alpha"]
+            on_rows = functools.partial(jax.grad(loss, (0, 1), has_aux=True), *at)
+            (grads, alpha_grad), metrics = on_rows(batch)
+            grads, noted = method.steer(grads, memory, task, lambda x: on_rows(x)[0][0], steer_key)
+            metrics["actor"] |= noted
+            return by_part(grads) | {"log_alpha": alpha_grad}, metrics
 
-        def step(old: Trainable) -> Trainable:
-            """Adam's momentum would move a weight that has no gradient, so both are masked."""
-            new = old.step({x: grads[x] * movable.get(x, 1) for x in old.params}, self._optimizer)
-            kept = {
-                x: jnp.where(movable[x], new.params[x], old.params[x])
-                for x in old.params
-                if x in movable
-            }
-            return new._replace(params=new.params | kept)
-
-        critics, log_alpha = (
-            step(models.critics),
-            models.log_alpha.step(alpha_grad, self._optimizer),
-        )
-        targets = optax.incremental_update(
-            critics.params, models.targets, self.sac.config.target_rate
-        )
-        return Models(step(models.actor), critics, log_alpha, targets), metrics | noted
+        masked = _masked(self._optimizer, method.movable(models.weights, memory, task))
+        optimizers = {"actor": masked, "critics": masked, "log_alpha": self._optimizer}
+        return sac.update(models, gradient, optimizers, self.sac.config.target_rate)
 
     def updates(
         self, state: ContinualState, task: Array, count: Any, key: Array
     ) -> tuple[Models, Metrics]:
         """The models after so many updates, and the sums of their metrics."""
 
-        @jax.jit  # So that `eval_shape` and the loop share one trace.
-        def update(index: Array, models: Models) -> tuple[Models, Metrics]:
+        def update_at(index: Array, models: Models) -> tuple[Models, Metrics]:
             batch_key, update_key = keys_at(key, index, 2)
             batch = state.replay.sample(batch_key, self.sac.config.batch_size)
             models, metrics = self.update(models, state.memory, task, batch, update_key)
             return models, metrics | {"updates": jnp.int32(1)}
 
-        def add(index: Array, carry: tuple[Models, Metrics]) -> tuple[Models, Metrics]:
-            models, metrics = update(index, carry[0])
-            return models, optax.tree.add(carry[1], metrics)
-
-        nothing = optax.tree.zeros_like(update.eval_shape(jnp.int32(0), state.models)[1])
-        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(count), add, (state.models, nothing))
+        return sac.repeat(update_at, state.models, count)
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def train(
@@ -135,9 +117,8 @@ class Learner:
         begun = task * config.steps_per_task
 
         def updates_due(step: Array) -> Array:
-            return (
-                jnp.maximum(step - begun - config.update_after, 0) * config.updates_per_step
-            ).astype(int)
+            learning_steps = jnp.maximum(step - begun - config.update_after, 0)
+            return (learning_steps * config.updates_per_step).astype(int)
 
         @jax.jit
         def play_round(state: ContinualState) -> tuple[ContinualState, Metrics]:
@@ -150,11 +131,10 @@ class Learner:
                 return jnp.where(warming, uniform, self.act(state, task, obs, key))
 
             episodes = play(world, explore, world_task, play_key, config.envs)
-            valid = episodes.valid.ravel()
-            valid = (valid & (jnp.cumsum(valid) <= until - state.step)).reshape(
-                episodes.valid.shape
-            )
-            rows, step = Rows(episodes.steps, jnp.full(valid.shape, task)), state.step + valid.sum()
+            clock = state.step + jnp.cumsum(episodes.valid).reshape(episodes.valid.shape)
+            valid = episodes.valid & (clock <= until)
+            rows = Rows(episodes.steps, jnp.full(valid.shape, task))
+            step = state.step + valid.sum()
             count = updates_due(step) - updates_due(state.step)
             replay = state.replay.add(rows, valid, keep_key if config.reservoir else None)
             state = state._replace(replay=replay, step=step)
@@ -165,7 +145,10 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=0)
     def change_task(self, state: ContinualState) -> ContinualState:
-        config, method, models, replay = self.sac.config, self.method, state.models, state.replay
+        config = self.sac.config
+        method = self.method
+        models = state.models
+        replay = state.replay
         task = state.step // config.steps_per_task - 1
         draw_key, retrain_key, critic_key = keys_at(jax.random.fold_in(state.key, 2**31), task, 3)
 
@@ -175,16 +158,15 @@ class Learner:
             return replay.take(jnp.searchsorted(jnp.cumsum(of_task), ranks + 1))
 
         weights, memory = method.consolidate(models.weights, state.memory, task, draw)
-        actor, critics = _apart(weights)
+        params = by_part(weights)
         models = models._replace(
-            actor=models.actor._replace(params=actor),
-            critics=models.critics._replace(params=critics),
+            actor=models.actor._replace(params=params["actor"]),
+            critics=models.critics._replace(params=params["critics"]),
         )
         if method.retraining:
             pruned = state._replace(models=self._reset_optimizers(models), memory=memory)
-            models = self._reset_optimizers(
-                self.updates(pruned, task, method.retraining, retrain_key)[0]
-            )
+            models, _ = self.updates(pruned, task, method.retraining, retrain_key)
+            models = self._reset_optimizers(models)
         if config.reset_critic:
             critics = self.sac.start_critics(critic_key)
             models = models._replace(
@@ -207,9 +189,8 @@ class Learner:
         """A sample, or without a key the squashed mean."""
         weights_key, noise_key = (None, None) if key is None else jax.random.split(key)
         weights = self.method.in_use(state.models.weights, state.memory, task, weights_key)
-        return jnp.tanh(
-            self.sac.policy(weights, jnp.full(obs.shape[:-1], task), obs).choose(noise_key)
-        )
+        policy = self.sac.policy(weights, jnp.full(obs.shape[:-1], task), obs)
+        return jnp.tanh(policy.choose(noise_key))
 
     @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
     def evaluate(
@@ -228,7 +209,14 @@ class Learner:
         return Scores.of(play(world, policy, world_task, key, count))
 
 
-def _apart(weights: Weights) -> tuple[Weights, Weights]:
-    """The actor's and the critics'."""
-    actor = {name: x for name, x in weights.items() if name.startswith("actor")}
-    return actor, {name: x for name, x in weights.items() if name not in actor}
+def _masked(inner: optax.GradientTransformation, movable: Weights) -> optax.GradientTransformation:
+    """Adam's momentum would move a weight that has no gradient, so its steps are masked too."""
+
+    def mask(changes: Weights) -> Weights:
+        return {name: jnp.where(movable.get(name, True), x, 0) for name, x in changes.items()}
+
+    def update(grads: Weights, state: Any, params: Weights) -> tuple[Weights, Any]:
+        steps, state = inner.update(mask(grads), state, params)
+        return mask(steps), state
+
+    return optax.GradientTransformation(inner.init, update)

@@ -8,7 +8,8 @@ import mujoco
 
 from costa_jax.errors import require_extra
 
-_HORIZON, _WELD = 200, (0, 0, 0, 0, 0, 0, -1, 0, 0, 0, 5)
+_HORIZON = 200
+_WELD = (0, 0, 0, 0, 0, 0, -1, 0, 0, 0, 5)
 
 
 def register(task: str) -> str:

@@ -30,8 +30,10 @@ class MultiHead(Net):
     @nn.compact
     def __call__(self, task: Array, *inputs: Array) -> Array:
         """Each row's own task picks its head."""
-        config, which = self.config, jax.nn.one_hot(task, self.tasks)
-        (first, *rest), activation = config.hidden, _ACTIVATIONS[config.activation]
+        config = self.config
+        which = jax.nn.one_hot(task, self.tasks)
+        first, *rest = config.hidden
+        activation = _ACTIVATIONS[config.activation]
         x = Linear(first, start=XAVIER, name="first")(*inputs, *[which] * (not config.hide_task_id))
         x = nn.tanh(nn.LayerNorm(1e-3, name="norm")(x)) if config.layer_norm else activation(x)
         x = Mlp(tuple(rest), activation=activation, start=XAVIER, name="rest")(x)

@@ -18,7 +18,8 @@ from costa_jax.report.canvas import add_legend, panels, png
 from costa_jax.runs.companion import Stored, read_run
 from costa_jax.runs.folder import Folder
 
-_RESAMPLES, _QUANTILES = 4000, (0.05, 0.95)
+_RESAMPLES = 4000
+_QUANTILES = (0.05, 0.95)
 Groups = dict[str, list[History]]
 
 
@@ -52,7 +53,8 @@ def read_groups(paths: Paths, references: Sequence[float] = ()) -> tuple[Groups,
     alone: Groups = {}
     variants: dict[str, list[dict[str, Any]]] = {}
     for run in runs:
-        own, method = run.facts["tasks"], run.config.method
+        own = run.facts["tasks"]
+        method = run.config.method
         if own != tasks and not (len(own) == 1 and own[0] in tasks):
             raise InputError(f"{run.folder.path} has other tasks than {first.folder.path}")
         for name in ("steps_per_task", "log_every"):
@@ -62,10 +64,8 @@ def read_groups(paths: Paths, references: Sequence[float] = ()) -> tuple[Groups,
         if own != tasks:
             alone.setdefault(own[0], []).append(history)
             continue
-        settings, seen = (
-            run.config.deciding() | {"seed": 0, "tasks": ()},
-            variants.setdefault(method, []),
-        )
+        settings = run.config.deciding() | {"seed": 0, "tasks": ()}
+        seen = variants.setdefault(method, [])
         seen += [settings] * (settings not in seen)
         number = seen.index(settings)
         groups.setdefault(f"{method}, variant {number + 1}" if number else method, []).append(
@@ -87,7 +87,8 @@ def _find_runs(paths: Sequence[PathLike]) -> list[Stored[ContinualConfig]]:
 
 
 def _measure(group: list[History], alone: Groups) -> dict[str, Any]:
-    rng, tasks = np.random.default_rng(0), group[0].tasks
+    rng = np.random.default_rng(0)
+    tasks = group[0].tasks
 
     def means(values: Any) -> np.ndarray:
         """Over the runs, and then over each resample of them."""

@@ -35,7 +35,8 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
     fresh = ContinualConfig.resolve(settings)
     config, folder = find_run(fresh, settings, out, " ".join(fresh.tasks)[:120], fresh.method)
     stops = make_sequence(config)
-    total, spec = len(stops) * config.steps_per_task, stops[0].world.spec
+    total = len(stops) * config.steps_per_task
+    spec = stops[0].world.spec
     refuse(
         {
             f"{config.method} keeps earlier tasks, and there are none; give two or more --tasks": (
@@ -58,14 +59,16 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
     def advance(state: ContinualState) -> tuple[ContinualState, Row]:
         task, within = divmod(int(state.step), config.steps_per_task)
         within = min(within + config.log_every, config.steps_per_task)
-        until, stop = task * config.steps_per_task + within, stops[task]
+        until = task * config.steps_per_task + within
+        stop = stops[task]
         state, sums = learner.train(stop.world, stop.task, state, until)
         stop.world.check()
         if within == config.steps_per_task and until < total:
             state = learner.change_task(state)
         updates = int(sums.pop("updates"))
         row = {"task": task} | {name: float(x) / updates for name, x in sums.items() if updates}
-        policy, seed = ContinualPolicy(config, facts, state), (config.seed + 7919 * until) % 2**32
+        policy = ContinualPolicy(config, facts, state)
+        seed = (config.seed + 7919 * until) % 2**32
         for prefix, episodes, sampled in (
             ("", config.eval_episodes, True),
             ("mean_action_", 1, False),

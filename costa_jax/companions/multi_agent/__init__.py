@@ -1,1 +1,1 @@
-"""DICG: teams of agents that learn whom to coordinate with."""
+"""DICG (Li et al., 2021): teams of agents that learn whom to coordinate with."""

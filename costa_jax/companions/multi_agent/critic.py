@@ -18,9 +18,13 @@ class Critic(Net):
 
     @nn.compact
     def __call__(self, obs: Array) -> tuple[Gaussian, Array | None]:
-        config, x, attention, hidden = self.config, obs, None, self.config.critic_hidden
+        config = self.config
+        x = obs
+        attention = None
+        hidden = self.config.critic_hidden
         if config.critic == "dicg" or config.method == "dicg-de":
-            (x, attention), hidden = CoordinationGraph(config, name="graph")(obs), _GRAPH_HEAD
+            x, attention = CoordinationGraph(config, name="graph")(obs)
+            hidden = _GRAPH_HEAD
         if attention is None or config.aggregator == "direct":
             x = lax.collapse(x, -2)[..., None, :]
         value = Mlp(hidden, 1, nn.tanh, start=XAVIER, name="head")(x).sum(axis=-2)

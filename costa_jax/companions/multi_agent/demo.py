@@ -21,7 +21,9 @@ from costa_jax.runs.companion import read_run
 from costa_jax.runs.folder import Folder
 
 METHODS = ("dicg-ce", "decentralised", "centralised")
-_HORIZON, _EPISODES, _SHOWN_STEP = 50, 500, 4
+_HORIZON = 50
+_EPISODES = 500
+_SHOWN_STEP = 4
 
 
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
@@ -32,7 +34,8 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
         elif method == "dicg-ce":
             sizes["hidden"] = (32,)
         train_team(folder / method, method=method, seed=seed, **sizes)
-        team, episodes = load_team(folder / method), 4 if smoke else _EPISODES
+        team = load_team(folder / method)
+        episodes = 4 if smoke else _EPISODES
         yield {
             "method": method,
             "return": team.evaluate(episodes, seed=seed, sampled=True)["return"],
@@ -56,10 +59,13 @@ def draw(seeds: list[Path], rows: list[dict[str, Any]]) -> Figure:
 
 def _draw_board(axes: Axes, run: Path) -> None:
     """Early in one episode. Arrows run to those attended to, and rings are self-attention."""
-    team, game = load_team(run), make_game(read_run(TeamConfig, run).config)
+    team = load_team(run)
+    game = make_game(read_run(TeamConfig, run).config)
     assert isinstance(game, PredatorPrey)
-    keys, on = jax.random.split(jax.random.PRNGKey(0), (_SHOWN_STEP, 1)), jnp.ones(1, bool)
-    state, step = game.reset(keys[0], on), jax.jit(game.step)
+    keys = jax.random.split(jax.random.PRNGKey(0), (_SHOWN_STEP, 1))
+    on = jnp.ones(1, bool)
+    state = game.reset(keys[0], on)
+    step = jax.jit(game.step)
     for key in keys[1:]:
         state, _ = step(state, team.act(game.observe(state).obs).action, on, key)
     attention = np.asarray(team.act(game.observe(state).obs).attention)[0]

@@ -1,4 +1,4 @@
-"""The encoder, and the coordination graph that is built on it."""
+"""The deep implicit coordination graph (Li et al., 2021), and its encoder."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -29,14 +29,12 @@ class Encoder(Net):
             start = (_WEIGHTS[weights], nn.initializers.constant(bias))
             return Mlp((width,), activation=_ACTIVATIONS[activation], start=start)
 
+        hidden = config.hidden_nonlinearity, config.hidden_weights, config.hidden_bias
+        output = config.output_nonlinearity, config.output_weights, config.output_bias
         for width in self.hidden:
             x = nn.LayerNorm()(x) if config.layer_normalization else x
-            x = layer(width, config.hidden_nonlinearity, config.hidden_weights, config.hidden_bias)(
-                x
-            )
-        return layer(
-            config.embedding, config.output_nonlinearity, config.output_weights, config.output_bias
-        )(x)
+            x = layer(width, *hidden)(x)
+        return layer(config.embedding, *output)(x)
 
 
 class CoordinationGraph(Net):
@@ -46,7 +44,8 @@ class CoordinationGraph(Net):
 
     @nn.compact
     def __call__(self, obs: Array) -> tuple[Array, Array]:
-        config, size = self.config, self.config.embedding
+        config = self.config
+        size = self.config.embedding
         start = uniform(size**-0.5)
         x = own = nn.tanh(Encoder(config, config.graph_hidden, name="encoder")(obs))
         attention = self._attend(own)
@@ -59,7 +58,8 @@ class CoordinationGraph(Net):
 
     def _attend(self, x: Array) -> Array:
         *batch, agents, size = x.shape
-        start, shape = uniform(size**-0.5), (*batch, agents, agents)
+        start = uniform(size**-0.5)
+        shape = (*batch, agents, agents)
         match self.config.attention:
             case "identity":
                 return jnp.broadcast_to(jnp.eye(agents), shape)

@@ -48,7 +48,9 @@ class Policy(Net):
     @nn.compact
     def __call__(self, lstm: Any, view: View, previous: Array, first: Array) -> tuple[Any, Choices]:
         """Steps [row, time], each with the previous action and whether it starts an episode."""
-        config, x, attention = self.config, view.obs, None
+        config = self.config
+        x = view.obs
+        attention = None
         if config.state_include_actions:
             x = jnp.concatenate([x, previous], axis=-1)
         if config.method == "centralised":
@@ -93,7 +95,8 @@ class Policy(Net):
 
     @nn.nowrap
     def blank_memory(self, rows: int) -> Memory:
-        config, spec = self.config, self.spec
+        config = self.config
+        spec = self.spec
         shape = (rows, 1 if config.method == "centralised" else spec.agents, config.lstm_hidden)
         lstm = (jnp.zeros(shape), jnp.zeros(shape)) if config.lstm else None
         return Memory(lstm, jnp.zeros((rows, spec.agents, spec.action_size)))
@@ -101,7 +104,8 @@ class Policy(Net):
     @nn.nowrap
     def start(self, key: Array) -> Any:
         """First parameters."""
-        memory, first = self.blank_memory(1), jnp.ones((1, 1), bool)
+        memory = self.blank_memory(1)
+        first = jnp.ones((1, 1), bool)
         return self.init(key, memory.lstm, self.spec.blank_view(1, 1), memory.action[None], first)
 
     @nn.nowrap

@@ -1,4 +1,4 @@
-"""Centralised PPO: one advantage and one probability ratio for the whole team."""
+"""The training of DICG (Li et al., 2021): PPO with one advantage and one ratio for the team."""
 
 import functools
 import math
@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from costa_jax.collect.advantages import estimate_advantages
-from costa_jax.collect.ppo import clipped_surrogate
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.critic import Critic
 from costa_jax.companions.multi_agent.game import Game, View
@@ -21,7 +19,9 @@ from costa_jax.companions.worlds.world import Scores
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Metrics, Trainable, piecewise, scan_epochs
+from costa_jax.online.advantages import estimate_advantages
+from costa_jax.online.ppo import Ppo, Samples, Terms
+from costa_jax.optimize import Metrics, Trainable
 from costa_jax.runs.companion import keys_at
 
 
@@ -32,18 +32,6 @@ class TeamState(NamedTuple):
     key: Array
     iteration: Array
     step: Array  # Of the environment.
-
-
-class Samples(NamedTuple):
-    """[row, time]"""
-
-    view: View
-    action: Array
-    first: Array
-    log_prob: Array
-    advantage: Array
-    returns: Array
-    weight: Array  # Zero in the padding.
 
 
 @dataclass(frozen=True)
@@ -57,16 +45,33 @@ class TeamPpo:
 
     @property
     def rows(self) -> int:
-        spec, config = self.game.spec, self.config
+        spec = self.game.spec
+        config = self.config
         return max(math.ceil(config.agent_steps / (spec.agents * spec.horizon)), config.minibatches)
 
     @property
     def _adam(self) -> optax.GradientTransformation:
         return optax.adam(self.config.learning_rate, eps=1e-5)
 
+    @property
+    def ppo(self) -> Ppo:
+        """Of the policy and the critic, as a pair. Only the policy's gradient is clipped."""
+        config = self.config
+        return Ppo(
+            self._evaluate,
+            (_clipped(self._adam, config.max_gradient_norm), self._adam),
+            config.epochs,
+            config.minibatches,
+            config.clip,
+            config.entropy_weight * (config.entropy_method == "regularized"),
+            transform_entropy=self._soften,
+            row_by_row=not config.lstm,  # An LSTM needs many rows at once to be quick.
+        )
+
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, key: Array) -> TeamState:
-        (policy_key, critic_key, key), spec = jax.random.split(key, 3), self.game.spec
+        policy_key, critic_key, key = jax.random.split(key, 3)
+        spec = self.game.spec
         critic = Critic(self.config).init(critic_key, spec.blank_view().obs)
         return TeamState(
             Trainable.create(self.policy.start(policy_key), self._adam),
@@ -79,20 +84,17 @@ class TeamPpo:
 
     @functools.partial(jax.jit, static_argnums=0)
     def iterate(self, state: TeamState) -> tuple[TeamState, Metrics, Scores]:
-        config, (play_key, shuffle_key) = self.config, keys_at(state.key, state.iteration, 2)
+        config = self.config
+        play_key, shuffle_key = keys_at(state.key, state.iteration, 2)
         rows = self.play(state, play_key, self.rows, sampled=True, refill=config.refill)
-        samples = self.label(state, rows)
-        state, metrics = scan_epochs(
-            self.update, state, samples, shuffle_key, config.epochs, config.minibatches
-        )
+        state, metrics = self.update(state, self.label(state, rows), rows.valid, shuffle_key)
         if config.standardize:
             view = rows.steps.obs
             seen = Normalizer.fit(view.obs, rows.valid[..., None] & view.present)
-            state = state._replace(
-                normalizer=state.normalizer.blend(seen, 1 / (state.iteration + 1))
-            )
+            normalizer = state.normalizer.blend(seen, 1 / (state.iteration + 1))
+            state = state._replace(normalizer=normalizer)
         state = state._replace(iteration=state.iteration + 1, step=state.step + rows.valid.sum())
-        return state, jax.tree.map(jnp.mean, metrics), first_scores(rows)
+        return state, metrics, first_scores(rows)
 
     def act(
         self, state: TeamState, memory: Memory, view: View, key: Array | None
@@ -108,26 +110,26 @@ class TeamPpo:
         return play(self.game, act, self.policy.blank_memory, key, rows, refill)
 
     def label(self, state: TeamState, rows: Episodes) -> Samples:
-        config, steps, notes, view = (
-            self.config,
-            rows.steps,
-            rows.extras,
-            scale(state, rows.steps.obs),
-        )
+        """[row, time]. An observation is the view, and whether the step starts an episode."""
+        config = self.config
+        steps = rows.steps
+        notes = rows.extras
+        view = scale(state, rows.steps.obs)
         value, next_value = (
             Critic(config).apply(state.critic.params, obs)[0].mean[..., 0]
             for obs in (view.obs, state.normalizer.scale(steps.next_obs))
         )
-        reward = steps.reward + (config.entropy_method == "max") * self._bonus(notes.entropy)
+        reward = steps.reward
+        if config.entropy_method == "max":
+            reward += config.entropy_weight * self._soften(notes.entropy)
         estimate = functools.partial(estimate_advantages, rows, reward, value, next_value)
         advantage = self._centre(estimate(config.discount, config.gae_lambda), rows)
         returns = value + estimate(config.discount, 1)  # Monte Carlo, up to any truncation.
-        return Samples(
-            view, steps.action, notes.first, notes.log_prob, advantage, returns, rows.valid
-        )
+        return Samples((view, notes.first), steps.action, notes.log_prob, advantage, returns)
 
     def _centre(self, advantage: Array, rows: Episodes) -> Array:
-        valid, by = rows.valid, self.config.center_adv
+        valid = rows.valid
+        by = self.config.center_adv
         groups = jnp.cumsum(rows.extras.first).reshape(valid.shape) * (by == "episode")
 
         def mean(values: Array) -> Array:
@@ -143,40 +145,29 @@ class TeamPpo:
             advantage -= jnp.min(advantage, where=valid, initial=jnp.inf)
         return advantage
 
-    def _bonus(self, entropy: Array) -> Array:
-        softened = jax.nn.softplus(entropy) if self.config.softplus_entropy else entropy
-        return self.config.entropy_weight * softened
+    def _soften(self, entropy: Array) -> Array:
+        return jax.nn.softplus(entropy) if self.config.softplus_entropy else entropy
 
-    def policy_loss(self, params: Params, batch: Samples) -> tuple[Array, Metrics]:
-        choices = self.policy.replay(params, batch.view, batch.action, batch.first)
-        log_ratio = jnp.where(batch.weight, choices.log_prob(batch.action) - batch.log_prob, 0)
-        ratio, entropy = jnp.exp(log_ratio), choices.entropy()
-        gain = clipped_surrogate(ratio, batch.advantage, self.config.clip)
-        gain += (self.config.entropy_method == "regularized") * self._bonus(entropy)
-        metrics = {"policy_loss": -gain, "entropy": entropy, "kl": ratio - 1 - log_ratio}
-        metrics = {name: jnp.mean(batch.weight * x) for name, x in metrics.items()}
-        return metrics["policy_loss"], metrics
+    def _evaluate(self, params: tuple[Params, Params], batch: Samples) -> Terms:
+        policy, critic = params
+        view, first = batch.obs
+        choices = self.policy.replay(policy, view, batch.action, first)
+        value, _ = Critic(self.config).apply(critic, view.obs)
+        value_loss = -value.log_prob(batch.value_target[..., None])
+        return Terms(choices.log_prob(batch.action), choices.entropy(), value_loss)
 
-    def critic_loss(self, params: Params, batch: Samples) -> Array:
-        value, _ = Critic(self.config).apply(params, batch.view.obs)
-        return -jnp.mean(batch.weight * value.log_prob(batch.returns[..., None]))
-
-    def update(self, state: TeamState, batch: Samples) -> tuple[TeamState, Metrics]:
-        batch = batch._replace(weight=batch.weight / batch.weight.mean())
-
-        def loss(params: tuple[Params, Params], batch: Samples) -> tuple[Array, Metrics]:
-            policy_loss, metrics = self.policy_loss(params[0], batch)
-            critic_loss = self.critic_loss(params[1], batch)
-            return policy_loss + critic_loss, metrics | {"critic_loss": critic_loss}
-
-        # An LSTM steps through time, and needs many rows at once to be quick.
-        whole = loss if self.config.lstm else functools.partial(piecewise, loss)
-        params = state.policy.params, state.critic.params
-        (grads, critic_grads), metrics = jax.grad(whole, has_aux=True)(params, batch)
-        clipped, _ = optax.clip_by_global_norm(self.config.max_gradient_norm).update(grads, ())
-        critic = state.critic.step(critic_grads, self._adam)
-        state = state._replace(policy=state.policy.step(clipped, self._adam), critic=critic)
-        return state, metrics | {"gradient_norm": optax.tree.norm(grads)}
+    def update(
+        self, state: TeamState, samples: Samples, valid: Array, key: Array
+    ) -> tuple[TeamState, Metrics]:
+        (policy, critic), each = self.ppo.update((state.policy, state.critic), samples, valid, key)
+        mean = jax.tree.map(jnp.mean, each)
+        return state._replace(policy=policy, critic=critic), {
+            "critic_loss": mean["value_loss"],
+            "entropy": mean["entropy"],
+            "gradient_norm": mean["gradient_norm"][0],
+            "kl": mean["kl"],
+            "policy_loss": mean["policy_loss"] - mean["entropy_bonus"],
+        }
 
     @functools.partial(jax.jit, static_argnums=(0, 3, 4))
     def evaluate(
@@ -188,10 +179,21 @@ class TeamPpo:
     @functools.partial(jax.jit, static_argnums=0)
     def attention(self, state: TeamState, rows: Episodes) -> Any:
         """M [row, time, agent, agent] of the policy, or else of the critic, if either has one."""
-        view, steps = scale(state, rows.steps.obs), rows.steps
+        view = scale(state, rows.steps.obs)
+        steps = rows.steps
         choices = self.policy.replay(state.policy.params, view, steps.action, rows.extras.first)
         _, of_critic = Critic(self.config).apply(state.critic.params, view.obs)
         return of_critic if choices.attention is None else choices.attention
+
+
+def _clipped(inner: optax.GradientTransformation, norm: float) -> optax.GradientTransformation:
+    """Unlike a chain, it has the inner state alone, which is what checkpoints hold."""
+    clip = optax.clip_by_global_norm(norm)
+
+    def update(grads: Params, state: Any, params: Params) -> tuple[Params, Any]:
+        return inner.update(clip.update(grads, ())[0], state, params)
+
+    return optax.GradientTransformation(inner.init, update)
 
 
 def scale(state: TeamState, view: View) -> View:

@@ -62,10 +62,8 @@ class Team:
         self, obs: ArrayLike, actions: ArrayLike, *, legal: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         """The joint log-likelihood and mean entropy [episode, time] of whole episodes."""
-        view, actions = (
-            scale(self._state, self._view(obs, legal, "episode", "time")),
-            jnp.array(actions),
-        )
+        view = scale(self._state, self._view(obs, legal, "episode", "time"))
+        actions = jnp.array(actions)
         first = jnp.zeros(view.obs.shape[:2], bool).at[:, 0].set(True)
         choices = self._learner.policy.replay(self._state.policy.params, view, actions, first)
         return choices.log_prob(actions), choices.entropy()
@@ -74,7 +72,8 @@ class Team:
         self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
     ) -> dict[str, Any]:
         """Means over fresh episodes, and on a grid the attention by distance."""
-        learner, game = self._learner, self._learner.game
+        learner = self._learner
+        game = self._learner.game
         scores, rows = learner.evaluate(
             self._state, evaluation_key(seed, episodes), episodes, sampled
         )
@@ -120,6 +119,7 @@ def load_team(run: PathLike, **settings: Any) -> Team:
 
 def _by_distance(attention: Array, rows: Episodes) -> dict[str, float]:
     valid = np.asarray(rows.valid)
-    cells, weights = np.asarray(rows.steps.obs.position)[valid], np.asarray(attention)[valid]
+    cells = np.asarray(rows.steps.obs.position)[valid]
+    weights = np.asarray(attention)[valid]
     distance = np.abs(cells[:, None] - cells[:, :, None]).sum(axis=-1)
     return {str(x): float(weights[distance == x].mean()) for x in np.unique(distance)}

@@ -1,1 +1,1 @@
-"""COG: conservative Q-learning on a task's data, pooled with unlabelled logs."""
+"""COG (Singh et al., 2020): conservative Q-learning on a task's data and unlabelled logs."""

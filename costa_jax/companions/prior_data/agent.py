@@ -15,7 +15,6 @@ from costa_jax.companions.prior_data import epochs
 from costa_jax.companions.prior_data.config import CogConfig
 from costa_jax.companions.prior_data.epochs import CogState
 from costa_jax.companions.prior_data.learner import Cql
-from costa_jax.companions.replay import Buffer
 from costa_jax.companions.worlds.film import film
 from costa_jax.companions.worlds.host import from_unit_range
 from costa_jax.companions.worlds.registry import world_of
@@ -23,6 +22,7 @@ from costa_jax.companions.worlds.world import Scores, World, blank_obs, blank_st
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
+from costa_jax.online.replay import Buffer
 from costa_jax.report.film import film_path
 from costa_jax.runs.companion import Stored, evaluation_key, only, read_run
 
@@ -36,7 +36,8 @@ class CogPolicy:
 
     def act(self, obs: ArrayLike, key: Array | None = None) -> np.ndarray:
         """Actions in the environment's units, for an observation or a batch. A key samples."""
-        obs, shape = np.asarray(obs), self._space.obs_shape
+        obs = np.asarray(obs)
+        shape = self._space.obs_shape
         if obs.shape[-len(shape) :] != shape or (len(shape) == 3 and obs.dtype != np.uint8):
             kind = blank_obs(shape).dtype
             raise InputError(f"obs is {obs.dtype} {obs.shape}, but the policy takes {kind} {shape}")
@@ -59,7 +60,8 @@ class CogPolicy:
 
     def film(self, out: PathLike, *, seed: int = 0, sampled: bool = False) -> None:
         """Write one episode as a GIF or an MP4."""
-        key, world = evaluation_key(seed, 1), fitting_world(self._config, self._space, renders=True)
+        key = evaluation_key(seed, 1)
+        world = fitting_world(self._config, self._space, renders=True)
 
         def act(obs: Array, time: int) -> Array:
             noise_key = jax.random.fold_in(key, time) if sampled else None
@@ -68,7 +70,8 @@ class CogPolicy:
         film(world, act, self._config.task, key, film_path(out))
 
     def _play(self, count: int, seed: int, sampled: bool) -> tuple[Scores, Episodes]:
-        world, key = fitting_world(self._config, self._space), evaluation_key(seed, count)
+        world = fitting_world(self._config, self._space)
+        key = evaluation_key(seed, count)
         state = self._state._replace(online=None)
         return epochs.run_episodes(
             self._learner, world, count, state, self._config.task, key, sampled

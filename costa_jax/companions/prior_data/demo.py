@@ -18,8 +18,11 @@ from costa_jax.datasets.exchange import read_dataset
 from costa_jax.datasets.storage import write_log
 from costa_jax.report.canvas import add_legend, panels
 
-NEW_START, EASY_START = 0, 1
-_TASK_STEPS, _PRIOR_STEPS, _EPISODES = 20, 25, 50
+NEW_START = 0
+EASY_START = 1
+_TASK_STEPS = 20
+_PRIOR_STEPS = 25
+_EPISODES = 50
 # Each method's trainer, and whether it gets the prior data.
 _METHODS = {
     "cog": (train_cog, True),
@@ -31,8 +34,10 @@ _METHODS = {
 
 def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200) -> None:
     """`task.npz` runs from the easy start to the goal. `prior.npz` never comes near the goal."""
-    world, rng = shared(MazeWorld, env, None, "native"), np.random.default_rng(seed)
-    (new, easy), prior = U_MAZE.starts, 3 * episodes
+    world = shared(MazeWorld, env, None, "native")
+    rng = np.random.default_rng(seed)
+    new, easy = U_MAZE.starts
+    prior = 3 * episodes
     # Distractors leave from where a policy has to decide: they wait at one start, or turn back.
     routes = {(new, easy): 4, (new, new): 3, (easy, new): 3}
     tenths = np.repeat(list(routes), list(routes.values()), axis=0)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.companions.prior_data.learner import Cql, Models
-from costa_jax.companions.replay import Buffer
 from costa_jax.companions.worlds.world import Scores, World, play
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.online.replay import Buffer
 from costa_jax.optimize import Metrics
 from costa_jax.runs.companion import keys_at
 from costa_jax.trees import where_rows
@@ -31,7 +31,8 @@ class CogState(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=0)
 def start(learner: Cql, key: Array, obs: Array) -> CogState:
-    (init_key, key), normalizer = jax.random.split(key), None
+    init_key, key = jax.random.split(key)
+    normalizer = None
     if learner.config.standardize and obs.ndim == 2:
         normalizer = Normalizer.fit(obs, jnp.ones(len(obs), bool))
     return CogState(learner.init(init_key), normalizer, None, key, jnp.int32(0))

@@ -11,7 +11,8 @@ from costa_jax.nets.gaussian import Gaussian, GaussianMlp
 from costa_jax.nets.mlp import Linear, Mlp, Net, uniform
 
 _LOG_STD_RANGE = (-5.0, 2.0)
-_TINY, _SMALL = (uniform(1e-4),) * 2, (uniform(1e-3),) * 2
+_TINY = (uniform(1e-4),) * 2
+_SMALL = (uniform(1e-3),) * 2
 _WIDE = (uniform(1 / 16), nn.initializers.constant(0.1))
 
 
@@ -36,7 +37,8 @@ class Critics(Net):
 
     @nn.compact
     def __call__(self, obs: Array, action: Array, crop_key: Array | None = None) -> Array:
-        config, values = self.config, []
+        config = self.config
+        values = []
         hidden, start = (
             (config.hidden, None) if config.networks == "plain" else ((1024, 512, 256), _TINY)
         )

@@ -22,13 +22,13 @@ from costa_jax.companions.prior_data.config import OF_POLICY, CogConfig, Stage
 from costa_jax.companions.prior_data.data import Sources, check_shift, pool
 from costa_jax.companions.prior_data.epochs import CogState
 from costa_jax.companions.prior_data.learner import Cql
-from costa_jax.companions.replay import Buffer
 from costa_jax.companions.worlds.registry import world_of
 from costa_jax.datasets.device import fingerprint
 from costa_jax.datasets.exchange import Paths, find_all_datasets
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, in_bucket
+from costa_jax.online.replay import Buffer
 from costa_jax.runs.companion import (
     Row,
     find_run,
@@ -87,7 +87,8 @@ def _offline(
     steps, space = pool(sources, config, spec, ("reward",) * (stage == "train"))
     job = _Job(folder, config, make_learner(config, space, stage), space, _on_device(steps))
     assert job.offline is not None
-    key, obs = jax.random.PRNGKey(config.seed), job.offline.rows.obs
+    key = jax.random.PRNGKey(config.seed)
+    obs = job.offline.rows.obs
     facts = {"data": fingerprint([steps]), "online_rows": 0}
     return job.finish(lambda: epochs.start(job.learner, key, obs), facts, sources.notes())
 
@@ -106,7 +107,8 @@ def finetune_cog(
 
     Settings that are not given are the run's. Give `task_data` and `prior` if they have moved.
     """
-    source, settings = read_run(CogConfig, run), named_environment(settings)
+    source = read_run(CogConfig, run)
+    settings = named_environment(settings)
     if (stage := source.facts["stage"]) != "train":
         raise InputError(f"{source.folder.path} is a {stage} run; fine-tune one that `train` made")
     fresh = source.configured(settings)
@@ -120,7 +122,8 @@ def finetune_cog(
     if checkpoint_epoch is None and folder.exists():
         checkpoint_epoch = read_run(CogConfig, folder.path).facts.get("from_epoch")
     _, space, trained = reopen(source, checkpoint_epoch)
-    spec, offline = fitting_world(config, space).spec, None
+    spec = fitting_world(config, space).spec
+    offline = None
     own, trained_for = (np.reshape(x.bounds, (2, -1)) for x in (spec, space))
     if not np.allclose(own, trained_for):
         raise InputError(f"{spec.name} acts within {spec.bounds}, but the policy in {space.bounds}")
@@ -158,7 +161,8 @@ class _Job:
     def finish(
         self, init: Callable[[], CogState], facts: Mapping[str, Any], notes: Mapping[str, Any]
     ) -> dict[str, Any]:
-        config, stage = self.config, self.learner.stage
+        config = self.config
+        stage = self.learner.stage
         refuse(
             {
                 "video needs an environment; give --env": config.video and config.env is None,
@@ -194,7 +198,8 @@ class _Job:
         return state, metrics | self._evaluate(state)
 
     def _collect(self, state: CogState, round_: int) -> CogState:
-        config, world = self.config, world_of(self.config)
+        config = self.config
+        world = world_of(self.config)
         key = jax.random.fold_in(jax.random.PRNGKey(config.seed), round_)
         _, episodes = epochs.run_episodes(
             self.learner,

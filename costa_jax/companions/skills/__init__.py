@@ -1,1 +1,1 @@
-"""Subwords as skills: logged actions become skills that explore."""
+"""Subwords as skills (Yunis et al., 2024): logged actions become skills that explore."""

@@ -25,13 +25,16 @@ from costa_jax.report.canvas import add_legend, panels
 from costa_jax.runs.companion import evaluation_key, read_run
 
 METHODS = ("subword", "single", "repeated", "random")
-_ENV, _WANDERINGS = "medium-maze", 100
+_ENV = "medium-maze"
+_WANDERINGS = 100
 
 
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
-    data, skills = folder / "demonstrations.npz", folder / "skills.json"
+    data = folder / "demonstrations.npz"
+    skills = folder / "skills.json"
     if not skills.exists():
-        cells, world = np.argwhere(~MEDIUM_MAZE.walls), shared(MazeWorld, _ENV, None, "native")
+        cells = np.argwhere(~MEDIUM_MAZE.walls)
+        world = shared(MazeWorld, _ENV, None, "native")
         routes = np.random.default_rng(seed).choice(cells, (10 if smoke else 100, 20))
         write_log(data, drive(world, routes[:, 0], routes[:, 1:], 300, jax.random.PRNGKey(seed)))
         extract_skills(data, skills, seed=seed, length=4 if smoke else 20)

@@ -45,7 +45,8 @@ def extract_skills(
 
     The settings are the flags of `costa skills extract`.
     """
-    config, paths = ExtractConfig.resolve(settings), find_all_datasets(data)
+    config = ExtractConfig.resolve(settings)
+    paths = find_all_datasets(data)
     if not paths:
         raise InputError("give at least one dataset")
     parts = [_read(path, config, allow_pickle) for path in paths]

@@ -77,7 +77,8 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, key: Array) -> SkillState:
-        (start_key, key), zero = jax.random.split(key), jnp.int32(0)
+        start_key, key = jax.random.split(key)
+        zero = jnp.int32(0)
         return SkillState(self.start(start_key), key, zero, zero, zero)
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -85,14 +86,13 @@ class Learner:
         return repeat_until(jax.jit(functools.partial(self._round, world)), state, until)
 
     def _round(self, world: SkillWorld, state: SkillState) -> tuple[SkillState, Tally]:
-        config, (play_key, learn_key) = self.config, keys_at(state.key, state.rounds, 2)
+        config = self.config
+        play_key, learn_key = keys_at(state.key, state.rounds, 2)
         explore = functools.partial(self.explore, state)
         episodes = play(world, explore, config.task, play_key, config.envs)
         agent, metrics, updates = self.learn(state, episodes, learn_key)
-        clock, paid = (
-            state.step + jnp.cumsum(episodes.extras.steps),
-            episodes.steps.reward.ravel() > 0,
-        )
+        clock = state.step + jnp.cumsum(episodes.extras.steps)
+        paid = episodes.steps.reward.ravel() > 0
         first = jnp.where(state.first_reward, state.first_reward, paid.any() * clock[paid.argmax()])
         scores = jax.tree.map(lambda x: x.sum(dtype=float), Scores.of(episodes))
         state = SkillState(agent, state.key, state.rounds + 1, first, clock[-1])

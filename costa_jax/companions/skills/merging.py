@@ -1,4 +1,4 @@
-"""Byte-pair merging, in which a merge touches only the places where its pair stands."""
+"""Byte-pair encoding (Gage, 1994), in which a merge touches only the places of its pair."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -33,7 +33,8 @@ class _Text:
     def __init__(self, tokens: np.ndarray) -> None:
         self._tokens = np.pad(tokens.astype(np.int32), 1, constant_values=GAP)
         places = np.arange(len(self._tokens), dtype=np.int32)
-        self._before, self._after = places - 1, np.minimum(places + 1, places[-1])
+        self._before = places - 1
+        self._after = np.minimum(places + 1, places[-1])
         self._counts: Counter[int] = Counter()
         self._places: defaultdict[int, list[np.ndarray]] = defaultdict(list)
         self._heap: list[tuple[int, int]] = []
@@ -61,21 +62,24 @@ class _Text:
         _, broken = self._pairs_at(_distinct(self._before[places], places, seconds))
         lost, counts = np.unique(broken, return_counts=True)
         self._counts.subtract(dict(zip(lost.tolist(), counts.tolist(), strict=True)))
-        self._tokens[places], self._tokens[seconds] = token, GAP
+        self._tokens[places] = token
+        self._tokens[seconds] = GAP
         self._after[places] = self._after[seconds]
         self._before[self._after[places]] = places
         self._enter(_distinct(self._before[places], places))
 
     def _pairs_at(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those places at which a pair starts, and their pairs."""
-        left, right = self._tokens[places], self._tokens[self._after[places]]
+        left = self._tokens[places]
+        right = self._tokens[self._after[places]]
         whole = (left != GAP) & (right != GAP)
         return places[whole], left[whole].astype(np.int64) * _BASE + right[whole]
 
     def _enter(self, places: np.ndarray) -> None:
         places, pairs = self._pairs_at(places)
         order = np.argsort(pairs, kind="stable")
-        places, pairs = places[order], pairs[order]
+        places = places[order]
+        pairs = pairs[order]
         starts = np.flatnonzero(np.diff(pairs, prepend=-1))
         for pair, group in zip(pairs[starts].tolist(), np.split(places, starts)[1:], strict=True):
             self._places[pair].append(group)

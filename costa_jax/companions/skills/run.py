@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from costa_jax.companions.config import WORLD_SETTINGS
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.learner import Learner, SkillState
-from costa_jax.companions.skills.ppo import Ppo
-from costa_jax.companions.skills.sac import Sac
+from costa_jax.companions.skills.ppo import PpoLearner
+from costa_jax.companions.skills.sac import SacLearner
 from costa_jax.companions.skills.skill_world import SkillWorld
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.companions.worlds.host import from_unit_range
@@ -75,7 +75,8 @@ def train_skills(
 
 
 def make_learner(config: SkillsConfig, world: SkillWorld) -> Learner:
-    return (Sac if config.algorithm == "sac" else Ppo)(config.for_compiling("actions"), world.spec)
+    algorithm = SacLearner if config.algorithm == "sac" else PpoLearner
+    return algorithm(config.for_compiling("actions"), world.spec)
 
 
 def stored_skills(stored: Stored[SkillsConfig]) -> SkillSet | None:
@@ -93,7 +94,8 @@ class SkillPolicy:
 
         It is the likeliest skill, or with a key a sample. Apply them in order, and then ask again.
         """
-        obs, spec = np.asarray(obs), self._world.inner.spec
+        obs = np.asarray(obs)
+        spec = self._world.inner.spec
         if obs.shape != spec.obs_shape:
             raise InputError(f"obs has shape {obs.shape}, but the policy takes {spec.obs_shape}")
         actions, lengths = self._world.expand(

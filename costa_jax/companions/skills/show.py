@@ -42,16 +42,22 @@ def show_skills(
     With an `env`, a file's skills are each looped, and then chosen at random for `episodes`.
     `videos` is a folder for a film of each loop.
     """
-    out, settings = check_suffix(local_path(out), ".png"), only(settings, SHOWN_SETTINGS)
-    folder, policy = Folder.at(source), None
+    out = check_suffix(local_path(out), ".png")
+    settings = only(settings, SHOWN_SETTINGS)
+    folder = Folder.at(source)
+    policy = None
     if folder.path.is_dir():
-        stored, seed = read_run(SkillsConfig, source), settings.pop("seed", 0)
+        stored = read_run(SkillsConfig, source)
+        seed = settings.pop("seed", 0)
         policy = load_skill_policy(source, **settings)
-        config, skills = stored.configured(settings), stored_skills(stored)
+        config = stored.configured(settings)
+        skills = stored_skills(stored)
     else:
-        config, skills = override(SkillsConfig(), settings), SkillSet.read(local_path(source))
+        config = override(SkillsConfig(), settings)
+        skills = SkillSet.read(local_path(source))
         seed = config.seed
-    key, results = evaluation_key(seed, episodes), {"run": str(source)}
+    key = evaluation_key(seed, episodes)
+    results = {"run": str(source)}
     skills = None if config.actions == "continuous" else skills
     refuse({"videos need skills and an --env": videos and not (skills and config.env)})
     refuse({"continuous actions need an --env": not (skills or config.env)})
@@ -119,7 +125,8 @@ def _draw_learning(figure: Figure, axes: Axes, folder: Folder) -> None:
 
 
 def _film_each(skills: SkillSet, config: SkillsConfig, key: Array, folder: Path) -> None:
-    world, (table, lengths) = world_of(config, renders=True), skills.table()
+    world = world_of(config, renders=True)
+    table, lengths = skills.table()
     for number, actions in enumerate(table):
         loop = np.resize(actions[: lengths[number]], (_LOOP_STEPS, 1, *actions.shape[1:]))
         act = lambda _, time, loop=loop: loop[time]  # noqa: E731

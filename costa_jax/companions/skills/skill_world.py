@@ -30,7 +30,10 @@ class SkillWorld(World):
     """
 
     def __init__(self, inner: World, noise: tuple[float, float], shortest: int, table: Any) -> None:
-        self.inner, self._noise, self._shortest, self._table = inner, noise, shortest, table
+        self.inner = inner
+        self._noise = noise
+        self._shortest = shortest
+        self._table = table
         self.at_once = inner.at_once
         self.spec = inner.spec._replace(horizon=math.ceil(inner.spec.horizon / shortest))
         if table is not None:
@@ -38,7 +41,8 @@ class SkillWorld(World):
 
     @classmethod
     def of(cls, skills: SkillSet | None, config: SkillsConfig) -> "SkillWorld":
-        inner, noise = world_of(config), (config.noise_chance, config.noise_size)
+        inner = world_of(config)
+        noise = (config.noise_chance, config.noise_size)
         refuse({"noise needs continuous actions": config.noise_chance and inner.spec.discrete})
         if config.actions == "continuous":
             inner.spec.require_continuous()

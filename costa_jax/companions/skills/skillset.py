@@ -65,8 +65,10 @@ class SkillSet(NamedTuple):
 
     def variant(self, config: SkillsConfig) -> "SkillSet":
         """The repeated and the random baseline keep the skills' number and lengths."""
-        rng, count = np.random.default_rng(config.seed), len(self.centres)
-        singles, skills = tuple((symbol,) for symbol in range(count)), self.skills
+        rng = np.random.default_rng(config.seed)
+        count = len(self.centres)
+        singles = tuple((symbol,) for symbol in range(count))
+        skills = self.skills
         match config.actions:
             case "single":
                 skills = singles

@@ -52,7 +52,8 @@ def _library_tokens(symbols: np.ndarray, config: ExtractConfig) -> list[Token]:
     trainer: trainers.Trainer
     sizes: dict[str, Any] = {"vocab_size": config.max_tokens, "show_progress": False}
     if config.tokenizer == "wordpiece":
-        tokenizer, trainer = Tokenizer(models.WordPiece()), trainers.WordPieceTrainer(**sizes)
+        tokenizer = Tokenizer(models.WordPiece())
+        trainer = trainers.WordPieceTrainer(**sizes)
     else:
         tokenizer = Tokenizer(models.Unigram())
         trainer = trainers.UnigramTrainer(max_piece_length=config.length, **sizes)

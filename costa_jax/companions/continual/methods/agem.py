@@ -1,4 +1,7 @@
-"""A-GEM: never follow a gradient that would raise the loss on a memory of earlier tasks."""
+"""A-GEM, averaged gradient episodic memory (Chaudhry et al., 2019).
+
+It never follows a gradient that would raise the loss on a memory of earlier tasks.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +10,7 @@ from jax import Array
 
 from costa_jax.companions.continual.methods.contract import Draw, Gradient, Method
 from costa_jax.companions.continual.networks import Weights
-from costa_jax.companions.replay import Buffer
+from costa_jax.online.replay import Buffer
 from costa_jax.optimize import Metrics
 
 

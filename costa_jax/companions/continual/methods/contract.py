@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax.companions.continual.multitask import MultiTaskSac, Rows
 from costa_jax.companions.continual.networks import Weights, is_head
-from costa_jax.companions.continual.sac import Rows, Sac
 from costa_jax.optimize import Metrics
 
 Draw = Callable[[int], Rows]  # So many transitions of the task that has just ended.
@@ -19,7 +19,7 @@ Gradient = Callable[[Rows], Weights]
 class Method:
     """Its `memory` is a pytree in the run's state. Each default leaves SAC as it is."""
 
-    sac: Sac
+    sac: MultiTaskSac
 
     def start(self, weights: Weights) -> tuple[Weights, Any]:
         """The weights to train, and the first memory."""

@@ -1,4 +1,7 @@
-"""Memory-aware synapses: a weight matters by how much it moves the outputs' size."""
+"""MAS, memory-aware synapses (Aljundi et al., 2018).
+
+A weight matters by how much it moves the outputs' size.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -6,8 +9,8 @@ import optax
 from jax import Array
 
 from costa_jax.companions.continual.methods.sampled import SampledImportance
+from costa_jax.companions.continual.multitask import Rows
 from costa_jax.companions.continual.networks import Weights
-from costa_jax.companions.continual.sac import Rows
 
 
 class Mas(SampledImportance):

@@ -1,4 +1,7 @@
-"""PackNet: each task keeps its largest weights for good, and frees the rest for later ones."""
+"""PackNet (Mallya and Lazebnik, 2018).
+
+Each task keeps its largest weights for good, and frees the rest for later ones.
+"""
 
 from typing import NamedTuple
 
@@ -44,10 +47,13 @@ class PackNet(Method):
     def consolidate(
         self, weights: Weights, memory: Owners, task: Array, draw: Draw
     ) -> tuple[Weights, Owners]:
-        left, weights, owners = self.sac.tasks - task, dict(weights), {}
+        left = self.sac.tasks - task
+        weights = dict(weights)
+        owners = {}
         for name, owner in memory.of_kernels.items():
             sizes = jnp.where(owner == task, jnp.abs(weights[name]), jnp.inf)
             threshold = jnp.sort(sizes.ravel())[jnp.sum(owner == task) * (left - 1) // left]
             freed = (owner == task) & (sizes <= threshold)
-            weights[name], owners[name] = jnp.where(freed, 0, weights[name]), owner + freed
+            weights[name] = jnp.where(freed, 0, weights[name])
+            owners[name] = owner + freed
         return weights, Owners(owners, jnp.ones((), bool))

@@ -7,8 +7,8 @@ import optax
 
 from costa_jax.companions.continual.methods.contract import Draw
 from costa_jax.companions.continual.methods.l2 import L2
+from costa_jax.companions.continual.multitask import Rows
 from costa_jax.companions.continual.networks import Weights
-from costa_jax.companions.continual.sac import Rows
 
 _AT_ONCE = 32  # Each sample's gradient is as large as the networks.
 
@@ -19,7 +19,8 @@ class SampledImportance(L2):
         raise NotImplementedError
 
     def importance(self, weights: Weights, draw: Draw) -> Weights:
-        count, shared = self.sac.config.importance_samples, self.protected(weights)
+        count = self.sac.config.importance_samples
+        shared = self.protected(weights)
 
         def add(total: Weights, rows: Rows) -> tuple[Weights, None]:
             each = jax.vmap(lambda row: self.of_sample(shared, weights, row))(rows)

@@ -1,4 +1,7 @@
-"""Variational continual learning: one task's posterior over the actor is the next one's prior."""
+"""VCL, variational continual learning (Nguyen et al., 2018).
+
+One task's posterior over the actor is the next one's prior.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +12,8 @@ from costa_jax.companions.continual.methods.contract import Draw, Method
 from costa_jax.companions.continual.networks import Weights, head_columns, is_head
 from costa_jax.nets.gaussian import Gaussian
 
-_SPREAD, _FIRST_LOG_VARIANCE = "-log-variance", -6.0
+_SPREAD = "-log-variance"
+_FIRST_LOG_VARIANCE = -6.0
 Prior = dict[str, Gaussian]
 
 
@@ -38,7 +42,8 @@ class Vcl(Method):
         return {name: x for name, x in weights.items() if not name.endswith(_SPREAD)} | drawn
 
     def penalty(self, weights: Weights, memory: Prior, task: Array) -> Array:
-        config, terms = self.sac.config, []
+        config = self.sac.config
+        terms = []
         for name, each in posterior(weights).items():
             counts = (task > 0) | config.vcl_first_task_kl
             if is_head(name):

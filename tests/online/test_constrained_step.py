@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
-from costa_jax.collect.constrained_step import constrained_step, step_to_edge
+from costa_jax.online.constrained_step import constrained_step, step_to_edge
 
 MAX_KL = 0.01
 

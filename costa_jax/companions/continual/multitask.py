@@ -1,4 +1,4 @@
-"""The losses of soft actor-critic with a head and a temperature for each task."""
+"""SAC with a head and a temperature per task, as in Continual World (Wołczyk et al., 2021)."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from costa_jax.companions.continual.networks import MultiHead, Weights
 from costa_jax.companions.worlds.world import blank_step
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.gaussian import Gaussian
-from costa_jax.optimize import Metrics
+from costa_jax.online import sac
 
 CRITICS = ("critic0", "critic1")
 
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sac:
+class MultiTaskSac:
     config: ContinualConfig
     tasks: int
     obs_size: int
@@ -50,14 +50,10 @@ class Sac:
         return self._actor.start("actor", key, jnp.zeros(self.obs_size))
 
     def start_critics(self, key: Array) -> Weights:
-        inputs, keys = (
-            (jnp.zeros(self.obs_size), jnp.zeros(self.action_size)),
-            jax.random.split(key),
-        )
-        first, second = (
-            self._critic.start(*each, *inputs) for each in zip(CRITICS, keys, strict=True)
-        )
-        return first | second
+        first_key, second_key = jax.random.split(key)
+        inputs = jnp.zeros(self.obs_size), jnp.zeros(self.action_size)
+        first = self._critic.start(CRITICS[0], first_key, *inputs)
+        return first | self._critic.start(CRITICS[1], second_key, *inputs)
 
     def policy(self, weights: Weights, task: Array, obs: Array) -> Gaussian:
         mean, log_std = jnp.split(self._actor.run("actor", weights, task, obs), 2, axis=-1)
@@ -69,28 +65,21 @@ class Sac:
 
     def loss(
         self, weights: Weights, log_alpha: Array, targets: Weights, batch: Rows, key: Array
-    ) -> tuple[Array, Metrics]:
-        """The sum of three losses. The actor, the critics and the temperature each feel one."""
-        (steps, task), fixed = batch, jax.lax.stop_gradient(weights)
-        noise = jax.random.normal(key, (2, *steps.action.shape))
-        alpha = jax.lax.stop_gradient(jnp.exp(log_alpha))[task]
+    ) -> tuple[Array, sac.ByPart]:
+        """Each row's task picks its heads, and its entry of `log_alpha` [task]."""
+        config = self.config
+        steps, task = batch
+        nets = sac.Nets(
+            policy=lambda weights, obs: self.policy(weights, task, obs),
+            critics=lambda weights, obs, action: self.values(weights, task, obs, action),
+        )
+        params = by_part(weights) | {"log_alpha": log_alpha[task]}
+        steps = steps._replace(reward=steps.reward - config.cost_weight * steps.cost)
+        target_entropy = self.target_entropy if config.tune_alpha else None
+        return sac.loss(params, targets, nets, steps, config.discount, target_entropy, key)
 
-        def soft_value(
-            actor: Weights, critics: Weights, obs: Array, noise: Array
-        ) -> tuple[Array, Array]:
-            action, log_prob = self.policy(actor, task, obs).squashed_sample(noise)
-            return self.values(critics, task, obs, action).min(axis=0) - alpha * log_prob, log_prob
 
-        future, _ = soft_value(fixed, targets, steps.next_obs, noise[0])
-        reward = steps.reward - self.config.cost_weight * steps.cost
-        target = reward + self.config.discount * jnp.where(steps.terminated, 0, future)
-        errors = self.values(weights, task, steps.obs, steps.action) - target
-        value, log_prob = soft_value(weights, fixed, steps.obs, noise[1])
-        shortfall = jax.lax.stop_gradient(log_prob + self.target_entropy)
-        alpha_loss = -jnp.mean(log_alpha[task] * shortfall) * self.config.tune_alpha
-        losses = {
-            "critic_loss": 0.5 * jnp.sum(jnp.mean(errors**2, axis=1)),
-            "actor_loss": -value.mean(),
-        }
-        metrics = losses | {"entropy": -log_prob.mean(), "alpha": alpha.mean()}
-        return sum(losses.values()) + alpha_loss, metrics
+def by_part(weights: Weights) -> sac.ByPart:
+    actor = {name: x for name, x in weights.items() if name.startswith("actor")}
+    critics = {name: x for name, x in weights.items() if name not in actor}
+    return {"actor": actor, "critics": critics}
