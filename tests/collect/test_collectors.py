@@ -32,8 +32,12 @@ def learn(env, tasks, algo="ppo_lagrangian", **settings):
         states, episodes = learner.iterate(states, jnp.array([tasks]), keys, jnp.ones(1, bool))
         return states, jax.tree.map(lambda x: x[0], episodes)
 
-    states = jax.vmap(learner.init)(jax.random.key(0)[None])
-    return jax.lax.scan(iterate, states, length=learner.iterations)[1]
+    @jax.jit
+    def run():
+        states = jax.vmap(learner.init)(jax.random.key(0)[None])
+        return jax.lax.scan(iterate, states, length=learner.iterations)[1]
+
+    return jax.device_get(run())
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,38 @@
 import json
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 from costa_jax.cli import main
 from costa_jax.datasets.storage import Log, write_log
+from costa_jax.optimize import Trainable
 from costa_jax.runs.folder import Folder
 
 
 def save(path, steps, **provenance):
     write_log(Path(path), Log(steps, provenance))
     return str(path)
+
+
+def drawn_like(shapes, seed=0):
+    """Weights from NumPy, since a network's own initialiser takes a second to compile."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda x: rng.uniform(-0.5, 0.5, x.shape).astype(x.dtype), shapes)
+
+
+def state_like(shapes):
+    """A learner's state of zeros, but for the weights of each `Trainable`."""
+
+    def fill(part):
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), part)
+        return zeros._replace(params=drawn_like(part.params)) if is_trainable(part) else zeros
+
+    def is_trainable(part):
+        return isinstance(part, Trainable)
+
+    return jax.tree.map(fill, shapes, is_leaf=is_trainable)
 
 
 def costa(capsys, line, *more):

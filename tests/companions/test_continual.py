@@ -17,41 +17,70 @@ from costa_jax.companions.continual.learner import Learner
 from costa_jax.companions.continual.methods.agem import distinct_rows, project
 from costa_jax.companions.continual.multitask import MultiTaskSac, Rows
 from costa_jax.companions.continual.sequence import make_sequence
+from costa_jax.online.replay import Buffer
 from costa_jax.runs.folder import Folder
-from tests.companions.helpers import assert_resumes_exactly, costa, refusal
+from tests.companions.helpers import assert_resumes_exactly, costa, drawn_like, refusal
 from tests.marks import slow
 from tests.toys import transitions
 
-KEY, RNG = jax.random.PRNGKey(0), np.random.default_rng(0)
+KEY = jax.random.PRNGKey(0)
+RNG = np.random.default_rng(0)
 OBS, ACTION = RNG.uniform(-1, 1, (2, 6, 2)).astype(np.float32)
 STEPS = transitions(OBS, ACTION, RNG.normal(size=6), 1, OBS[::-1], [True, False] * 3)
 TWO_AIMS = ["Aim-v0", 'Aim-v0:{"sign": -1}']
+add_rows = jax.jit(Buffer.add)
+
+
+def learner_of(**settings):
+    config = ContinualConfig.resolve({"preset": "smoke", **settings})
+    return Learner(MultiTaskSac(config, 3, 2, 2))
 
 
 def learner_with(**settings):
-    learner = Learner(
-        MultiTaskSac(ContinualConfig.resolve({"preset": "smoke", **settings}), 3, 2, 2)
-    )
+    learner = learner_of(**settings)
     return learner, learner.init(KEY)
+
+
+SAC = learner_of().sac
+
+
+def some_weights(seed=0):
+    return drawn_like(jax.eval_shape(learner_of().init, KEY).models.weights, seed)
+
+
+@jax.jit
+def outputs_and_slopes(shared, weights, obs, action):
+    """Of task 1's heads, by the flattened shared weights."""
+    flat, unflatten = ravel_pytree(shared)
+
+    def outputs(flat):
+        moved = weights | unflatten(flat)
+        return *SAC.policy(moved, 1, obs), SAC.values(moved, 1, obs, action)
+
+    return outputs(flat), jax.jacrev(outputs)(flat)
 
 
 def learn_task(learner, state, task, update):
     """Updates on fixed rows, up to the task's end."""
-    replay = state.replay.add(Rows(STEPS, jnp.full(6, task)), jnp.ones(6, bool))
+    replay = add_rows(state.replay, Rows(STEPS, np.full(6, task)), np.ones(6, bool))
     state = state._replace(replay=replay, step=jnp.int32(16 * (task + 1)))
     return state._replace(models=update(state, task, 20, KEY)[0])
 
 
 def test_the_losses_are_the_formulas_and_each_part_feels_its_own():
-    learner, state = learner_with(cost_weight=0.5)
-    sac, weights, task = learner.sac, state.models.weights, np.array([0, 2] * 3)
-    log_alpha, targets = jnp.array([-1.0, 0.0, 0.5]), sac.start_critics(jax.random.PRNGKey(1))
-    noise, alpha = jax.random.normal(KEY, (2, 6, 2)), np.exp(log_alpha)[task]
-    action, log_prob = sac.policy(weights, task, STEPS.next_obs).squashed_sample(noise[0])
-    future = sac.values(targets, task, STEPS.next_obs, action).min(axis=0) - alpha * log_prob
-    target = STEPS.reward - 0.5 + 0.99 * future * ~STEPS.terminated
+    sac = learner_of(cost_weight=0.5).sac
+    weights = some_weights()
+    targets = some_weights(seed=1)
+    task = np.array([0, 2] * 3)
+    log_alpha = np.float32([-1.0, 0.0, 0.5])
+    alpha = np.exp(log_alpha)[task]
+    noise = np.array(jax.random.normal(KEY, (2, 6, 2)))
 
     def critic_loss(weights):
+        policy = sac.policy(some_weights(), task, STEPS.next_obs)
+        action, log_prob = policy.squashed_sample(noise[0])
+        future = sac.values(targets, task, STEPS.next_obs, action).min(axis=0) - alpha * log_prob
+        target = STEPS.reward - 0.5 + 0.99 * future * ~STEPS.terminated
         return sum(
             0.5 * jnp.mean((q - target) ** 2) for q in sac.values(weights, task, OBS, ACTION)
         )
@@ -72,24 +101,17 @@ def test_the_losses_are_the_formulas_and_each_part_feels_its_own():
 @pytest.mark.parametrize(("method", "squashed"), [("ewc", False), ("ewc", True), ("mas", False)])
 def test_importance_equals_a_loop_over_samples(method, squashed):
     settings = {"regularize_critic": True, "importance_samples": 6, "ewc_squashed_mean": squashed}
-    learner, state = learner_with(method=method, **settings)
-    sac, weights = learner.sac, state.models.weights
-    flat, unflatten = ravel_pytree(learner.method.protected(weights))
-    is_actor = ravel_pytree(
-        {k: jnp.full(x.shape, k.startswith("actor")) for k, x in unflatten(flat).items()}
-    )[0]
-
-    @jax.jit
-    def outputs(flat, obs, action):
-        mean, log_std = sac.policy(weights | unflatten(flat), 1, obs)
-        return mean, log_std, sac.values(weights | unflatten(flat), 1, obs, action)
-
-    expected, slopes = np.zeros(len(flat)), jax.jit(jax.jacrev(outputs))
+    learner = learner_of(method=method, **settings)
+    weights = some_weights()
+    shared = learner.method.protected(weights)
+    is_actor = np.concatenate([[x.startswith("actor")] * shared[x].size for x in sorted(shared)])
+    expected = np.zeros(len(is_actor))
     for sample in zip(OBS, ACTION, strict=True):
-        (mean, log_std, q), (d_mean, d_log_std, d_q) = jax.device_get(
-            (outputs(flat, *sample), slopes(flat, *sample))
-        )
-        std, m = np.exp(log_std)[:, None], np.tanh(mean)[:, None]
+        outputs, slopes = jax.device_get(outputs_and_slopes(shared, weights, *sample))
+        mean, log_std, q = outputs
+        d_mean, d_log_std, d_q = slopes
+        std = np.exp(log_std)[:, None]
+        m = np.tanh(mean)[:, None]
         d_m = (1 - m**2) * d_mean
         if method == "ewc":
             actor = (
@@ -108,14 +130,15 @@ def test_importance_equals_a_loop_over_samples(method, squashed):
 
 
 def test_l2_sums_its_importance_over_tasks():
-    learner, state = learner_with(method="l2", reg_coef=3.0)
-    method, weights, memory = learner.method, state.models.weights, state.memory
-    moved, shared = jax.tree.map(lambda x: x + 0.1, weights), (2 + 1) * 8 + 2 * 8 + (8 + 1) * 8
+    method = learner_of(method="l2", reg_coef=3.0).method
+    weights, memory = jax.jit(method.start)(some_weights())
+    consolidate = jax.jit(lambda memory, task: method.consolidate(weights, memory, task, None))
+    penalty = jax.jit(method.penalty)
+    moved = jax.tree.map(lambda x: np.array(x) + 0.1, weights)
+    shared = (2 + 1) * 8 + 2 * 8 + (8 + 1) * 8
     for task in range(3):
-        assert method.penalty(moved, memory, task) == pytest.approx(
-            3 * task * shared * 0.01, rel=1e-4
-        )
-        _, memory = method.consolidate(weights, memory, task, None)
+        assert penalty(moved, memory, task) == pytest.approx(3 * task * shared * 0.01, rel=1e-4)
+        _, memory = consolidate(memory, task)
 
 
 @pytest.mark.parametrize("multihead", [True, slow(False)])
@@ -127,7 +150,8 @@ def test_packnet_leaves_earlier_tasks_unchanged(multihead):
         reset_buffer=not multihead,
         reset_optimizer=False,
     )
-    update, learnt = jax.jit(learner.updates), []
+    update = jax.jit(learner.updates)
+    learnt = []
     for task in range(3):
         before = learner.act(state, task, OBS, None)
         state = learn_task(learner, state, task, update)
@@ -142,10 +166,12 @@ def test_packnet_leaves_earlier_tasks_unchanged(multihead):
 @pytest.mark.slow
 def test_vcl_penalises_the_kl_from_the_last_posterior_and_freezes_the_norm():
     learner, state = learner_with(method="vcl", reg_coef=1.0)
-    method, update = learner.method, jax.jit(learner.updates)
+    method = learner.method
+    update = jax.jit(learner.updates)
     assert method.penalty(state.models.weights, state.memory, 0) == 0
     state = learner.change_task(learn_task(learner, state, 0, update))
-    weights, name = state.models.weights, "actor:first:bias"
+    weights = state.models.weights
+    name = "actor:first:bias"
     assert method.penalty(weights, state.memory, 1) == pytest.approx(0, abs=1e-4)
     moved = weights | {
         name: weights[name] + 0.1,
@@ -173,7 +199,7 @@ def test_agem_projects_only_a_gradient_that_opposes_the_reference():
             {"a": jnp.array(grads[:2], float), "b": jnp.array(grads[2:], float)}, reference
         )
         assert (ravel_pytree(new)[0].tolist(), projected) == (expected, grads != expected)
-    rows = jax.vmap(lambda key: distinct_rows(key, 10, 4))(jax.random.split(KEY, 100))
+    rows = jax.jit(jax.vmap(lambda key: distinct_rows(key, 10, 4)))(jax.random.split(KEY, 100))
     assert all(len(set(x)) == 4 for x in rows.tolist())
     assert set(rows.ravel().tolist()) == set(range(10))
 
@@ -193,30 +219,37 @@ def test_a_task_change_draws_from_that_task_alone_and_resets_what_it_should():
     assert not state.models.critics.params["critic0:first:bias"].any()
 
 
-def test_perfect_memory_keeps_what_fine_tuning_forgets_on_gymnasium_tasks():
-    sizes = {"preset": "smoke", "horizon": 1, "envs": 8, "steps_per_task": 400, "log_every": 40}
-    sizes |= {
-        "warmup_steps": 80,
-        "update_after": 40,
-        "batch_size": 32,
-        "hidden": [16, 16],
-        "eval_episodes": 8,
-    }
-    how = {
-        "tasks": TWO_AIMS,
-        "alpha": 0.02,
-        "learning_rate": 0.01,
-        "multihead": False,
-        "hide_task_id": False,
-    }
-    plain, kept = (
-        costa_jax.train_continual(x, method=x, **sizes, **how)
-        for x in ("finetune", "perfect-memory")
+def train_on_two_aims(method):
+    return costa_jax.train_continual(
+        "run",
+        method=method,
+        tasks=TWO_AIMS,
+        preset="smoke",
+        horizon=1,
+        envs=8,
+        steps_per_task=400,
+        log_every=40,
+        warmup_steps=80,
+        update_after=40,
+        batch_size=32,
+        hidden=[16, 16],
+        eval_episodes=8,
+        alpha=0.02,
+        learning_rate=0.01,
+        multihead=False,
+        hide_task_id=False,
     )
-    assert plain["forgetting"] > 0.3
-    assert kept["performance"] > 0.85
-    policy = costa_jax.load_continual("perfect-memory")
+
+
+def test_perfect_memory_keeps_both_of_two_opposite_gymnasium_tasks():
+    assert train_on_two_aims("perfect-memory")["performance"] > 0.85
+    policy = costa_jax.load_continual("run")
     assert policy.act([1.0], 0) > 1 > -1 > policy.act([1.0], 1)
+
+
+@pytest.mark.slow
+def test_fine_tuning_forgets_the_first_of_them():
+    assert train_on_two_aims("finetune")["forgetting"] > 0.3
 
 
 @pytest.mark.slow
@@ -237,7 +270,8 @@ def test_a_run_on_safe_tasks_resumes_within_a_task_and_reports_safety(monkeypatc
 
 def fake_run(path, tasks, curves, **settings):
     """Curves are by name, each [evaluation, task], with six evaluations per task."""
-    folder, config = Folder.at(path), {"steps_per_task": 6, "log_every": 1, **settings}
+    folder = Folder.at(path)
+    config = {"steps_per_task": 6, "log_every": 1, **settings}
     notes = {"random_returns": [-10] * len(tasks)}
     folder.write_manifest(
         {"kind": "continual", "config": config, "facts": {"tasks": tasks}, "notes": notes}
@@ -316,7 +350,8 @@ def test_meta_world_tasks_are_seeded_show_their_goal_and_can_be_solved():
     env = gymnasium.make(meta_world.register("window-close"))
     goals = [env.reset(seed=seed)[0][-3:].tolist() for seed in (0, 1, 0)]
     assert goals[0] == goals[2] != goals[1]
-    obs, successes = env.reset(seed=0)[0], []
+    obs = env.reset(seed=0)[0]
+    successes = []
     for _ in range(200):
         obs, *_, info = env.step(SawyerWindowCloseV3Policy().get_action(obs).clip(-1, 1))
         successes.append(info["success"])

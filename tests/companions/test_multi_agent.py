@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import norm
 
 import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
@@ -15,13 +17,18 @@ from costa_jax.companions.multi_agent.graph import CoordinationGraph
 from costa_jax.companions.multi_agent.ppo import TeamPpo
 from costa_jax.companions.multi_agent.predator_prey import PredatorPrey
 from costa_jax.companions.multi_agent.registry import make_game
+from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.environment import Outcome
-from tests.companions.helpers import assert_resumes_exactly, costa, refusal
+from tests.companions.helpers import assert_resumes_exactly, costa, drawn_like, refusal, state_like
 from tests.marks import slow
 
 KEY = jax.random.PRNGKey(0)
 MOVES = [(1, 0), (0, -1), (-1, 0), (0, 1), (0, 0)]
 ECHO = "tests.companions.toy_worlds"
+ON_ECHO = (
+    f"multi-agent train --env {ECHO} --preset smoke --horizon 2 --steps 2000 --agent-steps 128 "
+    "--epochs 4 --eval-every 99 --eval-episodes 64 --learning-rate 0.02 --entropy-weight 0"
+)
 
 
 class Dice(Game):
@@ -45,7 +52,8 @@ class Dice(Game):
 
 def learner_with(discrete=True, **settings):
     learner = TeamPpo(TeamConfig.resolve({"preset": "smoke", **settings}), Dice(discrete))
-    return learner, learner.init(KEY)
+    state = state_like(jax.eval_shape(learner.init, KEY))
+    return learner, state._replace(normalizer=Normalizer.identity(4))
 
 
 def python_step(size, predators, prey, actions, draws):
@@ -130,7 +138,7 @@ def test_prey_move_with_the_stated_odds_and_the_game_ends_when_it_should():
 def test_the_graph_is_the_formula(attention):
     graph = CoordinationGraph(TeamConfig.resolve({"preset": "smoke", "attention": attention}))
     obs = np.random.default_rng(0).normal(size=(2, 2, 3, 4))
-    variables = jax.jit(graph.init)(KEY, obs)
+    variables = drawn_like(jax.eval_shape(graph.init, KEY, obs))
     params, x = jax.device_get(variables["params"]), obs[1, 0]
     for layer in params["encoder"].values():
         x = np.tanh(x @ layer["layer_0"]["kernel"] + layer["layer_0"]["bias"])
@@ -145,7 +153,7 @@ def test_the_graph_is_the_formula(attention):
     weights = softmax([[score(i, j) for j in range(3)] for i in range(3)], axis=1)
     for layer in (params["gcn_0"], params["gcn_1"]):
         x = np.tanh(weights @ x @ layer["kernel"] + layer["bias"])
-    found = jax.tree.map(lambda x: x[1, 0], jax.jit(graph.apply)(variables, obs))
+    found = jax.tree.map(lambda x: np.asarray(x)[1, 0], jax.jit(graph.apply)(variables, obs))
     chex.assert_trees_all_close(found, (own + x, weights), atol=1e-5)
 
 
@@ -192,12 +200,12 @@ def test_each_form_replays_what_it_did_obeys_masks_and_trains_every_parameter(
 @pytest.mark.parametrize("centring", ["batch", slow("episode")])
 def test_padding_changes_nothing_and_returns_are_monte_carlo(centring):
     learner, state = learner_with(method="dicg-de", lstm=True, center_adv=centring, discount=0.5)
-    rows = jax.jit(lambda: learner.play(state, KEY, 8, sampled=True, refill=False))()
+    rows = jax.device_get(learner.evaluate(state, KEY, 8, True)[1])
     valid, steps = np.asarray(rows.valid), rows.steps
     assert not valid.all()
 
     def spoil(x):
-        return jnp.where(valid.reshape(8, 6, *[1] * (x.ndim - 2)), x, 50)
+        return np.where(valid.reshape(8, 6, *[1] * (x.ndim - 2)), x, 50)
 
     view = steps.obs._replace(obs=spoil(steps.obs.obs))
     junk = steps._replace(obs=view, next_obs=spoil(steps.next_obs), reward=spoil(steps.reward))
@@ -207,7 +215,7 @@ def test_padding_changes_nothing_and_returns_are_monte_carlo(centring):
             learner.ppo.step(state[:2], batch, valid),
         )
     )
-    batch, clean = learn(rows)
+    batch, clean = jax.device_get(learn(rows))
     spoilt = rows._replace(
         steps=junk, extras=rows.extras._replace(log_prob=spoil(rows.extras.log_prob))
     )
@@ -223,44 +231,32 @@ def test_padding_changes_nothing_and_returns_are_monte_carlo(centring):
 
 
 def test_the_entropy_methods_put_the_bonus_in_one_place_each():
+    how = {"method": "decentralised", "center_adv": "none", "discount": 0.0, "minibatches": 1}
+    player, state = learner_with(False, **how)
+    _, rows = player.evaluate(state, KEY, 2, True)
+
     def measure(**settings):
-        learner, state = learner_with(
-            False,
-            method="decentralised",
-            center_adv="none",
-            discount=0.0,
-            minibatches=1,
-            **settings,
-        )
+        learner = TeamPpo(dataclasses.replace(player.config, **settings), player.game)
 
-        def run():
-            batch = learner.label(state, learner.play(state, KEY, 2, sampled=True, refill=True))
+        def run(state, rows):
+            batch = learner.label(state, rows)
             unpaid = batch._replace(advantage=0 * batch.advantage)
-            _, metrics = learner.update(state, unpaid, jnp.ones((2, 6), bool), KEY)
-            return batch.value_target.mean(), -metrics["policy_loss"]
+            _, metrics = learner.update(state, unpaid, rows.valid, KEY)
+            return batch.value_target.mean(where=rows.valid), -metrics["policy_loss"]
 
-        return np.array(jax.jit(run)())
+        return np.array(jax.jit(run)(state, rows))
 
-    plain, entropy = measure(entropy_method="no_entropy"), 4 * 0.5 * np.log(2 * np.pi * np.e)
+    plain = measure(entropy_method="no_entropy")
+    entropy = norm(0, np.exp(state.policy.params["params"]["log_std"])).entropy().sum()
     np.testing.assert_allclose(measure(entropy_method="max") - plain, [0.1 * entropy, 0], atol=1e-5)
     softened = 0.1 * np.log1p(np.exp(entropy))
     np.testing.assert_allclose(measure(softplus_entropy=True) - plain, [0, softened], atol=1e-5)
 
 
 @pytest.mark.accelerator
-def test_only_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
-    sizes = (
-        "--horizon 2 --steps 2000 --agent-steps 128 --epochs 4 --eval-every 99 --eval-episodes 64"
-    )
-    sizes += " --learning-rate 0.02 --entropy-weight 0"
-    line = f"multi-agent train --env {ECHO} --preset smoke {sizes}"
-    assert (
-        costa(capsys, f"{line} --lstm --out lstm", "--env-options", '{"leaves": true}')["return"]
-        == 1
-    )
-    stuck = refusal(capsys, f"{line} --out mlp", "--env-options", '{"stuck": true}')
-    assert "agent a with no legal action" in stuck
-    assert costa(capsys, f"{line} --out mlp --env-options {{}}")["return"] < 0.7
+def test_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
+    results = costa(capsys, f"{ON_ECHO} --lstm --out lstm", "--env-options", '{"leaves": true}')
+    assert results["return"] == 1
     assert f"give --env {ECHO}" in refusal(capsys, "multi-agent eval lstm")
 
     team, cues = costa_jax.load_team("lstm", env=ECHO), np.float32([[[-1], [-1]], [[1], [1]]])
@@ -274,6 +270,13 @@ def test_only_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
         np.stack([cues, 0 * cues], 1), actions, legal=np.stack([legal] * 2, 1)
     )
     np.testing.assert_allclose(log_prob[:, 1], np.log(second.probs.max(-1)).sum(-1), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_policy_without_memory_fails_that_task_and_a_stuck_agent_is_refused(capsys):
+    stuck = refusal(capsys, f"{ON_ECHO} --out mlp", "--env-options", '{"stuck": true}')
+    assert "agent a with no legal action" in stuck
+    assert costa(capsys, f"{ON_ECHO} --out mlp --env-options {{}}")["return"] < 0.7
 
 
 @pytest.mark.slow

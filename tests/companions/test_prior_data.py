@@ -1,10 +1,10 @@
+import functools
 import itertools
 import math
 import shutil
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -24,7 +24,8 @@ from tests.companions.helpers import assert_resumes_exactly, costa, refusal, sav
 from tests.companions.toy_worlds import aim_log
 from tests.toys import ACTIONS, FAST_ROAD, SLOW_ROAD, START, snapshot, transitions
 
-KEY, RNG = jax.random.PRNGKey(0), np.random.default_rng(0)
+KEY = jax.random.PRNGKey(0)
+RNG = np.random.default_rng(0)
 QUICK = {
     "preset": "smoke",
     "hidden": [16, 16],
@@ -36,11 +37,20 @@ QUICK |= {"target_rate": 0.05, "initial_alpha": 0.05, "updates_per_epoch": 300}
 BATCH = transitions(
     *RNG.uniform(-1, 1, (2, 6, 2)), [0, 1] * 3, 0, RNG.normal(size=(6, 2)), [True, False, False] * 2
 )
+PLAIN = Cql(CogConfig.resolve({"preset": "smoke"}), (2,), 2, "train")
+values = jax.jit(PLAIN.critics.apply)
+_target = jax.jit(Cql.target, static_argnums=0)
+_update = jax.jit(Cql.update, static_argnums=0)
 
 
 def learner_with(stage="train", **settings):
     learner = Cql(CogConfig.resolve({"preset": "smoke", **settings}), (2,), 2, stage)
-    return learner, learner.init(KEY)
+    return learner, first_models()
+
+
+@functools.cache
+def first_models():
+    return jax.device_get(jax.jit(PLAIN.init)(KEY))
 
 
 def pickled(path, trajectories):
@@ -53,31 +63,38 @@ def test_the_critic_loss_is_the_formula(version):
     learner, models = learner_with(
         min_q_version=version, min_q_weight=0.7, min_q_temperature=2.0, min_q_samples=2
     )
-    params, policy = models.critics.params, Gaussian(*RNG.normal(0, 0.3, (2, 6, 2)))
-    proposed, log_q = proposals = learner.propose(policy, policy._replace(mean=-policy.mean), KEY)
+    params = models.critics.params
+    policy = Gaussian(*RNG.normal(0, 0.3, (2, 6, 2)))
+    proposed, log_q = proposals = jax.device_get(
+        jax.jit(learner.propose)(policy, policy._replace(mean=-policy.mean), KEY)
+    )
     np.testing.assert_allclose(log_q[:2], -2 * math.log(2))
-    np.testing.assert_allclose(log_q[2:4], logged_log_prob(policy, proposed[2:4]), atol=1e-3)
+    np.testing.assert_allclose(
+        log_q[2:4], jax.jit(logged_log_prob)(policy, proposed[2:4]), atol=1e-3
+    )
 
-    target, expected = RNG.normal(size=6), 0
+    target = RNG.normal(size=6)
+    expected = 0
     for critic in range(2):
         logged, *tried = (
-            learner.critics.apply(params, BATCH.obs, x)[critic] for x in (BATCH.action, *proposed)
+            np.array(values(params, BATCH.obs, x))[critic] for x in (BATCH.action, *proposed)
         )
         scores = np.array([logged, *tried]) if version == 2 else np.array(tried) - np.array(log_q)
         penalty = 0.7 * np.mean(2 * logsumexp(np.asarray(scores) / 2, axis=0) - logged)
         expected += np.mean((logged - target) ** 2) + 3 * penalty
-    loss, _ = learner.critic_loss(params, BATCH, target, proposals, 3.0, KEY)
+    loss, _ = jax.jit(learner.critic_loss)(params, BATCH, target, proposals, 3.0, KEY)
     np.testing.assert_allclose(loss, expected, rtol=1e-5)
 
 
 def test_the_backups_and_the_shift():
     def target(policy, **settings):
         learner, models = learner_with(discount=0.5, **settings)
-        return learner.target(models.targets, BATCH, policy, 0.25, KEY)
+        return np.array(_target(learner, models.targets, BATCH, policy, 0.25, KEY))
 
-    learner, models = learner_with()
-    sharp, wide = (Gaussian(jnp.full((6, 2), 0.3), jnp.full((6, 2), x)) for x in (-9.0, 0.0))
-    value = learner.critics.apply(models.targets, BATCH.next_obs, np.tanh(sharp.mean)).min(axis=0)
+    sharp, wide = (Gaussian(np.full((6, 2), 0.3), np.full((6, 2), x)) for x in (-9.0, 0.0))
+    value = np.array(values(first_models().targets, BATCH.next_obs, np.tanh(sharp.mean))).min(
+        axis=0
+    )
     future = 0.5 * value * ~BATCH.terminated
     np.testing.assert_allclose(target(sharp), BATCH.reward + future, atol=1e-3)
     np.testing.assert_allclose(
@@ -91,9 +108,10 @@ def test_the_backups_and_the_shift():
 def test_the_actor_clones_at_first_except_in_fine_tuning_and_the_multiplier_follows_the_penalty():
     def updated(stage, updates, **settings):
         learner, models = learner_with(stage, cloning_updates=5, lagrange=True, **settings)
-        return jax.jit(learner.update)(models._replace(updates=jnp.int32(updates)), BATCH, KEY)
+        return jax.device_get(_update(learner, models._replace(updates=updates), BATCH, KEY))
 
-    (early, cloning), (_, late) = updated("train", 4), updated("train", 5)
+    early, cloning = updated("train", 4)
+    _, late = updated("train", 5)
     online, tuning = updated("finetune", 0, lagrange_threshold=-5.0)
     assert tuning["actor_loss"] == pytest.approx(late["actor_loss"])
     assert cloning["actor_loss"] != pytest.approx(late["actor_loss"])
@@ -120,7 +138,7 @@ def test_the_published_networks_have_the_published_sizes():
 def test_each_picture_is_shifted_on_its_own_by_up_to_four_pixels():
     pictures = np.zeros((2000, 11, 11, 1), np.uint8)
     pictures[:, 5, 5] = 255
-    spots = np.argwhere(random_crop(pictures, KEY)[..., 0])
+    spots = np.argwhere(np.array(jax.jit(random_crop)(pictures, KEY))[..., 0])
     assert len(spots) == 2000
     assert {tuple(x) for x in spots[:, 1:]} == {(a, b) for a in range(1, 10) for b in range(1, 10)}
 
@@ -128,9 +146,11 @@ def test_each_picture_is_shifted_on_its_own_by_up_to_four_pixels():
 @pytest.mark.parametrize(("replay", "share"), [("pooled", 0.1), ("balanced", 0.5), ("online", 1)])
 def test_the_replay_modes_mix_as_stated(replay, share):
     learner, _ = learner_with("finetune", replay=replay, batch_size=4000)
-    offline, online = Buffer(jnp.zeros(90), 90), Buffer(jnp.ones(50).at[10:].set(np.nan), 10)
-    batch = epochs.draw_batch(learner, None if replay == "online" else offline, online, KEY)
-    assert batch.mean() == pytest.approx(share, abs=0.03)
+    draw = jax.jit(epochs.draw_batch, static_argnums=0)
+    offline = Buffer(np.zeros(90), 90)
+    online = Buffer(np.where(np.arange(50) < 10, 1, np.nan), 10)
+    batch = draw(learner, None if replay == "online" else offline, online, KEY)
+    assert np.mean(np.array(batch)) == pytest.approx(share, abs=0.03)
 
 
 def test_prior_rewards_are_replaced_and_its_terminals_kept():

@@ -79,7 +79,8 @@ def test_the_worked_example():
 
 
 def test_all_merges_together_look_at_each_symbol_only_a_few_times(monkeypatch):
-    pairs_at, looked = merging._Text._pairs_at, []
+    pairs_at = merging._Text._pairs_at
+    looked = []
     monkeypatch.setattr(
         merging._Text, "_pairs_at", lambda text, x: (looked.append(len(x)), pairs_at(text, x))[1]
     )
@@ -90,7 +91,8 @@ def test_all_merges_together_look_at_each_symbol_only_a_few_times(monkeypatch):
 
 @pytest.mark.parametrize("tokenizer", ["bpe", "wordpiece", "unigram"])
 def test_each_tokenizer_finds_the_planted_words(tokenizer):
-    words, rng = [(35, 35, 1), (2, 3, 4)], np.random.default_rng(0)
+    words = [(35, 35, 1), (2, 3, 4)]
+    rng = np.random.default_rng(0)
     strings = [
         [x for _ in range(5) for x in (*words[rng.integers(2)], rng.integers(5, 30))]
         for _ in range(60)
@@ -109,7 +111,9 @@ def test_idle_steps_and_episode_ends_leave_gaps_and_a_fraction_takes_whole_episo
 
 
 def test_extraction_recovers_gaits_and_safe_only_drops_the_costly_one(capsys):
-    rng, safe, costly = np.random.default_rng(0), [(-0.8, 0), (0.8, 0)], [(0, 0.8), (0, -0.8)]
+    rng = np.random.default_rng(0)
+    safe = [(-0.8, 0), (0.8, 0)]
+    costly = [(0, 0.8), (0, -0.8)]
     episodes = [
         np.array(gait) + rng.normal(0, 0.02, (2, 2)) for gait in [safe] * 20 + [costly] * 30
     ]
