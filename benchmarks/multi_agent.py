@@ -41,10 +41,11 @@ def metres_forward(run: Path) -> float:
     game = make_game(read_run(TeamConfig, run).config)
     keys = jax.random.split(jax.random.PRNGKey(0), EPISODES)
     active = jnp.ones(EPISODES, bool)
-    state = game.reset(keys, active)
+    tasks = game.tasks([0] * EPISODES)
+    state = game.reset(keys, tasks)
     step = jax.jit(game.step)
     for _ in range(game.spec.horizon):
-        state, outcome = step(state, team.act(game.observe(state).obs).action, active, keys)
+        state, outcome = step(state, team.act(game.observe(state).obs).action, tasks, active)
         active &= ~outcome.terminated
     return float(state.torso[:, 0].mean())
 

@@ -19,9 +19,11 @@ from .compare import compare_methods
 from .config.loading import make_config
 from .datasets.exchange import describe_dataset, export_dataset
 from .deploy.export import export_run
+from .envs_mjx.env import Env, Outcome, Spec
 from .envs_mjx.family import Family
-from .envs_mjx.registry import register_environment
+from .envs_mjx.registry import make_env, register_environment
 from .envs_mjx.robot import Motion, PhysicsState, Robot
+from .envs_mjx.rollout import rollout
 from .envs_mjx.spec import EnvSpec, Task
 from .errors import DivergenceError, InputError
 from .job import run_job
@@ -34,12 +36,15 @@ from .runs.restored import load_run
 __all__ = [
     "Adapter",
     "DivergenceError",
+    "Env",
     "EnvSpec",
     "Family",
     "InputError",
     "Motion",
+    "Outcome",
     "PhysicsState",
     "Robot",
+    "Spec",
     "Task",
     "adapt_online",
     "benchmark",
@@ -59,11 +64,13 @@ __all__ = [
     "load_skill_policy",
     "load_team",
     "make_config",
+    "make_env",
     "plot_dataset",
     "probe_encoder",
     "record_video",
     "register_environment",
     "report_continual",
+    "rollout",
     "run_demo",
     "run_job",
     "show_skills",

@@ -94,6 +94,10 @@ class Env:
         """Reset some rows, and keep the others."""
         return where_rows(rows, self.reset(keys, tasks), state)
 
+    def reseed(self, state: Any, keys: Array) -> Any:
+        """The state with these keys for its next step, if steps are random."""
+        return state
+
     def check(self) -> None:
         """Raise whatever went wrong while compiled code was calling the host."""
 

@@ -1,8 +1,12 @@
 """The environments by name: the built-in ones, and those that a user adds."""
 
+import dataclasses
 import functools
+import json
+import re
 import runpy
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +16,16 @@ from costa_jax.envs_mjx import register_with_gymnasium
 from costa_jax.envs_mjx.ant import ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK
 from costa_jax.envs_mjx.checks import check_family, check_spec, describe_error
 from costa_jax.envs_mjx.cheetah import CHEETAH_MIXED, CHEETAH_VEL, CHEETAH_WALK
+from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.landmarks import LANDMARKS, LandmarkEnv
+from costa_jax.envs_mjx.maze import MAZES, MazeEnv
 from costa_jax.envs_mjx.physics import resolve_backend
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.envs_mjx.tasks import Draw, Drawn, TaskSet
+from costa_jax.envs_mjx.teams.legs import Legs
+from costa_jax.envs_mjx.teams.predator_prey import PREDATOR_PREY, PredatorPrey
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 
@@ -40,6 +49,74 @@ get_spec = get_family
 def tasks_of(config: Config, recorded: Drawn | None = None) -> TaskSet:
     """A job's tasks. A run passes those that it `recorded`."""
     return TaskSet.choose(get_family(config.env), Draw.of(config), recorded)
+
+
+def make_env(
+    name: str,
+    backend: Backend = "auto",
+    *,
+    horizon: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    obs_key: str | None = None,
+    team: bool = False,
+    renders: bool = False,
+) -> Env:
+    """Any environment by name: one of ours, a user's or its FILE.py, or else a Gymnasium id.
+
+    With `team`, a robot has an agent for each leg, and an unknown name is a PettingZoo module.
+    `options` are the keywords of another library's environment, or of predator-prey. `obs_key`
+    picks an entry of Gymnasium's dictionary of observations, and `renders` lets it draw.
+    """
+    if horizon is not None and horizon < 1:
+        raise InputError(f"the horizon must be at least 1, not {horizon}")
+    backend = resolve_backend(backend)
+    # Through Gymnasium, ours would call JAX from within one of its own callbacks.
+    name = re.sub(r"^(?:costa_jax:)?costa_jax/(.+)-v0$", r"\1", name)
+    name = register_environment(name) if name.endswith(".py") else name
+    if name not in (*FAMILIES, *MAZES, LANDMARKS, PREDATOR_PREY):
+        return _foreign_env(name, horizon, options or {}, obs_key, team, renders)
+    if name == PREDATOR_PREY:
+        return _predator_prey(horizon or PredatorPrey.horizon, options or {})
+    if options:
+        raise InputError(f"{name} takes no options; --env-options is for other libraries'")
+    if name in FAMILIES:
+        robot = make_robot_env(name, backend, horizon=horizon)
+        return shared(Legs, robot) if team else robot
+    if team:
+        raise InputError(f"{name} is no team; give predator-prey, a robot or a PettingZoo module")
+    if name in MAZES:
+        return shared(MazeEnv, name, horizon, backend)
+    return shared(LandmarkEnv, horizon)
+
+
+def _foreign_env(
+    name: str,
+    horizon: int | None,
+    options: Mapping[str, Any],
+    obs_key: str | None,
+    team: bool,
+    renders: bool,
+) -> Env:
+    # These import Gymnasium, which our own environments do without.
+    from costa_jax.envs_mjx.gym import GymEnv
+    from costa_jax.envs_mjx.teams.zoo import Zoo
+
+    try:
+        text = json.dumps(dict(options))  # As text they can be hashed.
+    except TypeError as error:
+        raise InputError(f"the options of {name} must be fit for JSON ({error})") from error
+    return (
+        shared(Zoo, name, horizon, text)
+        if team
+        else shared(GymEnv, name, horizon, obs_key, text, renders)
+    )
+
+
+def _predator_prey(horizon: int, options: Mapping[str, Any]) -> Env:
+    known = [field.name for field in dataclasses.fields(PredatorPrey) if field.name != "horizon"]
+    if unknown := options.keys() - known:
+        raise InputError(f"{PREDATOR_PREY} has no option {min(unknown)}; choose {', '.join(known)}")
+    return PredatorPrey(horizon=horizon, **options)
 
 
 def make_robot_env(

@@ -1,5 +1,6 @@
-"""The one batched rollout, which collection, adaptation and evaluation all use."""
+"""The one batched rollout, which collection, adaptation, evaluation and the companions all use."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from costa_jax.trees import where_rows
 Act = Callable[[Array, Array, Array], Array]
 # From notes and a step, both [episode, ...], to new notes and which episodes to stop.
 Watch = Callable[[Any, Transition], tuple[Any, Array]]
+# As `Act`, but notes come first and go back changed, and whatever else is worth keeping comes last.
+Decide = Callable[[Any, Any, Array, Array], tuple[Any, Array, Any]]
 _Carry = tuple[Any, Array, Array, Any]
 
 
@@ -28,6 +31,7 @@ class Episodes(NamedTuple):
     states: Any = None  # [..., time]; after each step, if the environment is `filmed`.
     notes: Any = None  # The same, of the watcher's notes.
     extras: Any = None  # [..., time]; those of each step's outcome.
+    decisions: Any = None  # [..., time]; what a recurrent policy kept of each.
 
     @property
     def returns(self) -> Array:
@@ -65,13 +69,41 @@ def watched_rollout(
 ) -> tuple[Episodes, Any]:
     """Run the `active` episodes until `watch` stops them, and return its last notes too."""
 
+    def decide(notes: Any, obs: Any, time: Array, spent: Array) -> tuple[Any, Array, None]:
+        return notes, act(obs, time, spent), None
+
+    return recurrent_rollout(env, decide, tasks, keys, active, watch, notes)
+
+
+def recurrent_rollout(
+    env: Env,
+    decide: Decide,
+    tasks: Tasks,
+    keys: Array,
+    active: Array,
+    watch: Watch,
+    notes: Any,
+    *,
+    step_keys: Array | None = None,
+    restart_keys: Array | None = None,
+) -> tuple[Episodes, Any]:
+    """As `watched_rollout`, for a policy whose memory is the notes.
+
+    Both further keys are [time, row]. `step_keys` replace the environment's own randomness. With
+    `restart_keys`, a new episode follows each one in its row, and the row's last is truncated.
+    """
+    last = env.spec.horizon - 1
+
     @jax.jit  # So that `eval_shape` and `cond` share one trace.
     def advance(carry: _Carry, time: Array) -> tuple[_Carry, Episodes]:
         state, active, spent, notes = carry
         obs = env.observe(state)
-        action = act(obs, time, spent)
+        new_notes, action, decision = decide(notes, obs, time, spent)
+        if step_keys is not None:
+            state = env.reseed(state, step_keys[time])
         state, outcome = env.step(state, action, tasks, active)
         going_on = active & ~outcome.terminated
+        stopped = time == last if outcome.truncated is None else outcome.truncated | (time == last)
         step = Transition(
             obs=obs,
             action=jnp.nan_to_num(action),
@@ -79,16 +111,20 @@ def watched_rollout(
             cost=outcome.cost,
             next_obs=env.observe(state),
             terminated=outcome.terminated,
-            truncated=going_on & (time == env.spec.horizon - 1),
+            truncated=going_on & stopped,
         )
-        new_notes, stop = watch(notes, step)
+        new_notes, stop = watch(new_notes, step)
         notes = where_rows(active, new_notes, notes)
-        if outcome.truncated is not None:
-            stop |= outcome.truncated
         step = step._replace(truncated=step.truncated | (going_on & stop))
-        carry = state, active & ~step.done, spent + step.cost, notes
-        episodes = Episodes(step, active, outcome.failed, *(state, notes) * env.filmed)
-        return carry, episodes._replace(extras=outcome.extras)
+        episodes = Episodes(step, active, outcome.failed, extras=outcome.extras, decisions=decision)
+        if env.filmed:
+            episodes = episodes._replace(states=state, notes=notes)
+        if restart_keys is None:
+            return (state, active & ~step.done, spent + step.cost, notes), episodes
+        again = step.done & (time < last)
+        restarted = functools.partial(env.restart, state, restart_keys[time], tasks, again)
+        state = jax.lax.cond(again.any(), restarted, lambda: state)
+        return (state, active, jnp.where(again, 0, spent + step.cost), notes), episodes
 
     def advance_if_any(carry: _Carry, time: Array) -> tuple[_Carry, Episodes]:
         padding = optax.tree.zeros_like(advance.eval_shape(carry, time)[1])

@@ -12,13 +12,13 @@ from scipy.stats import norm
 
 import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
-from costa_jax.companions.multi_agent.game import Game, GameSpec
+from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.graph import CoordinationGraph
 from costa_jax.companions.multi_agent.ppo import TeamPpo
-from costa_jax.companions.multi_agent.predator_prey import PredatorPrey
-from costa_jax.companions.multi_agent.registry import make_game
-from costa_jax.datasets.normalizer import Normalizer
-from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.envs_mjx.env import Outcome
+from costa_jax.envs_mjx.teams.predator_prey import Board, PredatorPrey
+from costa_jax.envs_mjx.teams.view import TeamEnv, TeamSpec
+from costa_jax.trees import where_rows
 from tests.companions.helpers import assert_resumes_exactly, costa, drawn_like, refusal, state_like
 from tests.marks import slow
 
@@ -31,23 +31,26 @@ ON_ECHO = (
 )
 
 
-class Dice(Game):
+class Dice(TeamEnv):
     """Three agents see noise, and may take actions where it is positive. Episodes end at random."""
 
     def __init__(self, discrete):
-        self.spec = GameSpec("dice", 6, 3, 4, 4, discrete)
+        self.spec = TeamSpec("dice", 6, (4,), 4, discrete, agents=3)
 
-    def reset(self, keys, which):
-        return jax.vmap(lambda key: jax.random.normal(key, (3, 4)))(keys)
+    def reset(self, keys, tasks):
+        return keys
 
-    def observe(self, state):
-        return self.spec.view(state)._replace(
-            legal=(state > 0) | (state == state.max(-1, keepdims=True))
+    def observe(self, keys):
+        noise = jax.vmap(lambda key: jax.random.normal(key, (3, 4)))(keys)
+        return self.spec.view(noise)._replace(
+            legal=(noise > 0) | (noise == noise.max(-1, keepdims=True))
         )
 
-    def step(self, state, action, active, keys):
-        after, reward = self.reset(keys, active), action.reshape(len(action), -1).sum(axis=1) * 1.0
-        return after, Outcome(reward, 0 * reward, after[:, 0, 0] > 0.7, active & False)
+    def step(self, keys, action, tasks, active):
+        keys = where_rows(active, jax.vmap(jax.random.fold_in, (0, None))(keys, 99), keys)
+        reward = action.reshape(len(action), -1).sum(axis=1) * 1.0 * active
+        over = active & (self.observe(keys).obs[:, 0, 0] > 0.7)
+        return keys, Outcome(reward, 0 * reward, over, active & False)
 
 
 def learner_with(discrete=True, **settings):
@@ -123,8 +126,8 @@ def test_prey_move_with_the_stated_odds_and_the_game_ends_when_it_should():
 
     def step(predators, time):
         one = jnp.array(predators), jnp.array([(4, 4)]), jnp.int32(time)
-        boards = game.reset(keys, None)._make(jnp.repeat(x[None], 4000, 0) for x in one)
-        return jax.jit(game.step)(boards, jnp.full((4000, 2), 4), None, keys)
+        boards = Board(*(jnp.repeat(x[None], 4000, 0) for x in one), keys)
+        return jax.jit(game.step)(boards, jnp.full((4000, 2), 4), None, jnp.ones(4000, bool))
 
     boards, outcome = step([(0, 0), (8, 8)], 0)
     shares = [np.mean(np.all(boards.prey[:, 0] - 4 == np.array(move), axis=1)) for move in MOVES]
@@ -287,11 +290,12 @@ def test_a_run_resumes_exactly(monkeypatch):
 
 @pytest.mark.parametrize("backend", ["native", slow("mjx")])
 def test_each_agent_of_the_ant_drives_and_sees_one_leg(backend):
-    game = make_game(TeamConfig(env="ant-dir-safe", backend=backend))
-    assert game.spec[2:] == (4, 7 + 2 + 6 + 2 + 4, 2, False, 25)
+    game = team_env(TeamConfig(env="ant-dir-safe", backend=backend))
+    assert [*game.spec.facts().values()][2:] == [4, 7 + 2 + 6 + 2 + 4, 2, False, 25]
     keys, everyone = jnp.tile(KEY, (5, 1)), jnp.ones(5, bool)
     hips = jnp.eye(5, 4)[..., None] * jnp.array([1.0, 0])
-    state, outcome = jax.jit(lambda: game.step(game.reset(keys, everyone), hips, everyone, keys))()
+    tasks = game.tasks([0] * 5)
+    state, outcome = jax.jit(lambda: game.step(game.reset(keys, tasks), hips, tasks, everyone))()
     speeds = game.observe(state).obs[..., 15]
     assert np.argmax(speeds[:4] - speeds[4], axis=1).tolist() == [0, 1, 2, 3]
     assert outcome.cost.tolist() == [0] * 5

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -31,9 +32,11 @@ BALL = """
 
 @pytest.fixture(autouse=True)
 def in_a_copy_of_the_example(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.chdir(shutil.copytree(EXAMPLES, tmp_path / "lab"))
     before = set(FAMILIES)
     yield
+    sys.modules.pop("rover", None)
     for name in set(FAMILIES) - before:
         del FAMILIES[name], gymnasium.registry[f"costa_jax/{name}-v0"]
 
@@ -81,6 +84,41 @@ def test_the_example_runs_from_collection_to_adaptation_with_its_own_horizon_and
     edit("rover.py", "x, y, jnp.cos", "x, jnp.cos")
     assert main(["eval", "run", "--env", "rover.py"]) == 2
     assert "obs_size=7" in capsys.readouterr().err
+
+
+def test_a_users_family_charges_and_weighs_each_row_by_its_own_task():
+    env = costa_jax.make_env("rover_family.py", "native", horizon=10)
+    drawn = jax.vmap(env.family.sample)(jax.random.split(jax.random.key(0)))
+    tasks = drawn._replace(radius=jnp.array([0.0, 99]), load=jnp.array([1.0, 2]))
+    keys = jnp.stack([jax.random.key(1)] * 2)
+    episodes = costa_jax.rollout(env, lambda *_: jnp.array([[1.0, 0]] * 2), tasks, keys)
+    assert_array_equal(episodes.costs, [0, 10])
+    assert episodes.returns[0] > 1.1 * episodes.returns[1] > 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("", "", "has no fixed tasks; set --tasks"),
+        ("sample=sample,", "", "needs training tasks"),
+        ("sample=sample,", "sample=sample, tasks=[Pond(1, 2, 3)],", "of the same shapes"),
+        ("sample=sample,", "sample=lambda: 1,", "sample cannot be compiled"),
+        ("task.radius", "task.width", "cost cannot be compiled"),
+        ('"body_mass"', '"geom_size"', "cannot vary 'geom_size'"),
+        ('"body_mass"', '"pair_friction"', "the robot has none"),
+        (" * ROBOT.model.body_mass", "", "body_mass must be an array of shape"),
+    ],
+)
+def test_a_mistake_in_a_family_gets_one_line(old, new, cause, capfd):
+    edit("rover_family.py", old, new)
+    assert main(["run", "rover_family.py"]) == 2
+    (line,) = capfd.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_a_list_of_tasks_cannot_be_drawn_from(capfd):
+    assert main(["run", "rover.py", "--tasks", "4"]) == 2
+    assert "define it as a Family with `sample`" in capfd.readouterr().err
 
 
 def edit(file, old, new):

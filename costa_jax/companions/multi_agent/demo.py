@@ -62,12 +62,12 @@ def _draw_board(axes: Axes, run: Path) -> None:
     team = load_team(run)
     game = make_game(read_run(TeamConfig, run).config)
     assert isinstance(game, PredatorPrey)
-    keys = jax.random.split(jax.random.PRNGKey(0), (_SHOWN_STEP, 1))
+    task = game.tasks([0])
     on = jnp.ones(1, bool)
-    state = game.reset(keys[0], on)
+    state = game.reset(jax.random.PRNGKey(0)[None], task)
     step = jax.jit(game.step)
-    for key in keys[1:]:
-        state, _ = step(state, team.act(game.observe(state).obs).action, on, key)
+    for _ in range(_SHOWN_STEP - 1):
+        state, _ = step(state, team.act(game.observe(state).obs).action, task, on)
     attention = np.asarray(team.act(game.observe(state).obs).attention)[0]
     predators, prey = (np.asarray(cells[0, :, ::-1]) for cells in (state.predators, state.prey))
     axes.scatter(*prey.T, marker="s", color="tab:red", label="prey")

@@ -107,7 +107,7 @@ class TeamPpo:
         def act(memory: Memory, view: View, key: Array) -> tuple[Memory, Array, Choices]:
             return self.act(state, memory, view, key if sampled else None)
 
-        return play(self.game, act, self.policy.blank_memory, key, rows, refill)
+        return play(self.game, act, self.policy.blank_memory, key, rows, refill, self.config.task)
 
     def label(self, state: TeamState, rows: Episodes) -> Samples:
         """[row, time]. An observation is the view, and whether the step starts an episode."""

@@ -37,6 +37,6 @@ def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     def init() -> TeamState:
         return learner.init(jax.random.PRNGKey(config.seed))
 
-    state = finish_run(folder, config, game.spec._asdict(), init, advance, config.steps)
+    state = finish_run(folder, config, game.spec.facts(), init, advance, config.steps)
     results = Team(learner, state).evaluate(config.eval_episodes, seed=config.seed)
     return write_results(folder, results)

@@ -62,6 +62,9 @@ class SkillWorld(World):
     def tree_unflatten(cls, fixed: tuple[World, Any, int], tables: tuple[Any]) -> "SkillWorld":
         return cls(*fixed, *tables)
 
+    def tasks(self, numbers: Any) -> Any:
+        return self.inner.tasks(numbers)
+
     def reset(self, keys: Array, tasks: Array) -> _State:
         return _State(self.inner.reset(keys, tasks), jnp.zeros(len(keys), int), keys)
 

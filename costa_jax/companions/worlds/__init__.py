@@ -1,1 +1,0 @@
-"""Environments of any origin behind one batched interface, for the companions."""

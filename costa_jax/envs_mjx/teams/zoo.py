@@ -1,5 +1,6 @@
-"""A PettingZoo parallel environment as a game. It steps on the host, within compiled code."""
+"""A PettingZoo parallel environment as a team. It steps on the host, within compiled code."""
 
+import json
 import pkgutil
 import sys
 from collections.abc import Mapping
@@ -11,24 +12,26 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from costa_jax.companions.config import parse_options
-from costa_jax.companions.multi_agent.game import Game, GameSpec, View
-from costa_jax.companions.worlds.gym import describe, own_action
-from costa_jax.companions.worlds.host import INSTANCES, Host, seeds_of
-from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.envs_mjx.env import Outcome
+from costa_jax.envs_mjx.gym import describe, own_action
+from costa_jax.envs_mjx.host import INSTANCES, Host, seeds_of
+from costa_jax.envs_mjx.teams.view import TeamEnv, TeamSpec, View
 from costa_jax.errors import InputError, require_extra
+from costa_jax.trees import where_rows
 
 _MASK = "action_mask"
 
 
-class Zoo(Game):
+class Zoo(TeamEnv):
     """`name` is a module with `parallel_env`. The team gets the mean reward and the total cost."""
 
     at_once = INSTANCES
 
     def __init__(self, name: str, horizon: int | None, options: str) -> None:
         require_extra("pettingzoo", f"the environment {name}")
-        self._host, self._name, self._options = Host(name), name, parse_options(options)
+        self._host = Host(name)
+        self._name = name
+        self._options = json.loads(options)
         self._envs: list[Any] = []
         with self._host.blaming("; give predator-prey, a robot of ours, or a PettingZoo module"):
             env = self._env(0)
@@ -41,22 +44,27 @@ class Zoo(Game):
         horizon = horizon or getattr(env.unwrapped, "max_cycles", None)
         if not horizon:
             raise InputError(f"{name} states no max_cycles; set --horizon")
-        self.spec = GameSpec(name, horizon, len(self._agents), obs_size, *kinds[0])
+        self.spec = TeamSpec(name, horizon, (obs_size,), *kinds[0], agents=len(self._agents))
 
-    def reset(self, keys: Array, which: Array) -> View:
-        def reset_some(view: View, seeds: np.ndarray, which: np.ndarray) -> None:
-            for row in np.flatnonzero(which).tolist():
+    def reset(self, keys: Array, tasks: Array) -> View:
+        return self.restart(self.spec.blank_view(len(keys)), keys, tasks, jnp.ones(len(keys), bool))
+
+    def restart(self, state: View, keys: Array, tasks: Array, rows: Array) -> View:
+        def reset_some(view: View, seeds: np.ndarray, rows: np.ndarray) -> None:
+            for row in np.flatnonzero(rows).tolist():
                 self._record(view, row, *self._env(row).reset(seed=int(seeds[row])))
 
-        return self._host.fill(reset_some, self.spec.blank_view(len(keys)), seeds_of(keys), which)
+        return where_rows(rows, self._host.fill(reset_some, state, seeds_of(keys), rows), state)
 
     def observe(self, state: View) -> View:
         return state
 
-    def step(self, state: View, action: Array, active: Array, keys: Array) -> tuple[View, Outcome]:
-        number, flag = jnp.zeros(len(active)), jnp.zeros_like(active)
+    def step(self, state: View, action: Array, tasks: Array, active: Array) -> tuple[View, Outcome]:
+        number = jnp.zeros(len(active))
+        flag = jnp.zeros_like(active)
         blank = (state, Outcome(number, number, flag, flag, flag))
-        return self._host.fill(self._step_all, blank, action, active)
+        view, outcome = self._host.fill(self._step_all, blank, action, active)
+        return where_rows(active, view, state), outcome
 
     def check(self) -> None:
         self._host.check()
@@ -64,15 +72,14 @@ class Zoo(Game):
     def _step_all(self, arrays: Any, actions: np.ndarray, active: np.ndarray) -> None:
         view, out = arrays
         for row in np.flatnonzero(active).tolist():
-            env, choices = (
-                self._envs[row],
-                zip(self._agents, self._actions, actions[row], strict=True),
-            )
+            env = self._envs[row]
+            choices = zip(self._agents, self._actions, actions[row], strict=True)
             moves = {name: own_action(*choice) for name, *choice in choices if name in env.agents}
             obs, rewards, _, timeouts, infos = env.step(moves)
             self._record(view, row, obs, infos)
             costs = [infos[name]["cost"] for name in moves if "cost" in infos.get(name, {})]
-            out.reward[row], out.cost[row] = np.mean([rewards[name] for name in moves]), sum(costs)
+            out.reward[row] = np.mean([rewards[name] for name in moves])
+            out.cost[row] = sum(costs)
             out.truncated[row] = not env.agents and any(timeouts.values())
             out.terminated[row] = not env.agents and not out.truncated[row]
             self.tells |= {*["cost"] * bool(costs)}
@@ -85,7 +92,8 @@ class Zoo(Game):
         for index, name in enumerate(self._agents):
             if name not in obs:
                 continue
-            seen, mask = obs[name], infos.get(name, {}).get(_MASK)
+            seen = obs[name]
+            mask = infos.get(name, {}).get(_MASK)
             if isinstance(seen, Mapping):
                 mask = seen.get(_MASK, mask)
             view.obs[row, index] = spaces.flatten(self._observed[index], seen)

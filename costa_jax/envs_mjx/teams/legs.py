@@ -1,37 +1,41 @@
 """One of our robots as a team, with an agent for each leg."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
 
-from costa_jax.companions.multi_agent.game import Game, GameSpec, View
-from costa_jax.companions.worlds.robots import RobotWorld
-from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.envs_mjx.env import Outcome, Tasks
 from costa_jax.envs_mjx.robot import PhysicsState
+from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.teams.view import TeamEnv, TeamSpec, View
 from costa_jax.errors import InputError
 
 
-class Legs(Game):
+class Legs(TeamEnv):
     """An agent sees the torso, its own joints and which leg it is. It drives its own motors."""
 
     tells = frozenset({"cost"})
 
-    def __init__(self, world: RobotWorld, task: int) -> None:
-        self._world, self._task, whole = world, world.spec.check_task(task), world.spec
-        model = world.env.family.robot.model
-        self.motors = _motors_by_leg(whole.name, model)
+    def __init__(self, whole: RobotEnv) -> None:
+        self._whole = whole
+        model = whole.model
+        self.motors = _motors_by_leg(whole.spec.name, model)
         joints = model.actuator_trnid[self.motors, 0]
         self._positions = _with_torso(model.jnt_qposadr[joints], model.nq)
         self._velocities = _with_torso(model.jnt_dofadr[joints], model.nv)
         agents, actions = self.motors.shape
         obs_size = self._positions.shape[1] + self._velocities.shape[1] + agents
-        self.spec = GameSpec(
-            whole.name, whole.horizon, agents, obs_size, actions, False, whole.cost_limit
-        )
+        spec = TeamSpec(*whole.spec)
+        self.spec = spec._replace(obs_shape=(obs_size,), action_size=actions, agents=agents)
 
-    def reset(self, keys: Array, which: Array) -> PhysicsState:
-        return self._world.reset(keys, jnp.full(len(keys), self._task))
+    def tasks(self, numbers: Any) -> Tasks:
+        return self._whole.tasks(numbers)
+
+    def reset(self, keys: Array, tasks: Tasks) -> PhysicsState:
+        return self._whole.reset(keys, tasks)
 
     def observe(self, state: PhysicsState) -> View:
         which_leg = jnp.tile(jnp.eye(self.spec.agents), (len(state.qpos), 1, 1))
@@ -39,10 +43,10 @@ class Legs(Game):
         return self.spec.view(jnp.concatenate(parts, axis=-1))
 
     def step(
-        self, state: PhysicsState, action: Array, active: Array, keys: Array
+        self, state: PhysicsState, action: Array, tasks: Tasks, active: Array
     ) -> tuple[PhysicsState, Outcome]:
         joined = action.reshape(len(action), -1)[:, np.argsort(self.motors.ravel())]
-        return self._world.step(state, joined, jnp.full(len(active), self._task), active)
+        return self._whole.step(state, joined, tasks, active)
 
 
 def _motors_by_leg(name: str, model: mujoco.MjModel) -> np.ndarray:

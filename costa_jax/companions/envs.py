@@ -1,0 +1,30 @@
+"""The environment that a companion's settings ask for."""
+
+from costa_jax.companions.config import CompanionConfig, OneWorldConfig, parse_options
+from costa_jax.envs_mjx.env import Env
+from costa_jax.envs_mjx.registry import make_env
+from costa_jax.errors import InputError
+
+
+def named_env(
+    name: str, config: CompanionConfig, obs_key: str | None = None, renders: bool = False
+) -> Env:
+    env = make_env(
+        name,
+        config.backend,
+        horizon=config.horizon,
+        options=parse_options(config.env_options),
+        obs_key=obs_key,
+        renders=renders,
+    )
+    if env.spec.agents:
+        raise InputError(f"{name} has several agents; use `costa multi-agent`")
+    return env
+
+
+def env_of(config: OneWorldConfig, renders: bool = False) -> Env:
+    if config.env is None:
+        raise InputError("this needs an environment; give --env")
+    env = named_env(config.env, config, config.obs_key, renders)
+    env.spec.check_task(config.task)
+    return env

@@ -1,0 +1,85 @@
+"""Playing episodes of one task in any environment, and their scores."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.env import Env, Spec
+from costa_jax.envs_mjx.rollout import Episodes, rollout
+
+# From observations [episode, ...] and a key to actions.
+Policy = Callable[[Array, Array], Array]
+
+
+def blank_obs(shape: tuple[int, ...]) -> Array:
+    return jnp.zeros(shape, jnp.uint8 if len(shape) == 3 else jnp.float32)
+
+
+def blank_step(obs_shape: tuple[int, ...], action: Array) -> Transition:
+    obs = blank_obs(obs_shape)
+    number = jnp.zeros(())
+    flag = jnp.zeros((), bool)
+    return Transition(obs, action, number, number, obs, flag, flag)
+
+
+class Scores(NamedTuple):
+    """Of each episode."""
+
+    returns: Array
+    costs: Array
+    success: Array  # At any step.
+    steps: Array
+
+    @classmethod
+    def of(cls, episodes: Episodes) -> "Scores":
+        marks = episodes.extras
+        success = jnp.any(marks.success, axis=-1, where=episodes.valid)
+        steps = jnp.sum(marks.steps, axis=-1, where=episodes.valid)
+        return cls(episodes.returns, episodes.costs, success, steps)
+
+    def means(self, env: Env) -> dict[str, float]:
+        returns, costs, success, steps = (float(np.mean(x)) for x in self)
+        env.check()
+        told = {"success": success, "cost": costs}
+        return {
+            "return": returns,
+            **{x: told[x] for x in told if x in env.tells},
+            "length": steps,
+        }
+
+
+def at_random(spec: Spec) -> Policy:
+    def policy(obs: Array, key: Array) -> Array:
+        if spec.discrete:
+            return jax.random.randint(key, (len(obs),), 0, spec.action_size)
+        return jax.random.uniform(key, (len(obs), spec.action_size), minval=-1)
+
+    return policy
+
+
+def play(env: Env, policy: Policy, task: Any, key: Array, count: int) -> Episodes:
+    """Run so many episodes of the fixed task with this number."""
+
+    def play_group(key: Array, size: int) -> Episodes:
+        start_key, act_key = jax.random.split(key)
+
+        def act(obs: Array, time: Array, _: Array) -> Array:
+            return policy(obs, jax.random.fold_in(act_key, time))
+
+        return rollout(env, act, env.tasks(jnp.full(size, task)), jax.random.split(start_key, size))
+
+    return in_groups(env, play_group, key, count)
+
+
+def in_groups(env: Env, run: Callable[[Array, int], Any], key: Array, count: int) -> Any:
+    """The first `count` rows of as many calls of `run(key, rows)` as the environment needs."""
+    calls = math.ceil(count / env.at_once)
+    rows = math.ceil(count / calls)
+    groups = jax.lax.map(lambda key: run(key, rows), jax.random.split(key, calls))
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], groups)
