@@ -34,6 +34,14 @@ def test_the_python_examples_run(workspace):
     assert names["adapter"].found_safe
 
 
+def test_the_rollout_example_runs():
+    names = {}
+    exec(
+        re.search(r"```python\n(.*?)```", PAGES[ROOT / "docs/environments.md"], re.DOTALL)[1], names
+    )
+    assert names["fixed"].shape == names["drawn"].shape == (3,)
+
+
 def test_the_deployment_example_runs(workspace):
     assert run_examples("docs/deployment.md")["action"].shape == (1, 6)
 

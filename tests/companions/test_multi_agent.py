@@ -15,6 +15,7 @@ from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.graph import CoordinationGraph
 from costa_jax.companions.multi_agent.ppo import TeamPpo
+from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.env import Outcome
 from costa_jax.envs_mjx.teams.predator_prey import Board, PredatorPrey
 from costa_jax.envs_mjx.teams.view import TeamEnv, TeamSpec

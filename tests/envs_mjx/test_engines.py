@@ -174,6 +174,8 @@ def edited_at_random(robot, seed):
 
 def assert_each_row_follows_its_own_model(robot, backend, models, fields):
     """`fields` are [model, ...]."""
+    if backend == "warp":
+        pytest.importorskip("warp")
     cases = [flailing(robot, 16, model) for model in models]
     before, controls, expected = jax.tree.map(lambda *x: np.concatenate(x), *cases)
     fields = jax.tree.map(lambda x: np.repeat(x, 16, axis=0), fields)
@@ -185,13 +187,11 @@ def assert_each_row_follows_its_own_model(robot, backend, models, fields):
     assert_close(step(before, controls, active, fields), expected)
 
 
-def with_backend(*cases):
-    return pytest.mark.parametrize("backend", ["native", *cases, slow("warp")])
+ON_EACH_BACKEND = pytest.mark.parametrize("backend", ["native", slow("mjx"), slow("warp")])
 
 
-@with_backend("mjx")
+@ON_EACH_BACKEND
 def test_the_mixed_cheetahs_tasks_move_as_models_edited_by_hand(backend):
-    pytest.importorskip("warp" if backend == "warp" else "jax")
     tasks = CHEETAH_MIXED.stack(CHEETAH_MIXED.tasks[:2])
     models = [
         edited(CHEETAH, body_mass=0.7, body_inertia=0.7, pair_friction=1.5),
@@ -201,9 +201,8 @@ def test_the_mixed_cheetahs_tasks_move_as_models_edited_by_hand(backend):
     assert_each_row_follows_its_own_model(CHEETAH, backend, models, fields)
 
 
-@with_backend(slow("mjx"))
+@ON_EACH_BACKEND
 def test_every_variable_field_takes_effect(backend, tmp_path):
-    pytest.importorskip("warp" if backend == "warp" else "jax")
     robot = robot_of(tmp_path, CRANE.replace('damping="0.3"', 'damping="0.3" stiffness="1"'))
     models, fields = zip(*(edited_at_random(robot, seed) for seed in (0, 1)), strict=True)
     fields = jax.tree.map(lambda *x: np.stack(x), *fields)
