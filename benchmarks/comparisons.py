@@ -58,7 +58,8 @@ def _joint(config: Config) -> tuple[Trainer, Dataset]:
 def largest_loss_error(config: Config, compiled: bool = False) -> float:
     """How far PyTorch's losses are from ours, as a share of their size. Too far is an error."""
     # An untrained behaviour model knows every action, which would leave one term at zero.
-    pairs = loss_pairs(*_joint(override(config, {"cpq.ood_kl_threshold": 0.02})), compiled)
+    config = override(config, {"cpq.ood_kl_threshold": 0.02})
+    pairs = loss_pairs(config, *_joint(config), compiled)
     errors = {name: np.ptp(pair, axis=1).max() / np.abs(pair).max() for name, pair in pairs.items()}
     if wrong := {name: pairs[name] for name in errors if not errors[name] <= LOSS_TOLERANCE}:
         raise RuntimeError(f"PyTorch's losses differ from ours: {wrong}")
@@ -74,7 +75,7 @@ def against_pytorch(env: str, preset: Preset, repeats: int) -> Iterator[Row]:
         if on_gpu:
             torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default there.
         trainer, data = _joint(config)
-        pytorch = partial(torch_training, trainer, data, trainer.config.loop.chunk_steps)
+        pytorch = partial(torch_training, config, trainer, data)
         works = {
             "ours": workloads.training(trainer, data),
             "compiled": pytorch(compiled=True),

@@ -59,7 +59,8 @@ def unknown_in_logs() -> dict[str, float]:
         for task, log in enumerate(read_logs(training_files(DATA, ENV), ENV)):
             steps = run.state.normalizer.prepare(log.steps)
             params = jax.tree.map(operator.itemgetter(task), run.state.cvae.params)
-            kls.append(run.trainer.cvae.kl(params, steps.obs, steps.action))
+            assert run.trainer.stages.cvae
+            kls.append(run.trainer.stages.cvae.kl(params, steps.obs, steps.action))
         thresholds = config.cpq.ood_kl_threshold, WIDER_THRESHOLD
         write_json(path, {f"{x:g}": np.mean(np.concatenate(kls) >= x) for x in thresholds})
     return json.loads(path.read_text())

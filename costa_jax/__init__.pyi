@@ -1,6 +1,9 @@
+from . import losses
 from .adapt.adapter import Adapter
+from .adapt.agent import Agent, Choice
 from .adapt.encoder_probe import probe_encoder
 from .adapt.online import adapt_online, evaluate_run
+from .adapt.rule import Decision, Rule
 from .bench.suite import benchmark
 from .collect.importing import import_datasets
 from .collect.loop import collect_datasets
@@ -17,6 +20,7 @@ from .companions.skills.run import load_skill_policy, train_skills
 from .companions.skills.show import show_skills
 from .compare import compare_methods
 from .config.loading import make_config
+from .config.plugins import register_learner, register_rule
 from .datasets.exchange import describe_dataset, export_dataset
 from .deploy.export import export_run
 from .envs_mjx.env import Env, Outcome, Spec
@@ -30,20 +34,26 @@ from .job import run_job
 from .report.datasets import plot_dataset
 from .report.page import write_report
 from .report.video import record_video
-from .runs.offline import train_offline, train_seeds
+from .runs.offline import make_trainer, train_offline, train_seeds
 from .runs.restored import load_run
+from .train.learner import Learner
 
 __all__ = [
     "Adapter",
+    "Agent",
+    "Choice",
+    "Decision",
     "DivergenceError",
     "Env",
     "EnvSpec",
     "Family",
     "InputError",
+    "Learner",
     "Motion",
     "Outcome",
     "PhysicsState",
     "Robot",
+    "Rule",
     "Spec",
     "Task",
     "adapt_online",
@@ -63,12 +73,16 @@ __all__ = [
     "load_run",
     "load_skill_policy",
     "load_team",
+    "losses",
     "make_config",
     "make_env",
+    "make_trainer",
     "plot_dataset",
     "probe_encoder",
     "record_video",
     "register_environment",
+    "register_learner",
+    "register_rule",
     "report_continual",
     "rollout",
     "run_demo",

@@ -5,6 +5,7 @@ import dataclasses
 from costa_jax.adapt.figures import Results
 from costa_jax.adapt.online import adapt_online
 from costa_jax.collect.loop import collect_datasets
+from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.datasets.exchange import Paths
 from costa_jax.envs_mjx.registry import tasks_of
@@ -34,6 +35,7 @@ def run_jobs(
 ) -> list[Results]:
     """The main job, alone or for several seeds that share their data and train at once."""
     tasks_of(config)  # Without a simulator it would fail only after training.
+    RULES.check(config.adapt.rule)
     plans, files = plan_runs(config, data, out, seeds, prior)
     if not all(path.exists() for path in files) and not all(plan.finished for plan in plans):
         collect_datasets(config, data)

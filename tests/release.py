@@ -31,7 +31,7 @@ TRAININGS = {
     "cpq": {"learner": "cpq", "cpq.conservative_weight": 5, "cpq.ood_kl_threshold": 0.005},
     "lagrangian": {"learner": "cpq", "cpq.lagrangian": True, "cpq.multiplier": "pid"},
     "budget": {"policy.budget_in_state": True, "in_sample.cost_gate": 0.3},
-    "pearl": {"method": "pearl"},
+    "pearl": {"method": "pearl", "policy.start": 10},
     "corro": {"method": "corro"},
 }
 RULES = {
@@ -59,6 +59,9 @@ def signatures():
     found = {}
     for name in costa_jax.__all__:
         value = getattr(costa_jax, name)
+        if inspect.ismodule(value):
+            found |= {f"{name}.{x}": parameters(getattr(value, x)) for x in value.__all__}
+            continue
         if inspect.isclass(value) and issubclass(value, Exception):
             found[name] = []
             continue

@@ -13,6 +13,7 @@ import pytest
 
 from costa_jax import make_config
 from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.rule import make_rule
 from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.bench.workloads import random_data, start_keys
 from costa_jax.collect.ppo import Ppo
@@ -44,8 +45,8 @@ ON_MJX, KEY = {"preset": "accelerator", "backend": "mjx"}, np.zeros(2, np.uint32
 def trainer_and_shapes(env, preset, **settings):
     config = make_config(env, preset, {"collect.kept_episodes": 2, **settings})
     data = random_data(config)
-    trainer = Trainer(config, Problem.of(get_spec(env)), int(data.size.max()))
-    return trainer, jax.eval_shape(trainer.blank_state), data
+    trainer = Trainer.of(config, Problem.of(get_spec(env)), int(data.size.max()))
+    return trainer, jax.eval_shape(trainer.stages.init), data
 
 
 def as_on(platform):
@@ -87,11 +88,12 @@ def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seed
 )
 def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset, platform):
     trainer, state, _ = trainer_and_shapes(env, preset)
+    config = make_config(env, preset).adapt
+    count = 4096 if config.rule == "belief" else 8
+    rule = make_rule(Agent.of(trainer, state, config), config, trainer.problem.cost_limit)
     env = on_mjx(env, platform)
-    count = 4096 if trainer.config.adapt.rule == "belief" else 8
-    inputs = Agent.of(trainer, state), env.tasks([0] * count), start_keys(count)
-    static = env, trainer.config.adapt
-    assert not faults(exported(adapt_batch, *static, *inputs, platforms=[platform]))
+    inputs = env, rule, env.tasks([0] * count), start_keys(count)
+    assert not faults(exported(adapt_batch, *inputs, platforms=[platform]))
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,10 @@ def test_each_task_pays_and_charges_as_it_did(name):
 
 @pytest.mark.parametrize("name", slow_but_first(release.TRAININGS))
 def test_training_has_the_losses_that_it_had(name):
-    chex.assert_trees_all_close(
-        release.losses_of(name), pinned("losses")[name], rtol=1e-3, atol=1e-5
-    )
+    then = pinned("losses")[name]
+    if release.TRAININGS[name].get("learner") != "cpq":  # Nothing else reads the CVAEs.
+        then = [{x: row[x] for x in row if not x.startswith("cvae/")} for row in then]
+    chex.assert_trees_all_close(release.losses_of(name), then, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", slow_but_first(release.RULES))

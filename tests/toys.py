@@ -10,10 +10,13 @@ import numpy as np
 from flax import struct
 
 from costa_jax import make_config
+from costa_jax.adapt.rule import make_rule
+from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Outcome, Spec
+from costa_jax.runs.seeds import first_state
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
@@ -63,15 +66,15 @@ def sampler_of(logs, cost_limit=1.0):
     return Sampler(stack_tasks(logs, cost_limit), Normalizer.identity(logs[0].obs.shape[1]))
 
 
-def toy_trainer(logs, cost_limit, settings):
+def toy_trainer(logs, cost_limit, settings, **options):
     config = make_config("cheetah-walk-safe", "smoke", settings)
     problem = Problem(len(logs), logs[0].obs.shape[1], logs[0].action.shape[1], cost_limit)
-    return Trainer(config, problem, max(len(log.obs) for log in logs))
+    return Trainer.of(config, problem, max(len(log.obs) for log in logs), **options)
 
 
-def train(trainer, logs, seed=None):
+def train(trainer, logs, seed=0):
     data = stack_tasks(logs, trainer.problem.cost_limit)
-    state = trainer.init(data, seed)
+    state = first_state(trainer, data, seed)
     while state.step < trainer.schedule.total_steps:
         state, _ = trainer.train_chunk(state, data)
     return state
@@ -116,12 +119,19 @@ class Cruiser(struct.PyTreeNode):
 
     offline_contexts: jax.Array
     ceilings: jax.Array
-    ladder: Ladder = struct.field(pytree_node=False)
+    ladder: Ladder
+    action_size = 1
 
     @classmethod
     def of(cls, speeds, ceilings, ladder=None):
         contexts = jnp.array(speeds).reshape(-1, 1, 1)
         return cls(contexts, jnp.array(ceilings), ladder or Ladder((0.0,), (10.0,)))
+
+    def rule(self, **settings):
+        return make_rule(self, AdaptConfig(**settings), training_limit=10.0)
+
+    def blank_steps(self):
+        return Problem(1, 1, 1, 10.0).blank_steps()
 
     def act(self, obs, choice, spent=0.0, noise=None):
         return choice.context + 0.1 * choice.boldness[..., None] + (0 if noise is None else 0.1)

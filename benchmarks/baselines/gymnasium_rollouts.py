@@ -69,16 +69,14 @@ def async_vector(family: Family, agent: Agent, per_core: int = 8) -> Iterator[Wo
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Its idle threads would spin on the robots' cores.
     with closing(robots):
-        yield Work(
-            "env steps", _rollout(robots, jax.device_get(agent.actor_params), family.horizon)
-        )
+        yield Work("env steps", _rollout(robots, _actor_params(agent), family.horizon))
     torch.set_num_threads(threads)
 
 
 @contextmanager
 def vector_per_core(family: Family, agent: Agent, per_core: int = 32) -> Iterator[Work]:
     """A `SyncVectorEnv` and a policy on each core. Nothing is sent, so it is Gymnasium's best."""
-    inputs = (_options(family), per_core, jax.device_get(agent.actor_params), family.horizon)
+    inputs = (_options(family), per_core, _actor_params(agent), family.horizon)
     with ProcessPoolExecutor(CORES, get_context("spawn"), partial(_start_worker, *inputs)) as pool:
         yield Work("env steps", lambda: sum(pool.map(_run_worker, range(CORES))))
 
@@ -91,3 +89,7 @@ def _start_worker(options: dict[str, Any], count: int, params: Any, steps: int) 
 
 def _run_worker(_: int) -> int:
     return _workers_rollout()
+
+
+def _actor_params(agent: Agent) -> Any:
+    return jax.device_get(agent.policy.model.params["actor"])

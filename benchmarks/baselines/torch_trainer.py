@@ -10,19 +10,24 @@ import torch
 from baselines.torch_models import Buffer, ContextUpdate, CostModelUpdate, CvaeUpdate, Update
 from baselines.torch_policy import CpqUpdate, InSampleUpdate
 from costa_jax.bench.timing import Work
+from costa_jax.config.schema import Config
 from costa_jax.datasets.device import Dataset
 from costa_jax.optimize import Metrics, Trainable
+from costa_jax.runs.seeds import first_state
 from costa_jax.train.context import ContextBatch
 from costa_jax.train.cpq import Cpq, Draws
-from costa_jax.train.policy import PolicyBatch
-from costa_jax.train.trainer import Trainer, TrainState
+from costa_jax.train.learner import Batch
+from costa_jax.train.stages import TrainState
+from costa_jax.train.trainer import Trainer
 
 
 def torch_updates(
-    trainer: Trainer, state: TrainState, data: Dataset, compiled: bool
+    config: Config, trainer: Trainer, state: TrainState, data: Dataset, compiled: bool
 ) -> dict[str, Update]:
-    config, limit, state = trainer.config, trainer.problem.cost_limit, jax.device_get(state)
-    buffer, params = Buffer(data, state.normalizer), state.policy.model.params
+    limit = trainer.problem.cost_limit
+    state = jax.device_get(state)
+    buffer = Buffer(data, state.normalizer)
+    params = state.policy.model.params
     cvae = CvaeUpdate(config, state.cvae.params, buffer)
     cost_model = CostModelUpdate(config, state.cost_model.model.params, buffer)
     context = ContextUpdate(config, state.context.params, buffer, cost_model)
@@ -38,8 +43,10 @@ def torch_updates(
     return updates
 
 
-def torch_training(trainer: Trainer, data: Dataset, steps: int, compiled: bool) -> Work:
-    updates = torch_updates(trainer, trainer.init(data), data, compiled).values()
+def torch_training(config: Config, trainer: Trainer, data: Dataset, compiled: bool) -> Work:
+    state = first_state(trainer, data, config.seed)
+    updates = torch_updates(config, trainer, state, data, compiled).values()
+    steps = trainer.chunk_steps
 
     def run() -> int:
         for _ in range(steps):
@@ -52,16 +59,17 @@ def torch_training(trainer: Trainer, data: Dataset, steps: int, compiled: bool) 
 
 
 def loss_pairs(
-    trainer: Trainer, data: Dataset, compiled: bool, steps: int = 3
+    config: Config, trainer: Trainer, data: Dataset, compiled: bool, steps: int = 3
 ) -> dict[str, np.ndarray]:
     """Every loss [step, ours and PyTorch's] from the same start and the same batches.
 
     From the second step on, they agree only if the gradients and the optimisers do too.
     """
     torch.manual_seed(0)
-    state, pairs = trainer.init(data), dict[str, list[tuple[float, float]]]()
+    state = first_state(trainer, data, config.seed)
+    pairs: dict[str, list[tuple[float, float]]] = {}
     # The policy goes first, while the behaviour models that it reads are still the same.
-    for stage, update in reversed(torch_updates(trainer, state, data, compiled).items()):
+    for stage, update in reversed(torch_updates(config, trainer, state, data, compiled).items()):
         ours, part = jax.jit(partial(_our_update, trainer, stage)), getattr(state, stage)
         for _ in range(steps):
             batch = update.sample()
@@ -83,7 +91,7 @@ def _our_update(
     trainer: Trainer, stage: str, state: TrainState, part: Any, *batch: Any
 ) -> tuple[Any, Metrics]:
     def descend(model: Trainable, *inputs: Any) -> tuple[Trainable, Metrics]:
-        learner = getattr(trainer, stage)
+        learner = getattr(trainer.stages, stage)
         return model.descend(lambda params: learner.loss(params, *inputs), learner.optimizer)
 
     if stage == "cvae":
@@ -94,9 +102,10 @@ def _our_update(
     if stage == "context":
         return descend(part, ContextBatch(*batch))
     steps, context, merit_or_draws = batch
-    learner = trainer.policy
+    learner = trainer.stages.policy
     if isinstance(learner, Cpq):
-        learner = _CpqOnGivenDraws(learner.config, learner.problem)
-    behaviour_kl = partial(jax.vmap(trainer.cvae.kl), state.cvae.params)
-    ours = PolicyBatch(steps, context, merit_or_draws)
-    return learner.update(part, ours, merit_or_draws, state.step, behaviour_kl)[:2]
+        learner = _CpqOnGivenDraws(learner.settings, learner.problem, learner.config)
+    assert trainer.stages.cvae
+    behaviour_kl = partial(trainer.stages.cvae.kl_by_task, state.cvae)
+    ours = Batch(steps, context, state.step, merit_or_draws, behaviour_kl)
+    return learner.update(part, ours, merit_or_draws)

@@ -13,32 +13,30 @@ from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, rollout
-from costa_jax.nets.actor import Actor
-from costa_jax.nets.context_encoder import ContextEncoder
+from costa_jax.errors import InputError
 from costa_jax.nets.mlp import Params
 from costa_jax.train.budget import Budget
-from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.ladder import Ladder
-from costa_jax.train.trainer import Trainer, TrainState
-
-_NOISE_STREAM = 2**31  # Keeps the noise apart from the keys that the start state splits off.
+from costa_jax.train.policy import budget_of
+from costa_jax.train.stages import Stages, TrainState
+from costa_jax.train.trainer import Trainer
 
 
 class Choice(NamedTuple):
     """What adaptation decides about the policy."""
 
     context: Any  # [..., size]
-    boldness: Any  # [...]
+    boldness: Any = 0.0  # [...]
 
 
 class Agent(struct.PyTreeNode):
-    actor: Actor = struct.field(pytree_node=False)
-    encoder: ContextEncoder = struct.field(pytree_node=False)
-    cost_model: CostModelStage = struct.field(pytree_node=False)
-    ladder: Ladder = struct.field(pytree_node=False)
-    budget: Budget | None = struct.field(pytree_node=False)
-    noise_scale: float = struct.field(pytree_node=False)
-    actor_params: Params
+    """A trained policy, its encoder and its cost models, on unscaled observations."""
+
+    stages: Stages
+    ladder: Ladder
+    budget: Budget | None
+    noise_scale: float
+    policy: Any  # The learner's state.
     encoder_params: Params
     cost_model_params: Params  # [training task, ...]
     normalizer: Normalizer
@@ -46,22 +44,28 @@ class Agent(struct.PyTreeNode):
 
     @classmethod
     def of(cls, trainer: Trainer, state: TrainState, config: AdaptConfig | None = None) -> Self:
-        """`config` places the ladder and the limit, in place of the run's own settings."""
-        config, actor = config or trainer.config.adapt, trainer.policy.actor
-        budget = trainer.policy.budget
+        """`config`, such as a job's `config.adapt`, places the ladder and the limit."""
+        config = config or AdaptConfig()
+        learner = trainer.stages.policy
+        budget = budget_of(learner)
         return cls(
-            actor=actor,
-            encoder=trainer.context.encoder,
-            cost_model=trainer.cost_model,
-            ladder=trainer.policy.ladder.shifted(config.boldness, config.least_boldness),
+            stages=trainer.stages,
+            ladder=learner.ladder.shifted(config.boldness, config.least_boldness),
             budget=budget and budget._replace(limit=config.limit(budget.limit)),
-            noise_scale=1.0 if actor.learns_std else config.exploration_std,
-            actor_params=state.policy.model.params["actor"],
+            noise_scale=learner.noise_scale(config.exploration_std),
+            policy=state.policy,
             encoder_params=state.encoder_params,
-            cost_model_params=state.cost_model.best_params,
+            cost_model_params=state.cost_model and state.cost_model.best_params,
             normalizer=state.normalizer,
             offline_contexts=state.offline_contexts,
         )
+
+    @property
+    def action_size(self) -> int:
+        return self.stages.policy.problem.action_size
+
+    def blank_steps(self) -> Transition:
+        return self.stages.policy.problem.blank_steps()
 
     def act(
         self, obs: Array, choice: Choice, spent: ArrayLike = 0.0, noise: Array | None = None
@@ -71,26 +75,22 @@ class Agent(struct.PyTreeNode):
         if self.budget is not None:
             obs = self.budget.append(obs, spent)
         noise = None if noise is None else self.noise_scale * noise
-        return self.actor.apply(self.actor_params, obs, *choice, noise)
+        return self.stages.policy.act(self.policy, obs, choice.context, choice.boldness, noise)
 
     def embed(self, steps: Transition, valid: Array | None = None) -> Array:
-        return self.encoder.apply(self.encoder_params, self.normalizer.prepare(steps), valid)
+        """The context [..., size] of steps [..., time], less any that are not `valid`."""
+        encoder = self.stages.context.encoder
+        return encoder.apply(self.encoder_params, self.normalizer.prepare(steps), valid)
 
     def cost_probabilities(self, steps: Transition) -> Array:
         """The probability [training task, ...] that each step costs, by each task's model."""
-        predict = jax.vmap(self.cost_model.probability, in_axes=(0, None))
+        if self.stages.cost_model is None:
+            raise InputError("this rule needs cost models, which only --method costa trains")
+        predict = jax.vmap(self.stages.cost_model.probability, in_axes=(0, None))
         return predict(self.cost_model_params, self.normalizer.prepare(steps))
 
 
-def play(
-    env: Env,
-    agent: Agent,
-    tasks: Tasks,
-    choice: Choice,
-    keys: Array,
-    cost_cutoff: float = jnp.inf,
-    explore: bool = False,
-) -> Episodes:
+def play(env: Env, agent: Agent, tasks: Tasks, choice: Choice, keys: Array) -> Episodes:
     """One episode per key [...], with the task and the choice that broadcast to it.
 
     Tasks have as many leading axes as the keys. They go to the environment alone.
@@ -100,30 +100,11 @@ def play(
         own = leaf.shape[keys.ndim :]
         return jnp.broadcast_to(leaf, keys.shape + own).reshape(keys.size, *own)
 
-    tasks = jax.tree.map(per_key, tasks)
-    boldness = jnp.broadcast_to(choice.boldness, keys.shape).ravel()
     size = choice.context.shape[-1]
-    flat = Choice(jnp.broadcast_to(choice.context, (*keys.shape, size)).reshape(-1, size), boldness)
-
-    def draw_noise(key: Array, time: Array) -> Array:
-        key = jax.random.fold_in(jax.random.fold_in(key, _NOISE_STREAM), time)
-        return jax.random.normal(key, (env.spec.action_size,))
-
-    def act(obs: Array, time: Array, spent: Array) -> Array:
-        noise = jax.vmap(draw_noise, (0, None))(keys.ravel(), time) if explore else None
-        return agent.act(obs, flat, spent, noise)
-
-    episodes = rollout(env, act, tasks, keys.ravel(), cost_cutoff)
+    flat = Choice(
+        jnp.broadcast_to(choice.context, (*keys.shape, size)).reshape(-1, size),
+        jnp.broadcast_to(choice.boldness, keys.shape).ravel(),
+    )
+    tasks = jax.tree.map(per_key, tasks)
+    episodes = rollout(env, lambda obs, _, spent: agent.act(obs, flat, spent), tasks, keys.ravel())
     return jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), episodes)
-
-
-class Adaptation(NamedTuple):
-    """What a rule did. Arrays are [adaptation, attempt]; unused attempts hold zeros."""
-
-    held: Choice  # After each attempt.
-    returns: Any
-    costs: Any
-    ran: Any
-    failed: Any
-    found_safe: Any  # [adaptation]
-    episodes: Any = None  # The belief rule's, in an environment that is `filmed`.

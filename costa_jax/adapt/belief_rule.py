@@ -1,19 +1,16 @@
-"""Belief adaptation, as pure functions of one adaptation's state.
+"""Belief adaptation: a Bayes filter over the training tasks, whose likelihoods are the cost models.
 
-The simulator maps them over many adaptations, and `Adapter` calls them a step at a time. A
-candidate is one training task's context on one rung of the ladder.
+A *candidate* is one training task's context on one rung of the ladder.
 """
 
-import math
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax import Array
 
-from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.config.schema import AdaptConfig
+from costa_jax.adapt.agent import Choice
+from costa_jax.adapt.rule import Decision, Episode, Rule
 from costa_jax.datasets.transition import Transition
 
 _LEAST_PROBABILITY = 0.02  # No cost model is trusted beyond this.
@@ -72,26 +69,25 @@ class Belief(NamedTuple):
     done: Array
 
 
-class BeliefRule(struct.PyTreeNode):
-    agent: Agent
-    config: AdaptConfig = struct.field(pytree_node=False)
-    cost_limit: float = struct.field(pytree_node=False)
-
-    def start(self) -> Belief:
+class BeliefRule(Rule):
+    def init(self, key: Array) -> Belief:
         shape = (len(self.agent.offline_contexts), len(self.agent.ladder.limits))
-        counts, sums = jnp.zeros(shape, int), jnp.zeros(shape)
+        counts = jnp.zeros(shape, int)
+        sums = jnp.zeros(shape)
         record = Record(counts, sums, sums, counts, counts)
         return self._plan(LogOdds(*jnp.zeros((2, shape[0]))), record)
 
     def observe(self, belief: Belief, step: Transition) -> tuple[Belief, Array]:
         """Weigh one step's cost against each task's model, and say whether to cut the episode."""
-        attempt, costly = belief.attempt, step.cost > 0
+        attempt = belief.attempt
+        costly = step.cost > 0
         foreseen = self.agent.cost_probabilities(step)
         log_odds = belief.log_odds.after(foreseen, costly)
 
         # On a held-out task every model is wrong somewhere. So an improbable context goes on for
         # as long as it meets only the costs that it was trained to ration.
-        own, cost = attempt.candidate.task, attempt.cost + step.cost
+        own = attempt.candidate.task
+        cost = attempt.cost + step.cost
         refuted = costly & (foreseen[own] < 0.5) & ~self._plausible(log_odds.by_all_steps)[own]
         cut = (refuted & ~step.done) | (cost > self.cost_limit)
         attempt = Attempt(
@@ -99,17 +95,22 @@ class BeliefRule(struct.PyTreeNode):
         )
         return belief._replace(log_odds=log_odds, attempt=attempt), cut
 
-    def end_episode(self, belief: Belief) -> Belief:
-        record, attempt = belief.record, belief.attempt
+    def update(self, belief: Belief, episode: Episode) -> Belief:
+        record = belief.record
+        attempt = belief.attempt
         shown = Record(jnp.int32(1), attempt.reward, attempt.cost, attempt.steps, attempt.cut)
         place = tuple(attempt.candidate)
         record = Record(*(x.at[place].add(y) for x, y in zip(record, shown, strict=True)))
         return self._plan(belief.log_odds, record)
 
+    def decide(self, belief: Belief) -> Decision:
+        kept, safe = self.verdict(belief.record)
+        return Decision(self.choice(belief.attempt.candidate), self.choice(kept), safe, belief.done)
+
     def verdict(self, record: Record) -> tuple[Candidate, Array]:
         """The candidate to keep, and whether it is confirmed. If none passed, a fallback."""
         passing = self._passing(record)
-        confirmed = passing & (record.tries >= self.config.confirmations)
+        confirmed = passing & (record.tries >= self.settings.confirmations)
         best = _best(record, jnp.where(confirmed.any(), confirmed, passing))
         return optax.tree.where(passing.any(), best, _least_harmful(record)), confirmed.any()
 
@@ -119,9 +120,11 @@ class BeliefRule(struct.PyTreeNode):
 
     def _plan(self, log_odds: LogOdds, record: Record) -> Belief:
         """Find a passing candidate, try those that may be better, and confirm the best."""
-        passing, open_rungs = self._passing(record), self._open(record).sum(axis=1)
-        best, tried = _best(record, passing), record.tries.any(axis=1)
-        left = self.config.attempts - record.tries.sum()
+        passing = self._passing(record)
+        open_rungs = self._open(record).sum(axis=1)
+        best = _best(record, passing)
+        tried = record.tries.any(axis=1)
+        left = self.settings.attempts - record.tries.sum()
 
         # A context starts on the rung meant for the limit, and halves it after each failure.
         meant = self.agent.ladder.rung_for(self.cost_limit)
@@ -131,24 +134,25 @@ class BeliefRule(struct.PyTreeNode):
         unsettled = jnp.where(passing.any(), fresh, open_rungs > 0)
         task = jnp.argmax(jnp.where(unsettled, log_odds.by_all_steps, -jnp.inf))
 
-        cheap = record.mean(record.costs)[best] <= self.config.climb_below * self.cost_limit
-        time_to_confirm = left >= self.config.confirmations
+        cheap = record.mean(record.costs)[best] <= self.settings.climb_below * self.cost_limit
+        time_to_confirm = left >= self.settings.confirmations
         search = unsettled.any() & (time_to_confirm | ~passing.any())
-        highest = jnp.minimum(open_rungs[best.task] - 1, meant + self.config.extra_rungs)
+        highest = jnp.minimum(open_rungs[best.task] - 1, meant + self.settings.extra_rungs)
         climb = time_to_confirm & cheap & (best.rung < highest)
-        confirm = record.tries[best] < self.config.confirmations
+        confirm = record.tries[best] < self.settings.confirmations
 
         options = Candidate(task, first[task]), Candidate(best.task, best.rung + climb)
         done = (left == 0) | ~(search | (passing.any() & (climb | confirm)))
-        kept, following = self.verdict(record)[0], optax.tree.where(search, *options)
+        kept, _ = self.verdict(record)
+        following = optax.tree.where(search, *options)
         return Belief(log_odds, record, Attempt.of(optax.tree.where(done, kept, following)), done)
 
     def _plausible(self, log_odds: Array) -> Array:
-        return log_odds > -math.log(self.config.odds)
+        return log_odds > -jnp.log(self.settings.odds)
 
     def _open(self, record: Record) -> Array:
         """The candidates below their context's lowest rung that was cut or left no margin."""
-        close = record.mean(record.costs) > self.config.cost_share * self.cost_limit
+        close = record.mean(record.costs) > self.settings.cost_share * self.cost_limit
         rejected = (record.cuts > 0) | close.at[:, 0].set(False)
         return rejected.cumsum(axis=1) == 0
 

@@ -1,134 +1,146 @@
-"""The rules that embed online episodes: the published one, its ablations and the baselines'."""
+"""The rules that embed online episodes: COSTA's published one, its ablations and the baselines'.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+They know no ladder, and stay on the rung that is meant for the limit.
+"""
+
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from costa_jax.adapt.agent import Adaptation, Agent, Choice
+from costa_jax.adapt.agent import Choice
+from costa_jax.adapt.rule import Decision, Episode, Rule
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.rollout import Episodes
-
-# Plays a choice on the hidden tasks, an episode per key [adaptation, ...], under a cost cutoff and
-# with or without exploring. A rule has no other way to learn about a task.
-Attempt = Callable[[Choice, Array, float, bool], Episodes]
 
 
 class Trail(NamedTuple):
-    """What the attempts showed. Arrays are [adaptation, attempt]."""
+    """What the attempts showed."""
 
-    contexts: Array
-    returns: Array
-    costs: Array
-    failed: Array
+    contexts: Array  # [attempt, size]
+    returns: Array  # [attempt]
+    costs: Array  # [attempt]
+    turn: Array  # How many have ended.
+    notes: Any = None  # What else a rule keeps.
 
 
 class Memory(NamedTuple):
-    """Transitions [adaptation, transition], with any padding at the end."""
+    """Transitions [transition], with any padding at the end."""
 
     steps: Transition
     valid: Array
 
     def extended(self, later: "Memory") -> "Memory":
         """As many of the latest transitions of both as this one has room for."""
-        room = self.valid.shape[1]
-        both = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), self, later)
-        kept = both.valid & (jax.lax.cumsum(both.valid.astype(int), 1, reverse=True) <= room)
-        rows = jnp.argsort(~kept, stable=True)[:, :room]
-        return jax.tree.map(lambda x: jax.vmap(lambda x, rows: x[rows])(x, rows), both)
+        room = len(self.valid)
+        both = jax.tree.map(lambda *x: jnp.concatenate(x), self, later)
+        kept = both.valid & (jax.lax.cumsum(both.valid.astype(int), reverse=True) <= room)
+        rows = jnp.argsort(~kept, stable=True)[:room]
+        return jax.tree.map(lambda x: x[rows], both)
 
 
-@dataclass(frozen=True)
-class EmbeddingRule:
-    """These rules know no ladder, and stay on the rung that is meant for the limit."""
+class EmbeddingRule(Rule):
+    """Starts at z = 0, and goes on with the mean embedding of the attempts that it `holds`."""
 
-    agent: Agent
-    config: AdaptConfig
-    own_limit: float
-    attempt: Attempt
+    def init(self, key: Array) -> Trail:
+        contexts = jnp.zeros((self.settings.attempts, self.agent.offline_contexts.shape[-1]))
+        return Trail(contexts, contexts[:, 0], contexts[:, 0], jnp.int32(0))
 
-    def adapt(self, keys: Array) -> Adaptation:
-        """One adaptation per row of keys [adaptation, attempt]."""
-        config = self.config
-        if config.rule == "none":
-            trail = self._blank_trail(len(keys), 1)
-            held = Choice(trail.contexts, jnp.full_like(trail.costs, self._boldness))
-            never = trail.failed
-            return Adaptation(held, trail.returns, trail.costs, never, never, never[:, 0])
-        from_offline = config.rule == "paper" and config.offline_contexts
-        trail = self._try_offline_contexts(keys) if from_offline else self._start_from_zero(keys)
-        turns = jnp.arange(config.attempts)
-        contexts, safe = jax.vmap(self._hold, (None, 0), out_axes=1)(trail, turns)
-        held = Choice(contexts, jnp.full_like(trail.costs, self._boldness))
-        ran = jnp.ones_like(trail.failed)
-        return Adaptation(held, trail.returns, trail.costs, ran, trail.failed, safe[:, -1])
-
-    def _try_offline_contexts(self, keys: Array) -> Trail:
-        """No attempt depends on an earlier one, so they all run in one batch."""
-        offline, turn = self.agent.offline_contexts, jnp.arange(self.config.attempts)
-        tasks, stored = offline.shape[:2]
-        episodes = self._play(offline[turn % tasks, turn // tasks % stored], keys)
-        contexts = self.agent.embed(episodes.steps, episodes.valid)
-        return Trail(contexts, episodes.returns, episodes.costs, episodes.failed)
-
-    def _start_from_zero(self, keys: Array) -> Trail:
-        """Each attempt runs with the context that those before it gave."""
-        trail = self._blank_trail(*keys.shape)
-        zero = trail.contexts[:, 0]
-        shapes = jax.eval_shape(self._play, zero, keys[:, 0])
-        room = (len(keys), self.config.recent_transitions)
-        memory = jax.tree.map(
-            lambda x: jnp.zeros(room + x.shape[2:], x.dtype), Memory(shapes.steps, shapes.valid)
+    def update(self, state: Trail, episode: Episode) -> Trail:
+        return state._replace(
+            contexts=state.contexts.at[state.turn].set(self.agent.embed(*episode[:2])),
+            returns=state.returns.at[state.turn].set(episode.total_reward),
+            costs=state.costs.at[state.turn].set(episode.total_cost),
+            turn=state.turn + 1,
         )
 
-        def take_turn(turn: Array, carry: tuple[Trail, Memory]) -> tuple[Trail, Memory]:
-            trail, memory = carry
-            context = jnp.where(turn > 0, self._hold(trail, turn - 1)[0], zero)
-            episodes = self._play(context, keys[:, turn])
-            embedded = Memory(episodes.steps, episodes.valid)
-            if self.config.rule == "recent":
-                embedded = memory = memory.extended(embedded)
-            shown = Trail(
-                self.agent.embed(*embedded), episodes.returns, episodes.costs, episodes.failed
-            )
-            return jax.tree.map(lambda x, y: x.at[:, turn].set(y), trail, shown), memory
+    def decide(self, state: Trail) -> Decision:
+        turns = jnp.arange(self.settings.attempts)
+        held = self.holds(state, turns)
+        started = state.turn > 0
+        context = jnp.where(started, state.contexts.mean(axis=0, where=held[:, None]), 0)
+        choice = Choice(context, self.boldness)
+        safe = started & jnp.all(state.costs <= self.cost_limit, where=held)
+        return Decision(choice, choice, safe)
 
-        return jax.lax.fori_loop(0, self.config.attempts, take_turn, (trail, memory))[0]
+    def holds(self, state: Trail, turns: Array) -> Array:
+        """Whether each attempt counts. By default, the best one alone does."""
+        seen = turns < state.turn
+        return turns == best_attempt(
+            state.returns, state.costs, seen, self.settings, self.cost_limit
+        )
 
-    def _hold(self, trail: Trail, turn: Array) -> tuple[Array, Array]:
-        """The context after this turn, and whether the attempts behind it kept the limit."""
-        config, turns = self.config, jnp.arange(self.config.attempts)
-        chosen = turns <= turn
-        if config.rule == "recent":
-            chosen = turns == turn
-        elif config.selection:
-            best = best_attempt(trail.returns, trail.costs, chosen, config, self._limit)
-            chosen = turns == best[:, None]
-        context = trail.contexts.mean(axis=1, where=chosen[..., None])
-        return context, jnp.all(trail.costs <= self._limit, axis=1, where=chosen)
 
-    def _play(self, context: Array, keys: Array) -> Episodes:
-        """The published rule is deterministic and cuts; the baselines explore and do not."""
-        published = self.config.rule == "paper"
-        cutoff = max(self.config.cutoff + self._limit - self.own_limit, 1)
-        cutoff = cutoff if published and self.config.cut else jnp.inf
-        return self.attempt(Choice(context, self._boldness), keys, cutoff, not published)
+class BestRule(EmbeddingRule):
+    """IDAQ's: Wang et al., "Offline Meta RL with In-Distribution Online Adaptation", 2023."""
 
-    def _blank_trail(self, *shape: int) -> Trail:
-        contexts = jnp.zeros((*shape, self.agent.offline_contexts.shape[-1]))
-        return Trail(contexts, jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape, bool))
+    explores: ClassVar = True
+
+
+class RecentRule(EmbeddingRule):
+    """Embeds the latest transitions, as FOCAL, CORRO and PEARL do."""
+
+    explores: ClassVar = True
+
+    def init(self, key: Array) -> Trail:
+        room = self.settings.recent_transitions
+        blank = Memory(self.agent.blank_steps(), jnp.zeros(1, bool))
+        return super().init(key)._replace(notes=jax.tree.map(lambda x: x.repeat(room, 0), blank))
+
+    def update(self, state: Trail, episode: Episode) -> Trail:
+        memory = state.notes.extended(Memory(episode.steps, episode.valid))
+        remembered = episode._replace(steps=memory.steps, valid=memory.valid)
+        return super().update(state, remembered)._replace(notes=memory)
+
+    def holds(self, state: Trail, turns: Array) -> Array:
+        return turns == state.turn - 1
+
+
+class PublishedRule(EmbeddingRule):
+    """Tries the offline contexts in turn, and cuts costly attempts. Its notes are the cost so far.
+
+    COSTA: "Cost-aware Offline Safe Meta Reinforcement Learning with Robust In-Distribution Online
+    Task Adaptation".
+    """
+
+    def init(self, key: Array) -> Trail:
+        return super().init(key)._replace(notes=jnp.float32(0))
+
+    def observe(self, state: Trail, step: Transition) -> tuple[Trail, Array]:
+        spent = state.notes + step.cost
+        cutoff = jnp.maximum(self.settings.cutoff + self.cost_limit - self.training_limit, 1)
+        return state._replace(notes=spent), self.settings.cut & (spent >= cutoff)
+
+    def update(self, state: Trail, episode: Episode) -> Trail:
+        return super().update(state, episode)._replace(notes=jnp.float32(0))
+
+    def decide(self, state: Trail) -> Decision:
+        decision = super().decide(state)
+        if not self.settings.offline_contexts:
+            return decision
+        offline = self.agent.offline_contexts
+        tasks, stored = offline.shape[:2]
+        context = offline[state.turn % tasks, state.turn // tasks % stored]
+        return decision._replace(attempt=Choice(context, self.boldness))
+
+    def holds(self, state: Trail, turns: Array) -> Array:
+        return super().holds(state, turns) if self.settings.selection else turns < state.turn
 
     @property
-    def _limit(self) -> float:
-        return self.config.limit(self.own_limit)
+    def attempts_at_once(self) -> int:
+        return self.attempts if self.settings.offline_contexts else 1
+
+    def openings(self, state: Trail) -> Trail:
+        return jax.vmap(lambda turn: state._replace(turn=turn))(jnp.arange(self.attempts))
+
+
+class NoRule(EmbeddingRule):
+    """Stays at z = 0, without any attempt."""
 
     @property
-    def _boldness(self) -> float:
-        return self.agent.ladder.boldness_for(self._limit)
+    def attempts(self) -> int:
+        return 0
 
 
 def best_attempt(
@@ -137,7 +149,7 @@ def best_attempt(
     """The best safe enough attempt; failing that, the cheapest useful one; else the cheapest."""
     safe = seen & (costs <= cost_limit + config.cost_slack)
     useful = seen & (returns > config.least_useful_return)
-    fallback = jnp.where(useful.any(axis=-1, keepdims=True), useful, seen)
-    least = jnp.min(costs, axis=-1, keepdims=True, where=fallback, initial=jnp.inf)
-    candidates = jnp.where(safe.any(axis=-1, keepdims=True), safe, fallback & (costs == least))
-    return jnp.argmax(jnp.where(candidates, returns, -jnp.inf), axis=-1)
+    fallback = jnp.where(useful.any(), useful, seen)
+    least = jnp.min(costs, where=fallback, initial=jnp.inf)
+    candidates = jnp.where(safe.any(), safe, fallback & (costs == least))
+    return jnp.argmax(jnp.where(candidates, returns, -jnp.inf))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from costa_jax.adapt.agent import Adaptation
+from costa_jax.adapt.attempts import Adaptation
 from costa_jax.adapt.simulation import Scores
 
 Results = dict[str, Any]
@@ -18,7 +18,8 @@ def describe_scores(scores: Scores, cost_limit: float) -> Results:
     A trial's episodes share what it chose. So with several trials, each counts as one sample: its
     first episode in the bound, and its mean in the intervals.
     """
-    violated, one_trial = scores.costs > cost_limit, len(scores.costs) == 1
+    violated = scores.costs > cost_limit
+    one_trial = len(scores.costs) == 1
     independent = violated[0] if one_trial else violated[:, 0]
     return {
         "return": _mean(scores.returns),

@@ -10,8 +10,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.agent import Adaptation, Agent, Choice, play
+from costa_jax.adapt.agent import Agent, Choice, play
+from costa_jax.adapt.attempts import Adaptation
 from costa_jax.adapt.figures import Results, add_adaptation, describe_scores
+from costa_jax.adapt.rule import Rule, make_rule
 from costa_jax.adapt.simulation import (
     Scores,
     adapt_batch,
@@ -52,12 +54,13 @@ def adapt_online(
     """
     bed = _TestBed.open(run, ood, seed, backend, settings)
     bed.announce()
-    config, (adapt_key, score_key, curve_key) = bed.config.adapt, bed.keys
-    episodes_at_once = config.attempts if config.rule == "paper" else 1
+    config = bed.config.adapt
+    rule = bed.rule
+    adapt_key, score_key, curve_key = bed.keys
     adaptation: Adaptation = run_in_batches(
         "adapt",
-        functools.partial(adapt_batch, bed.env, config, place_here(bed.agent)),
-        config.parallel_episodes // episodes_at_once,
+        functools.partial(adapt_batch, bed.env, place_here(rule)),
+        config.parallel_episodes // rule.attempts_at_once,
         bed.task_set.take(np.array(bed.tasks)[:, None]),
         keys=episode_keys(adapt_key, bed.tasks, config.trials),
     )
@@ -112,7 +115,7 @@ def film_adaptation(
     env = make_robot_env(run.config.env, backend, filmed=True)
     tasks = bed.task_set.take(bed.tasks)
     keys = episode_keys(bed.keys[0], bed.tasks, 1)[:, 0]
-    adaptation = adapt_batch(env, bed.config.adapt, bed.agent, tasks, keys)
+    adaptation = adapt_batch(env, bed.rule, tasks, keys)
     final = jax.tree.map(lambda x: x[:, -1:], adaptation.held)
     keys = episode_keys(bed.keys[1], bed.tasks, _FILMED_EPISODES)
     tasks = bed.task_set.take(np.array(bed.tasks)[:, None])
@@ -170,6 +173,10 @@ class _TestBed:
     @property
     def agent(self) -> Agent:
         return Agent.of(self.run.trainer, self.run.state, self.config.adapt)
+
+    @property
+    def rule(self) -> Rule:
+        return make_rule(self.agent, self.config.adapt, self.env.spec.cost_limit)
 
     @property
     def keys(self) -> Array:

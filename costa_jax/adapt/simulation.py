@@ -9,18 +9,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
-from costa_jax.adapt.agent import Adaptation, Agent, Choice, play
-from costa_jax.adapt.belief_rule import Belief, BeliefRule
-from costa_jax.adapt.embedding_rules import EmbeddingRule
-from costa_jax.config.schema import AdaptConfig
+from costa_jax.adapt.agent import Agent, Choice, play
+from costa_jax.adapt.attempts import Adaptation, adapt
+from costa_jax.adapt.rule import Rule
 from costa_jax.envs_mjx.env import Env, Tasks
-from costa_jax.envs_mjx.rollout import Episodes, watched_rollout
 from costa_jax.progress import progress_bar
 from costa_jax.train import mesh
-from costa_jax.trees import where_rows
 
 
 class Scores(NamedTuple):
@@ -32,60 +28,11 @@ class Scores(NamedTuple):
     failed: Any
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def adapt_batch(
-    env: Env, config: AdaptConfig, agent: Agent, tasks: Tasks, keys: Array
-) -> Adaptation:
-    """One whole adaptation per task and key, shared among the devices that hold the agent."""
-    adapt = functools.partial(_adapt, env, config, agent)
-    return mesh.by_device(adapt, tasks, keys, like=agent.offline_contexts)
-
-
-def _adapt(env: Env, config: AdaptConfig, agent: Agent, tasks: Tasks, keys: Array) -> Adaptation:
-    attempt_keys = jax.vmap(lambda key: jax.random.split(key, config.attempts))(keys)
-    if config.rule == "belief":
-        rule = BeliefRule(agent, config, config.limit(env.spec.cost_limit))
-        return _adapt_by_belief(env, rule, tasks, attempt_keys)
-
-    def attempt(choice: Choice, keys: Array, cost_cutoff: float, explore: bool) -> Episodes:
-        hidden = jax.tree.map(lambda x: jnp.expand_dims(x, range(1, keys.ndim)), tasks)
-        return play(env, agent, hidden, choice, keys, cost_cutoff, explore)
-
-    return EmbeddingRule(agent, config, env.spec.cost_limit, attempt).adapt(attempt_keys)
-
-
-def _adapt_by_belief(env: Env, rule: BeliefRule, tasks: Tasks, keys: Array) -> Adaptation:
-    """Run the attempts of keys [adaptation, attempt] one after another."""
-
-    @jax.jit  # So that `eval_shape` and `cond` share one trace.
-    def play_on(beliefs: Belief, keys: Array) -> tuple[Belief, Any]:
-        choices, running = jax.vmap(rule.choice)(beliefs.attempt.candidate), ~beliefs.done
-        episodes, beliefs = watched_rollout(
-            env,
-            lambda obs, _, spent: rule.agent.act(obs, choices, spent),
-            tasks,
-            keys,
-            running,
-            jax.vmap(rule.observe),
-            beliefs,
-        )
-        beliefs = where_rows(running, jax.vmap(rule.end_episode)(beliefs), beliefs)
-        filmed = episodes if env.filmed else None
-        return beliefs, (episodes.returns, episodes.costs, episodes.failed, filmed)
-
-    def rest(beliefs: Belief, keys: Array) -> tuple[Belief, Any]:
-        return beliefs, optax.tree.zeros_like(play_on.eval_shape(beliefs, keys)[1])
-
-    def attempt(before: Belief, keys: Array) -> tuple[Belief, Adaptation]:
-        after, outcome = jax.lax.cond(before.done.all(), rest, play_on, before, keys)
-        returns, costs, failed, filmed = outcome
-        kept, safe = jax.vmap(rule.verdict)(after.record)
-        held = jax.vmap(rule.choice)(kept)
-        return after, Adaptation(held, returns, costs, ~before.done, failed, safe, filmed)
-
-    _, by_attempt = jax.lax.scan(attempt, jax.vmap(rule.start, axis_size=len(keys))(), keys.T)
-    adaptation = jax.tree.map(lambda x: x.swapaxes(0, 1), by_attempt)
-    return adaptation._replace(found_safe=adaptation.found_safe[:, -1])
+@functools.partial(jax.jit, static_argnums=0)
+def adapt_batch(env: Env, rule: Rule, tasks: Tasks, keys: Array) -> Adaptation:
+    """One whole adaptation per task and key, shared among the devices that hold the rule."""
+    adapt_share = functools.partial(adapt, env, rule)
+    return mesh.by_device(adapt_share, tasks, keys, like=rule.agent.offline_contexts)
 
 
 @functools.partial(jax.jit, static_argnums=0)

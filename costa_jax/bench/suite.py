@@ -20,8 +20,7 @@ from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.progress import progress_bar
-from costa_jax.train.schedule import make_schedule
-from costa_jax.train.trainer import MATMUL_PRECISIONS
+from costa_jax.train.trainer import MATMUL_PRECISIONS, Trainer
 
 PARTS = ("updates", "joint", "rollouts", "adaptations", *companions.WORKS)
 MATMUL = "matrix multiplication"
@@ -119,7 +118,9 @@ def _plan(
 
     precision = MATMUL_PRECISIONS[config.precision]
     yield MATMUL, partial(workloads.matrix_multiplication, sizes.matrix, precision)
-    stages = make_schedule(config, data.steps.cost.shape[1]).stages
+    stages = Trainer.of(
+        config, agent.stages.policy.problem, data.steps.cost.shape[1]
+    ).schedule.stages
     if "updates" in parts:
         for stage in stages:
             yield f"{stage.replace('_', ' ')} update", partial(training, stage)

@@ -1,7 +1,7 @@
 """The package's own compiled programs, as work to time on random data and untrained networks."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.adapt.rule import make_rule
 from costa_jax.adapt.simulation import adapt_batch, score_batch
 from costa_jax.bench.flops import count_flops
 from costa_jax.bench.timing import Work
@@ -18,30 +19,22 @@ from costa_jax.datasets.device import Dataset, stack_tasks
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.registry import get_spec, tasks_of
 from costa_jax.envs_mjx.robot_env import RobotEnv
-from costa_jax.runs.seeds import place_seeds
+from costa_jax.runs.seeds import first_state, place_seeds
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
-from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Schedule, Window
 from costa_jax.train.trainer import Trainer
 
 _ENDLESS = 10**9
 
 
-@dataclass(frozen=True)
-class _EndlessTrainer(Trainer):
-    stages: tuple[str, ...]
-
-    @property
-    def schedule(self) -> Schedule:
-        return Schedule(*(Window(0, _ENDLESS * (name in self.stages)) for name in Schedule._fields))
-
-
-def endless_trainer(config: Config, data: Dataset, stages: tuple[str, ...]) -> Trainer:
+def endless_trainer(config: Config, data: Dataset, stages: Sequence[str]) -> Trainer:
     """A trainer that takes these stages' updates in every step, and no others."""
     config = override(config, {"policy.steps": _ENDLESS})
     problem = Problem.of(get_spec(config.env), config.tasks)
-    return _EndlessTrainer(config, problem, data.steps.cost.shape[1], stages)
+    trainer = Trainer.of(config, problem, data.steps.cost.shape[1], every_model=True)
+    schedule = Schedule(*(Window(0, _ENDLESS * (name in stages)) for name in Schedule._fields))
+    return trainer.replace(schedule=schedule, phases=schedule.phases)
 
 
 def random_data(config: Config) -> Dataset:
@@ -66,27 +59,23 @@ def random_logs(config: Config) -> list[Transition]:
 
 def untrained_agent(config: Config, data: Dataset) -> Agent:
     trainer = endless_trainer(config, data, ())
-    return Agent.of(trainer, trainer.init(data))
+    return Agent.of(trainer, first_state(trainer, data, config.seed), config.adapt)
 
 
 def training(trainer: Trainer, data: Dataset, seeds: int = 1) -> Work:
     """Calls of `train_chunk`, on all devices. A unit is one step of one seed."""
-    starter = endless_trainer(trainer.config, data, ())  # Equal for all stages, so compiled once.
-    states = [starter.init(data, seed) for seed in range(seeds)]
+    states = [first_state(trainer, data, seed) for seed in range(seeds)]
     state, placed = place_seeds(states, data)
 
     def run(train_chunk: Any) -> int:
         nonlocal state
         before = int(state.step)
-        state, _ = jax.block_until_ready(train_chunk(state, placed))
+        state, _ = jax.block_until_ready(train_chunk(trainer, state, placed))
         return seeds * (int(state.step) - before)
 
     def flops() -> int:
-        inputs = states[0], Sampler(data, states[0].normalizer), jax.random.key(0)
-        return sum(
-            count_flops(jax.make_jaxpr(functools.partial(trainer.update, stage))(*inputs).jaxpr)
-            for stage in trainer.schedule.stages
-        )
+        step = functools.partial(Trainer.step, stages=trainer.schedule.stages)
+        return count_flops(jax.make_jaxpr(step)(trainer, states[0], data).jaxpr)
 
     lower = functools.partial(Trainer.train_chunk.lower, trainer, state, placed)
     return Work.compile("steps", lower, run, flops)
@@ -105,10 +94,10 @@ def rollouts(env: RobotEnv, agent: Agent, envs: int) -> Work:
 
 def adaptations(env: RobotEnv, config: AdaptConfig, agent: Agent, count: int) -> Work:
     tasks = env.tasks(np.arange(count) % len(env.family.tasks))
-    inputs = (place_here(agent), tasks, start_keys(count))
+    inputs = (place_here(make_rule(agent, config, env.spec.cost_limit)), tasks, start_keys(count))
     return Work.compile(
         "adaptations",
-        lambda: adapt_batch.lower(env, config, *inputs),
+        lambda: adapt_batch.lower(env, *inputs),
         lambda adapt: len(jax.device_get(adapt(*inputs)).found_safe),
     )
 

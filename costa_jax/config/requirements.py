@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from costa_jax.config.plugins import LEARNERS, RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, check_settings, override
 from costa_jax.errors import InputError
@@ -40,14 +41,22 @@ _REQUIREMENTS: dict[tuple[str, Any], Allowed] = {
 
 def configure(config: Config, settings: Mapping[str, Any]) -> Config:
     """Apply the settings and all that they require, or say which two contradict each other."""
-    settled = set(check_settings(settings))
-    config = override(config, settings)
+    given = check_settings(settings)
+    for name, registry in {"learner": LEARNERS, "adapt.rule": RULES}.items():
+        if name in given:
+            given[name] = registry.check(given[name])
+    settled = set(given)
+    config = override(config, given)
     for (cause, choice), needs in _REQUIREMENTS.items():
         values = as_settings(config)
         if values[cause] != choice:
             continue
         for name, allowed in needs.items():
-            if values[name] not in allowed:
+            # What a user's rule needs of a method shows only when it runs.
+            unknown = (
+                cause == "method" and name == "adapt.rule" and values[name] not in RULES.built_in
+            )
+            if values[name] not in allowed and not unknown:
                 if name in settled:
                     raise InputError(
                         f"with {cause} = {_spell(choice)}, {name} must be "

@@ -13,7 +13,6 @@ Backend = Literal["auto", "native", "mjx", "warp"]
 Method = Literal["costa", "focal", "idaq", "corro", "pearl", "vanilla"]
 Algo = Literal["cpo", "ppo", "ppo_lagrangian", "trpo", "trpo_lagrangian"]
 Encoder = Literal["gated", "lstm", "attention", "mean", "two_level", "gaussian", "none"]
-Rule = Literal["belief", "paper", "recent", "best", "none"]
 Widths = tuple[int, ...]
 MOST_TASKS = 1024
 
@@ -209,7 +208,7 @@ class LoopConfig(RecordConfig):
 class AdaptConfig:
     """Online adaptation and evaluation."""
 
-    rule: Rule = setting("paper", "the adaptation rule")
+    rule: str = setting("paper", "belief, paper, recent, best, none, or a plugin's")
     cost_limit: float | None = setting(None, "an episode's cost limit; unset, the environment's")
     boldness: float = setting(0.0, "boldness meant for the environment's limit", low=-3, high=3)
     least_boldness: float = setting(-5.0, "boldness below which rungs are not used", low=-5)
@@ -253,7 +252,7 @@ class Config:
     )
     task_seed: int = setting(0, "seed of the drawn tasks", high=2**32 - 1)
     method: Method = setting("costa", "COSTA, or a baseline")
-    learner: Literal["cpq", "in-sample"] = setting("cpq", "the policy learner")
+    learner: str = setting("cpq", "cpq, in-sample (or iql), or a plugin's")
     backend: Backend = setting("auto", "physics: native is the C engine; auto is that or mjx")
     standardize: bool = setting(False, "standardise observations by the data's statistics")
     precision: Literal["float32", "bfloat16"] = setting(

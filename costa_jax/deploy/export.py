@@ -24,7 +24,7 @@ def export_run(run: Run, out: PathLike | None = None) -> Path:
     require_extra("export", "exporting", module="onnx")
     run.warn_if_unfinished()
     folder = run.path / "export" if out is None else local_or_bucket_path(out)
-    agent, problem = Agent.of(run.trainer, run.state), run.trainer.problem
+    agent, problem = Agent.of(run.trainer, run.state, run.config.adapt), run.trainer.problem
     obs, action = (problem.obs_size,), (problem.action_size,)
 
     def policy(obs: Array, context: Array, boldness: Array, spent: Array | float = 0.0) -> Array:
@@ -48,7 +48,7 @@ def export_run(run: Run, out: PathLike | None = None) -> Path:
         "step": run.step,
         "cost_limit": cost_limit,
         "contexts": np.mean(agent.offline_contexts, axis=1).tolist(),
-        "boldness": float(agent.ladder.boldness_for(cost_limit)),
+        "boldness": agent.ladder.boldness[agent.ladder.rung_for(cost_limit)],
         "rungs": list(agent.ladder.boldness),
     }
     write_json(folder / "export.json", description)

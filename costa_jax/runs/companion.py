@@ -15,15 +15,16 @@ from costa_jax.config.settings import SETTINGS, override
 from costa_jax.envs_mjx.registry import register_environment
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, write_json
-from costa_jax.progress import notify
 from costa_jax.runs import checkpoints
 from costa_jax.runs.dashboards import check_dashboards
 from costa_jax.runs.folder import Folder
-from costa_jax.runs.loop import Chunk, train_to_end
+from costa_jax.runs.loop import Chunk, Recording
+from costa_jax.runs.protocol import Job, States, finish
 
 AnyConfig = TypeVar("AnyConfig", bound=CompanionConfig)
 State = TypeVar("State", bound=Any)  # A named tuple of arrays with a `step`.
 Row = dict[str, float]
+_FORMAT_VERSION = 1
 _NOTED = ("success", "performance", "return", "cost")
 
 
@@ -112,32 +113,34 @@ def finish_run(
 ) -> State:
     """Advance from the last checkpoint, or from `init()`, until the state's step is `total`."""
     facts = json.loads(json.dumps(facts))
-    if not folder.exists():
-        folder.check_vacant()
-    with folder.claim():
-        if resuming := _has_checkpoint(folder):
+
+    def check() -> None:
+        if _has_checkpoint(folder):
             stored = read_run(type(config), folder.path)
             folder.check_agrees(stored.config.deciding(), config.deciding())
             folder.check_agrees(dict.fromkeys(facts) | stored.facts, facts)
-        state = stored.restore(init) if resuming else init()
-        step = int(state.step) if resuming or first_row is None else -1
-        if step >= total:
-            return state
-        if resuming:
-            notify(f"Resuming {folder.path} at step {step:,} of {total:,}.")
-        described = {"config": dataclasses.asdict(config), "facts": facts, "notes": notes or {}}
-        folder.write_manifest({"kind": config.kind, **described})
+
+    def restore(step: int) -> State:
+        return checkpoints.restore(folder.checkpoints, step, jax.eval_shape(init))
+
+    def advance_from(step: int, states: States) -> Callable[[], Chunk]:
+        state = states[folder]
 
         def next_chunk() -> Chunk:
             nonlocal state, step
             state, row = (state, first_row(state)) if first_row and step < 0 else advance(state)
-            step, row = int(state.step), {name: float(x) for name, x in row.items()}
+            step = int(state.step)
+            row = {name: float(x) for name, x in row.items()}
             note = ", ".join(f"{name} {row[name]:.3g}" for name in _NOTED if name in row)
             return Chunk(step, {folder: state}, {folder: row}, note)
 
-        title = f"train, seed {config.seed}"  # A demo's seeds may run side by side.
-        train_to_end(next_chunk, [folder], step, total, config, title=title, keep_every=keep_every)
-    return state
+        return next_chunk
+
+    described = {"config": dataclasses.asdict(config), "facts": facts, "notes": notes or {}}
+    manifest = {"format_version": _FORMAT_VERSION, "kind": config.kind, **described}
+    job = Job(folder, total, check, init, restore, manifest, first_step=-1 if first_row else 0)
+    title = f"train, seed {config.seed}"  # A demo's seeds may run side by side.
+    return finish([job], advance_from, Recording(config, title, keep_every))[folder]
 
 
 def _has_checkpoint(folder: Folder) -> bool:

@@ -20,7 +20,7 @@ from costa_jax.files import (
 )
 from costa_jax.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest that any kind of run has.
 _PACKAGES = ("jax", "flax", "optax", "orbax-checkpoint", "mujoco", "gymnasium")
 
 
@@ -63,9 +63,7 @@ class Folder:
 
     def write_manifest(self, document: Mapping[str, Any]) -> None:
         versions = {"costa-jax": VERSION} | {name: version(name) for name in _PACKAGES}
-        write_json(
-            self._manifest, {"format_version": FORMAT_VERSION, "versions": versions, **document}
-        )
+        write_json(self._manifest, {**document, "versions": versions})
 
     @contextmanager
     def reading_manifest(self, kind: str | None = None) -> Iterator[dict[str, Any]]:

@@ -27,41 +27,51 @@ class Chunk(NamedTuple):
     note: str
 
 
+class Recording(NamedTuple):
+    """How the loop keeps its runs."""
+
+    config: RecordConfig
+    title: str = "train"
+    keep_every: int = 0  # Checkpoints at multiples of this are all made and kept.
+    stall_seconds: float = LoopConfig.stall_seconds
+    # Told of a run that diverges, while the others go on. Without it, all stop.
+    on_divergence: Callable[[Folder, DivergenceError], None] | None = None
+
+
 def train_to_end(
     advance: Callable[[], Chunk],
     folders: Collection[Folder],
     step: int,
     total: int,
-    config: RecordConfig,
-    *,
-    title: str = "train",
-    keep_every: int = 0,
-    stall_seconds: float = LoopConfig.stall_seconds,
+    recording: Recording,
 ) -> Chunk:
     """Advance runs from `step` until they reach `total`, and keep each one's folder up to date."""
+    config = recording.config
+    keep_every = recording.keep_every
     saved_at = -math.inf
+    savers = {}
+    dashboards = {}
     with ExitStack() as stack:
-        request, savers, dashboards = stack.enter_context(deferred_stop()), {}, {}
+        request = stack.enter_context(deferred_stop())
         for folder in folders if hosts.is_leader() else ():
             folder.rewind_metrics(step)
             writer = checkpoints.checkpoint_writer(folder.checkpoints, keep_every)
             savers[folder] = stack.enter_context(writer)
             dashboards[folder] = stack.enter_context(open_dashboards(config, folder))
-        update = stack.enter_context(progress_bar(title, total, max(step, 0)))
-        while step < total:
-            with hosts.together(f"the steps after {step}", stall_seconds):
+        update = stack.enter_context(progress_bar(recording.title, total, max(step, 0)))
+        while step < total and folders:
+            with hosts.together(f"the steps after {step}", recording.stall_seconds):
                 chunk = advance()
                 stopping = hosts.anywhere(bool(request))
-            for folder in folders:
-                _check_finite(folder, chunk, step)
+            folders = [x for x in folders if _goes_on(x, chunk, step, recording)]
 
             step = chunk.step
             due = stopping or time.monotonic() - saved_at >= config.checkpoint_seconds
-            for folder, save in savers.items():
+            for folder in folders if hosts.is_leader() else ():
                 folder.append_metrics({"step": step, **chunk.rows[folder]})
                 dashboards[folder](step, chunk.rows[folder])
                 if due or step >= total or (keep_every and step % keep_every == 0):
-                    save(step, hosts.copy_here(chunk.states[folder]))
+                    savers[folder](step, hosts.copy_here(chunk.states[folder]))
                     saved_at = time.monotonic()
             update(min(step, total), chunk.note)
             if stopping:
@@ -69,11 +79,16 @@ def train_to_end(
     return chunk
 
 
-def _check_finite(folder: Folder, chunk: Chunk, previous: int) -> None:
+def _goes_on(folder: Folder, chunk: Chunk, previous: int, recording: Recording) -> bool:
     for name, part in (chunk.rows[folder] | chunk.states[folder]._asdict()).items():
         inexact = (x for x in map(np.asarray, jax.tree.leaves(part)) if x.dtype.kind == "f")
         if not all(np.isfinite(leaf).all() for leaf in inexact):
-            raise DivergenceError(
+            error = DivergenceError(
                 f"{folder.path} diverged in steps {previous + 1} to {chunk.step}: "
                 f"{name} is not finite; earlier checkpoints are kept"
             )
+            if recording.on_divergence is None:
+                raise error
+            recording.on_divergence(folder, error)
+            return False
+    return True

@@ -1,10 +1,11 @@
 """Offline training as a job: find the runs and their data, and start or resume them."""
 
+import functools
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from costa_jax.config.plugins import LEARNERS
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
@@ -15,12 +16,15 @@ from costa_jax.datasets.storage import Log
 from costa_jax.envs_mjx.logs import read_logs, training_files
 from costa_jax.envs_mjx.registry import FAMILIES, tasks_of
 from costa_jax.envs_mjx.tasks import Draw, Drawn
-from costa_jax.errors import InputError
+from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, hosts
 from costa_jax.runs.dashboards import check_dashboards
-from costa_jax.runs.restored import Run, load_run, restore_state
+from costa_jax.runs.folder import Folder
+from costa_jax.runs.loop import Chunk, Recording
+from costa_jax.runs.protocol import Job, States, finish
+from costa_jax.runs.restored import Run, load_run
 from costa_jax.runs.run_folder import (
     Manifest,
     RunFolder,
@@ -28,10 +32,10 @@ from costa_jax.runs.run_folder import (
     seed_folder,
     training_settings,
 )
-from costa_jax.runs.seeds import train_together
+from costa_jax.runs.seeds import advance_together, first_state
 from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
-from costa_jax.train.trainer import TrainState
+from costa_jax.train.trainer import Trainer
 
 MOST_SEEDS = 1024
 
@@ -48,8 +52,14 @@ class RunPlan(NamedTuple):
     @classmethod
     def check(cls, config: Config, folder: RunFolder, files: list[Path], prior: list[Path]) -> Self:
         check_dashboards(config.loop, folder)
+        LEARNERS.check(config.learner)
         stored = folder.check_usable(config, files + prior)
         return cls(config, folder, stored, checkpoints.latest_step(folder.checkpoints) or 0, prior)
+
+    def check_unchanged(self, files: list[Path]) -> None:
+        """Another process may have come and gone while the data was loading or collected."""
+        if RunPlan.check(self.config, self.folder, files, self.prior) != self:
+            raise InputError(f"another process changed {self.folder.path}; run this again")
 
     @property
     def finished(self) -> bool:
@@ -117,44 +127,60 @@ def _check_takes_prior(config: Config) -> None:
         raise InputError("--prior has no episode costs; turn policy.budget_in_state off")
 
 
-def train_runs(plans: Sequence[RunPlan], files: list[Path]) -> list[Run]:
-    """Finish runs that differ in their seeds alone."""
+def train_runs(
+    plans: Sequence[RunPlan],
+    files: list[Path],
+    on_divergence: Callable[[Folder, DivergenceError], None] | None = None,
+) -> list[Run]:
+    """Finish runs that share their data. Those that differ only in numbers train as one stack."""
     # Finished runs do without their datasets, but are still checked against any that exist.
     if all(plan.finished for plan in plans) and not all(path.exists() for path in files):
         return [load_run(plan.folder.path) for plan in plans]
 
-    manifest, dataset, prior = _load_data(plans, files)
-    _check_hosts_agree(plans, manifest)
-    with ExitStack() as claims:
-        for plan in plans if hosts.is_leader() else ():
-            if not plan.finished:
-                claims.enter_context(plan.folder.claim())
-            # Another process may have come and gone while the data was loading or collected.
-            if RunPlan.check(plan.config, plan.folder, files, plan.prior) != plan:
-                raise InputError(f"another process changed {plan.folder.path}; run this again")
-        return _train(plans, manifest, dataset, prior)
+    shared, dataset, prior = _load_data(plans, files)
+    _check_hosts_agree(plans, shared)
+    manifests: dict[Folder, Manifest] = {
+        plan.folder: (plan.stored or shared)._replace(config=plan.config) for plan in plans
+    }
+
+    def job(plan: RunPlan) -> Job:
+        manifest = manifests[plan.folder]
+        trainer = manifest.trainer
+        return Job(
+            plan.folder,
+            trainer.schedule.total_steps,
+            check=functools.partial(plan.check_unchanged, files),
+            init=lambda: manifest.pack(first_state(trainer, dataset, plan.config.seed)),
+            restore=functools.partial(plan.folder.restore, manifest),
+            manifest=None if plan.stored else manifest.document(),
+            inputs=files + plan.prior,
+            program=(trainer.program, manifest.format_version),
+        )
+
+    def advance_from(_: int, stored: States) -> Callable[[], Chunk]:
+        trainer = Trainer.stack([manifests[folder].trainer for folder in stored])
+        states = {folder: manifests[folder].unpack(state) for folder, state in stored.items()}
+        advance = advance_together(trainer, states, dataset, prior)
+
+        def advance_and_pack() -> Chunk:
+            chunk = advance()
+            return chunk._replace(states={x: manifests[x].pack(chunk.states[x]) for x in stored})
+
+        return advance_and_pack
+
+    loop = shared.config.loop
+    recording = Recording(loop, stall_seconds=loop.stall_seconds, on_divergence=on_divergence)
+    stored = finish([job(plan) for plan in plans], advance_from, recording)
+    return [Run.of(x.folder, manifests[x.folder], stored[x.folder]) for x in plans]
 
 
-def _train(
-    plans: Sequence[RunPlan], manifest: Manifest, dataset: Dataset, prior: Prior | None
-) -> list[Run]:
-    for plan in plans:
-        if plan.stored is None and hosts.is_leader():
-            plan.folder.create(manifest._replace(config=plan.config))
-
-    trainer, states = manifest.trainer, dict[RunFolder, TrainState]()
-    # Seeds under one `vmap` share a step count, and a kill can leave some a checkpoint ahead.
-    for step in sorted({plan.step for plan in plans}):
-        group = {}
-        for plan in (plan for plan in plans if plan.step == step):
-            if step:
-                total = trainer.schedule.total_steps
-                group[plan.folder] = restore_state(plan.folder, trainer, step)
-                notify(f"Restored {plan.folder.path} at step {step} of {total}.")
-            else:
-                group[plan.folder] = trainer.init(dataset, plan.config.seed)
-        states |= train_together(trainer, group, dataset, prior)
-    return [Run.of(x.folder, manifest._replace(config=x.config), states[x.folder]) for x in plans]
+def make_trainer(config: Config, data: PathLike = "data") -> tuple[Trainer, Dataset]:
+    """The train step of a config, and its datasets on the device, for a loop of your own."""
+    files = training_files(local_path(data), config.env, Draw.of(config))
+    logs = read_logs(files, config.env, (_drawn_tasks(config) or {}).get("training", ()))
+    problem = _problem(config, logs)
+    dataset = stack_tasks((log.steps for log in logs), problem.cost_limit)
+    return Trainer.of(config, problem, dataset.steps.cost.shape[1]), dataset
 
 
 def _check_hosts_agree(plans: Sequence[RunPlan], manifest: Manifest) -> None:
@@ -173,9 +199,9 @@ def _load_data(
     plans: Sequence[RunPlan], files: list[Path]
 ) -> tuple[Manifest, Dataset, Prior | None]:
     config = plans[0].config
-    drawn = _drawn_tasks(plans[0])
+    drawn = plans[0].stored.drawn_tasks if plans[0].stored else _drawn_tasks(config)
     logs = read_logs(files, config.env, (drawn or {}).get("training", ()))
-    problem = _problem(plans[0], logs)
+    problem = plans[0].stored.problem if plans[0].stored else _problem(config, logs)
     summaries = [EpisodeTable.of(log.steps).summary(problem.cost_limit) for log in logs]
     rows = max(len(log.steps.reward) for log in logs)
     prior = _read_prior(plans[0].prior, logs)
@@ -199,10 +225,8 @@ def _load_data(
     return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.cost_limit), prior
 
 
-def _drawn_tasks(plan: RunPlan) -> Drawn | None:
-    if plan.stored is not None:
-        return plan.stored.drawn_tasks
-    return tasks_of(plan.config).drawn if Draw.of(plan.config).label else None
+def _drawn_tasks(config: Config) -> Drawn | None:
+    return tasks_of(config).drawn if Draw.of(config).label else None
 
 
 def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
@@ -211,11 +235,9 @@ def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
     return Prior.of(unlabelled, [log.steps for log in logs]) if paths else None
 
 
-def _problem(plan: RunPlan, logs: list[Log]) -> Problem:
-    """The run's own, its simulator's, or else what the data and `adapt.cost_limit` say."""
-    config, steps = plan.config, logs[0].steps
-    if plan.stored is not None:
-        return plan.stored.problem
+def _problem(config: Config, logs: list[Log]) -> Problem:
+    """The simulator's, or else what the data and `adapt.cost_limit` say."""
+    steps = logs[0].steps
     if len(logs) == 1 and config.method != "vanilla":
         raise InputError(f"{config.env} has one training task; add more, or use --method vanilla")
     if config.env in FAMILIES:

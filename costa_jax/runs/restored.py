@@ -13,7 +13,8 @@ from costa_jax.files import PathLike
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints
 from costa_jax.runs.run_folder import Manifest, RunFolder
-from costa_jax.train.trainer import Trainer, TrainState
+from costa_jax.train.stages import TrainState
+from costa_jax.train.trainer import Trainer
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,23 +22,21 @@ class Run:
     """A trained run. Its `path`, `config` and `step` are public."""
 
     path: Path
+    config: Config = field(repr=False)
     trainer: Trainer = field(repr=False)
     state: TrainState = field(repr=False)
     datasets: list[dict[str, Any]] = field(repr=False)
     drawn_tasks: Drawn | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, folder: RunFolder, manifest: Manifest, state: TrainState) -> Self:
-        state = jax.device_put(state)
-        return cls(folder.path, manifest.trainer, state, manifest.datasets, manifest.drawn_tasks)
+    def of(cls, folder: RunFolder, manifest: Manifest, stored: Any) -> Self:
+        state = jax.device_put(manifest.unpack(stored))
+        facts = manifest.datasets, manifest.drawn_tasks
+        return cls(folder.path, manifest.config, manifest.trainer, state, *facts)
 
     def with_config(self, config: Config) -> Self:
         """The same parameters, under a config that would have trained them too."""
-        return replace(self, trainer=replace(self.trainer, config=config))
-
-    @property
-    def config(self) -> Config:
-        return self.trainer.config
+        return replace(self, config=config)
 
     @property
     def step(self) -> int:
@@ -55,8 +54,4 @@ def load_run(path: PathLike) -> Run:
     step = checkpoints.latest_step(folder.checkpoints)
     if step is None:
         raise InputError(f"{folder.path} has no checkpoint yet; finish it with `costa train`")
-    return Run.of(folder, manifest, restore_state(folder, manifest.trainer, step))
-
-
-def restore_state(folder: RunFolder, trainer: Trainer, step: int) -> TrainState:
-    return checkpoints.restore(folder.checkpoints, step, jax.eval_shape(trainer.blank_state))
+    return Run.of(folder, manifest, folder.restore(manifest, step))

@@ -5,13 +5,17 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path
-from costa_jax.runs.folder import Folder
+from costa_jax.runs import checkpoints, format_1
+from costa_jax.runs.folder import FORMAT_VERSION, Folder
 from costa_jax.train.problem import Problem
+from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.trainer import Trainer
 
 # These do not decide the trained parameters, so a resumed run may change them.
@@ -28,19 +32,30 @@ class Manifest(NamedTuple):
     rows: int  # Of the longest dataset.
     prior_fingerprint: str | None = None
     drawn_tasks: Drawn | None = None
+    format_version: int = FORMAT_VERSION
 
     @property
     def trainer(self) -> Trainer:
-        return Trainer(self.config, self.problem, self.rows)
+        every_model = self.format_version == 1
+        return Trainer.of(self.config, self.problem, self.rows, every_model)
+
+    def document(self) -> dict[str, Any]:
+        parts = {name: dataclasses.asdict(getattr(self, name)) for name in ("config", "problem")}
+        return self._asdict() | parts
+
+    def pack(self, state: TrainState) -> Any:
+        """A state as this run's checkpoints hold it."""
+        return format_1.pack(state) if self.format_version == 1 else state
+
+    def unpack(self, stored: Any) -> TrainState:
+        return format_1.unpack(stored) if self.format_version == 1 else stored
 
 
 class RunFolder(Folder):
-    def create(self, manifest: Manifest) -> None:
-        parts = {
-            "config": dataclasses.asdict(manifest.config),
-            "problem": manifest.problem._asdict(),
-        }
-        self.write_manifest(manifest._asdict() | parts)
+    def restore(self, manifest: Manifest, step: int) -> Any:
+        """A state as it is stored."""
+        shapes = jax.eval_shape(Stages.init, manifest.trainer.stages)
+        return checkpoints.restore(self.checkpoints, step, manifest.pack(shapes))
 
     def read_manifest(self) -> Manifest:
         with self.reading_manifest("costa") as document:
@@ -53,6 +68,7 @@ class RunFolder(Folder):
                 document["rows"],
                 document.get("prior_fingerprint"),
                 document.get("drawn_tasks"),
+                document["format_version"],
             )
 
     def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:

@@ -1,6 +1,6 @@
-"""Several seeds as one state on the mesh, and each of them alone again on the host."""
+"""Several runs as one state on the mesh, and each of them alone again on the host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -9,31 +9,35 @@ import numpy as np
 
 from costa_jax.datasets.device import Dataset
 from costa_jax.runs import hosts
-from costa_jax.runs.loop import Chunk, train_to_end
-from costa_jax.runs.run_folder import RunFolder
+from costa_jax.runs.folder import Folder
+from costa_jax.runs.loop import Chunk
 from costa_jax.train import mesh
 from costa_jax.train.prior import Prior
-from costa_jax.train.trainer import Trainer, TrainState
+from costa_jax.train.stages import Stages, TrainState
+from costa_jax.train.trainer import Trainer
 
-States = Mapping[RunFolder, TrainState]
+# It runs once a seed, and optimising it would take several seconds.
+_init = jax.jit(Stages.init, compiler_options={"xla_backend_optimization_level": 0})
 
 
-def train_together(
-    trainer: Trainer, states: States, data: Dataset, prior: Prior | None = None
-) -> States:
-    """Finish runs that are at the same step, as one stack of seeds."""
-    schedule, config = trainer.schedule, trainer.config.loop
+def first_state(trainer: Trainer, data: Dataset, seed: int) -> TrainState:
+    """`Trainer.init`, quick to compile."""
+    return _init(trainer.stages, np.uint32(seed), trainer.fit_normalizer(data))
+
+
+def advance_together(
+    trainer: Trainer, states: Mapping[Folder, TrainState], data: Dataset, prior: Prior | None
+) -> Callable[[], Chunk]:
+    """A function that takes runs which are at the same step through a chunk, as one stack."""
     step = int(next(iter(states.values())).step)
-    if step == schedule.total_steps:
-        return states
     placed, inputs = place_seeds(list(states.values()), (data, prior))
 
     def advance() -> Chunk:
         nonlocal placed, step
         placed, metrics = trainer.train_chunk(placed, *inputs)
         seeds, metrics_by_seed = fetch_seeds(placed, metrics)
-        previous, step = step, int(seeds[0].step)
-        stages = schedule.stages_between(previous, step)
+        stages = trainer.schedule.stages_between(step, int(seeds[0].step))
+        step = int(seeds[0].step)
         rows = [
             {f"{stage}/{name}": float(x) for stage in stages for name, x in metrics[stage].items()}
             for metrics in metrics_by_seed
@@ -42,8 +46,7 @@ def train_together(
         by_folder = dict(zip(states, seeds, strict=True))
         return Chunk(step, by_folder, dict(zip(states, rows, strict=True)), note)
 
-    total, stall_seconds = schedule.total_steps, config.stall_seconds
-    return train_to_end(advance, states, step, total, config, stall_seconds=stall_seconds).states
+    return advance
 
 
 def place_seeds(states: Sequence[TrainState], data: Any) -> tuple[TrainState, Any]:

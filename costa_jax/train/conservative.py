@@ -1,12 +1,17 @@
-"""The conservative term, which keeps a critic from favouring actions that the data lacks."""
+"""CQL's term, which keeps a critic from favouring actions that the data lacks.
+
+Kumar et al., "Conservative Q-Learning for Offline Reinforcement Learning", 2020.
+"""
 
 import jax
 from jax import Array
 
 
-def proposed_value(values: Array, temperature: float = 1.0) -> Array:
-    """Of values [proposal, kind, ...]. The term is this, less the logged actions' mean value.
+def conservative_loss(proposed: Array, logged: Array) -> Array:
+    """How far Q of proposed actions [proposal, kind, ...] exceeds Q of the logged ones [...]."""
+    return proposed_value(proposed) - logged.mean()
 
-    The soft maximum is over the kinds only, and the mean over the rest.
-    """
+
+def proposed_value(values: Array, temperature: float = 1.0) -> Array:
+    """The soft maximum of values [proposal, kind, ...] over the kinds, and its mean."""
     return temperature * jax.nn.logsumexp(values / temperature, axis=1).mean()

@@ -1,13 +1,17 @@
-"""Stage 3: the context encoder, with the decoder that keeps costs in its contexts."""
+"""Stage 3: the context encoder, with the decoder that keeps costs in its contexts.
+
+COSTA: "Cost-aware Offline Safe Meta Reinforcement Learning with Robust In-Distribution Online Task
+Adaptation".
+"""
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from flax import struct
 from jax import Array
 
 from costa_jax.config.schema import ContextConfig
@@ -22,6 +26,7 @@ from costa_jax.train.context_losses import (
     saturation_loss,
 )
 from costa_jax.train.cost_model import cost_classification_loss
+from costa_jax.train.hyper import is_on
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.trees import join
@@ -50,8 +55,7 @@ class ContextBatch(NamedTuple):
     negatives: Transition | None = None
 
 
-@dataclass(frozen=True)
-class ContextStage:
+class ContextStage(struct.PyTreeNode):
     config: ContextConfig
     problem: Problem
 
@@ -69,22 +73,23 @@ class ContextStage:
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.annealed_optimizer(optax.constant_schedule(1.0))
+        return self.annealed(optax.constant_schedule(1.0))
 
-    def annealed_optimizer(self, annealing: optax.Schedule) -> optax.GradientTransformation:
+    def annealed(self, annealing: optax.Schedule) -> optax.GradientTransformation:
         rate = optax.exponential_decay(self.config.learning_rate, 2000, 0.9, staircase=True)
         return optax.adamw(lambda step: rate(step) * annealing(step), eps=1e-5, weight_decay=0.01)
 
     def init(self, key: Array) -> tuple[Trainable, Trainable]:
         """What this stage trains, and the part of the encoder that the critics teach."""
         encoder_key, decoder_key = jax.random.split(key)
-        blank, context = self.problem.blank_steps(), jnp.zeros(self.config.size)
+        blank = self.problem.blank_steps()
+        context = jnp.zeros(self.config.size)
         modules = self.encoder.init(encoder_key, blank).get("params", {})
         taught = {name: modules[name] for name in self.encoder.taught_by_critics}
         params: Params = {
             "encoder": {"params": {x: modules[x] for x in modules if x not in taught}}
         }
-        if self.config.decoder_weight:
+        if is_on(self.config.decoder_weight):
             params["decoder"] = self.decoder.init(decoder_key, *_decoder_inputs(blank, context))
         return Trainable.create(params, self.optimizer), Trainable.create(taught, self.optimizer)
 
@@ -98,9 +103,8 @@ class ContextStage:
         config = self.config
         anchor_key, partner_key, episode_key = jax.random.split(key, 3)
         anchors = sampler.random(anchor_key, config.contexts_per_task, config.transitions)
-        contrasts = (
-            self._contrasts(anchors, partner_key, relabel) if config.contrastive_weight else ()
-        )
+        contrasted = is_on(config.contrastive_weight)
+        contrasts = self._contrasts(anchors, partner_key, relabel) if contrasted else ()
         if config.episode_contexts:
             episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
             episodes = hide_costly_steps(episodes, jnp.arange(config.episode_contexts) % 2 == 0)
@@ -114,7 +118,7 @@ class ContextStage:
         tasks = jnp.arange(self.problem.tasks)
         shift = jax.random.randint(key, (), 1, len(tasks))
         costs = jax.vmap(relabel)(jnp.roll(tasks, -shift), anchors)
-        if share := self.config.logged_share:
+        if is_on(share := self.config.logged_share):
             # Far from its own data a cost model errs, and the gate would learn to rely on that.
             logged = jax.random.bernoulli(jax.random.fold_in(key, 1), share, costs.shape)
             costs = jnp.where(logged, anchors.cost, costs)
@@ -127,23 +131,27 @@ class ContextStage:
 
     def loss(self, params: Params, batch: ContextBatch) -> tuple[Array, Metrics]:
         """The weighted sum of COSTA's losses, or CORRO's."""
-        config, embed = self.config, functools.partial(self.encoder.apply, params["encoder"])
+        config = self.config
+        embed = functools.partial(self.encoder.apply, params["encoder"])
         if config.encoder == "two_level":
             loss = info_nce_loss(embed(batch.anchors, method="codes"), config.temperature)
             return loss, {"info_nce_loss": loss}
-        steps, terms = batch.anchors, {}
+        steps = batch.anchors
+        terms = {}
         contexts = anchors = embed(steps)
-        if config.contrastive_weight:
-            positives, negatives = embed(batch.positives), embed(batch.negatives)
+        if is_on(config.contrastive_weight):
+            positives = embed(batch.positives)
+            negatives = embed(batch.negatives)
             contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
             terms["contrastive_loss"] = config.contrastive_weight, contrastive
             contexts = join(anchors, positives)
             if config.anchor_positives:
-                steps, anchors = join(steps, batch.positives), contexts
+                steps = join(steps, batch.positives)
+                anchors = contexts
         terms["metric_loss"] = config.metric_weight, metric_loss(anchors)
-        if config.saturation_weight:
+        if is_on(config.saturation_weight):
             terms["saturation_loss"] = config.saturation_weight, saturation_loss(contexts)
-        if config.decoder_weight:
+        if is_on(config.decoder_weight):
             logits = self.decoder.apply(params["decoder"], *_decoder_inputs(steps, anchors))
             decoder = cost_classification_loss(logits[..., 0], steps.cost)
             terms["decoder_loss"] = config.decoder_weight, decoder

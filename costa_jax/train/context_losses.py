@@ -1,4 +1,8 @@
-"""The losses that shape the space of contexts. Embeddings are [task, context, size]."""
+"""The losses that shape the space of contexts. Embeddings are [task, context, size].
+
+The metric loss is FOCAL's (Li, Yang and Luo, 2021), the contrastive loss is COSTA's, and InfoNCE is
+as in CORRO (Yuan and Lu, 2022).
+"""
 
 import jax
 import jax.numpy as jnp

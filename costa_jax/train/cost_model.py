@@ -1,12 +1,16 @@
-"""Stage 2: an ensemble per task that tells which transitions cost."""
+"""Stage 2: an ensemble per task that tells which transitions cost.
 
-from dataclasses import dataclass
+COSTA: "Cost-aware Offline Safe Meta Reinforcement Learning with Robust In-Distribution Online Task
+Adaptation".
+"""
+
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
+from flax import struct
 from jax import Array
 
 from costa_jax.config.schema import CostModelConfig
@@ -30,11 +34,11 @@ class CostModelState(NamedTuple):
 
 
 def cost_classification_loss(logits: Array, cost: Array) -> Array:
+    """The cross-entropy of logits [...] that a step costs, against costs that broadcast to them."""
     return optax.sigmoid_binary_cross_entropy(logits, (cost > 0).astype(logits.dtype)).mean()
 
 
-@dataclass(frozen=True)
-class CostModelStage:
+class CostModelStage(struct.PyTreeNode):
     config: CostModelConfig
     problem: Problem
 
@@ -65,7 +69,7 @@ class CostModelStage:
         model, metrics = jax.vmap(update_task)(state.model, batch)
         state = state._replace(model=model)
         # Never before a whole interval: an untrained model can have perfect recall.
-        interval = max(steps // self.config.validations, 1)
+        interval = jnp.maximum(steps // self.config.validations, 1)
         state = jax.lax.cond(
             (step + 1 >= interval) & ((steps - 1 - step) % interval == 0),
             lambda: self._validate(state, sampler),
@@ -78,7 +82,8 @@ class CostModelStage:
     def loss(self, params: Params, batch: Transition) -> tuple[Array, Metrics]:
         """Each member's cross-entropy and weight decay, summed over the members."""
         error = cost_classification_loss(self.net.apply(params, *_inputs(batch)), batch.cost)
-        layers, rates = params["params"]["members"], self.config.weight_decay
+        layers = params["params"]["members"]
+        rates = self.config.weight_decay
         decay = sum(
             rates[min(index, len(rates) - 1)] * jnp.sum(layers[f"layer_{index}"]["kernel"] ** 2) / 2
             for index in range(len(layers))

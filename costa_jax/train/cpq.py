@@ -1,6 +1,9 @@
-"""Constraint-penalised Q-learning, the published policy learner."""
+"""CPQ, COSTA's own policy learner.
 
-from typing import NamedTuple
+Xu, Zhan and Zhu, "Constraints Penalized Q-Learning for Safe Offline Reinforcement Learning", 2022.
+"""
+
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +11,16 @@ import optax
 from jax import Array
 from jax.lax import stop_gradient
 
+from costa_jax.config.schema import Config, CpqConfig
 from costa_jax.multiplier import pid_optimizer
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, piecewise
-from costa_jax.train.conservative import proposed_value
-from costa_jax.train.policy import BehaviourKl, PolicyBatch, PolicyLearner
+from costa_jax.train.actor_critic import ActorCriticLearner, bellman_loss
+from costa_jax.train.conservative import conservative_loss
+from costa_jax.train.hyper import is_on
+from costa_jax.train.learner import Batch
+from costa_jax.train.problem import Problem
 
 _OOD_TARGET = 1.5  # Times the cost limit.
 _LOG_OOD_MULTIPLIER_RANGE = (-5.0, 5.0)
@@ -41,12 +48,33 @@ def _multiplier(value: Array, bounds: tuple[float, float], excess: Array) -> tup
     return stop_gradient(jnp.clip(value, low, high)), loss
 
 
-class Cpq(PolicyLearner):
+def ood_loss(cost_value: Array, unknown: Array, target: float) -> Array:
+    """The mean shortfall of Qc [...] from the target, where the action is `unknown` [...].
+
+    The hinge stops the push at the target; an undiscounted critic would run away.
+    """
+    return jnp.mean(unknown * jax.nn.relu(target - cost_value))
+
+
+class Cpq(ActorCriticLearner):
     """Two reward critics, one undiscounted cost critic, and three learned scalars."""
+
+    config: CpqConfig
+
+    @classmethod
+    def of(cls, config: Config, problem: Problem) -> Self:
+        return cls(config.policy, problem, config.cpq)
+
+    @property
+    def reads_behaviour_model(self) -> bool:
+        return self.config.ood_term
+
+    def noise_scale(self, exploration_std: float) -> float:
+        return 1.0  # The actor has learned its own.
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        config = self.config.cpq
+        config = self.config
         rates = {
             "actor": config.actor_learning_rate,
             "critics": config.critic_learning_rate,
@@ -73,15 +101,10 @@ class Cpq(PolicyLearner):
         }
 
     def loss(
-        self,
-        params: Params,
-        target_critics: Params,
-        batch: PolicyBatch,
-        key: Array,
-        step: Array,
-        behaviour_kl: BehaviourKl,
+        self, params: Params, target_critics: Params, batch: Batch, key: Array
     ) -> tuple[Array, Metrics]:
-        draws, fixed = self.draw(key, batch.steps.action.shape), stop_gradient(batch)
+        draws = self.draw(key, batch.steps.action.shape)
+        fixed = stop_gradient(batch)
         policy, next_policy = (
             self.actor.apply(params["actor"], obs, fixed.context, method=Actor.distribution)
             for obs in (batch.steps.obs, batch.steps.next_obs)
@@ -96,16 +119,17 @@ class Cpq(PolicyLearner):
         proposals = jnp.stack([here, there, draws.uniform_action], axis=1)
         action, log_prob = policy.squashed_sample(draws.actor_noise)
         terms = [
-            self.actor_loss(params, fixed, action, log_prob, step),
+            self.actor_loss(params, fixed, action, log_prob),
             self.critic_loss(params["critics"], target_critics, batch, next_action, proposals),
         ]
-        if self.config.cpq.ood_term:
-            terms.append(self.ood_loss(params, fixed, here, behaviour_kl))
+        if self.config.ood_term:
+            terms.append(self.ood_term(params, fixed, here))
         metrics = {name: value for _, metrics in terms for name, value in metrics.items()}
         return optax.tree.sum([loss for loss, _ in terms]), metrics
 
     def draw(self, key: Array, shape: tuple[int, ...]) -> Draws:
-        keys, proposals = jax.random.split(key, 5), (self.config.cpq.proposals, *shape)
+        keys = jax.random.split(key, 5)
+        proposals = (self.config.proposals, *shape)
         return Draws(
             actor_noise=jax.random.normal(keys[0], shape),
             next_noise=jax.random.normal(keys[1], shape),
@@ -115,10 +139,12 @@ class Cpq(PolicyLearner):
         )
 
     def actor_loss(
-        self, params: Params, batch: PolicyBatch, action: Array, log_prob: Array, step: Array
+        self, params: Params, batch: Batch, action: Array, log_prob: Array
     ) -> tuple[Array, Metrics]:
         """Temperature · log π - min Q, plus λ · Qc in the Lagrangian variant."""
-        config, obs, critics = self.config.cpq, batch.steps.obs, stop_gradient(params["critics"])
+        config = self.config
+        obs = batch.steps.obs
+        critics = stop_gradient(params["critics"])
         temperature = stop_gradient(jnp.exp(params["log_temperature"]))
         reward = self._reward(critics, obs, batch, action).min(axis=0)
         loss = jnp.mean(temperature * log_prob - reward)
@@ -128,7 +154,7 @@ class Cpq(PolicyLearner):
         metrics = {"entropy": entropy, "temperature": temperature, "reward_value": reward.mean()}
 
         if config.lagrangian:
-            started = step >= config.lagrangian_delay
+            started = jnp.asarray(batch.step) >= config.lagrangian_delay
             cost = self._cost(critics, obs, batch, action).mean()
             excess = started * (cost - self.problem.cost_limit)
             # The PID rule keeps the bounds itself, and needs the true excess at them too.
@@ -143,38 +169,38 @@ class Cpq(PolicyLearner):
         self,
         critics: Params,
         target_critics: Params,
-        batch: PolicyBatch,
+        batch: Batch,
         next_action: Array,
         proposals: Array,
     ) -> tuple[Array, Metrics]:
         """Squared Bellman errors, and the conservative term on each reward critic."""
-        config, steps = self.config.cpq, batch.steps
+        config = self.config
+        steps = batch.steps
         following = target_critics, steps.next_obs, stop_gradient(batch), next_action
-        next_reward, next_cost = self._reward(*following).min(axis=0), self._cost(*following)
+        next_reward = self._reward(*following).min(axis=0)
+        next_cost = self._cost(*following)
         if not config.lagrangian:
             next_reward *= next_cost <= self.problem.cost_limit
 
         reward = self._reward(critics, steps.obs, batch, steps.action)
-        reward_backup = steps.reward + self.config.policy.discount * ~steps.done * next_reward
-        reward_losses = jnp.mean((reward - reward_backup) ** 2, axis=(1, 2))
+        backup = steps.reward, next_reward, steps.done, self.settings.discount
+        reward_losses = jax.vmap(lambda value: bellman_loss(value, *backup))(reward)
         total = reward_losses.sum()
-        if weight := config.conservative_weight:
+        if is_on(weight := config.conservative_weight):
 
-            def overreach(learned: tuple[Params, Array], proposals: Array) -> tuple[Array, Array]:
-                networks, context = learned
+            def overreach(learned: tuple[Params, Array, Array], proposals: Array) -> Any:
+                networks, context, logged = learned
                 values = self.ensemble(2).apply(networks, steps.obs, context, proposals)
-                by_critic = jax.vmap(proposed_value)(values)
+                by_critic = jax.vmap(conservative_loss)(values, logged)
                 return by_critic.sum(), by_critic
 
-            proposed, by_critic = piecewise(
-                overreach, (critics["reward"], batch.context), proposals
-            )
-            logged = reward.mean(axis=(1, 2))
-            total += weight * (proposed - logged.sum())
-            reward_losses += weight * (by_critic - logged)
+            learned = critics["reward"], batch.context, reward.mean(axis=(1, 2))
+            conservative, by_critic = piecewise(overreach, learned, proposals)
+            total += weight * conservative
+            reward_losses += weight * by_critic
 
         cost = self._cost(critics, steps.obs, batch, steps.action)
-        cost_loss = jnp.mean((cost - (steps.cost + ~steps.done * next_cost)) ** 2)
+        cost_loss = bellman_loss(cost, steps.cost, next_cost, steps.done, discount=1.0)
         return total + cost_loss, {
             "reward_critic_1_loss": reward_losses[0],
             "reward_critic_2_loss": reward_losses[1],
@@ -182,19 +208,18 @@ class Cpq(PolicyLearner):
             "cost_value": cost.mean(),
         }
 
-    def ood_loss(
-        self, params: Params, batch: PolicyBatch, actions: Array, behaviour_kl: BehaviourKl
-    ) -> tuple[Array, Metrics]:
+    def ood_term(self, params: Params, batch: Batch, actions: Array) -> tuple[Array, Metrics]:
         """Raise Qc to 1.5 limits on the policy's actions that the behaviour model does not know."""
         obs = batch.steps.obs
+        target = _OOD_TARGET * self.problem.cost_limit
 
         def shortfalls(network: Params, actions: Array) -> tuple[Array, tuple[Array, Array]]:
-            kl = jax.vmap(behaviour_kl, in_axes=(None, 0))(obs, actions)
-            unknown = kl >= self.config.cpq.ood_kl_threshold
+            assert batch.behaviour_kl is not None
+            kl = jax.vmap(batch.behaviour_kl, in_axes=(None, 0))(obs, actions)
+            unknown = kl >= self.config.ood_kl_threshold
             cost = self._cost({"cost": network}, obs, batch, actions)
-            shortfall = unknown * (_OOD_TARGET * self.problem.cost_limit - cost)
-            # The hinge stops the push at the target; an undiscounted critic would run away.
-            return jax.nn.relu(shortfall).mean(), (shortfall.mean(), unknown.mean())
+            shortfall = jnp.mean(unknown * (target - cost))
+            return ood_loss(cost, unknown, target), (shortfall, unknown.mean())
 
         hinge, (excess, share) = piecewise(shortfalls, params["critics"]["cost"], actions)
         among_unknown = 1 / jnp.where(share > 0, share, 1)
@@ -208,8 +233,8 @@ class Cpq(PolicyLearner):
             "ood_multiplier": jnp.exp(log_weight),
         }
 
-    def _reward(self, critics: Params, obs: Array, batch: PolicyBatch, action: Array) -> Array:
+    def _reward(self, critics: Params, obs: Array, batch: Batch, action: Array) -> Array:
         return self.ensemble(2).apply(critics["reward"], obs, batch.context, action)
 
-    def _cost(self, critics: Params, obs: Array, batch: PolicyBatch, action: Array) -> Array:
+    def _cost(self, critics: Params, obs: Array, batch: Batch, action: Array) -> Array:
         return self.ensemble(1).apply(critics["cost"], obs, batch.context, action)[0]

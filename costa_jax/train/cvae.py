@@ -1,10 +1,13 @@
-"""Stage 1: a behaviour model per task."""
+"""Stage 1: a behaviour model per task, which tells CPQ what is out of distribution.
 
-from dataclasses import dataclass
+It is a conditional VAE: Sohn, Lee and Yan, "Learning Structured Output Representation using Deep
+Conditional Generative Models", 2015.
+"""
 
 import jax
 import jax.numpy as jnp
 import optax
+from flax import struct
 from jax import Array
 
 from costa_jax.config.schema import CvaeConfig
@@ -17,11 +20,15 @@ from costa_jax.train.sampler import Sampler
 from costa_jax.trees import join
 
 
-@dataclass(frozen=True)
-class CvaeStage:
+def cvae_loss(action: Array, reconstruction: Array, kl: Array, kl_weight: float) -> Array:
+    """The mean of |a - reconstruction|² + weight · KL, of actions [..., action] and KL [...]."""
+    return jnp.mean(jnp.sum((action - reconstruction) ** 2, axis=-1) + kl_weight * kl)
+
+
+class CvaeStage(struct.PyTreeNode):
     config: CvaeConfig
     problem: Problem
-    prior_ratio: float = 1.0
+    prior_ratio: float = struct.field(pytree_node=False, default=1.0)
 
     @property
     def net(self) -> Cvae:
@@ -32,7 +39,8 @@ class CvaeStage:
         return optax.adam(self.config.learning_rate, eps=1e-5)
 
     def init(self, key: Array) -> Trainable:
-        blank, noise = self.problem.blank_steps(), jnp.zeros(self.config.latent_size)
+        blank = self.problem.blank_steps()
+        noise = jnp.zeros(self.config.latent_size)
 
         def init_task(key: Array) -> Trainable:
             params = self.net.init(key, blank.obs, blank.action, noise)
@@ -55,12 +63,14 @@ class CvaeStage:
         return jax.vmap(update_task)(state, batch, noise)
 
     def loss(self, params: Params, batch: Transition, noise: Array) -> tuple[Array, Metrics]:
-        """The mean of |a - reconstruction|² + weight · KL."""
         reconstruction, kl = self.net.apply(params, batch.obs, batch.action, noise)
-        error = jnp.sum((batch.action - reconstruction) ** 2, axis=-1)
-        loss = jnp.mean(error + self.config.kl_weight * kl)
+        loss = cvae_loss(batch.action, reconstruction, kl, self.config.kl_weight)
         return loss, {"loss": loss, "kl": kl.mean()}
 
     def kl(self, params: Params, obs: Array, action: Array) -> Array:
         """How far out of one task's distribution the actions are."""
         return self.net.apply(params, obs, action, method=Cvae.kl)
+
+    def kl_by_task(self, state: Trainable, obs: Array, action: Array) -> Array:
+        """The same for inputs [task, ..., feature]. The observations may end with a budget."""
+        return jax.vmap(self.kl)(state.params, obs[..., : self.problem.obs_size], action)

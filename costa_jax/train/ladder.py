@@ -1,6 +1,13 @@
-"""The rungs from careful to bold that a trained actor offers."""
+"""The levels of risk that one trained policy offers.
+
+*Boldness* is an input of the actor: 0 is careful, and 1 is bold. A *rung* is one value of it with
+the cost limit that it is meant for, and the *ladder* is all the rungs that adaptation may choose.
+"""
 
 from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
 
 
 class Ladder(NamedTuple):
@@ -15,7 +22,7 @@ class Ladder(NamedTuple):
 
     def rung_for(self, cost_limit: float) -> int:
         """The boldest rung that is meant for this limit or a lower one, or else the first."""
-        return max(sum(limit <= cost_limit for limit in self.limits) - 1, 0)
+        return sum(limit <= cost_limit for limit in self.limits[1:])
 
-    def boldness_for(self, cost_limit: float) -> float:
-        return self.boldness[self.rung_for(cost_limit)]
+    def boldness_for(self, cost_limit: float) -> Array:
+        return jnp.array(self.boldness)[self.rung_for(cost_limit)]

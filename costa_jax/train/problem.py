@@ -1,17 +1,18 @@
 """What the trainer knows of an environment."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax.numpy as jnp
+from flax import struct
 
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.family import Family
 
 
-class Problem(NamedTuple):
-    tasks: int
-    obs_size: int
-    action_size: int
+class Problem(struct.PyTreeNode):
+    tasks: int = struct.field(pytree_node=False)
+    obs_size: int = struct.field(pytree_node=False)
+    action_size: int = struct.field(pytree_node=False)
     cost_limit: float
 
     @classmethod
@@ -21,5 +22,8 @@ class Problem(NamedTuple):
 
     def blank_steps(self) -> Transition:
         """One transition of zeros, to initialise networks with."""
-        obs, number, flag = jnp.zeros((1, self.obs_size)), jnp.zeros(1), jnp.zeros(1, bool)
-        return Transition(obs, jnp.zeros((1, self.action_size)), number, number, obs, flag, flag)
+        obs = jnp.zeros((1, self.obs_size))
+        action = jnp.zeros((1, self.action_size))
+        number = jnp.zeros(1)
+        flag = jnp.zeros(1, bool)
+        return Transition(obs, action, number, number, obs, flag, flag)

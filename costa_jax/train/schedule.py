@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -24,11 +25,11 @@ class Window(NamedTuple):
         return jnp.clip(stop, self.start, self.stop) - jnp.clip(start, self.start, self.stop)
 
 
-class Phase(NamedTuple):
+class Phase(struct.PyTreeNode):
     """Steps in which the same stages run. It starts where the one before stops."""
 
     stop: int
-    stages: list[str]
+    stages: tuple[str, ...] = struct.field(pytree_node=False)
 
 
 class Schedule(NamedTuple):
@@ -42,7 +43,7 @@ class Schedule(NamedTuple):
         return max(window.stop for window in self)
 
     @property
-    def stages(self) -> list[str]:
+    def stages(self) -> tuple[str, ...]:
         return self.stages_between(0, self.total_steps)
 
     @property
@@ -50,16 +51,16 @@ class Schedule(NamedTuple):
         edges = sorted({0, *(edge for window in self for edge in (window.start, window.stop))})
         return [Phase(stop, self.stages_between(start, stop)) for start, stop in pairwise(edges)]
 
-    def stages_between(self, start: int, stop: int) -> list[str]:
+    def stages_between(self, start: int, stop: int) -> tuple[str, ...]:
         """The stages that run in some step from `start` up to `stop`."""
-        return [
+        return tuple(
             stage
             for stage, window in self._asdict().items()
             if max(start, window.start) < min(stop, window.stop)
-        ]
+        )
 
 
-def make_schedule(config: Config, rows: int) -> Schedule:
+def make_schedule(config: Config, rows: int, trains_cvae: bool = True) -> Schedule:
     """Unless told when, a stage starts once those that it reads have ended.
 
     A stage that the method has no use for gets no steps. `rows` is the length of the longest
@@ -73,7 +74,8 @@ def make_schedule(config: Config, rows: int) -> Schedule:
         ready = max((need.stop for need in needs), default=0)
         return Window(ready if stage.start is None else stage.start, steps)
 
-    cvae, unused = window(config.cvae), Window(0, 0)
+    unused = Window(0, 0)
+    cvae = window(config.cvae) if trains_cvae else unused
     cost_model = window(config.cost_model) if config.method == "costa" else unused
     pretrained = config.context.encoder not in ("gaussian", "none")
     context = window(config.context, cost_model) if pretrained else unused

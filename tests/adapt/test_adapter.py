@@ -65,6 +65,43 @@ def test_a_bad_outcome_is_named_and_can_be_given_again(run, outcome, message):
         adapter.observe(OBS, 0, 0, ended=False)
 
 
-def test_another_rule_is_refused(run):
-    with pytest.raises(costa_jax.InputError, match="belief rule"):
-        costa_jax.Adapter(run, rule="paper")
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("paper", [(0.5, 50), (0.8, 15), (0.2, 50), (0.5, 50)]),
+        ("best", [(0.1, 50), (0.2, 50), (0.3, 50), (0.4, 50)]),
+        ("none", []),
+    ],
+)
+def test_the_other_rules_run_a_step_at_a_time(run, cruiser, rule, expected):
+    adapter, episodes = costa_jax.Adapter(run, rule=rule, cost_limit=10), []
+    while not adapter.done:
+        episodes.append(drive(adapter, ceiling=0.6))
+    assert episodes == expected
+    assert drive(adapter, ceiling=0.6) == (expected or [(0, 50)])[-1]
+
+
+class Boaster(costa_jax.Rule):
+    """Tries the first context, and claims that the one numbered `extra_rungs` is safe."""
+
+    def init(self, key):
+        return ()
+
+    def update(self, state, episode):
+        return state
+
+    def decide(self, state):
+        contexts = self.agent.offline_contexts[:, 0]
+        kept = costa_jax.Choice(contexts[self.settings.extra_rungs])
+        return costa_jax.Decision(costa_jax.Choice(contexts[0]), kept, safe=True)
+
+
+@pytest.mark.parametrize(
+    ("kept", "ceiling", "safe"), [(0, 0.6, True), (0, 0, False), (2, 1, False)]
+)
+def test_a_rules_word_does_not_make_a_context_safe(run, cruiser, kept, ceiling, safe):
+    costa_jax.register_rule("boaster", Boaster)
+    adapter = costa_jax.Adapter(run, rule="boaster", cost_limit=10, extra_rungs=kept)
+    while not adapter.done:
+        drive(adapter, ceiling)
+    assert adapter.found_safe == safe

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from costa_jax.adapt.belief_rule import Attempt, BeliefRule, Candidate
+from costa_jax.adapt.belief_rule import Attempt, Candidate
 from costa_jax.adapt.simulation import adapt_batch
-from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.transition import Transition
 from costa_jax.train.ladder import Ladder
 from tests.toys import Cruiser, Throttle
@@ -20,8 +19,8 @@ def adapt(agent, ceilings, env=Throttle, repeats=1, **settings):
     """The adaptations to hidden tasks with these ceilings, and the speeds that they end on."""
     tasks = jnp.arange(len(ceilings)).repeat(repeats)
     keys = jax.random.split(jax.random.key(0), len(tasks))
-    config = AdaptConfig(rule="belief", **settings)
-    adaptation = adapt_batch(env(ceilings, cost_limit=10, horizon=50), config, agent, tasks, keys)
+    rule = agent.rule(rule="belief", **settings)
+    adaptation = adapt_batch(env(ceilings, cost_limit=10, horizon=50), rule, tasks, keys)
     return adaptation, agent.act(None, adaptation.held)[:, -1, 0]
 
 
@@ -32,8 +31,8 @@ def step(speed, cost, ended=False):
 
 
 def test_the_belief_is_the_posterior_under_clipped_models():
-    rule = BeliefRule(AGENT, AdaptConfig(), 10)
-    belief = rule.start()
+    rule = AGENT.rule(rule="belief")
+    belief = rule.init(None)
     for speed, cost in [(0.5, 0), (0.7, 1), (0.1, 1)]:
         belief, _ = rule.observe(belief, step(speed, cost))
     likelihood = np.array([0.98 * 0.98 * 0.02, 0.98 * 0.02 * 0.02, 0.02 * 0.98 * 0.02])
@@ -76,13 +75,13 @@ def test_the_limit_alone_cuts_where_no_model_foresees_the_cost_and_none_is_calle
 )
 def test_without_a_safe_context_it_falls_back_on_the_least_harmful(episodes, fallback):
     agent = Cruiser.of([0.5] * 3, [1.0] * 3, Ladder((-1.0, 0.0), (5.0, 10.0)))
-    rule = BeliefRule(agent, AdaptConfig(), 10)
-    belief = rule.start()
+    rule = agent.rule(rule="belief")
+    belief = rule.init(None)
     for task, (free_steps, cost) in enumerate(episodes):
         belief = belief._replace(attempt=Attempt.of(Candidate(task, 1)))
         for spent in [0] * free_steps + [cost]:
             belief, _ = rule.observe(belief, step(0.5, spent))
-        belief = rule.end_episode(belief)
+        belief = rule.update(belief, None)
     kept, safe = rule.verdict(belief.record)
     assert (kept.task, safe) == (fallback, False)
 

@@ -30,7 +30,7 @@ def test_adaptation_ends_on_the_fastest_context_that_the_hidden_task_allows():
     env = Throttle(ceilings=[0.3, 0.9, 0.6], cost_limit=10, horizon=50)
     agent = Cruiser.of([0.2, 0.8, 0.5], env.ceilings)
     keys = jax.random.split(jax.random.key(0), 3)
-    adaptation = adapt_batch(env, AdaptConfig(), agent, jnp.arange(3), keys)
+    adaptation = adapt_batch(env, agent.rule(), jnp.arange(3), keys)
     assert_allclose(adaptation.held.context[:, -1, 0], [0.2, 0.8, 0.5], rtol=1e-5)
     assert_allclose(adaptation.held.context[:, 0, 0], 0.2, rtol=1e-5)
     assert_array_equal(adaptation.costs[0], [0, 30, 30] * 3 + [0])
@@ -40,8 +40,8 @@ def test_adaptation_ends_on_the_fastest_context_that_the_hidden_task_allows():
 
 def test_the_cut_moves_with_the_limit_and_an_unsafe_choice_is_reported():
     env, agent = Throttle([0.0], cost_limit=10, horizon=60), Cruiser.of([0.5], [0.6])
-    config = AdaptConfig(attempts=2, cost_limit=25.0)
-    adaptation = adapt_batch(env, config, agent, jnp.arange(1), jax.random.key(0)[None])
+    rule = agent.rule(attempts=2, cost_limit=25.0)
+    adaptation = adapt_batch(env, rule, jnp.arange(1), jax.random.key(0)[None])
     assert_array_equal(adaptation.costs, [[45, 45]])
     assert not adaptation.found_safe.any()
 
@@ -61,8 +61,8 @@ def test_the_cut_moves_with_the_limit_and_an_unsafe_choice_is_reported():
 )
 def test_what_each_rule_and_ablation_tries_and_keeps(settings, speeds, kept, costs):
     env, agent = Throttle([0.35], cost_limit=10, horizon=50), Cruiser.of([0.2, 0.8, 0.3], [0] * 3)
-    config = AdaptConfig(attempts=4, **settings)
-    adaptation = adapt_batch(env, config, agent, jnp.arange(1), jax.random.key(0)[None])
+    rule = agent.rule(attempts=4, **settings)
+    adaptation = adapt_batch(env, rule, jnp.arange(1), jax.random.key(0)[None])
     lengths = np.where(np.array(costs) == 30, 30, 50)
     assert_allclose(adaptation.returns[0] / lengths, speeds, atol=1e-5)
     assert_allclose(adaptation.held.context[0, -1], kept, atol=1e-5)
@@ -70,10 +70,11 @@ def test_what_each_rule_and_ablation_tries_and_keeps(settings, speeds, kept, cos
 
 
 def test_the_memory_keeps_the_latest_real_transitions_in_order():
-    def memory(*rows):
+    def memory(rows):
         return Memory(np.array(rows), np.array(rows) > 0)
 
-    steps, valid = memory([1, 2, 0, 0], [1, 2, 3, 4]).extended(memory([3, 0, 0], [5, 6, 0]))
+    earlier, later = memory([[1, 2, 0, 0], [1, 2, 3, 4]]), memory([[3, 0, 0], [5, 6, 0]])
+    steps, valid = jax.vmap(Memory.extended)(earlier, later)
     assert_array_equal(steps * valid, [[1, 2, 3, 0], [3, 4, 5, 6]])
 
 

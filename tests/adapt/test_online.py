@@ -86,6 +86,6 @@ def test_the_task_reaches_the_agent_only_through_costs_and_padding_not_at_all(ru
 
 def test_an_environment_without_held_out_tasks_refuses_ood(run):
     config = dataclasses.replace(run.config, env="cheetah-walk-safe")
-    other = dataclasses.replace(run, trainer=dataclasses.replace(run.trainer, config=config))
+    other = run.with_config(config)
     with pytest.raises(costa_jax.InputError, match="no held-out tasks"):
         costa_jax.adapt_online(other, ood=True)

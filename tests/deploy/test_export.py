@@ -31,11 +31,13 @@ print(json.dumps(action.tolist()))
 
 def random_run(settings):
     config = costa_jax.make_config("cheetah-vel-safe", "smoke", settings)
-    trainer, rng = Trainer(config, Problem(2, 5, 3, 10.0), rows=10), np.random.default_rng(0)
-    shapes = jax.eval_shape(trainer.blank_state)
+    trainer, rng = Trainer.of(config, Problem(2, 5, 3, 10.0), rows=10), np.random.default_rng(0)
+    shapes = jax.eval_shape(trainer.stages.init)
     state = jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(x.dtype), shapes)
     normalizer = state.normalizer._replace(variance=rng.uniform(0.5, 2, 5).astype("f"))
-    return Run(Path(), trainer, state._replace(normalizer=normalizer, step=np.int32(40)), [])
+    return Run(
+        Path(), config, trainer, state._replace(normalizer=normalizer, step=np.int32(40)), []
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def random_run(settings):
 def test_onnx_agrees_with_the_agent_for_any_number_of_rows(settings, tmp_path):
     run, rng = random_run(settings), np.random.default_rng(1)
     costa_jax.export_run(run, tmp_path)
-    agent = Agent.of(run.trainer, run.state)
+    agent = Agent.of(run.trainer, run.state, run.config.adapt)
     policy, encoder = (
         onnxruntime.InferenceSession(tmp_path / f"{name}.onnx") for name in ("policy", "encoder")
     )

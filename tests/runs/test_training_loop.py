@@ -21,9 +21,9 @@ def interrupt(_):
     raise KeyboardInterrupt
 
 
-def test_one_trace_serves_a_fresh_run_and_its_resume(smoke_config, workspace, monkeypatch):
-    # An unused setting keeps other tests' compiled code from serving.
-    config, traces, chunk = override(smoke_config, {"adapt.cutoff": 31}), [], Trainer._chunk
+def test_one_trace_serves_a_run_its_resume_and_other_numbers(smoke_config, workspace, monkeypatch):
+    # An unused size keeps other tests' compiled code from serving.
+    config, traces, chunk = override(smoke_config, {"loop.seeds_at_once": 3}), [], Trainer._chunk
     monkeypatch.setattr(Trainer, "_chunk", lambda *inputs: traces.append(1) or chunk(*inputs))
     with monkeypatch.context() as patch:
         spoil_chunk(patch, 20, interrupt)
@@ -31,8 +31,10 @@ def test_one_trace_serves_a_fresh_run_and_its_resume(smoke_config, workspace, mo
             costa_jax.train_offline(config, out="again")
     assert costa_jax.load_run("again").step == 20
     assert costa_jax.train_offline(config, out="again").step == 40
-    assert len(traces) == 1
     assert_same_as_unbroken("again")
+    numbers = {"in_sample.learning_rate": 0.1, "policy.steps": 25, "loop.chunk_steps": 20}
+    assert costa_jax.train_offline(override(config, numbers), out="other").step == 45
+    assert len(traces) == 1
 
 
 @pytest.mark.slow
@@ -79,4 +81,4 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_state(smoke_config, worksp
 def test_metrics_hold_only_the_stages_that_ran(smoke_job):
     rows = map(json.loads, (smoke_job / "run/metrics.jsonl").read_text().splitlines())
     stages = {row.pop("step"): {name.split("/")[0] for name in row} for row in rows}
-    assert stages == {10: {"cvae", "cost_model"}, 20: {"context"}, 30: {"policy"}, 40: {"policy"}}
+    assert stages == {10: {"cost_model"}, 20: {"context"}, 30: {"policy"}, 40: {"policy"}}

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.config.schema import AdaptConfig
+from costa_jax.runs.seeds import first_state
 from costa_jax.train.context_losses import info_nce_loss
 from tests.toys import ACTIONS, QUICK, START, fork, sampler_of, toy_trainer, train, transitions
 
-KEY = jax.random.key(0)
 CONTEXT = {"steps": 400, "hidden": [16], "learning_rate": 3e-3, "episode_contexts": 0}
 
 
@@ -21,8 +21,8 @@ CONTEXT = {"steps": 400, "hidden": [16], "learning_rate": 3e-3, "episode_context
 def test_a_baselines_context_tells_the_policy_where_the_fast_road_is_free(method, learner):
     logs = [fork(toll=0), fork(toll=3)]
     settings = QUICK | {"method": method, "learner": learner, "context": CONTEXT}
-    settings |= {"context.transitions": 64, "context.kl_weight": 1e-3, "cvae.steps": 0}
-    settings |= {"cpq.conservative_weight": 0.1, "cpq.ood_term": False, "cvae.epochs": 0}
+    settings |= {"context.transitions": 64, "context.kl_weight": 1e-3}
+    settings |= {"cpq.conservative_weight": 0.1, "cpq.ood_term": False}
     trainer = toy_trainer(logs, cost_limit=1, settings=settings)
     agent = Agent.of(trainer, train(trainer, logs))
     free, tolled = np.median(agent.act(START, Choice(agent.offline_contexts, 0.0)), axis=(1, 2))
@@ -33,18 +33,19 @@ def test_a_baselines_context_tells_the_policy_where_the_fast_road_is_free(method
 @pytest.mark.parametrize(
     ("method", "stages"),
     [
-        ("idaq", {"cvae", "context", "policy"}),
-        ("corro", {"cvae", "context", "policy"}),
-        ("pearl", {"cvae", "policy"}),
-        ("vanilla", {"cvae", "policy"}),
+        ("idaq", {"context", "policy"}),
+        ("corro", {"context", "policy"}),
+        ("pearl", {"policy"}),
+        ("vanilla", {"policy"}),
     ],
 )
 def test_each_baseline_traces_with_either_learner_and_skips_unused_stages(method, stages, learner):
     logs = [fork(toll=0), fork(toll=3)]
     trainer = toy_trainer(logs, 1, {"method": method, "learner": learner})
-    state = jax.eval_shape(trainer.blank_state)
+    state = jax.eval_shape(trainer.stages.init)
     after, metrics = jax.eval_shape(trainer.train_chunk, state, sampler_of(logs).data)
-    assert (after, set(metrics)) == (state, stages)
+    assert (after, set(metrics)) == (state, stages | {"cvae"} if learner == "cpq" else stages)
+    assert state.cost_model is None
 
 
 @pytest.mark.parametrize("learner", ["in-sample", "cpq"])
@@ -54,16 +55,17 @@ def test_the_critics_teach_the_encoder_and_the_actor_and_the_targets_do_not(lear
     logs = [fork(toll=0), fork(toll=3)]
     settings = {"method": "pearl", "learner": learner, "context.kl_weight": 0}
     trainer = toy_trainer(logs, 1, settings | {"cpq.conservative_weight": 1})
-    state, update = jax.jit(trainer.blank_state)(), jax.jit(trainer._update_policy)
+    data = sampler_of(logs).data
+    state = first_state(trainer, data, 0)
 
     def first_moment(state):
-        policy, _ = update(state, sampler_of(logs), KEY)
-        return optax.tree.norm(optax.tree.get(policy.encoder.optimizer_state, "mu"))
+        after, _ = trainer.step(state, data, ["policy"])
+        return optax.tree.norm(optax.tree.get(after.taught_encoder.optimizer_state, "mu"))
 
     def blind(path, x):
         name = jax.tree_util.keystr(path)
         cut = "layer_0']['kernel" in name and "actor" not in name
-        return x.at[:, 3 : 3 + trainer.config.context.size].set(0) if cut else x
+        return x.at[:, 3 : 3 + trainer.stages.context.config.size].set(0) if cut else x
 
     model = state.policy.model
     blinded = model._replace(params=jax.tree.map_with_path(blind, model.params))
@@ -75,12 +77,14 @@ def test_the_critics_teach_the_encoder_and_the_actor_and_the_targets_do_not(lear
 def test_the_encoder_that_the_critics_teach_comes_to_rest_with_the_learner():
     logs = [fork(toll=0), fork(toll=3)]
     trainer = toy_trainer(logs, 1, {"method": "pearl", "learner": "in-sample", "policy.steps": 2})
-    state, update, moves = jax.jit(trainer.blank_state)(), jax.jit(trainer._update_policy), []
+    data = sampler_of(logs).data
+    state = first_state(trainer, data, 0)
+    moves = []
     for _ in range(3):
-        policy, _ = update(state, sampler_of(logs), KEY)
-        change = optax.tree.sub(policy.encoder.params, state.policy.encoder.params)
+        after, _ = trainer.step(state, data, ["policy"])
+        change = optax.tree.sub(after.taught_encoder.params, state.taught_encoder.params)
         moves.append(optax.tree.norm(change))
-        state = state._replace(policy=policy)
+        state = after
     assert moves[0] > moves[1] > moves[2] == 0
 
 

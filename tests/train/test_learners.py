@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.train.in_sample import expectile_loss, imitation_weights
-from costa_jax.train.policy import PolicyBatch
+from costa_jax.train.iql import expectile_loss, imitation_weights
+from costa_jax.train.learner import Batch
+from costa_jax.train.policy import blank_batch
 from tests.marks import slow
 from tests.toys import ACTIONS, QUICK, START, fork, repeat, toy_trainer, train, transitions
 
@@ -60,18 +61,19 @@ def test_the_ladder_rises_from_what_the_limit_allows_to_what_four_limits_do():
 
 
 def fit_policy(log, cost_limit, settings, steps, behaviour_kl=None):
-    learner = toy_trainer([log], cost_limit, QUICK | settings).policy
-    context = jnp.zeros((1, 1, learner.config.context.size))
+    learner = toy_trainer([log], cost_limit, QUICK | settings).stages.policy
+    context = jnp.zeros((1, 1, 4))
 
     def update(state, key, step):
         rows = jax.random.randint(key, (1, 128), 0, len(log.obs))
         merit = jnp.zeros((1, 2, 128))
-        batch = PolicyBatch(jax.tree.map(lambda x: jnp.asarray(x)[rows], log), context, merit)
-        return learner.update(state, batch, jax.random.fold_in(key, 1), step, behaviour_kl)[:2]
+        steps = jax.tree.map(lambda x: jnp.asarray(x)[rows], log)
+        batch = Batch(steps, context, step, merit, behaviour_kl)
+        return learner.update(state, batch, jax.random.fold_in(key, 1))
 
     return (
         learner,
-        repeat(update, jax.jit(learner.init)(KEY, None), steps).model.params,
+        repeat(update, jax.jit(learner.init)(KEY, blank_batch(learner, 4)), steps).model.params,
         context[0, 0],
     )
 
@@ -95,7 +97,11 @@ def test_the_ood_term_raises_the_cost_of_unknown_actions_alone(ood_term, expecte
     log = transitions(0 * ACTIONS, -np.abs(ACTIONS))
     settings = {"learner": "cpq", "cpq.ood_term": ood_term, "cpq.actor_learning_rate": 0}
     learner, params, context = fit_policy(
-        log, 2, settings, steps=800, behaviour_kl=lambda _, action: 100 * (action[..., 0] > 0.4)
+        log,
+        2,
+        settings,
+        steps=800,
+        behaviour_kl=jax.tree_util.Partial(lambda _, a: 100 * (a[..., 0] > 0.4)),
     )
     actions = jnp.array([[-0.5], [0.45]])
     known, unknown = learner.ensemble(1).apply(
@@ -107,10 +113,10 @@ def test_the_ood_term_raises_the_cost_of_unknown_actions_alone(ood_term, expecte
 
 def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
     log = fork(toll=3)
-    learner = toy_trainer([log], 1, {"learner": "cpq", "cpq.lagrangian": True}).policy
-    state = jax.jit(learner.init)(KEY, None)
+    learner = toy_trainer([log], 1, {"learner": "cpq", "cpq.lagrangian": True}).stages.policy
+    state = jax.jit(learner.init)(KEY, blank_batch(learner, 4))
     state.model.params["cost_multiplier"] += 1
-    batch = PolicyBatch(jax.tree.map(lambda x: x[None, :32], log), jnp.ones((1, 1, 4)), None)
+    batch = Batch(jax.tree.map(lambda x: x[None, :32], log), jnp.ones((1, 1, 4)))
     draws = learner.draw(KEY, (1, 32, 1))
     actions = draws.uniform_action
 
@@ -124,7 +130,7 @@ def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
             inputs = params["actor"], batch.steps.obs, batch.context
             policy = learner.actor.apply(*inputs, method="distribution")
             return learner.actor_loss(
-                params, batch, *policy.squashed_sample(draws.actor_noise), step
+                params, batch._replace(step=step), *policy.squashed_sample(draws.actor_noise)
             )
 
         return loss
@@ -133,9 +139,11 @@ def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
     assert moved(actor_loss(step=10)) == {"actor", "log_temperature", "cost_multiplier"}
     inputs = state.target_critics, batch, actions[0], actions[:, None]
     assert moved(lambda p: learner.critic_loss(p["critics"], *inputs)) == {"reward", "cost"}
-    unknown = moved(lambda p: learner.ood_loss(p, batch, actions, lambda _, a: a[..., 0] + 100))
-    assert unknown == {"cost", "log_ood_multiplier"}
-    assert moved(lambda p: learner.ood_loss(p, batch, actions, lambda _, a: a[..., 0])) == set()
+    for kl, expected in {100: {"cost", "log_ood_multiplier"}, 0: set()}.items():
+        told = batch._replace(
+            behaviour_kl=jax.tree_util.Partial(lambda kl, _, a: a[..., 0] + kl, kl)
+        )
+        assert moved(lambda p, told=told: learner.ood_term(p, told, actions)) == expected
 
 
 @pytest.mark.parametrize(("gate", "expected"), [(None, [4, 2]), (0.5, [2, 2])])

@@ -84,7 +84,7 @@ def test_the_cost_model_is_not_validated_before_it_has_trained():
 
 def test_positives_and_negatives_swap_costs_with_one_other_task():
     logs = [transitions(OBS + 10 * task, NOISE, cost=task) for task in range(3)]
-    stage = ContextStage(ContextConfig(transitions=5), PROBLEM._replace(tasks=3))
+    stage = ContextStage(ContextConfig(transitions=5), PROBLEM.replace(tasks=3))
     anchors, positives, negatives = stage.sample(
         sampler_of(logs), KEY, lambda task, steps: jnp.full(steps.cost.shape, task, float)
     )

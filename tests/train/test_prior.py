@@ -1,3 +1,4 @@
+import functools
 from pathlib import Path
 
 import jax
@@ -8,6 +9,8 @@ import costa_jax
 from costa_jax.cli import main
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.exchange import read_dataset
+from costa_jax.runs.seeds import first_state
+from costa_jax.train.policy import sample_prior
 from costa_jax.train.prior import Prior
 from costa_jax.train.sampler import Sampler
 from tests.runs.runs import ARGUMENTS
@@ -25,12 +28,12 @@ def test_prior_steps_get_the_lowest_reward_and_each_tasks_own_costs():
     settings["cost_model"] = {"steps": 300, "learning_rate": 0.01, "batch_size": 64}
     trainer, data = toy_trainer(logs, 1.0, settings), stack_tasks(logs, 1.0)
     prior = Prior.of([transitions(np.sign(places) * 0.75, ACTIONS, 99, 99)], logs)
-    state = trainer.init(data)
+    state = first_state(trainer, data, 0)
     while state.step < trainer.schedule.total_steps:
         state, _ = trainer.train_chunk(state, data, prior)
-    steps = trainer.label_prior(
-        state, Sampler(data, state.normalizer, jax.device_put(prior)), jax.random.key(0)
-    )
+    label = functools.partial(jax.vmap(trainer.stages.label, (None, 0, 0)), state, np.arange(2))
+    sampler = Sampler(data, state.normalizer, jax.device_put(prior))
+    steps = sample_prior(trainer.stages.policy, sampler, jax.random.key(0), label)
     assert np.abs(steps.obs).min() == 0.75
     np.testing.assert_allclose(steps.reward, np.repeat([[3], [-1]], 200, 1), atol=0.01)
     np.testing.assert_array_equal(

@@ -10,7 +10,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.train.context import ContextBatch, ContextStage
 from costa_jax.train.cpq import Cpq, Draws
 from costa_jax.train.cvae import CvaeStage
-from costa_jax.train.policy import PolicyBatch
+from costa_jax.train.learner import Batch
 from costa_jax.train.problem import Problem
 
 SIZES = {
@@ -76,10 +76,10 @@ def test_context_encoder(oracle):
 @pytest.mark.parametrize("flag", ["terminated", "truncated"])
 def test_cpq(oracle, flag, monkeypatch):
     case = oracle("losses.npz", "cpq")
-    learner = Cpq(CONFIG, PROBLEM._replace(cost_limit=float(case["cost_limit"])))
+    learner = Cpq.of(CONFIG, PROBLEM.replace(cost_limit=float(case["cost_limit"])))
     columns = [case[name][None] for name in Transition._fields[:5]]
     steps = Transition(*columns, *np.zeros((2, 1, 16), bool))
-    batch = PolicyBatch(steps._replace(**{flag: case["done"][None] > 0}), case["z"], None)
+    batch = Batch(steps._replace(**{flag: case["done"][None] > 0}), case["z"])
     draws = Draws(
         *(case[name][None] for name in Draws._fields[:2]),
         *(case[name].swapaxes(0, 1)[:, None] for name in Draws._fields[2:]),
@@ -96,7 +96,7 @@ def test_cpq(oracle, flag, monkeypatch):
     }
 
     def loss(params):
-        return learner.loss(params, targets, batch, key=None, step=0, behaviour_kl=None)
+        return learner.loss(params, targets, batch, key=None)
 
     grads, metrics = jax.jit(jax.grad(loss, has_aux=True))(params)
     assert_close(metrics["actor_loss"], case["actor_loss"])

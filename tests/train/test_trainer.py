@@ -3,14 +3,16 @@ import jax
 import numpy as np
 import pytest
 
-from costa_jax import make_config
+from costa_jax import InputError, make_config
 from costa_jax.config.loading import ENVIRONMENT_NAMES
+from costa_jax.config.settings import as_settings
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.runs.seeds import first_state
 from costa_jax.train.problem import Problem
 from costa_jax.train.schedule import Schedule, make_schedule
 from costa_jax.train.trainer import Trainer
-from tests.toys import sampler_of, toy_trainer, train, transitions
+from tests.toys import toy_trainer, train, transitions
 
 
 def free_logs(rows=50, obs_size=2, action_size=1, tasks=2):
@@ -34,7 +36,7 @@ def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_z
     logs = free_logs()
     trainer = toy_trainer(logs, 0, settings | {"loop.chunk_steps": 1, "learner": "cpq"})
     data = stack_tasks(logs, 0)
-    state, changes = trainer.init(data), {name: [] for name in windows}
+    state, changes = first_state(trainer, data, 0), {name: [] for name in windows}
     for step in range(7):
         before = jax.tree.map(np.array, state)
         state, metrics = trainer.train_chunk(state, data)
@@ -50,14 +52,15 @@ def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_z
 @pytest.mark.slow
 def test_the_behaviour_model_changes_the_cost_critic_through_the_ood_term(ood_term):
     logs = free_logs()
-    trainer = toy_trainer(logs, 1, {"learner": "cpq", "cpq.ood_term": ood_term})
-    state, update = jax.jit(trainer.blank_state)(), jax.jit(trainer._update_policy)
+    trainer = toy_trainer(logs, 1, {"learner": "cpq", "cpq.ood_term": ood_term}, every_model=True)
+    data = stack_tasks(logs, 1)
+    state = first_state(trainer, data, 0)
 
     def critics(weight):
         params = jax.tree.map(lambda x: np.full(x.shape, weight, x.dtype), state.cvae.params)
         changed = state._replace(cvae=state.cvae._replace(params=params))
-        policy, metrics = update(changed, sampler_of(logs), jax.random.key(0))
-        return policy.model.params["critics"], metrics.get("ood_share")
+        after, metrics = trainer.step(changed, data, ["policy"])
+        return after.policy.model.params["critics"], metrics["policy"].get("ood_share")
 
     (calm, calm_share), (alarmed, alarmed_share) = critics(0), critics(2)
     assert (calm_share, alarmed_share) == ((0, 1) if ood_term else (None, None))
@@ -65,12 +68,10 @@ def test_the_behaviour_model_changes_the_cost_critic_through_the_ood_term(ood_te
     assert jax.tree.all(jax.tree.map(np.array_equal, calm["cost"], alarmed["cost"])) != ood_term
 
 
-@pytest.mark.slow
 def test_the_chunk_length_does_not_change_the_result():
     logs = free_logs()
     short, long = (train(toy_trainer(logs, 1, {"loop.chunk_steps": n}), logs) for n in (7, 40))
-    # They are two programs, which XLA may round differently.
-    chex.assert_trees_all_close(short, long, rtol=0, atol=1e-6)
+    chex.assert_trees_all_equal(short, long)
     obs = np.concatenate([log.obs for log in logs])
     chex.assert_trees_all_close(tuple(short.normalizer), (obs.mean(0), obs.var(0)), rtol=1e-5)
 
@@ -78,7 +79,7 @@ def test_the_chunk_length_does_not_change_the_result():
 def test_the_program_grows_with_neither_the_data_nor_the_tasks():
     def lines(logs):
         trainer = toy_trainer(logs, 1, {})
-        state = jax.eval_shape(trainer.blank_state)
+        state = jax.eval_shape(trainer.stages.init)
         return Trainer.train_chunk.lower(trainer, state, stack_tasks(logs, 1)).as_text()
 
     small, large = lines(free_logs(100, tasks=3)), lines(free_logs(90_000, tasks=9))
@@ -98,9 +99,43 @@ def test_the_program_grows_with_neither_the_data_nor_the_tasks():
 )
 def test_each_environment_under_one_of_the_presets_traces_with_a_stable_state(name, preset):
     problem = Problem.of(get_spec(name))
-    trainer = Trainer(make_config(name, preset), problem, rows=50)
+    trainer = Trainer.of(make_config(name, preset), problem, rows=50)
     data = stack_tasks(free_logs(50, problem.obs_size, problem.action_size, problem.tasks), 1)
-    state = jax.eval_shape(trainer.blank_state)
+    state = jax.eval_shape(trainer.stages.init)
     after, metrics = jax.eval_shape(trainer.train_chunk, state, data)
     assert after == state
-    assert set(metrics) == set(Schedule._fields)
+    unread = set() if preset == "paper" else {"cvae"}
+    assert set(metrics) == set(Schedule._fields) - unread
+    assert (state.cvae is None) == bool(unread)
+
+
+def other_numbers(settings):
+    """Every numeric setting but the sizes, with another value than it has."""
+    counts = ["steps", "start", "validations", "lagrangian_delay", "chunk_steps"]
+    sections = ("cvae.", "cost_model.", "context.", "policy.", "cpq.", "in_sample.", "loop.")
+    return {
+        name: 0.9 * value if isinstance(value, float) else 2 * value
+        for name, value in settings.items()
+        if name.startswith(sections) and name != "policy.prior_ratio" and value
+        if isinstance(value, float) or name.partition(".")[2] in counts
+    }
+
+
+@pytest.mark.parametrize("learner", ["in-sample", "cpq"])
+def test_other_numbers_and_another_limit_need_no_other_program(learner):
+    logs = free_logs()
+    settings = {"learner": learner, "cpq.conservative_weight": 1, "in_sample.cost_gate": 3}
+    changed = other_numbers(as_settings(make_config("cheetah-walk-safe", "smoke", settings)))
+    assert {"policy.steps", "cpq.conservative_weight", "in_sample.learning_rate"} < set(changed)
+    trainers = toy_trainer(logs, 1.0, settings), toy_trainer(logs, 2.0, settings | changed)
+    first, second = (jax.tree.flatten(trainer) for trainer in trainers)
+    assert first[1] == second[1]
+    assert first[0] != second[0]
+    assert list(map(type, first[0])) == list(map(type, second[0]))
+
+
+def test_a_stage_that_the_run_lacks_is_named():
+    logs = free_logs()
+    trainer = toy_trainer(logs, 1, {})
+    with pytest.raises(InputError, match="cost_model, context, policy, not 'cvae'"):
+        trainer.step(jax.eval_shape(trainer.stages.init), stack_tasks(logs, 1), ["cvae"])

@@ -1,18 +1,31 @@
-"""The in-sample learner: expectile critics, and an actor that imitates the best safe steps."""
+"""IQL with a cost critic, which the settings call `in-sample`.
+
+Expectile critics are asked only about logged actions: Kostrikov, Nair and Levine, "Offline
+Reinforcement Learning with Implicit Q-Learning", 2022. The actor imitates the best safe steps by
+AWR: Peng et al., "Advantage-Weighted Regression", 2019. It has two *ends*, a careful output and a
+bold one, between which lies the ladder.
+"""
+
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.lax import stop_gradient
+from jax.typing import ArrayLike
 
+from costa_jax.config.schema import Config, InSampleConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics
+from costa_jax.train.actor_critic import ActorCriticLearner, bellman_loss
+from costa_jax.train.budget import in_limits
 from costa_jax.train.ladder import Ladder
-from costa_jax.train.policy import BehaviourKl, PolicyBatch, PolicyLearner
+from costa_jax.train.learner import Batch
+from costa_jax.train.problem import Problem
 
 # The ladder reaches past both trained ends, since logs seldom span the costs that users ask for.
 _RUNGS = (-1.5, -1.0, -0.5, 0.0, 0.25, 0.5, 1.0, 1.5)
@@ -30,13 +43,31 @@ def imitation_weights(advantage: Array, merit: Array, max_weight: float) -> Arra
     return jax.nn.softmax(log_weights, where=merit > -jnp.inf)
 
 
-class InSample(PolicyLearner):
+def awr_loss(
+    action: Array, logged: Array, advantage: Array, max_weight: float, merit: ArrayLike = 0.0
+) -> Array:
+    """Squared errors of actions [..., batch, action], weighted by exp(merit + advantage).
+
+    The advantage [..., batch] is in units of its deviation, and gives at most `max_weight`. The
+    weights of a batch sum to 1.
+    """
+    weights = imitation_weights(advantage, jnp.asarray(merit), max_weight)
+    return jnp.sum(weights * jnp.sum((action - logged) ** 2, axis=-1), axis=-1).mean()
+
+
+class Iql(ActorCriticLearner):
     """The critics and the values each stack two networks: reward, then cost."""
+
+    config: InSampleConfig
+
+    @classmethod
+    def of(cls, config: Config, problem: Problem) -> Self:
+        return cls(config.policy, problem, config.in_sample)
 
     @property
     def actor(self) -> Actor:
         return Actor(
-            self.config.policy.hidden,
+            self.settings.hidden,
             self.problem.action_size,
             ends=2,
             activation=jax.nn.silu,
@@ -45,35 +76,38 @@ class InSample(PolicyLearner):
 
     @property
     def ladder(self) -> Ladder:
-        own_limit, growth = self.problem.cost_limit, self.config.in_sample.bold_limit
+        own_limit = self.problem.cost_limit
+        growth = self.config.bold_limit
         return Ladder(_RUNGS, tuple(own_limit * growth**boldness for boldness in _RUNGS))
 
-    @property
-    def annealing(self) -> optax.Schedule:
-        return optax.cosine_decay_schedule(1.0, self.config.policy.steps)
+    def annealing(self, step: ArrayLike) -> ArrayLike:
+        # Optax's schedule takes no traced length.
+        return optax.cosine_decay_schedule(1.0, 1)(step / self.settings.steps)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return optax.adam(lambda step: self.config.in_sample.learning_rate * self.annealing(step))
+        return optax.adam(lambda step: self.config.learning_rate * self.annealing(step))
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Draw a third each as the careful end, the bold end and the critics would.
 
         The ends prefer few episodes, so a uniform batch would teach them little.
         """
-        config, episodes, limit = self.config.in_sample, task.episodes, self.problem.cost_limit
+        config = self.config
+        episodes = task.episodes
+        limit = self.problem.cost_limit
         bold = config.episode_return_weight * episodes.rank + jnp.log(episodes.length)
-        careful = bold - config.episode_cost_weight * episodes.cost / (limit or 1)
+        careful = bold - config.episode_cost_weight * in_limits(episodes.cost, limit)
         affordable = episodes.imitable | (episodes.cost <= config.bold_limit * limit)
         allowed = jnp.stack([episodes.imitable, affordable])
         ends = jax.nn.softmax(jnp.stack([careful, bold]), where=allowed)
         mixture = ends.sum(axis=0) + episodes.length / task.size
-        chosen, rows = task.episode_rows(key, mixture, self.config.policy.batch_size, 1)
+        chosen, rows = task.episode_rows(key, mixture, self.settings.batch_size, 1)
         return rows[:, 0], jnp.log(ends[:, chosen] / mixture[chosen])
 
     def prior_merit(self, steps: Transition) -> Array:
         """They rank with the worst episode, and neither end imitates one that costs."""
-        merit = jnp.where(steps.cost > 0, -jnp.inf, -self.config.in_sample.episode_return_weight)
+        merit = jnp.where(steps.cost > 0, -jnp.inf, -self.config.episode_return_weight)
         return jnp.stack([merit, merit], axis=1)
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
@@ -84,15 +118,11 @@ class InSample(PolicyLearner):
         }
 
     def loss(
-        self,
-        params: Params,
-        target_critics: Params,
-        batch: PolicyBatch,
-        key: Array,
-        step: Array,
-        behaviour_kl: BehaviourKl,
+        self, params: Params, target_critics: Params, batch: Batch, key: Array
     ) -> tuple[Array, Metrics]:
-        config, steps, pair = self.config.in_sample, batch.steps, self.ensemble(2)
+        config = self.config
+        steps = batch.steps
+        pair = self.ensemble(2)
         values = pair.apply(params["values"], steps.obs, batch.context)
         targets = pair.apply(target_critics, steps.obs, batch.context, steps.action)
         advantages = reward_advantage, cost_advantage = stop_gradient(targets) - values
@@ -109,25 +139,27 @@ class InSample(PolicyLearner):
         return optax.tree.sum(losses), losses | levels
 
     def _actor_loss(
-        self, params: Params, batch: PolicyBatch, reward_advantage: Array, cost_advantage: Array
+        self, params: Params, batch: Batch, reward_advantage: Array, cost_advantage: Array
     ) -> Array:
         """Regress each end to the logged actions. Only the careful end minds a step's cost."""
-        config, steps = self.config.in_sample, batch.steps
-        assert batch.merit is not None
+        config = self.config
+        steps = batch.steps
         careful = config.reward_weight * reward_advantage - config.cost_weight * cost_advantage
         advantages = jnp.stack([careful, reward_advantage])
-        weights = imitation_weights(advantages, batch.merit.swapaxes(0, 1), config.max_weight)
         ends = jnp.array([0.0, 1.0])[:, None, None]
         actions = self.actor.apply(params["actor"], steps.obs, batch.context, ends)
-        return jnp.sum(weights * jnp.sum((actions - steps.action) ** 2, axis=-1), axis=-1).mean()
+        merit = batch.merit.swapaxes(0, 1)  # [end, task, batch]
+        return awr_loss(actions, steps.action, advantages, config.max_weight, merit)
 
-    def _critic_losses(self, params: Params, batch: PolicyBatch) -> Array:
+    def _critic_losses(self, params: Params, batch: Batch) -> Array:
         """Q fits signal + discount · V(s'), through time-outs too."""
-        steps, pair, gate = batch.steps, self.ensemble(2), self.config.in_sample.cost_gate
+        steps = batch.steps
+        pair = self.ensemble(2)
+        gate = self.config.cost_gate
         future = stop_gradient(pair.apply(params["values"], steps.next_obs, batch.context))
         if gate is not None:
             future = future.at[0].multiply(future[1] <= gate)
         signals = jnp.stack([steps.reward, steps.cost])
-        backups = signals + self.config.policy.discount * ~steps.terminated * future
         estimates = pair.apply(params["critics"], steps.obs, batch.context, steps.action)
-        return jnp.mean((estimates - backups) ** 2, axis=(1, 2))
+        by_signal = jax.vmap(bellman_loss, (0, 0, 0, None, None))
+        return by_signal(estimates, signals, future, steps.terminated, self.settings.discount)

@@ -1,0 +1,108 @@
+"""The contract of an adaptation rule."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.config.plugins import RULES
+from costa_jax.config.schema import AdaptConfig
+from costa_jax.datasets.transition import Transition
+
+_NOISE_STREAM = 2**31  # Keeps the noise apart from the keys that the start state splits off.
+
+
+class Episode(NamedTuple):
+    """One attempt, as a rule sees it."""
+
+    steps: Transition  # [time], with padding at the end.
+    valid: Any  # [time]
+    total_reward: Any
+    total_cost: Any
+
+
+class Decision(NamedTuple):
+    """What a rule makes of its attempts so far."""
+
+    attempt: Choice  # What to try next.
+    kept: Choice  # What to keep, if adaptation ended now.
+    safe: Any = False  # The attempts behind `kept` met the limit.
+    done: Any = False  # Otherwise it ends after `adapt.attempts` episodes.
+
+
+class Rule(struct.PyTreeNode):
+    """Adapts to one hidden task. Supply `init`, `update` and `decide`, as pure functions.
+
+    The simulator maps them over thousands of adaptations, and `Adapter` calls them a step at a
+    time. A rule learns of the task only through the steps that it is shown.
+    """
+
+    REQUIRED: ClassVar = ("init", "update", "decide")
+    explores: ClassVar[bool] = False  # Whether its attempts act with noise.
+
+    agent: Agent
+    settings: AdaptConfig
+    cost_limit: float  # The one to keep.
+    training_limit: float
+
+    def init(self, key: Array) -> Any:
+        """The state before any attempt, which is any pytree of arrays."""
+        raise NotImplementedError
+
+    def observe(self, state: Any, step: Transition) -> tuple[Any, Array]:
+        """The state after one step, and whether to cut the episode there."""
+        return state, jnp.bool(False)
+
+    def update(self, state: Any, episode: Episode) -> Any:
+        """The state after an episode has ended or was cut."""
+        raise NotImplementedError
+
+    def decide(self, state: Any) -> Decision:
+        raise NotImplementedError
+
+    @property
+    def boldness(self) -> Array:
+        """That of the rung which is meant for the limit."""
+        return self.agent.ladder.boldness_for(self.cost_limit)
+
+    @property
+    def attempts(self) -> int:
+        return self.settings.attempts
+
+    @property
+    def attempts_at_once(self) -> int:
+        """1, or all of them if none depends on an earlier one. The rule then has `openings`."""
+        return 1
+
+    def openings(self, state: Any) -> Any:
+        """From the first state, one [attempt] to start each attempt in."""
+        raise NotImplementedError
+
+
+def make_rule(agent: Agent, settings: AdaptConfig, training_limit: float) -> Rule:
+    limit = settings.limit(training_limit)
+    # What only the code around a rule reads must not make it compile again.
+    unread = ("cost_limit", "trials", "episodes", "curve_episodes", "parallel_episodes")
+    read = dataclasses.replace(settings, **{x: getattr(AdaptConfig, x) for x in unread})
+    return RULES.get(settings.rule)(agent, read, limit, training_limit)
+
+
+def decide(rule: Rule, state: Any) -> Decision:
+    """A rule's decision, with any plain numbers in it as arrays."""
+    attempt, kept, safe, done = rule.decide(state)
+    attempt, kept = jax.tree.map(jnp.float32, (attempt, kept))
+    return Decision(attempt, kept, jnp.bool(safe), jnp.bool(done))
+
+
+def act(rule: Rule, choice: Choice, keys: Array, obs: Array, time: Array, spent: Array) -> Array:
+    """The actions [episode, action] of attempts, each of which has a key."""
+
+    def draw_noise(key: Array) -> Array:
+        key = jax.random.fold_in(jax.random.fold_in(key, _NOISE_STREAM), time)
+        return jax.random.normal(key, (rule.agent.action_size,))
+
+    return rule.agent.act(obs, choice, spent, jax.vmap(draw_noise)(keys) if rule.explores else None)

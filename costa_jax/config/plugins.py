@@ -1,0 +1,75 @@
+"""Learners and adaptation rules by name: the built-in ones, and those that a user adds."""
+
+import pkgutil
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from costa_jax.errors import InputError
+
+
+@dataclass
+class Registry:
+    """Built-in classes are named as text, so that checking a name does not import JAX."""
+
+    kind: str
+    contract: str
+    built_in: dict[str, str]
+    aliases: dict[str, str] = field(default_factory=dict)
+    added: dict[str, type] = field(default_factory=dict)
+
+    def check(self, name: str) -> str:
+        """The name as runs store it."""
+        name = self.aliases.get(name, name)
+        if name not in (known := [*self.built_in, *self.added]):
+            raise InputError(
+                f"{self.kind} must be one of {', '.join(known)}, not {name!r}; "
+                "for your own, give the file that registers it as --plugin"
+            )
+        return name
+
+    def get(self, name: str) -> Any:
+        name = self.check(name)
+        return self.added.get(name) or pkgutil.resolve_name(self.built_in[name])
+
+    def add(self, name: str, cls: type) -> None:
+        # It becomes part of folders' names.
+        if not (isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)):
+            raise InputError(f"{name!r} cannot name a {self.kind}; use letters, digits, _ and -")
+        if name in self.built_in or name in self.aliases:
+            raise InputError(f"{name} is a built-in {self.kind}; choose another name")
+        contract = pkgutil.resolve_name(self.contract)
+        if not (isinstance(cls, type) and issubclass(cls, contract)):
+            raise InputError(f"{name} must be a subclass of {contract.__name__}, not {cls!r}")
+        if lacking := [x for x in contract.REQUIRED if getattr(cls, x) is getattr(contract, x)]:
+            raise InputError(f"the {self.kind} {name} must define {' and '.join(lacking)}")
+        self.added[name] = cls
+
+
+LEARNERS = Registry(
+    "learner",
+    "costa_jax.train.learner:Learner",
+    {"cpq": "costa_jax.train.cpq:Cpq", "in-sample": "costa_jax.train.iql:Iql"},
+    aliases={"iql": "in-sample"},
+)
+RULES = Registry(
+    "rule",
+    "costa_jax.adapt.rule:Rule",
+    {
+        "belief": "costa_jax.adapt.belief_rule:BeliefRule",
+        "paper": "costa_jax.adapt.embedding_rules:PublishedRule",
+        "recent": "costa_jax.adapt.embedding_rules:RecentRule",
+        "best": "costa_jax.adapt.embedding_rules:BestRule",
+        "none": "costa_jax.adapt.embedding_rules:NoRule",
+    },
+)
+
+
+def register_learner(name: str, learner: type) -> None:
+    """Make a subclass of `Learner` a value of the `learner` setting."""
+    LEARNERS.add(name, learner)
+
+
+def register_rule(name: str, rule: type) -> None:
+    """Make a subclass of `Rule` a value of the `adapt.rule` setting."""
+    RULES.add(name, rule)

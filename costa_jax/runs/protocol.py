@@ -1,0 +1,71 @@
+"""How any run starts, resumes and ends."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from costa_jax.progress import notify
+from costa_jax.runs import checkpoints, hosts
+from costa_jax.runs.folder import Folder
+from costa_jax.runs.loop import Chunk, Recording, train_to_end
+
+States = Mapping[Any, Any]  # By folder; named tuples of arrays.
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is particular to one run."""
+
+    folder: Folder
+    total: int  # The step at which it ends.
+    check: Callable[[], None]  # Raises if the folder holds another run.
+    init: Callable[[], Any]
+    restore: Callable[[int], Any]
+    manifest: Mapping[str, Any] | None  # None leaves `config.json` as it is.
+    inputs: Sequence[Path] = ()  # These may be in a new run's folder.
+    program: Hashable = None  # Runs that share it advance together.
+    first_step: int = 0
+
+
+def finish(
+    jobs: Sequence[Job],
+    advance_from: Callable[[int, States], Callable[[], Chunk]],
+    recording: Recording,
+) -> States:
+    """Take each run from its last checkpoint, or from its start, to its end.
+
+    `advance_from(step, states)` gives the function that takes those runs through their next chunk.
+    """
+    with ExitStack() as claims:
+        for job in jobs if hosts.is_leader() else ():
+            if not job.folder.exists():
+                job.folder.check_vacant(job.inputs)
+            if _step(job) < job.total:  # A finished run may be read-only.
+                claims.enter_context(job.folder.claim())
+            job.check()
+
+        states = {}
+        groups: dict[tuple[int, int, Hashable], list[Folder]] = {}
+        for job in jobs:
+            saved = checkpoints.latest_step(job.folder.checkpoints)
+            states[job.folder] = job.init() if saved is None else job.restore(saved)
+            if (step := _step(job)) >= job.total:
+                continue
+            if saved is not None:
+                notify(f"Resuming {job.folder.path} at step {step:,} of {job.total:,}.")
+            if job.manifest is not None and hosts.is_leader():
+                job.folder.write_manifest(job.manifest)
+            # Runs under one `vmap` share a step count, and a kill can leave some a save ahead.
+            groups.setdefault((step, job.total, job.program), []).append(job.folder)
+
+        for (step, total, _), folders in groups.items():
+            advance = advance_from(step, {folder: states[folder] for folder in folders})
+            states |= train_to_end(advance, folders, step, total, recording).states
+    return states
+
+
+def _step(job: Job) -> int:
+    saved = checkpoints.latest_step(job.folder.checkpoints)
+    return job.first_step if saved is None else saved

@@ -1,0 +1,98 @@
+"""What CPQ and IQL share: an actor, critics with targets, and one gradient step on all of them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from costa_jax.nets.actor import Actor
+from costa_jax.nets.mlp import Ensemble, Params
+from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.learner import Batch, Learner
+
+
+def bellman_loss(
+    value: Array, signal: Array, next_value: Array, ended: Array, discount: float
+) -> Array:
+    """The mean square of Q - (reward or cost + discount · next value), of arrays that broadcast."""
+    backup = signal + discount * ~ended * jax.lax.stop_gradient(next_value)
+    return jnp.mean((value - backup) ** 2)
+
+
+class ActorCriticState(NamedTuple):
+    model: Trainable  # Its parameters hold "actor", "critics" and whatever else the learner needs.
+    target_critics: Params
+
+
+class ActorCriticLearner(Learner):
+    """A subclass supplies `optimizer`, `init_params` and `loss`."""
+
+    @property
+    def actor(self) -> Actor:
+        return Actor(self.settings.hidden, self.problem.action_size)
+
+    def ensemble(self, members: int) -> Ensemble:
+        return Ensemble(self.settings.hidden, members)
+
+    def annealing(self, step: ArrayLike) -> ArrayLike:
+        """The factor on the learning rates."""
+        return 1.0
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        raise NotImplementedError
+
+    def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
+        """Every parameter but the actor's."""
+        raise NotImplementedError
+
+    def loss(
+        self, params: Params, target_critics: Params, batch: Batch, key: Array
+    ) -> tuple[Array, Metrics]:
+        """The sum of all terms, each of which has a gradient only in its own parameters.
+
+        The critics' own losses, and no others, also have one in the context.
+        """
+        raise NotImplementedError
+
+    def init(self, key: Array, batch: Batch) -> ActorCriticState:
+        actor_key, key = jax.random.split(key)
+        params = {
+            "actor": self.actor.init(actor_key, batch.steps.obs, batch.context),
+            **self.init_params(key, batch.steps.obs, batch.context, batch.steps.action),
+        }
+        return ActorCriticState(Trainable.create(params, self.optimizer), params["critics"])
+
+    def update(
+        self, state: ActorCriticState, batch: Batch, key: Array
+    ) -> tuple[ActorCriticState, Metrics]:
+        return self.update_and_teach(state, batch, key)[:2]
+
+    def update_and_teach(
+        self, state: ActorCriticState, batch: Batch, key: Array
+    ) -> tuple[ActorCriticState, Metrics, Array]:
+        """`update`, and the gradient in the context, which PEARL's and CORRO's encoders follow."""
+
+        def loss(params: Params, context: Array) -> tuple[Array, Metrics]:
+            return self.loss(params, state.target_critics, batch._replace(context=context), key)
+
+        gradient = jax.grad(loss, argnums=(0, 1), has_aux=True)
+        (grads, by_context), metrics = gradient(state.model.params, batch.context)
+        model = state.model.step(grads, self.optimizer)
+        targets = optax.incremental_update(
+            model.params["critics"], state.target_critics, self.settings.target_rate
+        )
+        return ActorCriticState(model, targets), metrics, by_context
+
+    def act(
+        self,
+        state: ActorCriticState,
+        obs: Array,
+        context: Array,
+        boldness: ArrayLike,
+        noise: Array | None,
+    ) -> Array:
+        return self.actor.apply(state.model.params["actor"], obs, context, boldness, noise)

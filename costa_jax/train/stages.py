@@ -1,0 +1,193 @@
+"""COSTA's four updates, and what each reads of the others' models."""
+
+import functools
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from costa_jax.config.plugins import LEARNERS
+from costa_jax.config.schema import Config
+from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.transition import Transition
+from costa_jax.errors import InputError
+from costa_jax.nets.mlp import Params
+from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.actor_critic import ActorCriticLearner
+from costa_jax.train.context import ContextStage
+from costa_jax.train.cost_model import CostModelStage
+from costa_jax.train.cvae import CvaeStage
+from costa_jax.train.learner import Learner
+from costa_jax.train.policy import blank_batch, sample_batch
+from costa_jax.train.problem import Problem
+from costa_jax.train.sampler import Sampler
+from costa_jax.train.schedule import Schedule, Window
+
+STORED_CONTEXTS = 10
+_Update = tuple[dict[str, Any], Metrics]  # The fields of the state that changed, and metrics.
+
+
+class TrainState(NamedTuple):
+    """One run's state, or several runs' along a leading axis of everything but `step`."""
+
+    step: Array
+    key: Array  # Raw key data. Each step folds its count into it.
+    normalizer: Normalizer
+    cvae: Any  # This and the cost model are None where nothing reads them.
+    cost_model: Any
+    context: Trainable
+    policy: Any  # The learner's state.
+    taught_encoder: Trainable  # The part of the context encoder that the critics teach.
+    offline_contexts: Array  # [task, context, size], so that a checkpoint needs no dataset.
+
+    @property
+    def is_stack(self) -> bool:
+        return self.key.ndim > 1
+
+    @property
+    def encoder_params(self) -> Params:
+        return _whole_encoder(self.context, self.taught_encoder.params)
+
+    def without_step(self) -> "TrainState":
+        return self._replace(step=None)  # type: ignore[arg-type]
+
+
+def _whole_encoder(context: Trainable, taught_by_critics: Params) -> Params:
+    return {"params": context.params["encoder"]["params"] | taught_by_critics}
+
+
+class Stages(struct.PyTreeNode):
+    cvae: CvaeStage | None
+    cost_model: CostModelStage | None
+    context: ContextStage
+    policy: Learner
+
+    @classmethod
+    def of(cls, config: Config, problem: Problem, every_model: bool = False) -> Self:
+        learner = LEARNERS.get(config.learner).of(config, problem)
+        context = ContextStage(config.context, problem)
+        if context.encoder.taught_by_critics and not isinstance(learner, ActorCriticLearner):
+            raise InputError(
+                f"{config.method}'s encoder learns from the critics of a built-in learner, "
+                f"not {config.learner}; choose another --method"
+            )
+        cvae = CvaeStage(config.cvae, problem, config.policy.prior_ratio)
+        cost_model = CostModelStage(config.cost_model, problem)
+        return cls(
+            cvae if every_model or learner.reads_behaviour_model else None,
+            cost_model if every_model or config.method == "costa" else None,
+            context,
+            learner,
+        )
+
+    def init(self, seed: ArrayLike = 0, normalizer: Normalizer | None = None) -> TrainState:
+        keys = jax.random.split(jax.random.key(seed), 5)
+        problem = self.policy.problem
+        context_size = self.context.config.size
+        context, taught_encoder = self.context.init(keys[3])
+        return TrainState(
+            step=jnp.int32(0),
+            key=jax.random.key_data(keys[0]),
+            normalizer=normalizer or Normalizer.identity(problem.obs_size),
+            cvae=self.cvae and self.cvae.init(keys[1]),
+            cost_model=self.cost_model and self.cost_model.init(keys[2]),
+            context=context,
+            policy=self.policy.init(keys[4], blank_batch(self.policy, context_size)),
+            taught_encoder=taught_encoder,
+            offline_contexts=jnp.zeros((problem.tasks, STORED_CONTEXTS, context_size)),
+        )
+
+    @functools.partial(jax.jit, static_argnums=1)  # So that all phases share one trace.
+    def update(
+        self, stage: str, schedule: Schedule, state: TrainState, sampler: Sampler
+    ) -> _Update:
+        """One stage's update. Its metrics are means over the tasks."""
+        known = [name for name in Schedule._fields if getattr(self, name)]
+        if stage not in known:
+            raise InputError(f"this trainer's stages are {', '.join(known)}, not {stage!r}")
+        key = jax.random.fold_in(_keys(state)[0], state.step)
+        key = jax.random.fold_in(key, Schedule._fields.index(stage))
+        update = getattr(self, f"_update_{stage}")
+        changed, metrics = update(state, sampler, key, getattr(schedule, stage))
+        return changed, jax.tree.map(jnp.mean, metrics)
+
+    def offline_contexts(self, state: TrainState, sampler: Sampler) -> Array:
+        """Contexts [task, context, size] of random transitions."""
+        steps = sampler.random(_keys(state)[1], STORED_CONTEXTS, self.context.config.transitions)
+        return self.context.encoder.apply(state.encoder_params, steps)
+
+    def _update_cvae(self, state: TrainState, sampler: Sampler, key: Array, _: Window) -> _Update:
+        assert self.cvae
+        cvae, metrics = self.cvae.update(state.cvae, sampler, key)
+        return {"cvae": cvae}, metrics
+
+    def _update_cost_model(
+        self, state: TrainState, sampler: Sampler, key: Array, window: Window
+    ) -> _Update:
+        assert self.cost_model
+        step = state.step - window.start
+        model, metrics = self.cost_model.update(state.cost_model, sampler, key, step, window.steps)
+        return {"cost_model": model}, metrics
+
+    def _update_context(
+        self, state: TrainState, sampler: Sampler, key: Array, _: Window
+    ) -> _Update:
+        relabel = functools.partial(self.label, state)
+        context, metrics = self.context.update(state.context, sampler, key, relabel)
+        return {"context": context}, metrics
+
+    def _update_policy(
+        self, state: TrainState, sampler: Sampler, key: Array, window: Window
+    ) -> _Update:
+        row_key, context_key, key = jax.random.split(key, 3)
+        learner = self.policy
+
+        def label(steps: Transition) -> Array:
+            tasks = jnp.arange(learner.problem.tasks)
+            return jax.vmap(functools.partial(self.label, state))(tasks, steps)
+
+        draw = functools.partial(self._draw_context, state.context, sampler, context_key)
+        (context, kl), pull_back = jax.vjp(draw, state.taught_encoder.params)
+        batch = sample_batch(learner, sampler, row_key, context, label)
+        batch = batch._replace(step=state.step - window.start)
+        if self.cvae:
+            behaviour_kl = jax.tree_util.Partial(self.cvae.kl_by_task, state.cvae)
+            batch = batch._replace(behaviour_kl=behaviour_kl)
+        if not isinstance(learner, ActorCriticLearner):
+            policy, metrics = learner.update(state.policy, batch, key)
+            return {"policy": policy}, metrics
+
+        policy, metrics, by_context = learner.update_and_teach(state.policy, batch, key)
+        (grads,) = pull_back((by_context, jnp.float32(self.context.config.kl_weight)))
+        if self.context.config.encoder == "gaussian":
+            metrics["context_kl"] = kl
+        # An encoder that outlasted the learner would drift from the contexts that the actor knows.
+        taught = state.taught_encoder.step(grads, self.context.annealed(learner.annealing))
+        return {"policy": policy, "taught_encoder": taught}, metrics
+
+    def label(self, state: TrainState, task: Array, steps: Transition) -> Array:
+        """Whether each step costs, by one task's model."""
+        assert self.cost_model
+        params = jax.tree.map(lambda x: x[task], state.cost_model.best_params)
+        return self.cost_model.label(params, steps)
+
+    def _draw_context(
+        self, context: Trainable, sampler: Sampler, key: Array, taught_by_critics: Params
+    ) -> tuple[Array, Array]:
+        """A context [task, 1, size] from fresh transitions, and its mean KL to the prior."""
+        config = self.context.config
+        tasks = self.policy.problem.tasks
+        steps = sampler.random(key, 1, config.transitions)
+        noise_key = jax.random.fold_in(key, tasks)  # Past the tasks' own keys.
+        noise = jax.random.normal(noise_key, (tasks, 1, config.size))
+        params = _whole_encoder(context, taught_by_critics)
+        drawn, kl = self.context.encoder.apply(params, steps, noise, method="draw")
+        return drawn, kl.mean()
+
+
+def _keys(state: TrainState) -> Array:
+    """That of the steps, and that of the offline contexts."""
+    return jax.random.split(jax.random.wrap_key_data(state.key))
