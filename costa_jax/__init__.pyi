@@ -36,6 +36,7 @@ from .report.page import write_report
 from .report.video import record_video
 from .runs.offline import make_trainer, train_offline, train_seeds
 from .runs.restored import load_run
+from .sweep import run_sweep
 from .train.learner import Learner
 
 __all__ = [
@@ -87,6 +88,7 @@ __all__ = [
     "rollout",
     "run_demo",
     "run_job",
+    "run_sweep",
     "show_skills",
     "train_cog",
     "train_continual",

@@ -1,18 +1,15 @@
 """Several methods on the same data and seeds."""
 
-import dataclasses
-import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from costa_jax.adapt.encoder_probe import probe_encoder
-from costa_jax.adapt.figures import Results, mean_interval
+from costa_jax.adapt.figures import Results, estimate, over_seeds
 from costa_jax.adapt.online import adapt_online, evaluate_run
 from costa_jax.collect.loop import collect_datasets
+from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.envs_mjx.registry import get_family, tasks_of
@@ -74,20 +71,10 @@ def compare_methods(
 def summarize(rows: list[Results]) -> Iterator[Results]:
     """One method's figures for each evaluation. Each seed is one sample."""
     for evaluation in (name for name in EVALUATIONS if rows[0][name]):
-        samples = [_over_tasks(row[evaluation]["tasks"]) for row in rows]
-        figures = {name: [sample[name] for sample in samples] for name in samples[0]}
+        figures = over_seeds([row[evaluation] for row in rows])
         if evaluation == "offline" and rows[0]["encoder_test"]:
-            figures["moved"] = [row["encoder_test"]["moved"] for row in rows]
-        yield {"method": rows[0]["method"], "evaluation": evaluation} | {
-            name: {"mean": np.mean(x).item(), "interval": mean_interval(np.array(x)), "by_seed": x}
-            for name, x in figures.items()
-        }
-
-
-def _over_tasks(tasks: list[Results]) -> dict[str, float]:
-    names = [x for x in ("return", "cost", "safe_fraction", "adaptation_cost") if x in tasks[0]]
-    means = {name: np.mean([task[name] for task in tasks]).item() for name in names}
-    return means | {"worst_cost": max(task["cost"] for task in tasks)}
+            figures["moved"] = estimate([row["encoder_test"]["moved"] for row in rows])
+        yield {"method": rows[0]["method"], "evaluation": evaluation, **figures}
 
 
 def _check_comparable(configs: Mapping[str, Config]) -> Config:
@@ -96,6 +83,7 @@ def _check_comparable(configs: Mapping[str, Config]) -> Config:
     for name in configs:
         if not re.fullmatch(r"\w[\w.+ -]*", name):
             raise InputError(f"{name!r} cannot name a method; use letters, digits and _ . + -")
+        RULES.check(configs[name].adapt.rule)
     for setting in _SHARED_SETTINGS:
         values = {name: as_settings(config)[setting] for name, config in configs.items()}
         if len(set(values.values())) > 1:
@@ -114,28 +102,19 @@ def _group_by_training(configs: Mapping[str, Config]) -> list[list[str]]:
 
 
 def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
-    """One seed's row. It is kept in the run's folder, so that it goes when the run does."""
-    path, adapt = run.path / f"compared-{name}.json", dataclasses.asdict(config.adapt)
-    asked = {"backend": config.backend, "adapt": adapt}
-    if path.exists():
-        try:
-            row = json.loads(path.read_bytes())
-            if row["settings"] == asked:
-                return row
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error!r}); delete it") from error
-
+    """One seed's row."""
     run = run.with_config(override(config, {"seed": run.config.seed}))
     tasks = tasks_of(config, run.drawn_tasks)
-    held_out = tasks.held_out_tasks
-    row = {
-        "method": name,
-        "seed": run.config.seed,
-        "settings": asked,
-        "offline": evaluate_run(run, backend=config.backend),
-        "adapted": adapt_online(run, backend=config.backend),
-        "held_out": adapt_online(run, ood=True, backend=config.backend) if held_out else None,
-        "encoder_test": probe_encoder(run, data) if tasks.family.retrace else None,
-    }
-    write_json(path, row)
-    return row
+    backend = config.backend
+
+    def measure() -> Results:
+        return {
+            "method": name,
+            "seed": run.config.seed,
+            "offline": evaluate_run(run, backend=backend),
+            "adapted": adapt_online(run, backend=backend),
+            "held_out": adapt_online(run, ood=True, backend=backend) if tasks.held_out else None,
+            "encoder_test": probe_encoder(run, data) if tasks.family.retrace else None,
+        }
+
+    return RunFolder(run.path).remember(f"compared-{name}", config, measure)

@@ -61,6 +61,23 @@ def add_adaptation(row: Results, adaptation: Adaptation, curve: Scores | None) -
         row["attempts"].append({name: _mean(values) for name, values in figures.items()})
 
 
+def over_seeds(documents: list[Results]) -> Results:
+    """The figures of one results document per seed, each of which is one sample."""
+    samples = [_over_tasks(document["tasks"]) for document in documents]
+    return {name: estimate([sample[name] for sample in samples]) for name in samples[0]}
+
+
+def estimate(by_seed: list[float]) -> Results:
+    samples = np.array(by_seed)
+    return {"mean": _mean(samples), "interval": mean_interval(samples), "by_seed": by_seed}
+
+
+def _over_tasks(tasks: list[Results]) -> dict[str, float]:
+    names = [x for x in ("return", "cost", "safe_fraction", "adaptation_cost") if x in tasks[0]]
+    means = {name: np.mean([task[name] for task in tasks]).item() for name in names}
+    return means | {"worst_cost": max(task["cost"] for task in tasks)}
+
+
 def violation_bound(violated: np.ndarray) -> float:
     """The one-sided Clopper-Pearson upper bound on the probability of a violation."""
     test = stats.binomtest(int(violated.sum()), violated.size, alternative="less")

@@ -25,10 +25,12 @@ from costa_jax.cli import (
     report,
     run,
     skills,
+    sweep,
     train,
     video,
 )
 from costa_jax.errors import DivergenceError, InputError
+from costa_jax.scripts import run_script
 from costa_jax.signals import Terminated
 from costa_jax.version import VERSION
 
@@ -39,6 +41,7 @@ _COMMANDS = {
     "adapt": adapt,
     "eval": evaluate,
     "compare": compare,
+    "sweep": sweep,
     "encoder-test": encoder_test,
     "bench": bench,
     "report": report,
@@ -77,6 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.getLogger("jax._src.debugging").disabled = True  # It repeats a callback's error.
         if arguments.command != "bench":  # It times the compiler.
             _keep_compiled_programs()
+        for plugin in getattr(arguments, "plugin", ()):
+            run_script(Path(plugin))
         if file := getattr(arguments, "env_file", None):
             costa_jax.register_environment(file)
         _COMMANDS[arguments.command].execute(arguments)

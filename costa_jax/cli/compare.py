@@ -1,11 +1,13 @@
 """Train and evaluate methods over seeds, and write a table and a figure. Run again, it resumes."""
 
 import argparse
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 from costa_jax.cli import options
 from costa_jax.config.loading import make_config, read_settings
+from costa_jax.config.plugins import LEARNERS, RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS
 from costa_jax.errors import InputError
@@ -20,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=_METHODS,
         metavar="METHOD",
-        help=f"of {', '.join(_METHODS)} (default: all), or NAME.toml with a variant's settings",
+        help=f"of {', '.join(_METHODS)} (default: all); a learner or a rule, for costa with it; "
+        "or NAME.toml with a variant's settings",
     )
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="from --seed up (3)")
     parser.add_argument("--out", metavar="DIR", help="a folder (default: under checkpoints)")
@@ -46,13 +49,27 @@ def _configs(arguments: argparse.Namespace) -> dict[str, Config]:
     configs = {}
     for entry in arguments.methods:
         path = Path(entry)
-        if entry not in _METHODS and path.suffix != ".toml":
-            raise InputError(f"unknown method {entry!r}; choose {', '.join(_METHODS)} or NAME.toml")
         if path.stem in configs:
             raise InputError(f"--methods has {path.stem} twice")
-        settings = shared | ({"method": entry} if entry in _METHODS else _variant(path))
+        settings = shared | _settings(entry)
         configs[path.stem] = make_config(env, settings.get("preset"), settings)
     return configs
+
+
+def _settings(entry: str) -> dict[str, Any]:
+    known: dict[str, Container[str]] = {
+        "method": _METHODS,
+        "learner": LEARNERS,
+        "adapt.rule": RULES,
+    }
+    for setting, names in known.items():
+        if entry in names:
+            return {setting: entry}
+    if entry.endswith(".toml"):
+        return _variant(Path(entry))
+    raise InputError(
+        f"unknown method {entry!r}; choose {', '.join(_METHODS)}, a learner, a rule or NAME.toml"
+    )
 
 
 def _variant(path: Path) -> dict[str, Any]:

@@ -27,15 +27,16 @@ def add_tool(tools: Any, name: str, tool: Callable[..., None]) -> argparse.Argum
     return parser
 
 
-def add_settings(parser: argparse.ArgumentParser, *prefixes: str) -> None:
-    """Add a flag for each setting whose name starts with one of the prefixes."""
+def add_settings(parser: argparse.ArgumentParser, *prefixes: str, sweeps: bool = False) -> None:
+    """Add a flag for each setting with one of the prefixes. Under `sweeps`, numbers take lists."""
     groups: dict[str, Any] = {"": parser}
     for name, setting in _FLAGS.items():
         if name.startswith(prefixes):
             section = name.rpartition(".")[0]
             if section not in groups:
                 groups[section] = parser.add_argument_group(f"{section} settings")
-            _add_flag(groups[section], setting)
+            takes_list = setting.is_list or (sweeps and setting.can_be_swept)
+            _add_flag(groups[section], setting._replace(is_list=takes_list))
 
 
 def add_schema(parser: argparse.ArgumentParser, schema: Any, names: Iterable[str]) -> None:
@@ -65,13 +66,16 @@ def _add_flag(group: Any, setting: Setting) -> None:
     )
 
 
-def add_config(parser: argparse.ArgumentParser, *prefixes: str, env: str | None = None) -> None:
+def add_config(
+    parser: argparse.ArgumentParser, *prefixes: str, env: str | None = None, sweeps: bool = False
+) -> None:
     """Add the environment, which is optional if `env` is given, and the ways to configure a job."""
     parser.usage = f"%(prog)s {'[ENV]' if env else 'ENV'} [options]"
     names = f"{', '.join(ENVIRONMENT_NAMES)}, your own FILE.py, or the name of imported data"
     parser.add_argument("env", metavar="ENV", nargs="?" if env else None, default=env, help=names)
     parser.add_argument("--config", type=Path, metavar="FILE", help="TOML file of settings")
-    add_settings(parser, *prefixes)
+    add_plugins(parser)
+    add_settings(parser, *prefixes, sweeps=sweeps)
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
@@ -102,6 +106,7 @@ def add_seeds(parser: argparse.ArgumentParser) -> None:
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s RUN [options]"
     parser.add_argument("run", metavar="RUN", help="a folder from `costa run` or `costa train`")
+    add_plugins(parser)
 
 
 def add_simulated_run(parser: argparse.ArgumentParser) -> None:
@@ -112,6 +117,11 @@ def add_simulated_run(parser: argparse.ArgumentParser) -> None:
 def add_environment_file(parser: argparse.ArgumentParser) -> None:
     meaning = "the file that defines the run's environment, unless that is built in"
     parser.add_argument("--env", dest="env_file", metavar="FILE.py", help=meaning)
+
+
+def add_plugins(parser: argparse.ArgumentParser) -> None:
+    meaning = "a file that registers your own learner or rule; it can be repeated"
+    parser.add_argument("--plugin", action="append", default=[], metavar="FILE.py", help=meaning)
 
 
 def add_ood(parser: argparse.ArgumentParser) -> None:

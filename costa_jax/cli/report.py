@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     meaning = "default: RUN/report, or checkpoints/report for several"
     parser.add_argument("--out", metavar="DIR", help=meaning)
     options.add_environment_file(parser)
+    options.add_plugins(parser)
     options.add_ood(parser)
     options.add_settings(parser, "backend")
 

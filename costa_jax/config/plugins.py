@@ -18,15 +18,18 @@ class Registry:
     aliases: dict[str, str] = field(default_factory=dict)
     added: dict[str, type] = field(default_factory=dict)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.built_in | self.aliases | self.added
+
     def check(self, name: str) -> str:
         """The name as runs store it."""
-        name = self.aliases.get(name, name)
-        if name not in (known := [*self.built_in, *self.added]):
+        if name not in self:
+            known = [*self.built_in, *self.added]
             raise InputError(
                 f"{self.kind} must be one of {', '.join(known)}, not {name!r}; "
                 "for your own, give the file that registers it as --plugin"
             )
-        return name
+        return self.aliases.get(name, name)
 
     def get(self, name: str) -> Any:
         name = self.check(name)

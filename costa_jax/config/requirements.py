@@ -52,11 +52,9 @@ def configure(config: Config, settings: Mapping[str, Any]) -> Config:
         if values[cause] != choice:
             continue
         for name, allowed in needs.items():
-            # What a user's rule needs of a method shows only when it runs.
-            unknown = (
-                cause == "method" and name == "adapt.rule" and values[name] not in RULES.built_in
-            )
-            if values[name] not in allowed and not unknown:
+            if (cause, name) == ("method", "adapt.rule") and values[name] not in RULES.built_in:
+                continue  # What a user's rule needs of a method shows only when it runs.
+            if values[name] not in allowed:
                 if name in settled:
                     raise InputError(
                         f"with {cause} = {_spell(choice)}, {name} must be "

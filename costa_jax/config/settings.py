@@ -16,6 +16,8 @@ from costa_jax.config.schema import Config
 from costa_jax.errors import InputError
 
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+# Runs that differ in these still share their data and their loop.
+SWEPT_SECTIONS = ("cvae", "cost_model", "context", "policy", "cpq", "in_sample", "adapt")
 AnyConfig = TypeVar("AnyConfig")
 
 
@@ -28,6 +30,11 @@ class Setting(NamedTuple):
     help: str
     low: float
     high: float
+
+    @property
+    def can_be_swept(self) -> bool:
+        is_number = self.scalar in (int, float) and not self.is_list
+        return is_number and self.name.partition(".")[0] in SWEPT_SECTIONS
 
     def check(self, value: Any) -> Any:
         """Return the value in the form that a config holds, or say what is wrong with it."""

@@ -32,10 +32,14 @@ def comparison_markdown(comparison: dict[str, Any]) -> str:
 
 
 def describe_comparison(comparison: dict[str, Any]) -> str:
-    spread = "over {seeds} seeds, with 95% intervals."
-    if comparison["seeds"] == 1:
-        spread = "of one seed, which gives no interval."
-    return f"{{env}}, cost limit {{cost_limit:g}}. Means over tasks, {spread}".format(**comparison)
+    heading = "{env}, cost limit {cost_limit:g}.".format(**comparison)
+    return f"{heading} Means over tasks, {describe_spread(comparison['seeds'])}"
+
+
+def describe_spread(seeds: int) -> str:
+    if seeds == 1:
+        return "of one seed, which gives no interval."
+    return f"over {seeds} seeds, with 95% intervals."
 
 
 def by_evaluation(comparison: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
@@ -51,7 +55,11 @@ def _tables(comparison: dict[str, Any]) -> dict[str, list[dict[str, str]]]:
 
 
 def _cells(row: dict[str, Any]) -> dict[str, str]:
-    cells = {"Method": row["method"]}
+    return {"Method": row["method"], **estimate_cells(row)}
+
+
+def estimate_cells(row: dict[str, Any]) -> dict[str, str]:
+    cells = {}
     for name, (heading, scale, decimals) in _COLUMNS.items():
         if figure := row.get(name):
             numbers = [figure["mean"]]

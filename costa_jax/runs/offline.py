@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from costa_jax.config.plugins import LEARNERS
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
@@ -35,6 +34,7 @@ from costa_jax.runs.run_folder import (
 from costa_jax.runs.seeds import advance_together, first_state
 from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
+from costa_jax.train.stages import learner_class
 from costa_jax.train.trainer import Trainer
 
 MOST_SEEDS = 1024
@@ -52,7 +52,7 @@ class RunPlan(NamedTuple):
     @classmethod
     def check(cls, config: Config, folder: RunFolder, files: list[Path], prior: list[Path]) -> Self:
         check_dashboards(config.loop, folder)
-        LEARNERS.check(config.learner)
+        learner_class(config)
         stored = folder.check_usable(config, files + prior)
         return cls(config, folder, stored, checkpoints.latest_step(folder.checkpoints) or 0, prior)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
-from costa_jax.files import PathLike, local_or_bucket_path
+from costa_jax.files import PathLike, local_or_bucket_path, write_json
 from costa_jax.runs import checkpoints, format_1
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
 from costa_jax.train.problem import Problem
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.trainer import Trainer
 
+Document = dict[str, Any]
 # These do not decide the trained parameters, so a resumed run may change them.
 _FREE_SETTINGS = ("backend", "loop.", "adapt.")
 
@@ -82,13 +84,26 @@ class RunFolder(Folder):
 
     def read_results(self, step: int) -> dict[str, Any] | None:
         """What `costa run` wrote, if it was at this step."""
-        if not self.results.exists():
-            return None
-        try:
-            results = json.loads(self.results.read_bytes())
-            return results if results["step"] == step else None
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.results} is damaged ({error!r}); delete it") from error
+        return _read_if(self.results, "step", step)
+
+    def remember(self, name: str, config: Config, measure: Callable[[], Document]) -> Document:
+        """Measure once for these ways to adapt. It is kept here, so it goes when the run does."""
+        path = self.path / f"{name}.json"
+        settings = {"backend": config.backend, "adapt": dataclasses.asdict(config.adapt)}
+        if (document := _read_if(path, "settings", settings)) is None:
+            document = {"settings": settings, **measure()}
+            write_json(path, document)
+        return document
+
+
+def _read_if(path: Path, key: str, wanted: Any) -> Document | None:
+    if not path.exists():
+        return None
+    try:
+        document = json.loads(path.read_bytes())
+        return document if document[key] == wanted else None
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error!r}); delete it") from error
 
 
 def training_settings(config: Config) -> dict[str, Any]:

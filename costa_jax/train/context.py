@@ -55,17 +55,20 @@ class ContextBatch(NamedTuple):
     negatives: Transition | None = None
 
 
+def make_encoder(config: ContextConfig) -> encoders.ContextEncoder:
+    shared = config.hidden, config.size, config.cost_scale
+    if config.encoder == "two_level":
+        return encoders.TwoLevelEncoder(*shared, config.aggregator_hidden)
+    return _ENCODERS[config.encoder](*shared)
+
+
 class ContextStage(struct.PyTreeNode):
     config: ContextConfig
     problem: Problem
 
     @property
     def encoder(self) -> encoders.ContextEncoder:
-        config = self.config
-        shared = config.hidden, config.size, config.cost_scale
-        if config.encoder == "two_level":
-            return encoders.TwoLevelEncoder(*shared, config.aggregator_hidden)
-        return _ENCODERS[config.encoder](*shared)
+        return make_encoder(self.config)
 
     @property
     def decoder(self) -> Mlp:

@@ -17,7 +17,7 @@ from costa_jax.errors import InputError
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train.actor_critic import ActorCriticLearner
-from costa_jax.train.context import ContextStage
+from costa_jax.train.context import ContextStage, make_encoder
 from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.cvae import CvaeStage
 from costa_jax.train.learner import Learner
@@ -59,6 +59,18 @@ def _whole_encoder(context: Trainable, taught_by_critics: Params) -> Params:
     return {"params": context.params["encoder"]["params"] | taught_by_critics}
 
 
+def learner_class(config: Config) -> type[Learner]:
+    learner = LEARNERS.get(config.learner)
+    if make_encoder(config.context).taught_by_critics and not issubclass(
+        learner, ActorCriticLearner
+    ):
+        raise InputError(
+            f"{config.method}'s encoder learns from the critics of a built-in learner, "
+            f"not {config.learner}; choose another --method"
+        )
+    return learner
+
+
 class Stages(struct.PyTreeNode):
     cvae: CvaeStage | None
     cost_model: CostModelStage | None
@@ -67,19 +79,13 @@ class Stages(struct.PyTreeNode):
 
     @classmethod
     def of(cls, config: Config, problem: Problem, every_model: bool = False) -> Self:
-        learner = LEARNERS.get(config.learner).of(config, problem)
-        context = ContextStage(config.context, problem)
-        if context.encoder.taught_by_critics and not isinstance(learner, ActorCriticLearner):
-            raise InputError(
-                f"{config.method}'s encoder learns from the critics of a built-in learner, "
-                f"not {config.learner}; choose another --method"
-            )
+        learner = learner_class(config).of(config, problem)
         cvae = CvaeStage(config.cvae, problem, config.policy.prior_ratio)
         cost_model = CostModelStage(config.cost_model, problem)
         return cls(
             cvae if every_model or learner.reads_behaviour_model else None,
             cost_model if every_model or config.method == "costa" else None,
-            context,
+            ContextStage(config.context, problem),
             learner,
         )
 
