@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
 from tests.marks import slow
+from tests.toys import assert_same_to_rounding
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASE = FIXTURES / "release-18a54dc"
@@ -31,6 +32,20 @@ def test_a_stored_run_acts_as_it_did_and_knows_its_datasets(fixture, tmp_path):
     assert_allclose(adapter.act(np.array(then["obs"])), then["action"], atol=1e-5)
     assert_allclose(adapter.choice["context"], then["context"], atol=1e-5)
     assert costa_jax.train_offline(run.config, folder / "data", folder / "run").step == then["step"]
+
+
+@pytest.mark.slow
+def test_an_unfinished_run_of_format_1_ends_where_it_did_and_keeps_its_layout(tmp_path):
+    stored = costa_jax.load_run(FIXTURES / "format-1/run")
+    folder = shutil.copytree(stored.path, tmp_path / "unfinished")
+    shutil.rmtree(folder / "checkpoints")
+    costa_jax.train_offline(stored.config, DATA, folder)
+    shutil.rmtree(folder / "checkpoints/40")
+    costa_jax.train_offline(stored.config, DATA, folder)
+    assert_same_to_rounding(costa_jax.load_run(folder), stored)
+    assert (folder / "config.json").read_bytes() == (stored.path / "config.json").read_bytes()
+    now, then = (read_json(x / "checkpoints/40/default/_METADATA") for x in (folder, stored.path))
+    assert now["tree_metadata"].keys() == then["tree_metadata"].keys()
 
 
 def exported_outputs(run, folder):
