@@ -16,6 +16,8 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 from onnx import helper, numpy_helper
 
+from costa_jax.errors import InputError
+
 _OPSET = helper.make_opsetid("", 18)
 _ELEMENTWISE = {
     "add": "Add",
@@ -130,7 +132,9 @@ class _Graph:
                 return self._add(_REDUCTIONS[primitive], x, keepdims=0, noop_with_empty_axes=1)
             case _ if primitive in _ELEMENTWISE:
                 return self._add(_ELEMENTWISE[primitive], x)
-        raise NotImplementedError(f"JAX's {primitive} has no translation to ONNX")
+        raise InputError(
+            f"cannot export a model that uses JAX's {primitive}: we lack its ONNX form"
+        )
 
     def _scan(self, equation: Any, x: list[str]) -> list[str]:
         """Its operands are constants, carries and sequences. Only the last lose an axis inside."""

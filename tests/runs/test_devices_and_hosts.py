@@ -30,15 +30,15 @@ time.sleep(600)
 FLOPS_PER_DEVICE = """
 import costa_jax
 from costa_jax.bench.workloads import endless_trainer, random_data
-from costa_jax.runs.seeds import place_seeds
+from costa_jax.runs.seeds import first_state, place_seeds
 
 config = costa_jax.make_config("cheetah-walk-safe", "cpu", {"collect.kept_episodes": 4})
 data = random_data(config)
 trainer = endless_trainer(config, data, ("cvae",))
-state = trainer.init(data)
+state = first_state(trainer, data, 0)
 for inputs in [(state, data), place_seeds([state], data), place_seeds([state] * 2, data)]:
     compiled = type(trainer).train_chunk.lower(trainer, *inputs).compile()
-    kept = compiled.input_shardings[0][0] == compiled.output_shardings[0]
+    kept = compiled.input_shardings[0][1] == compiled.output_shardings[0]
     print(compiled.cost_analysis()["flops"], kept)
 """
 
