@@ -4,6 +4,7 @@ import ast
 import json
 from pathlib import Path
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +40,16 @@ def test_an_example_is_short_and_uses_public_names_alone(path):
             assert "costa_jax." not in ast.unparse(node)
     assert set() < used <= set(costa_jax.__all__)
     assert len(text.splitlines()) < 60
+
+
+def test_the_own_loop_trains_what_the_command_does_and_rolls_it_out(workspace):
+    names = run_script(EXAMPLES / "own_loop.py")
+    chex.assert_trees_all_close(
+        names["first"], costa_jax.load_run("run").state, rtol=1e-3, atol=1e-4
+    )
+    assert len(set(np.asarray(names["curves"]["policy"]["actor_loss"][:, -1]))) == 3
+    assert names["returns"].shape == (3,)
+    assert names["returns"].all()
 
 
 def test_the_own_learner_takes_the_fast_road_only_where_it_is_free():
