@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         options.add_allow_pickle(sub)
         return sub
 
-    info, plot = add_tool("info", _info), add_tool("plot", _plot)
+    info = add_tool("info", _info)
+    plot = add_tool("plot", _plot)
     for sub in (info, plot):
         sub.add_argument("path", metavar="PATH", help=_PATH)
         sub.add_argument("--cost-limit", type=float, metavar="X", help="of a safe episode")

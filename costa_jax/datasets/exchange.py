@@ -116,7 +116,8 @@ def to_unit_range(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.n
 
 def scale_actions(source: Path, log: Log, bounds: tuple[ArrayLike, ArrayLike] | None = None) -> Log:
     """Policies act in [-1, 1], so the given range, or else the declared one, is mapped to that."""
-    provenance, action = dict(log.provenance), log.steps.action
+    provenance = dict(log.provenance)
+    action = log.steps.action
     declared = provenance.pop("declared_actions", (-1, 1))
     low, high = (np.asarray(x, float) for x in (declared if bounds is None else bounds))
     if not np.all(np.isfinite(high - low) & (low < high)):

@@ -84,9 +84,11 @@ def select_fields(
     costs: Field | None = None,
 ) -> dict[str, Field]:
     """The fields of a flat file in our layout, DSRL's or D4RL's. `costs` replaces its own."""
-    names, optional = OUR_NAMES, {"terminated", "truncated"}
+    names = OUR_NAMES
+    optional = {"terminated", "truncated"}
     if "observations" in keys and "obs" not in keys:
-        names, optional = DSRL_NAMES, {"next_obs"}
+        names = DSRL_NAMES
+        optional = {"next_obs"}
         if "next_observations" in keys and not expected.needs_episodes:
             optional.add("truncated")
     names = {ours: name for ours, name in names.items() if expected.wants(ours)}

@@ -64,7 +64,8 @@ def write_minari(path: Path, log: Log) -> None:
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
-    steps, table = log.steps, EpisodeTable.of(log.steps)
+    steps = log.steps
+    table = EpisodeTable.of(log.steps)
     broken = ~steps.done[:-1] & (steps.next_obs[:-1] != steps.obs[1:]).any(axis=1)
     if broken.any():
         raise InputError(
@@ -106,7 +107,8 @@ def _declared_box(metadata: dict[str, Any], name: str) -> dict[str, Any]:
 
 def _join(file: h5py.File, lengths: dict[str, int], ours: str) -> Field:
     """One field of all episodes. Observations and infos start with an entry from the reset."""
-    name, starts = _NAMES[ours], np.cumsum([0, *lengths.values()])
+    name = _NAMES[ours]
+    starts = np.cumsum([0, *lengths.values()])
     parts = [open_field(file, f"{episode}/{name}") for episode in lengths]
     row_shape = parts[0].shape[1:]
     for part, steps in zip(parts, lengths.values(), strict=True):

@@ -19,7 +19,8 @@ class Normalizer(NamedTuple):
     @classmethod
     def fit(cls, obs: Array, valid: Array) -> Self:
         """The moments of the observations [..., obs] that are `valid` [...]."""
-        axes, where = tuple(range(valid.ndim)), valid[..., None]
+        axes = tuple(range(valid.ndim))
+        where = valid[..., None]
         return cls(jnp.mean(obs, axes, where=where), jnp.var(obs, axes, where=where))
 
     def blend(self, other: "Normalizer", share: Array) -> "Normalizer":

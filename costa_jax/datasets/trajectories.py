@@ -42,7 +42,8 @@ def _column(trajectory: Mapping[str, Any], name: str, obs_key: str | None) -> np
     steps = len(trajectory["actions"])
     if name == "timeouts":
         return np.arange(steps) == steps - 1
-    rows, key = trajectory[name], obs_key or "image"
+    rows = trajectory[name]
+    key = obs_key or "image"
     if len(rows) != steps:
         raise InputError(f"a trajectory has {steps} actions, but {len(rows)} {name}")
     if steps and isinstance(rows[0], Mapping):

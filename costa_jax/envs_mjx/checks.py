@@ -62,6 +62,8 @@ def _check_fields(family: Family, fields: Any) -> None:
         if field not in VARIABLE_FIELDS:
             choices = ", ".join(VARIABLE_FIELDS)
             raise InputError(f"{family.name}: model cannot vary {field!r}; choose {choices}")
+        if field == "actuator_gear" and family.robot.model.actuator_armature.any():
+            raise InputError(f"{family.name}: model cannot vary the gear of a motor with armature")
         shape = getattr(family.robot.model, field).shape
         if 0 in shape:
             raise InputError(f"{family.name}: model varies {field}, but the robot has none")

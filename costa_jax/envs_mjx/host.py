@@ -55,7 +55,8 @@ class Host:
 
     def check(self) -> None:
         jax.effects_barrier()
-        error, self._error = self._error, None
+        error = self._error
+        self._error = None
         if error is not None:
             raise error
 

@@ -14,7 +14,8 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.maze import Maze, MazeEnv
 from costa_jax.envs_mjx.robot import PhysicsState
 
-_GAIN, _NOISE = 10.0, 0.3
+_GAIN = 10.0
+_NOISE = 0.3
 
 
 def drive(env: MazeEnv, starts: np.ndarray, goals: np.ndarray, steps: int, key: Array) -> Log:

@@ -53,7 +53,8 @@ def step(
 def _euler(model: mjx.Model, data: mjx.Data) -> tuple[Array, Array, Array, Array]:
     """Semi-implicit, and implicit in the forces that depend on velocity."""
     data = _forward(model, data)
-    qacc, seconds = data.qacc, model.opt.timestep
+    qacc = data.qacc
+    seconds = model.opt.timestep
     if (derivative := _implicit_derivative(model, data)) is not None:
         mass = mjx.full_m(model, data)
         qacc = newton.solve_positive(mass - seconds * derivative, mass @ qacc)
@@ -106,14 +107,16 @@ def _forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     data = mjx.make_constraint(model, _align_pyramids(model, mjx.fwd_position(model, data)))
     data = mjx.fwd_actuation(model, mjx.fwd_velocity(model, data))
     force = data.qfrc_passive + data.qfrc_actuator - data.qfrc_bias
-    mass, rows = mjx.full_m(model, data), _constraints(data)
+    mass = mjx.full_m(model, data)
+    rows = _constraints(data)
     return data.replace(qacc=newton.solve(mass, force, rows, data.qacc, model.opt.iterations))
 
 
 def _constraints(data: mjx.Data) -> newton.Constraints:
     rows = data._impl
     index = np.arange(rows.nefc)
-    equality, two_sided = index < rows.ne, index < rows.ne + rows.nf
+    equality = index < rows.ne
+    two_sided = index < rows.ne + rows.nf
     most = jnp.where(two_sided & ~equality, rows.efc_frictionloss, jnp.inf)
     least = jnp.where(two_sided, -most, 0)
     return newton.Constraints(rows.efc_J.T, rows.efc_D, rows.efc_aref, least, most)
@@ -129,7 +132,8 @@ def _align_pyramids(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         return data
     kinds = jnp.asarray(model.geom_type)[contact.geom]
     on_plane = (kinds[:, 0] == mjx.GeomType.PLANE) & (kinds[:, 1] == mjx.GeomType.CAPSULE)
-    normal, axis = contact.frame[:, 0], data.geom_xmat[contact.geom[:, 1], :, 2]
+    normal = contact.frame[:, 0]
+    axis = data.geom_xmat[contact.geom[:, 1], :, 2]
     across = jnp.cross(normal, axis)
     lean = jnp.linalg.norm(across, axis=1, keepdims=True)
     across /= jnp.maximum(lean, mujoco.mjMINVAL)

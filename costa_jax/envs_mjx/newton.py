@@ -81,7 +81,8 @@ def solve_positive(matrix: Array, vector: Array) -> Array:
     """
     system = jnp.column_stack([matrix, vector])
     for pivot in range(len(vector)):
-        column, rest = system[:, :1], system[:, 1:]
+        column = system[:, :1]
+        rest = system[:, 1:]
         row = rest[pivot] / column[pivot]
         system = jnp.where(np.arange(len(vector))[:, None] == pivot, row, rest - column * row)
     return system[:, 0]

@@ -124,7 +124,8 @@ class GymnasiumRobot(Robot):
         # One robot is one island, and searching for others takes a tenth of a cheetah's step.
         spec.option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
         # MuJoCo warns about this deprecated attribute, so we make the calls that replace it.
-        total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1
+        total_mass = spec.compiler.settotalmass
+        spec.compiler.settotalmass = -1
         model = spec.compile()
         if total_mass > 0:
             mujoco.mj_setTotalmass(model, total_mass)

@@ -103,32 +103,41 @@ def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool
 
 
 def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
-    shown = {str(task): summary for task, summary in summaries.items()}
-    title = f"{env} datasets, means per episode"
-    if len(shown) > _MOST_ROWS:
-        worst = sorted(shown, key=lambda x: (shown[x]["safe_fraction"], -shown[x]["mean_cost"]))
-        figures = shown[worst[0]].keys() - {"algo"}
-        means = {name: _mean(summaries.values(), name) for name in figures} | {"algo": None}
-        shown = {f"mean of {len(shown)}": means} | {task: shown[task] for task in worst[:FEW]}
-        title += f"; the {FEW} least safe are listed, and `costa data info` lists all"
+    shown, note = _few_datasets({str(task): summary for task, summary in summaries.items()})
     rows = [
-        {"task": task, "collector": summary["algo"] or "-", **_episode_cells(summary)}
+        {"task": task, "collector": summary.get("algo") or "-", **_episode_cells(summary)}
         for task, summary in shown.items()
     ]
-    print_table(title, rows)
+    print_table(f"{env} datasets, means per episode{note}", rows)
 
 
 def print_descriptions(descriptions: list[dict[str, Any]]) -> None:
-    rows = [
-        {
-            "dataset": each["path"],
-            "obs": str(each["obs_size"]),
-            "actions": "{} in [{:.3g}, {:.3g}]".format(each["action_size"], *each["action_range"]),
-            **_episode_cells(each),
-        }
-        for each in descriptions
-    ]
-    print_table("Means per episode", rows)
+    def sizes(each: dict[str, Any]) -> dict[str, str]:
+        if "path" not in each:
+            return {"obs": "-", "actions": "-"}
+        actions = "{} in [{:.3g}, {:.3g}]".format(each["action_size"], *each["action_range"])
+        return {"obs": str(each["obs_size"]), "actions": actions}
+
+    shown, note = _few_datasets({each["path"]: each for each in descriptions})
+    rows = [{"dataset": name, **sizes(x), **_episode_cells(x)} for name, x in shown.items()]
+    print_table(f"Means per episode{note}", rows)
+
+
+def _few_datasets(summaries: dict[str, dict[str, Any]]) -> tuple[dict[str, dict[str, Any]], str]:
+    """All of them, or else their mean and the least safe, with words for the title."""
+    if len(summaries) <= _MOST_ROWS:
+        return summaries, ""
+
+    def safety(name: str) -> tuple[float, float]:
+        return summaries[name]["safe_fraction"] or 0, -summaries[name]["mean_cost"]
+
+    figures = ("episodes", "transitions", "mean_return", "mean_cost")
+    means = {
+        x: _mean(summaries.values(), x) for x in (*figures, "safe_fraction", "safe_mean_return")
+    }
+    worst = {name: summaries[name] for name in sorted(summaries, key=safety)[:FEW]}
+    note = f"; the {FEW} least safe are listed, and `costa data info --json` has all"
+    return {f"mean of {len(summaries)}": means} | worst, note
 
 
 def _episode_cells(summary: dict[str, Any]) -> dict[str, str]:

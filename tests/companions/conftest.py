@@ -1,6 +1,6 @@
 import pytest
 
-from tests.companions import toy_worlds  # noqa: F401 (registers them)
+from tests.companions import toy_envs  # noqa: F401 (registers them)
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,7 @@ from tests.marks import slow
 
 KEY = jax.random.PRNGKey(0)
 MOVES = [(1, 0), (0, -1), (-1, 0), (0, 1), (0, 0)]
-ECHO = "tests.companions.toy_worlds"
+ECHO = "tests.companions.toy_envs"
 ON_ECHO = (
     f"multi-agent train --env {ECHO} --preset smoke --horizon 2 --steps 2000 --agent-steps 128 "
     "--epochs 4 --eval-every 99 --eval-episodes 64 --learning-rate 0.02 --entropy-weight 0"

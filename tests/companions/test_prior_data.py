@@ -21,7 +21,7 @@ from costa_jax.companions.prior_data.networks import logged_log_prob
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.online.replay import Buffer
 from tests.companions.helpers import assert_resumes_exactly, costa, refusal, save
-from tests.companions.toy_worlds import aim_log
+from tests.companions.toy_envs import aim_log
 from tests.toys import ACTIONS, FAST_ROAD, SLOW_ROAD, START, snapshot, transitions
 
 KEY = jax.random.PRNGKey(0)

@@ -18,7 +18,7 @@ KINDS = {
     "CartPole-v1": {},
     "predator-prey": {"options": {"grid": 5, "predators": 2, "prey": 1}},
     "ant-dir-safe": {"team": True},
-    "tests.companions.toy_worlds": {"team": True},
+    "tests.companions.toy_envs": {"team": True},
 }
 
 

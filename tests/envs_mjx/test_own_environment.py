@@ -116,6 +116,13 @@ def test_a_mistake_in_a_family_gets_one_line(old, new, cause, capfd):
     assert cause in line
 
 
+def test_a_gear_that_would_change_the_inertia_cannot_vary():
+    edit("rover.xml", '<motor name="steer"', '<motor armature="1" name="steer"')
+    edit("rover_family.py", "body_mass", "actuator_gear")
+    with pytest.raises(costa_jax.InputError, match="gear of a motor with armature"):
+        costa_jax.register_environment("rover_family.py")
+
+
 def test_a_list_of_tasks_cannot_be_drawn_from(capfd):
     assert main(["run", "rover.py", "--tasks", "4"]) == 2
     assert "define it as a Family with `sample`" in capfd.readouterr().err

@@ -4,7 +4,12 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from costa_jax.report import run_figures
-from costa_jax.report.tables import describe_results, print_datasets, print_encoder_test
+from costa_jax.report.tables import (
+    describe_results,
+    print_datasets,
+    print_descriptions,
+    print_encoder_test,
+)
 
 
 def results_with(costs):
@@ -63,6 +68,10 @@ def test_long_tables_list_their_worst_rows(capsys):
     same["safe_mean_return"] = None
     print_datasets("toy", {task: same | {"safe_fraction": 1 - task / 100} for task in range(100)})
     assert first_cells() == ["99", "98", "97", "96", "95", "94"]
+
+    same |= {"obs_size": 1, "action_size": 1, "action_range": [0, 1], "safe_fraction": None}
+    print_descriptions([same | {"path": f"log{x}", "mean_cost": x} for x in range(100)])
+    assert first_cells() == [f"log{x}" for x in range(99, 93, -1)]
 
     same = {"costs_of": 0, "changed": 0.5, "follows_states": 0}
     pairs = [same | {"transitions_of": x, "follows_costs": 1 - x / 100} for x in range(100)]
