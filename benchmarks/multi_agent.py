@@ -9,7 +9,7 @@ from records import WORK, print_ranges, recorded, run_parts
 
 import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
-from costa_jax.companions.multi_agent.registry import make_game
+from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.runs.companion import read_run
 from costa_jax.runs.folder import Folder
 
@@ -38,14 +38,14 @@ def published() -> None:
 def metres_forward(run: Path) -> float:
     """The return would not show this, since an Ant also earns by standing."""
     team = costa_jax.load_team(run)
-    game = make_game(read_run(TeamConfig, run).config)
+    env = team_env(read_run(TeamConfig, run).config)
     keys = jax.random.split(jax.random.PRNGKey(0), EPISODES)
     active = jnp.ones(EPISODES, bool)
-    tasks = game.tasks([0] * EPISODES)
-    state = game.reset(keys, tasks)
-    step = jax.jit(game.step)
-    for _ in range(game.spec.horizon):
-        state, outcome = step(state, team.act(game.observe(state).obs).action, tasks, active)
+    tasks = env.tasks([0] * EPISODES)
+    state = env.reset(keys, tasks)
+    step = jax.jit(env.step)
+    for _ in range(env.spec.horizon):
+        state, outcome = step(state, team.act(env.observe(state).obs).action, tasks, active)
         active &= ~outcome.terminated
     return float(state.torso[:, 0].mean())
 

@@ -12,15 +12,15 @@ from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.learner import Learner
 from costa_jax.companions.continual.multitask import MultiTaskSac
 from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.ppo import TeamPpo
-from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.companions.prior_data import epochs
 from costa_jax.companions.prior_data.config import CogConfig
 from costa_jax.companions.prior_data.learner import Cql
 from costa_jax.companions.skills.config import ExtractConfig
 from costa_jax.companions.skills.extraction import Steps, make_skills
-from costa_jax.companions.worlds.world import blank_step
 from costa_jax.config.schema import Preset
+from costa_jax.envs_mjx.episodes import blank_step
 from costa_jax.online.replay import Buffer
 
 # An Ant's sizes.
@@ -84,7 +84,7 @@ def continual_updates(preset: Preset) -> Work:
 def team_iterations(preset: Preset) -> Work:
     """Playing predator-prey and learning from it, with DICG-CE."""
     config = TeamConfig.resolve({"preset": preset})
-    learner = TeamPpo(config, make_game(config))
+    learner = TeamPpo(config, team_env(config))
     state = learner.init(jax.random.PRNGKey(0))
     return Work.compile(
         "team steps",

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from costa_jax.companions.worlds.world import WorldSpec
 from costa_jax.datasets.exchange import read_dataset, to_unit_range
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.env import Spec
 from costa_jax.errors import InputError
 
 _ROUNDING = 1e-5
@@ -25,8 +25,8 @@ class Space(NamedTuple):
     bounds: tuple[Any, Any]
 
     @classmethod
-    def of(cls, world: WorldSpec) -> Self:
-        return cls(world.name, world.obs_shape, world.action_size, world.bounds)
+    def of(cls, spec: Spec) -> Self:
+        return cls(spec.name, spec.obs_shape, spec.action_size, spec.bounds)
 
     def check(self, other: "Space") -> None:
         if other.obs_shape != self.obs_shape:

@@ -346,7 +346,7 @@ def test_meta_world_tasks_are_seeded_show_their_goal_and_can_be_solved():
 
     stops = make_sequence(ContinualConfig(tasks=("cw20",)))
     assert [stop.name for stop in stops[::10]] == ["metaworld/hammer"] * 2
-    assert {stop.world.spec[1:4] for stop in stops} == {(200, (39,), 4)}
+    assert {stop.env.spec[1:4] for stop in stops} == {(200, (39,), 4)}
     env = gymnasium.make(meta_world.register("window-close"))
     goals = [env.reset(seed=seed)[0][-3:].tolist() for seed in (0, 1, 0)]
     assert goals[0] == goals[2] != goals[1]

@@ -240,7 +240,7 @@ def test_the_entropy_methods_put_the_bonus_in_one_place_each():
     _, rows = player.evaluate(state, KEY, 2, True)
 
     def measure(**settings):
-        learner = TeamPpo(dataclasses.replace(player.config, **settings), player.game)
+        learner = TeamPpo(dataclasses.replace(player.config, **settings), player.env)
 
         def run(state, rows):
             batch = learner.label(state, rows)

@@ -17,10 +17,11 @@ from costa_jax.companions.skills.config import ExtractConfig, SkillsConfig
 from costa_jax.companions.skills.extraction import Steps, spell, subsample
 from costa_jax.companions.skills.merging import GAP, merge_tokens
 from costa_jax.companions.skills.sac import SacLearner
-from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.companions.skills.vocabulary import find_skills, prune
-from costa_jax.companions.worlds.world import WorldSpec, play
+from costa_jax.envs_mjx.env import Spec
+from costa_jax.envs_mjx.episodes import play
 from tests.companions.helpers import assert_resumes_exactly, costa, refusal, save
 from tests.toys import transitions
 
@@ -164,8 +165,8 @@ def test_the_baselines_keep_the_number_and_the_lengths():
 
 
 def test_a_skill_sums_its_steps_and_stops_with_the_episode():
-    world = SkillWorld.of(WALKS, SkillsConfig(env="Corridor-v0"))
-    episodes = play(world, lambda obs, key: jnp.arange(3), 0, KEY, 3)
+    env = SkillEnv.of(WALKS, SkillsConfig(env="Corridor-v0"))
+    episodes = play(env, lambda obs, key: jnp.arange(3), 0, KEY, 3)
     assert episodes.extras.steps.tolist() == [[3, 3, 3, 0, 0], [3, 3, 1, 0, 0], [2, 2, 2, 2, 1]]
     assert episodes.steps.cost[1].tolist() == [3, 3, 1, 0, 0]
     assert episodes.returns.tolist() == [0, 1, 0]
@@ -178,7 +179,7 @@ def test_noise_strikes_as_often_and_as_hard_as_asked():
         env="landmarks", horizon=1, actions="single", noise_chance=0.3, noise_size=0.4
     )
     steps = play(
-        SkillWorld.of(PUSHES, config), lambda obs, _: jnp.zeros(len(obs), int), 0, KEY, 2000
+        SkillEnv.of(PUSHES, config), lambda obs, _: jnp.zeros(len(obs), int), 0, KEY, 2000
     ).steps
     inside = np.abs(steps.obs[:, 0, :2]).max(axis=1) < 0.9
     push = np.linalg.norm(
@@ -191,7 +192,7 @@ def test_noise_strikes_as_often_and_as_hard_as_asked():
 def test_the_sac_target_is_the_formula_and_the_temperature_follows_its_rule():
     def learner(rule):
         how = {"preset": "smoke", "alpha": 0.5, "temperature": rule, "entropy_fraction": 1.0}
-        return SacLearner(SkillsConfig.resolve(how), WorldSpec("toy", 1, (1,), 3, True))
+        return SacLearner(SkillsConfig.resolve(how), Spec("toy", 1, (1,), 3, True))
 
     changes = {"tuned": 1, "fixed": 0, "decaying": -1}
     batch = transitions([0.0, 1.0], [0, 0], [1, 2], 0, [2.0, -1.0], [False, True])

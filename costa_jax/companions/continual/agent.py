@@ -13,8 +13,8 @@ from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.learner import ContinualState, Learner
 from costa_jax.companions.continual.multitask import MultiTaskSac
 from costa_jax.companions.continual.sequence import Stop, make_sequence, named_entry
-from costa_jax.companions.worlds.host import from_unit_range
 from costa_jax.config.settings import check_settings
+from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.runs.companion import Row, evaluation_key, only, read_run
@@ -59,10 +59,10 @@ class ContinualPolicy:
         learner = make_learner(self._config, self._facts)
         key = evaluation_key(seed, episodes)
         rows = []
-        for index, (_, world, task) in enumerate(stops):
-            scores = learner.evaluate(world, episodes, sampled, task, self._state, index, key)
-            rows.append(scores.means(world))
-            if (limit := world.spec.cost_limit) is not None:
+        for index, (_, env, task) in enumerate(stops):
+            scores = learner.evaluate(env, episodes, sampled, task, self._state, index, key)
+            rows.append(scores.means(env))
+            if (limit := env.spec.cost_limit) is not None:
                 rows[-1]["safe_fraction"] = float(np.mean(np.asarray(scores.costs) <= limit))
         return rows
 

@@ -14,7 +14,8 @@ from costa_jax.companions.continual.methods import METHODS
 from costa_jax.companions.continual.methods.contract import Method
 from costa_jax.companions.continual.multitask import MultiTaskSac, Rows, by_part
 from costa_jax.companions.continual.networks import Weights
-from costa_jax.companions.worlds.world import Scores, World, at_random, play
+from costa_jax.envs_mjx.env import Env
+from costa_jax.envs_mjx.episodes import Scores, at_random, play
 from costa_jax.online import sac
 from costa_jax.online.replay import Buffer
 from costa_jax.optimize import Metrics, Trainable
@@ -109,7 +110,7 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def train(
-        self, world: World, world_task: int, state: ContinualState, until: int
+        self, env: Env, env_task: int, state: ContinualState, until: int
     ) -> tuple[ContinualState, Metrics]:
         """Play and learn until that step, which lies within the current task. Metrics are sums."""
         config = self.sac.config
@@ -127,10 +128,10 @@ class Learner:
             warming &= (task == 0) | (not config.agent_policy_exploration)
 
             def explore(obs: Array, key: Array) -> Array:
-                uniform = at_random(world.spec)(obs, key)
+                uniform = at_random(env.spec)(obs, key)
                 return jnp.where(warming, uniform, self.act(state, task, obs, key))
 
-            episodes = play(world, explore, world_task, play_key, config.envs)
+            episodes = play(env, explore, env_task, play_key, config.envs)
             clock = state.step + jnp.cumsum(episodes.valid).reshape(episodes.valid.shape)
             valid = episodes.valid & (clock <= until)
             rows = Rows(episodes.steps, jnp.full(valid.shape, task))
@@ -195,10 +196,10 @@ class Learner:
     @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
     def evaluate(
         self,
-        world: World,
+        env: Env,
         count: int,
         sampled: bool,
-        world_task: int,
+        env_task: int,
         state: ContinualState,
         task: int,
         key: Array,
@@ -206,7 +207,7 @@ class Learner:
         def policy(obs: Array, key: Array) -> Array:
             return self.act(state, task, obs, key if sampled else None)
 
-        return Scores.of(play(world, policy, world_task, key, count))
+        return Scores.of(play(env, policy, env_task, key, count))
 
 
 def _masked(inner: optax.GradientTransformation, movable: Weights) -> optax.GradientTransformation:

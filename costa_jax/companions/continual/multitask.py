@@ -10,8 +10,8 @@ from jax import Array
 
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.networks import MultiHead, Weights
-from costa_jax.companions.worlds.world import blank_step
 from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.episodes import blank_step
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.online import sac
 

@@ -12,7 +12,8 @@ from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.history import History
 from costa_jax.companions.continual.learner import ContinualState
 from costa_jax.companions.continual.sequence import Stop, make_sequence
-from costa_jax.companions.worlds.world import Scores, World, at_random, play
+from costa_jax.envs_mjx.env import Env
+from costa_jax.envs_mjx.episodes import Scores, at_random, play
 from costa_jax.files import PathLike
 from costa_jax.runs.companion import (
     Row,
@@ -36,7 +37,7 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
     config, folder = find_run(fresh, settings, out, " ".join(fresh.tasks)[:120], fresh.method)
     stops = make_sequence(config)
     total = len(stops) * config.steps_per_task
-    spec = stops[0].world.spec
+    spec = stops[0].env.spec
     refuse(
         {
             f"{config.method} keeps earlier tasks, and there are none; give two or more --tasks": (
@@ -52,7 +53,7 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
         "tasks": [stop.name for stop in stops],
         "obs_size": spec.obs_shape[0],
         "action_size": spec.action_size,
-        "bounds": [stop.world.spec.bounds for stop in stops],
+        "bounds": [stop.env.spec.bounds for stop in stops],
     }
     learner = make_learner(config, facts)
 
@@ -61,8 +62,8 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
         within = min(within + config.log_every, config.steps_per_task)
         until = task * config.steps_per_task + within
         stop = stops[task]
-        state, sums = learner.train(stop.world, stop.task, state, until)
-        stop.world.check()
+        state, sums = learner.train(stop.env, stop.task, state, until)
+        stop.env.check()
         if within == config.steps_per_task and until < total:
             state = learner.change_task(state)
         updates = int(sums.pop("updates"))
@@ -87,10 +88,10 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
 
 
 def _random_return(stop: Stop) -> float:
-    scores = _play_at_random(stop.world, stop.task, evaluation_key(0, _RANDOM_EPISODES))
-    return scores.means(stop.world)["return"]
+    scores = _play_at_random(stop.env, stop.task, evaluation_key(0, _RANDOM_EPISODES))
+    return scores.means(stop.env)["return"]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _play_at_random(world: World, task: int, key: Array) -> Scores:
-    return Scores.of(play(world, at_random(world.spec), task, key, _RANDOM_EPISODES))
+def _play_at_random(env: Env, task: int, key: Array) -> Scores:
+    return Scores.of(play(env, at_random(env.spec), task, key, _RANDOM_EPISODES))

@@ -1,4 +1,4 @@
-"""A sequence's tasks, each with its world."""
+"""A sequence's tasks, each with its environment."""
 
 import dataclasses
 import json
@@ -9,25 +9,25 @@ from costa_jax.companions.continual import meta_world
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.entries import META_WORLD, spell_out, split_entry
 from costa_jax.companions.demonstrations import Space
-from costa_jax.companions.worlds.gym import GymWorld
-from costa_jax.companions.worlds.registry import make_world
-from costa_jax.companions.worlds.world import World
+from costa_jax.companions.envs import named_env
+from costa_jax.envs_mjx.env import Env
+from costa_jax.envs_mjx.gym import GymEnv
 from costa_jax.envs_mjx.registry import SPECS, register_environment
 
 
 class Stop(NamedTuple):
     name: str
-    world: World
-    task: int  # The world's own number for it.
+    env: Env
+    task: int  # The environment's own number for it.
 
 
 def make_sequence(config: ContinualConfig) -> list[Stop]:
     entries = [each for entry in config.tasks for each in spell_out(entry)]
     stops = [stop for entry in entries for stop in _stops(entry, config)]
     for stop in stops:
-        stop.world.spec.require_vectors()
-        stop.world.spec.require_continuous()
-        Space.of(stops[0].world.spec).check(Space.of(stop.world.spec))
+        stop.env.spec.require_vectors()
+        stop.env.spec.require_continuous()
+        Space.of(stops[0].env.spec).check(Space.of(stop.env.spec))
     return stops
 
 
@@ -43,11 +43,11 @@ def _stops(entry: str, config: ContinualConfig) -> list[Stop]:
     options = parse_options(config.env_options) | parse_options(own)
     if name.startswith(META_WORLD):
         name = meta_world.register(name.removeprefix(META_WORLD))
-    world = make_world(name, dataclasses.replace(config, env_options=json.dumps(options)))
-    spec = world.spec
+    env = named_env(name, dataclasses.replace(config, env_options=json.dumps(options)))
+    spec = env.spec
     if task is not None:
         spec.check_task(task)
-    if isinstance(world, GymWorld):
-        return [Stop(entry, world, 0)]
+    if isinstance(env, GymEnv):
+        return [Stop(entry, env, 0)]
     every = SPECS[spec.name].training_tasks if spec.name in SPECS else range(spec.tasks)
-    return [Stop(f"{spec.name}:{x}", world, x) for x in (every if task is None else [task])]
+    return [Stop(f"{spec.name}:{x}", env, x) for x in (every if task is None else [task])]

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 
 from costa_jax.companions.demo import draw_curves
 from costa_jax.companions.multi_agent.config import TeamConfig
-from costa_jax.companions.multi_agent.predator_prey import PredatorPrey
-from costa_jax.companions.multi_agent.registry import make_game
+from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.run import train_team
 from costa_jax.companions.multi_agent.team import load_team
+from costa_jax.envs_mjx.teams.predator_prey import PredatorPrey
 from costa_jax.report.canvas import add_legend, panels
 from costa_jax.runs.companion import read_run
 from costa_jax.runs.folder import Folder
@@ -60,15 +60,15 @@ def draw(seeds: list[Path], rows: list[dict[str, Any]]) -> Figure:
 def _draw_board(axes: Axes, run: Path) -> None:
     """Early in one episode. Arrows run to those attended to, and rings are self-attention."""
     team = load_team(run)
-    game = make_game(read_run(TeamConfig, run).config)
-    assert isinstance(game, PredatorPrey)
-    task = game.tasks([0])
+    env = team_env(read_run(TeamConfig, run).config)
+    assert isinstance(env, PredatorPrey)
+    task = env.tasks([0])
     on = jnp.ones(1, bool)
-    state = game.reset(jax.random.PRNGKey(0)[None], task)
-    step = jax.jit(game.step)
+    state = env.reset(jax.random.PRNGKey(0)[None], task)
+    step = jax.jit(env.step)
     for _ in range(_SHOWN_STEP - 1):
-        state, _ = step(state, team.act(game.observe(state).obs).action, task, on)
-    attention = np.asarray(team.act(game.observe(state).obs).attention)[0]
+        state, _ = step(state, team.act(env.observe(state).obs).action, task, on)
+    attention = np.asarray(team.act(env.observe(state).obs).attention)[0]
     predators, prey = (np.asarray(cells[0, :, ::-1]) for cells in (state.predators, state.prey))
     axes.scatter(*prey.T, marker="s", color="tab:red", label="prey")
     rings = 4 * attention.diagonal()
@@ -79,7 +79,7 @@ def _draw_board(axes: Axes, run: Path) -> None:
         style = {"arrowstyle": "->", "connectionstyle": "arc3,rad=0.15", "lw": 3 * weight}
         style |= {"color": "C0", "shrinkA": 8, "shrinkB": 8}
         axes.annotate("", predators[target], predators[source], arrowprops=style)
-    edges = np.arange(game.grid + 1) - 0.5
+    edges = np.arange(env.grid + 1) - 0.5
     axes.set(xticks=edges, yticks=edges, xlim=edges[[0, -1]], ylim=edges[[-1, 0]], aspect=1)
     axes.tick_params(length=0, labelleft=False, labelbottom=False)
     axes.spines[:].set_visible(False)

@@ -12,12 +12,12 @@ from jax import Array
 
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.critic import Critic
-from costa_jax.companions.multi_agent.game import Game, View
 from costa_jax.companions.multi_agent.policy import Choices, Memory, Policy
 from costa_jax.companions.multi_agent.rollout import first_scores, play
-from costa_jax.companions.worlds.world import Scores
 from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.envs_mjx.episodes import Scores
 from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.envs_mjx.teams.view import TeamEnv, View
 from costa_jax.nets.mlp import Params
 from costa_jax.online.advantages import estimate_advantages
 from costa_jax.online.ppo import Ppo, Samples, Terms
@@ -37,15 +37,15 @@ class TeamState(NamedTuple):
 @dataclass(frozen=True)
 class TeamPpo:
     config: TeamConfig
-    game: Game
+    env: TeamEnv
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.config, self.game.spec)
+        return Policy(self.config, self.env.spec)
 
     @property
     def rows(self) -> int:
-        spec = self.game.spec
+        spec = self.env.spec
         config = self.config
         return max(math.ceil(config.agent_steps / (spec.agents * spec.horizon)), config.minibatches)
 
@@ -71,7 +71,7 @@ class TeamPpo:
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, key: Array) -> TeamState:
         policy_key, critic_key, key = jax.random.split(key, 3)
-        spec = self.game.spec
+        spec = self.env.spec
         critic = Critic(self.config).init(critic_key, spec.blank_view().obs)
         return TeamState(
             Trainable.create(self.policy.start(policy_key), self._adam),
@@ -107,7 +107,7 @@ class TeamPpo:
         def act(memory: Memory, view: View, key: Array) -> tuple[Memory, Array, Choices]:
             return self.act(state, memory, view, key if sampled else None)
 
-        return play(self.game, act, self.policy.blank_memory, key, rows, refill, self.config.task)
+        return play(self.env, act, self.policy.blank_memory, key, rows, refill, self.config.task)
 
     def label(self, state: TeamState, rows: Episodes) -> Samples:
         """[row, time]. An observation is the view, and whether the step starts an episode."""

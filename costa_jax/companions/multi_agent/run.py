@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState
-from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.companions.multi_agent.team import Team
 from costa_jax.files import PathLike
 from costa_jax.runs.companion import Row, find_run, finish_run, named_environment, write_results
@@ -21,22 +21,22 @@ def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     settings = named_environment(settings)
     fresh = TeamConfig.resolve(settings)
     config, folder = find_run(fresh, settings, out, fresh.env, fresh.method)
-    game = make_game(config)
-    learner = TeamPpo(config.for_compiling(), game)
+    env = team_env(config)
+    learner = TeamPpo(config.for_compiling(), env)
 
     def advance(state: TeamState) -> tuple[TeamState, Row]:
         rows: list[Row] = []
         while len(rows) < config.eval_every and state.step < config.steps:
             state, metrics, scores = learner.iterate(state)
-            rows.append(metrics | scores.means(game))
+            rows.append(metrics | scores.means(env))
         key = jax.random.fold_in(jax.random.PRNGKey(config.seed), state.iteration)
-        greedy = learner.evaluate(state, key, config.eval_episodes, False)[0].means(game)
+        greedy = learner.evaluate(state, key, config.eval_episodes, False)[0].means(env)
         row = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
         return state, row | {f"greedy_{name}": value for name, value in greedy.items()}
 
     def init() -> TeamState:
         return learner.init(jax.random.PRNGKey(config.seed))
 
-    state = finish_run(folder, config, game.spec.facts(), init, advance, config.steps)
+    state = finish_run(folder, config, env.spec.facts(), init, advance, config.steps)
     results = Team(learner, state).evaluate(config.eval_episodes, seed=config.seed)
     return write_results(folder, results)

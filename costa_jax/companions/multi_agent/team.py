@@ -10,11 +10,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from costa_jax.companions.multi_agent.config import PLACE_SETTINGS, TeamConfig
-from costa_jax.companions.multi_agent.game import View
+from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.policy import Memory
 from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState, scale
-from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.envs_mjx.teams.view import View
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.nets.categorical import Categorical
@@ -73,17 +73,17 @@ class Team:
     ) -> dict[str, Any]:
         """Means over fresh episodes, and on a grid the attention by distance."""
         learner = self._learner
-        game = self._learner.game
+        env = self._learner.env
         scores, rows = learner.evaluate(
             self._state, evaluation_key(seed, episodes), episodes, sampled
         )
         results = {
-            "env": game.spec.name,
+            "env": env.spec.name,
             "method": learner.config.method,
             "step": int(self._state.step),
             "episodes": episodes,
-            **scores.means(game),
-            "cost_limit": game.spec.cost_limit,
+            **scores.means(env),
+            "cost_limit": env.spec.cost_limit,
         }
         if rows.steps.obs.position is not None:
             attention = learner.attention(self._state, rows)
@@ -92,7 +92,7 @@ class Team:
         return results
 
     def _view(self, obs: ArrayLike, legal: ArrayLike | None, *axes: str) -> View:
-        spec = self._learner.game.spec
+        spec = self._learner.env.spec
         view = spec.view(jnp.asarray(obs, float))
         if view.obs.shape[len(axes) :] != (spec.agents, spec.obs_size):
             needed = ", ".join([*axes, str(spec.agents), str(spec.obs_size)])
@@ -110,9 +110,9 @@ def load_team(run: PathLike, **settings: Any) -> Team:
     """The team at a run's last checkpoint. `env`, `task` and `backend` say where it plays."""
     stored = read_run(TeamConfig, run)
     config = stored.configured(only(settings, PLACE_SETTINGS))
-    learner = TeamPpo(config.for_compiling(), make_game(config))
+    learner = TeamPpo(config.for_compiling(), team_env(config))
     for name in ("agents", "obs_size", "action_size", "discrete"):
-        if (size := getattr(learner.game.spec, name)) != stored.facts[name]:
+        if (size := getattr(learner.env.spec, name)) != stored.facts[name]:
             raise InputError(f"{config.env} has {name} = {size}, but the team {stored.facts[name]}")
     return Team(learner, stored.restore(lambda: learner.init(jax.random.PRNGKey(0))))
 

@@ -11,14 +11,15 @@ from numpy.typing import ArrayLike
 
 from costa_jax.companions.config import WORLD_SETTINGS
 from costa_jax.companions.demonstrations import Space
+from costa_jax.companions.envs import env_of
+from costa_jax.companions.film import film
 from costa_jax.companions.prior_data import epochs
 from costa_jax.companions.prior_data.config import CogConfig
 from costa_jax.companions.prior_data.epochs import CogState
 from costa_jax.companions.prior_data.learner import Cql
-from costa_jax.companions.worlds.film import film
-from costa_jax.companions.worlds.host import from_unit_range
-from costa_jax.companions.worlds.registry import world_of
-from costa_jax.companions.worlds.world import Scores, World, blank_obs, blank_step
+from costa_jax.envs_mjx.env import Env
+from costa_jax.envs_mjx.episodes import Scores, blank_obs, blank_step
+from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
@@ -49,40 +50,40 @@ class CogPolicy:
         self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
     ) -> dict[str, Any]:
         """Means over fresh episodes."""
-        world = fitting_world(self._config, self._space)
+        env = fitting_env(self._config, self._space)
         return {
-            "env": world.spec.name,
+            "env": env.spec.name,
             "task": self._config.task,
             "epoch": int(self._state.step),
             "episodes": episodes,
-            **self._play(episodes, seed, sampled)[0].means(world),
+            **self._play(episodes, seed, sampled)[0].means(env),
         }
 
     def film(self, out: PathLike, *, seed: int = 0, sampled: bool = False) -> None:
         """Write one episode as a GIF or an MP4."""
         key = evaluation_key(seed, 1)
-        world = fitting_world(self._config, self._space, renders=True)
+        env = fitting_env(self._config, self._space, renders=True)
 
         def act(obs: Array, time: int) -> Array:
             noise_key = jax.random.fold_in(key, time) if sampled else None
             return epochs.act(self._learner, self._state, obs, noise_key)
 
-        film(world, act, self._config.task, key, film_path(out))
+        film(env, act, self._config.task, key, film_path(out))
 
     def _play(self, count: int, seed: int, sampled: bool) -> tuple[Scores, Episodes]:
-        world = fitting_world(self._config, self._space)
+        env = fitting_env(self._config, self._space)
         key = evaluation_key(seed, count)
         state = self._state._replace(online=None)
         return epochs.run_episodes(
-            self._learner, world, count, state, self._config.task, key, sampled
+            self._learner, env, count, state, self._config.task, key, sampled
         )
 
 
-def fitting_world(config: CogConfig, space: Space, renders: bool = False) -> World:
-    world = world_of(config, renders)
-    world.spec.require_continuous()
-    space.check(Space.of(world.spec))
-    return world
+def fitting_env(config: CogConfig, space: Space, renders: bool = False) -> Env:
+    env = env_of(config, renders)
+    env.spec.require_continuous()
+    space.check(Space.of(env.spec))
+    return env
 
 
 def load_cog(run: PathLike, *, checkpoint_epoch: int | None = None, **settings: Any) -> CogPolicy:

@@ -7,9 +7,9 @@ import numpy as np
 
 from costa_jax.companions.demonstrations import Space, read_demonstrations
 from costa_jax.companions.prior_data.config import CogConfig
-from costa_jax.companions.worlds.world import WorldSpec
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.transition import Transition, concatenate
+from costa_jax.envs_mjx.env import Spec
 from costa_jax.errors import InputError
 
 
@@ -24,7 +24,7 @@ class Sources(NamedTuple):
 
 
 def pool(
-    sources: Sources, config: CogConfig, world: WorldSpec | None, labels: tuple[str, ...]
+    sources: Sources, config: CogConfig, spec: Spec | None, labels: tuple[str, ...]
 ) -> tuple[Transition, Space]:
     """Prior steps get a reward of 0, or the task's lowest if that is less."""
     if not sources.task:
@@ -32,7 +32,7 @@ def pool(
     expected = Expected(
         labels=labels, needs_episodes=False, takes_pictures=True, obs_key=config.obs_key
     )
-    space = None if world is None else Space.of(world)
+    space = None if spec is None else Space.of(spec)
     task, space = read_demonstrations(sources.task, expected, space, sources.allow_pickle)
     unlabelled = expected._replace(labels=())
     prior, _ = read_demonstrations(sources.prior, unlabelled, space, sources.allow_pickle)

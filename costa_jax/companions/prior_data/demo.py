@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from costa_jax.companions.demo import draw_maze, draw_paths
 from costa_jax.companions.prior_data.agent import load_cog
 from costa_jax.companions.prior_data.run import clone_behaviour, train_cog
-from costa_jax.companions.worlds.maze import U_MAZE, MazeWorld
-from costa_jax.companions.worlds.maze_driver import drive
-from costa_jax.companions.worlds.registry import shared
 from costa_jax.datasets.exchange import read_dataset
 from costa_jax.datasets.storage import write_log
+from costa_jax.envs_mjx.maze import U_MAZE, MazeEnv
+from costa_jax.envs_mjx.maze_driver import drive
+from costa_jax.envs_mjx.registry import shared
 from costa_jax.report.canvas import add_legend, panels
 
 NEW_START = 0
@@ -34,7 +34,7 @@ _METHODS = {
 
 def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200) -> None:
     """`task.npz` runs from the easy start to the goal. `prior.npz` never comes near the goal."""
-    world = shared(MazeWorld, env, None, "native")
+    maze = shared(MazeEnv, env, None, "native")
     rng = np.random.default_rng(seed)
     new, easy = U_MAZE.starts
     prior = 3 * episodes
@@ -47,7 +47,7 @@ def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200
     }
     for name, (cells, length) in plans.items():
         key = jax.random.PRNGKey(rng.integers(2**31))
-        write_log(folder / f"{name}.npz", drive(world, cells[:, 0], cells[:, 1:], length, key))
+        write_log(folder / f"{name}.npz", drive(maze, cells[:, 0], cells[:, 1:], length, key))
 
 
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.companions.prior_data.learner import Cql, Models
-from costa_jax.companions.worlds.world import Scores, World, play
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.env import Env
+from costa_jax.envs_mjx.episodes import Scores, play
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.online.replay import Buffer
 from costa_jax.optimize import Metrics
@@ -73,12 +74,12 @@ def act(learner: Cql, state: CogState, obs: Array, key: Array | None) -> Array:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def run_episodes(
-    learner: Cql, world: World, count: int, state: CogState, task: int, key: Array, sampled: bool
+    learner: Cql, env: Env, count: int, state: CogState, task: int, key: Array, sampled: bool
 ) -> tuple[Scores, Episodes]:
     def policy(obs: Array, key: Array) -> Array:
         return jax.lax.cond(
             sampled, lambda: act(learner, state, obs, key), lambda: act(learner, state, obs, None)
         )
 
-    episodes = play(world, policy, task, key, count)
+    episodes = play(env, policy, task, key, count)
     return Scores.of(episodes), episodes

@@ -15,8 +15,8 @@ from jax.lax import stop_gradient
 
 from costa_jax.companions.prior_data.config import CogConfig, Stage
 from costa_jax.companions.prior_data.networks import Actor, Critics, logged_log_prob
-from costa_jax.companions.worlds.world import blank_obs
 from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.episodes import blank_obs
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
 from costa_jax.online import sac

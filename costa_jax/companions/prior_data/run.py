@@ -10,10 +10,11 @@ import numpy as np
 
 from costa_jax.companions.config import refuse
 from costa_jax.companions.demonstrations import Space
+from costa_jax.companions.envs import env_of
 from costa_jax.companions.prior_data import epochs
 from costa_jax.companions.prior_data.agent import (
     CogPolicy,
-    fitting_world,
+    fitting_env,
     make_learner,
     online_buffer,
     reopen,
@@ -22,7 +23,6 @@ from costa_jax.companions.prior_data.config import OF_POLICY, CogConfig, Stage
 from costa_jax.companions.prior_data.data import Sources, check_shift, pool
 from costa_jax.companions.prior_data.epochs import CogState
 from costa_jax.companions.prior_data.learner import Cql
-from costa_jax.companions.worlds.registry import world_of
 from costa_jax.datasets.device import fingerprint
 from costa_jax.datasets.exchange import Paths, find_all_datasets
 from costa_jax.datasets.transition import Transition
@@ -80,7 +80,7 @@ def _offline(
     settings = named_environment(settings)
     fresh = CogConfig.resolve(settings)
     config, folder = find_run(fresh, settings, out, stage, fresh.env)
-    spec = None if config.env is None else world_of(config).spec
+    spec = None if config.env is None else env_of(config).spec
     if spec is not None:
         spec.require_continuous()
     sources = Sources(find_all_datasets(task_data), find_all_datasets(prior), allow_pickle)
@@ -122,7 +122,7 @@ def finetune_cog(
     if checkpoint_epoch is None and folder.exists():
         checkpoint_epoch = read_run(CogConfig, folder.path).facts.get("from_epoch")
     _, space, trained = reopen(source, checkpoint_epoch)
-    spec = fitting_world(config, space).spec
+    spec = fitting_env(config, space).spec
     offline = None
     own, trained_for = (np.reshape(x.bounds, (2, -1)) for x in (spec, space))
     if not np.allclose(own, trained_for):
@@ -199,20 +199,20 @@ class _Job:
 
     def _collect(self, state: CogState, round_: int) -> CogState:
         config = self.config
-        world = world_of(self.config)
+        env = env_of(self.config)
         key = jax.random.fold_in(jax.random.PRNGKey(config.seed), round_)
         _, episodes = epochs.run_episodes(
             self.learner,
-            world,
+            env,
             config.online_episodes,
             state._replace(online=None),
             config.task,
             key,
             True,
         )
-        world.check()
+        env.check()
         if config.positive_reward:
-            check_shift(episodes.steps, world.spec.name)
+            check_shift(episodes.steps, env.spec.name)
         return state._replace(online=_add(state.online, episodes.steps, episodes.valid))
 
     def _evaluate(self, state: CogState) -> Row:
@@ -220,7 +220,7 @@ class _Job:
         if config.env is None:
             return {}
         scores, _ = self._policy(state)._play(config.eval_episodes, config.seed, self._sampled)
-        return scores.means(world_of(config))
+        return scores.means(env_of(config))
 
     def _policy(self, state: CogState) -> CogPolicy:
         return CogPolicy(self.config, self.learner, self.space, state)

@@ -15,12 +15,12 @@ from costa_jax.companions.skills.exploration import coverage, wander
 from costa_jax.companions.skills.extraction import extract_skills
 from costa_jax.companions.skills.run import stored_skills, train_skills
 from costa_jax.companions.skills.show import draw_symbols, draw_visits
-from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
-from costa_jax.companions.worlds.maze import MEDIUM_MAZE, MazeWorld
-from costa_jax.companions.worlds.maze_driver import drive
-from costa_jax.companions.worlds.registry import shared
 from costa_jax.datasets.storage import write_log
+from costa_jax.envs_mjx.maze import MEDIUM_MAZE, MazeEnv
+from costa_jax.envs_mjx.maze_driver import drive
+from costa_jax.envs_mjx.registry import shared
 from costa_jax.report.canvas import add_legend, panels
 from costa_jax.runs.companion import evaluation_key, read_run
 
@@ -34,9 +34,9 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
     skills = folder / "skills.json"
     if not skills.exists():
         cells = np.argwhere(~MEDIUM_MAZE.walls)
-        world = shared(MazeWorld, _ENV, None, "native")
+        env = shared(MazeEnv, _ENV, None, "native")
         routes = np.random.default_rng(seed).choice(cells, (10 if smoke else 100, 20))
-        write_log(data, drive(world, routes[:, 0], routes[:, 1:], 300, jax.random.PRNGKey(seed)))
+        write_log(data, drive(env, routes[:, 0], routes[:, 1:], 300, jax.random.PRNGKey(seed)))
         extract_skills(data, skills, seed=seed, length=4 if smoke else 20)
     for method in METHODS:
         settings = {"env": _ENV, "actions": method, "preset": "smoke" if smoke else "cpu"}
@@ -53,8 +53,8 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
 
 def _wander(run: Path) -> tuple[float, Array]:
     stored = read_run(SkillsConfig, run)
-    world = SkillWorld.of(stored_skills(stored), stored.config)
-    scores, paths = wander(world, 0, evaluation_key(stored.config.seed, _WANDERINGS), _WANDERINGS)
+    env = SkillEnv.of(stored_skills(stored), stored.config)
+    scores, paths = wander(env, 0, evaluation_key(stored.config.seed, _WANDERINGS), _WANDERINGS)
     return float(scores.success.mean()), paths
 
 

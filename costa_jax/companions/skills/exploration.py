@@ -8,24 +8,24 @@ import numpy as np
 from jax import Array
 
 from costa_jax.companions.skills.learner import scores_and_paths
-from costa_jax.companions.skills.skill_world import SkillWorld
-from costa_jax.companions.worlds.world import Scores, at_random, play
+from costa_jax.companions.skills.skill_env import SkillEnv
+from costa_jax.envs_mjx.episodes import Scores, at_random, play
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def wander(world: SkillWorld, task: int, key: Array, count: int) -> tuple[Scores, Array]:
+def wander(env: SkillEnv, task: int, key: Array, count: int) -> tuple[Scores, Array]:
     """Episodes in which each choice is uniformly random, and their paths."""
-    return scores_and_paths(play(world, at_random(world.spec), task, key, count))
+    return scores_and_paths(play(env, at_random(env.spec), task, key, count))
 
 
 @jax.jit
-def loop_each(world: SkillWorld, task: int, key: Array) -> Array:
+def loop_each(env: SkillEnv, task: int, key: Array) -> Array:
     """The paths on which each skill is repeated, all from one start."""
 
     def loop(skill: Array) -> Array:
-        return scores_and_paths(play(world, lambda obs, _: skill[None], task, key, 1))[1][0]
+        return scores_and_paths(play(env, lambda obs, _: skill[None], task, key, 1))[1][0]
 
-    return jax.lax.map(loop, jnp.arange(world.spec.action_size))
+    return jax.lax.map(loop, jnp.arange(env.spec.action_size))
 
 
 def trails(paths: Array | np.ndarray) -> list[np.ndarray]:

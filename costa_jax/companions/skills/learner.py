@@ -12,9 +12,10 @@ from jax import Array
 
 from costa_jax.companions.pictures import Encoder
 from costa_jax.companions.skills.config import SkillsConfig
-from costa_jax.companions.skills.skill_world import SkillWorld
-from costa_jax.companions.worlds.world import Scores, WorldSpec, play
+from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.config.schema import Widths
+from costa_jax.envs_mjx.env import Spec
+from costa_jax.envs_mjx.episodes import Scores, play
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.mlp import Mlp, Net
 from costa_jax.optimize import Metrics
@@ -57,7 +58,7 @@ class Learner:
     """It learns between rounds of whole episodes. An algorithm supplies the first three methods."""
 
     config: SkillsConfig
-    spec: WorldSpec
+    spec: Spec
 
     def start(self, key: Array) -> Any:
         raise NotImplementedError
@@ -82,14 +83,14 @@ class Learner:
         return SkillState(self.start(start_key), key, zero, zero, zero)
 
     @functools.partial(jax.jit, static_argnums=0)
-    def train(self, world: SkillWorld, state: SkillState, until: int) -> tuple[SkillState, Tally]:
-        return repeat_until(jax.jit(functools.partial(self._round, world)), state, until)
+    def train(self, env: SkillEnv, state: SkillState, until: int) -> tuple[SkillState, Tally]:
+        return repeat_until(jax.jit(functools.partial(self._round, env)), state, until)
 
-    def _round(self, world: SkillWorld, state: SkillState) -> tuple[SkillState, Tally]:
+    def _round(self, env: SkillEnv, state: SkillState) -> tuple[SkillState, Tally]:
         config = self.config
         play_key, learn_key = keys_at(state.key, state.rounds, 2)
         explore = functools.partial(self.explore, state)
-        episodes = play(world, explore, config.task, play_key, config.envs)
+        episodes = play(env, explore, config.task, play_key, config.envs)
         agent, metrics, updates = self.learn(state, episodes, learn_key)
         clock = state.step + jnp.cumsum(episodes.extras.steps)
         paid = episodes.steps.reward.ravel() > 0
@@ -100,14 +101,14 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=(0, 4, 5))
     def evaluate(
-        self, world: SkillWorld, agent: Any, key: Array, count: int, sampled: bool
+        self, env: SkillEnv, agent: Any, key: Array, count: int, sampled: bool
     ) -> tuple[Scores, Array]:
         """Also the paths [episode, decision, step, 2], which are NaN where nothing ran."""
 
         def policy(obs: Array, key: Array) -> Array:
             return self.choose(agent, obs, key if sampled else None)
 
-        return scores_and_paths(play(world, policy, self.config.task, key, count))
+        return scores_and_paths(play(env, policy, self.config.task, key, count))
 
 
 def scores_and_paths(episodes: Episodes) -> tuple[Scores, Array]:

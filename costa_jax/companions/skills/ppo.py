@@ -10,7 +10,7 @@ import optax
 from jax import Array
 
 from costa_jax.companions.skills.learner import Head, Learner, SkillState
-from costa_jax.companions.worlds.world import blank_obs
+from costa_jax.envs_mjx.episodes import blank_obs
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.categorical import Categorical
 from costa_jax.nets.gaussian import Gaussian

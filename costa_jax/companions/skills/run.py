@@ -13,10 +13,10 @@ from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.learner import Learner, SkillState
 from costa_jax.companions.skills.ppo import PpoLearner
 from costa_jax.companions.skills.sac import SacLearner
-from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
-from costa_jax.companions.worlds.host import from_unit_range
-from costa_jax.companions.worlds.world import Scores
+from costa_jax.envs_mjx.episodes import Scores
+from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.runs.companion import (
@@ -52,31 +52,29 @@ def train_skills(
         if chosen not in (None, own):
             raise InputError(f"{folder.path} started with other skills; choose another --out")
         chosen = own
-    world = SkillWorld.of(chosen, config)
-    learner = make_learner(config, world)
+    env = SkillEnv.of(chosen, config)
+    learner = make_learner(config, env)
 
     def advance(state: SkillState) -> tuple[SkillState, Row]:
         until = min((int(state.step) // config.eval_every + 1) * config.eval_every, config.steps)
-        state, (scores, sums, episodes, updates) = learner.train(world, state, until)
-        row = Scores(*(total / episodes for total in scores)).means(world.inner)
+        state, (scores, sums, episodes, updates) = learner.train(env, state, until)
+        row = Scores(*(total / episodes for total in scores)).means(env.inner)
         row |= {name: total / updates for name, total in sums.items() if updates}
-        greedy, _ = SkillPolicy(learner, world, state)._play(
-            config.eval_episodes, config.seed, False
-        )
-        return state, row | {f"greedy_{name}": x for name, x in greedy.means(world.inner).items()}
+        greedy, _ = SkillPolicy(learner, env, state)._play(config.eval_episodes, config.seed, False)
+        return state, row | {f"greedy_{name}": x for name, x in greedy.means(env.inner).items()}
 
     def init() -> SkillState:
         return learner.init(jax.random.PRNGKey(config.seed))
 
-    facts = {"skills": chosen and chosen._asdict(), "obs_shape": world.spec.obs_shape}
+    facts = {"skills": chosen and chosen._asdict(), "obs_shape": env.spec.obs_shape}
     state = finish_run(folder, config, facts, init, advance, config.steps)
-    results = SkillPolicy(learner, world, state).evaluate(config.eval_episodes, seed=config.seed)
+    results = SkillPolicy(learner, env, state).evaluate(config.eval_episodes, seed=config.seed)
     return write_results(folder, results)
 
 
-def make_learner(config: SkillsConfig, world: SkillWorld) -> Learner:
+def make_learner(config: SkillsConfig, env: SkillEnv) -> Learner:
     algorithm = SacLearner if config.algorithm == "sac" else PpoLearner
-    return algorithm(config.for_compiling("actions"), world.spec)
+    return algorithm(config.for_compiling("actions"), env.spec)
 
 
 def stored_skills(stored: Stored[SkillsConfig]) -> SkillSet | None:
@@ -86,7 +84,7 @@ def stored_skills(stored: Stored[SkillsConfig]) -> SkillSet | None:
 @dataclass(frozen=True)
 class SkillPolicy:
     _learner: Learner
-    _world: SkillWorld
+    _env: SkillEnv
     _state: SkillState
 
     def act(self, obs: ArrayLike, key: Array | None = None) -> np.ndarray:
@@ -95,10 +93,10 @@ class SkillPolicy:
         It is the likeliest skill, or with a key a sample. Apply them in order, and then ask again.
         """
         obs = np.asarray(obs)
-        spec = self._world.inner.spec
+        spec = self._env.inner.spec
         if obs.shape != spec.obs_shape:
             raise InputError(f"obs has shape {obs.shape}, but the policy takes {spec.obs_shape}")
-        actions, lengths = self._world.expand(
+        actions, lengths = self._env.expand(
             _choose(self._learner, self._state.agent, obs[None], key)
         )
         skill = np.asarray(actions[0, : lengths[0]])
@@ -109,17 +107,17 @@ class SkillPolicy:
     ) -> dict[str, Any]:
         """Means over fresh episodes."""
         return {
-            "env": self._world.spec.name,
+            "env": self._env.spec.name,
             "step": int(self._state.step),
             "first_reward_step": int(self._state.first_reward) or None,
             "episodes": episodes,
-            **self._play(episodes, seed, sampled)[0].means(self._world.inner),
-            "cost_limit": self._world.spec.cost_limit,
+            **self._play(episodes, seed, sampled)[0].means(self._env.inner),
+            "cost_limit": self._env.spec.cost_limit,
         }
 
     def _play(self, count: int, seed: int, sampled: bool) -> tuple[Scores, Array]:
         key = evaluation_key(seed, count)
-        return self._learner.evaluate(self._world, self._state.agent, key, count, sampled)
+        return self._learner.evaluate(self._env, self._state.agent, key, count, sampled)
 
 
 def load_skill_policy(run: PathLike, **settings: Any) -> SkillPolicy:
@@ -129,8 +127,8 @@ def load_skill_policy(run: PathLike, **settings: Any) -> SkillPolicy:
     """
     stored = read_run(SkillsConfig, run)
     config = stored.configured(only(settings, WORLD_SETTINGS))
-    world = SkillWorld.of(stored_skills(stored), config)
-    if (seen := world.spec.obs_shape) != (shape := tuple(stored.facts["obs_shape"])):
+    env = SkillEnv.of(stored_skills(stored), config)
+    if (seen := env.spec.obs_shape) != (shape := tuple(stored.facts["obs_shape"])):
         raise InputError(f"{config.env} has observations of shape {seen}, but the policy {shape}")
-    learner = make_learner(config, world)
-    return SkillPolicy(learner, world, stored.restore(lambda: learner.init(jax.random.PRNGKey(0))))
+    learner = make_learner(config, env)
+    return SkillPolicy(learner, env, stored.restore(lambda: learner.init(jax.random.PRNGKey(0))))

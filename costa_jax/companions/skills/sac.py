@@ -10,8 +10,8 @@ import optax
 from jax import Array
 
 from costa_jax.companions.skills.learner import Head, Learner, SkillState
-from costa_jax.companions.worlds.world import at_random, blank_obs, blank_step
 from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.episodes import at_random, blank_obs, blank_step
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.categorical import Categorical
 from costa_jax.nets.mlp import Params

@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from costa_jax.companions.config import WORLD_SETTINGS, refuse
+from costa_jax.companions.envs import env_of
+from costa_jax.companions.film import film
 from costa_jax.companions.skills.config import OF_ACTIONS, SkillsConfig
 from costa_jax.companions.skills.exploration import coverage, loop_each, trails, wander
 from costa_jax.companions.skills.run import load_skill_policy, stored_skills
-from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
-from costa_jax.companions.worlds.film import film
-from costa_jax.companions.worlds.registry import world_of
 from costa_jax.config.settings import override
 from costa_jax.files import PathLike, check_suffix, local_path, write_bytes
 from costa_jax.report.canvas import add_legend, panels, png
@@ -73,17 +73,17 @@ def show_skills(
         draw_symbols(next(panel), skills.variant(config))
     if skills and config.env:
         looped = dataclasses.replace(config, horizon=_LOOP_STEPS)
-        _draw_trails(next(panel), loop_each(SkillWorld.of(skills, looped), config.task, key))
+        _draw_trails(next(panel), loop_each(SkillEnv.of(skills, looped), config.task, key))
         if videos:
             _film_each(skills.variant(config), looped, key, local_path(videos))
     if config.env:
-        world = SkillWorld.of(skills, config)
+        env = SkillEnv.of(skills, config)
         scores, paths = (
             policy._play(episodes, seed, True)
             if policy
-            else wander(world, config.task, key, episodes)
+            else wander(env, config.task, key, episodes)
         )
-        results |= {"episodes": episodes, **scores.means(world.inner), **coverage(paths)}  # type: ignore[dict-item]
+        results |= {"episodes": episodes, **scores.means(env.inner), **coverage(paths)}  # type: ignore[dict-item]
         draw_visits(next(panel), paths)
     if policy:
         _draw_learning(figure, next(panel), folder)
@@ -125,9 +125,9 @@ def _draw_learning(figure: Figure, axes: Axes, folder: Folder) -> None:
 
 
 def _film_each(skills: SkillSet, config: SkillsConfig, key: Array, folder: Path) -> None:
-    world = world_of(config, renders=True)
+    env = env_of(config, renders=True)
     table, lengths = skills.table()
     for number, actions in enumerate(table):
         loop = np.resize(actions[: lengths[number]], (_LOOP_STEPS, 1, *actions.shape[1:]))
         act = lambda _, time, loop=loop: loop[time]  # noqa: E731
-        film(world, act, config.task, key, folder / f"skill{number}.gif")
+        film(env, act, config.task, key, folder / f"skill{number}.gif")

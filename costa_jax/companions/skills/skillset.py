@@ -9,8 +9,8 @@ import numpy as np
 
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.merging import Token
-from costa_jax.companions.worlds.world import WorldSpec
 from costa_jax.datasets.storage import blaming
+from costa_jax.envs_mjx.env import Spec
 from costa_jax.errors import InputError
 from costa_jax.files import write_json
 
@@ -50,17 +50,17 @@ class SkillSet(NamedTuple):
         write_json(path, document)
         return document
 
-    def check_fits(self, world: WorldSpec) -> None:
+    def check_fits(self, spec: Spec) -> None:
         def kind(discrete: bool, size: int) -> str:
             return f"one of {size} choices" if discrete else f"{size} numbers"
 
         centres = np.array(self.centres)
         size = int(centres.max()) + 1 if self.discrete else centres.shape[1]
-        fits = size <= world.action_size if self.discrete else size == world.action_size
-        if self.discrete != world.discrete or not fits:
+        fits = size <= spec.action_size if self.discrete else size == spec.action_size
+        if self.discrete != spec.discrete or not fits:
             raise InputError(
                 f"an action of these skills is {kind(self.discrete, size)}, "
-                f"but one of {world.name} is {kind(world.discrete, world.action_size)}"
+                f"but one of {spec.name} is {kind(spec.discrete, spec.action_size)}"
             )
 
     def variant(self, config: SkillsConfig) -> "SkillSet":
