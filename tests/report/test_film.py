@@ -1,4 +1,5 @@
 import resource
+import subprocess
 
 import imageio_ffmpeg
 import numpy as np
@@ -20,11 +21,13 @@ def test_an_mp4_has_each_frame_for_its_time_and_needs_no_ffmpeg_on_the_path(
     size, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PATH", "")
-    write_film(tmp_path / "film.mp4", frames(size), seconds=0.5)
-    about, *pictures = imageio_ffmpeg.read_frames(tmp_path / "film.mp4")
-    assert (about["size"], about["duration"]) == ((32, 16), 1.5)
-    middles = [np.frombuffer(x, np.uint8).reshape(16, 32, 3)[8, 16] for x in pictures]
-    assert_allclose(middles, COLOURS, atol=8)
+    path = tmp_path / "film.mp4"
+    write_film(path, frames(size), seconds=0.5)
+    assert imageio_ffmpeg.count_frames_and_secs(path) == (3, 1.5)
+    # The library's own reader forks, which JAX's threads make unsafe.
+    decode = [imageio_ffmpeg.get_ffmpeg_exe(), "-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24"]
+    pixels = np.frombuffer(subprocess.check_output([*decode, "-"]), np.uint8)
+    assert_allclose(pixels.reshape(3, 16, 32, 3)[:, 8, 16], COLOURS, atol=8)
 
 
 def test_an_mp4_that_cannot_be_finished_leaves_the_old_one(tmp_path):

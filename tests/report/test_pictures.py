@@ -112,8 +112,7 @@ def test_a_film_lasts_as_long_as_the_episode(workspace, monkeypatch, out):
     monkeypatch.setattr("costa_jax.report.video.FRAME_SECONDS", 1.5)
     assert main(["video", "run", *["--out", out] * ("mp4" in out)]) == 0
     if "mp4" in out:
-        about, *_ = imageio_ffmpeg.read_frames(out)
-        assert about["duration"] == 15
+        assert imageio_ffmpeg.count_frames_and_secs(out) == pytest.approx((10, 15), abs=0.02)
     else:
         with Image.open(out) as film:
             assert film.size == (3 * WIDTH, HEIGHT)
