@@ -15,7 +15,9 @@ from scipy import stats
 
 import costa_jax
 from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.rule import make_rule
 from costa_jax.adapt.simulation import adapt_batch
+from costa_jax.bench.workloads import random_data
 from costa_jax.cli import main
 from costa_jax.collect.loop import COLLECTORS, _iterate
 from costa_jax.datasets.fields import Expected
@@ -102,16 +104,20 @@ def test_the_collectors_program_does_not_grow_with_the_tasks(name):
 
 
 @pytest.mark.slow
-def test_adaptations_program_does_not_grow_with_the_tasks():
-    def lowered(count):
-        config = costa_jax.make_config(VEL, "smoke", {"tasks": count})
-        trainer = Trainer(config, Problem.of(CHEETAH_VEL, count), rows=50)
-        agent = Agent.of(trainer, jax.eval_shape(trainer.blank_state))
+def test_the_programs_of_training_and_adaptation_do_not_grow_with_the_tasks():
+    def sizes(count):
+        settings = {"tasks": count, "collect.kept_episodes": 1}
+        config = costa_jax.make_config(VEL, "smoke", settings)
+        trainer = Trainer.of(config, Problem.of(CHEETAH_VEL, count), 300)
+        state = jax.eval_shape(trainer.stages.init)
+        rule = make_rule(Agent.of(trainer, state, config.adapt), config.adapt, 25.0)
         keys = jax.random.split(jax.random.key(0), count)
         tasks = tasks_of(config).take(range(count))
-        return adapt_batch.lower(make_robot_env(VEL), config.adapt, agent, tasks, keys)
+        training = jax.jit(lambda *x: trainer.train_chunk(*x)).lower(state, random_data(config))
+        adapting = adapt_batch.lower(make_robot_env(VEL), rule, tasks, keys)
+        return operations(training), operations(adapting)
 
-    assert operations(lowered(100)) <= operations(lowered(4)) + 5
+    assert_allclose(sizes(100), sizes(4), rtol=0.02)
 
 
 @pytest.fixture(scope="module")
