@@ -19,9 +19,10 @@ from costa_jax.bench.workloads import random_data, start_keys
 from costa_jax.collect.ppo import Ppo
 from costa_jax.companions.continual import agent as continual
 from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.companions.envs import named_env
 from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.ppo import TeamPpo
-from costa_jax.companions.multi_agent.registry import make_game
 from costa_jax.companions.prior_data import epochs
 from costa_jax.companions.prior_data.config import CogConfig
 from costa_jax.companions.prior_data.learner import Cql
@@ -30,9 +31,8 @@ from costa_jax.companions.skills import run as skills
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.skill_world import SkillWorld
 from costa_jax.companions.skills.skillset import SkillSet
-from costa_jax.companions.worlds.registry import make_world
-from costa_jax.companions.worlds.world import blank_step
 from costa_jax.envs_mjx.environment import Environment, make_environment
+from costa_jax.envs_mjx.episodes import blank_step
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
@@ -126,12 +126,12 @@ def packnet_on_landmarks():
     config = ContinualConfig.resolve(ON_MJX | {"method": "packnet"})
     learner = continual.make_learner(config, {"tasks": "abc", "obs_size": 8, "action_size": 2})
     state = jax.eval_shape(learner.init, KEY)
-    return type(learner).train, learner, make_world("landmarks", config), 0, state, 1
+    return type(learner).train, learner, named_env("landmarks", config), 0, state, 1
 
 
 def recurrent_predators():
     config = TeamConfig.resolve(ON_MJX | {"lstm": True})
-    learner = TeamPpo(config, make_game(config))
+    learner = TeamPpo(config, team_env(config))
     return TeamPpo.iterate, learner, jax.eval_shape(learner.init, KEY)
 
 

@@ -1,3 +1,0 @@
-from costa_jax.envs_mjx.teams.predator_prey import PredatorPrey
-
-__all__ = ["PredatorPrey"]

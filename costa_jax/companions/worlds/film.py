@@ -1,3 +1,0 @@
-from costa_jax.companions.film import film
-
-__all__ = ["film"]

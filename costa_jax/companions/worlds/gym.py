@@ -1,3 +1,0 @@
-from costa_jax.envs_mjx.gym import GymEnv as GymWorld
-
-__all__ = ["GymWorld"]

@@ -1,3 +1,0 @@
-from costa_jax.envs_mjx.host import from_unit_range
-
-__all__ = ["from_unit_range"]

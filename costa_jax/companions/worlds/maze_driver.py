@@ -1,3 +1,0 @@
-from costa_jax.envs_mjx.maze_driver import drive
-
-__all__ = ["drive"]
