@@ -43,9 +43,8 @@ class Dice(TeamEnv):
 
     def observe(self, keys):
         noise = jax.vmap(lambda key: jax.random.normal(key, (3, 4)))(keys)
-        return self.spec.view(noise)._replace(
-            legal=(noise > 0) | (noise == noise.max(-1, keepdims=True))
-        )
+        largest = jax.nn.one_hot(noise.argmax(axis=-1), 4, dtype=bool)
+        return self.spec.view(noise)._replace(legal=(noise > 0) | largest)
 
     def step(self, keys, action, tasks, active):
         keys = where_rows(active, jax.vmap(jax.random.fold_in, (0, None))(keys, 99), keys)
