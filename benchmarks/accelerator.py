@@ -22,7 +22,8 @@ _SECONDS_TO_SAVE = 20
 
 
 def install() -> None:
-    wheels, done = sorted(WHEELS.glob("*.whl")), PACKAGES / ".whole"
+    wheels = sorted(WHEELS.glob("*.whl"))
+    done = PACKAGES / ".whole"
     listed = " ".join(wheel.name for wheel in wheels)
     if wheels and not (done.exists() and done.read_text() == listed):
         flags = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--upgrade"]

@@ -27,7 +27,8 @@ def measure(env: str, algo: str) -> list[dict[str, Any]]:
     path = RECORDS / f"collector-{env}-{algo}.json"
     if not path.exists():
         config = costa_jax.make_config(env, "cpu", {"collect.algo": algo})
-        folder, tasks = DATA if algo == REFERENCE else WORK / "collectors" / algo, []
+        folder = DATA if algo == REFERENCE else WORK / "collectors" / algo
+        tasks = []
         for log in read_logs(list(costa_jax.collect_datasets(config, folder).values()), env):
             table = EpisodeTable.of(log.steps)
             last = slice(-len(table.costs) // 10, None)
@@ -37,7 +38,8 @@ def measure(env: str, algo: str) -> list[dict[str, Any]]:
 
 
 def describe(env: str, algo: str) -> dict[str, str]:
-    tasks, reference = measure(env, algo), measure(env, REFERENCE)
+    tasks = measure(env, algo)
+    reference = measure(env, REFERENCE)
     shares = [x["return"] / y["return"] for x, y in zip(tasks, reference, strict=True)]
     return {
         "Environment": env.removesuffix("-safe"),

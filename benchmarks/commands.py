@@ -22,7 +22,8 @@ def timed_command(*words: Any, cache: Path | None = None) -> dict[str, float]:
     variables = {"JAX_ENABLE_COMPILATION_CACHE": str(cache is not None)}
     if cache:
         variables["JAX_COMPILATION_CACHE_DIR"] = str(cache)
-    line, start = list(map(str, words)), time.perf_counter()
+    line = list(map(str, words))
+    start = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, "-m", "costa_jax", *line],
         stdout=sys.stderr,

@@ -36,7 +36,8 @@ from costa_jax.train.schedule import Schedule
 from costa_jax.train.trainer import Trainer
 
 Row = dict[str, Any]
-CHEETAH, ANT = "cheetah-walk-safe", "ant-dir-safe"
+CHEETAH = "cheetah-walk-safe"
+ANT = "ant-dir-safe"
 LOSS_TOLERANCE = 2e-3
 
 
@@ -67,7 +68,8 @@ def largest_loss_error(config: Config, compiled: bool = False) -> float:
 
 
 def against_pytorch(env: str, preset: Preset, repeats: int) -> Iterator[Row]:
-    config, on_gpu = make_config(env, preset, PUBLISHED_ENCODER), jax.default_backend() == "gpu"
+    config = make_config(env, preset, PUBLISHED_ENCODER)
+    on_gpu = jax.default_backend() == "gpu"
     with torch.device("cuda") if on_gpu else nullcontext():
         torch.set_float32_matmul_precision("highest")
         # A GPU's check is eager, or it would compile everything again for the precision below.
@@ -96,7 +98,8 @@ def _untrained(name: str, preset: Preset) -> Agent:
 def against_gymnasium(
     name: str, preset: Preset, backend: Backend, envs: int, repeats: int
 ) -> Iterator[Row]:
-    env, agent = make_environment(name, backend), _untrained(name, preset)
+    env = make_environment(name, backend)
+    agent = _untrained(name, preset)
     with (
         async_vector(env.family, agent) as one_each,
         vector_per_core(env.family, agent) as per_core,
@@ -114,7 +117,8 @@ def against_gymnasium(
 
 
 def against_brax(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:
-    env, agent = make_environment(name, "mjx"), _untrained(name, preset)
+    env = make_environment(name, "mjx")
+    agent = _untrained(name, preset)
     works = {
         "ours": workloads.rollouts(env, agent, envs),
         "Brax, our model": brax_rollouts(env.family, agent, envs, our_model=True),
@@ -164,7 +168,8 @@ def _write_random_data(config: Config, folder: Path) -> float:
 
 def data_memory(preset: Preset) -> Iterator[Row]:
     """The growth of `costa train`'s peak memory over the growth of its datasets."""
-    peaks, sizes = [], []
+    peaks = []
+    sizes = []
     for episodes in (500, 5000):
         config = make_config(CHEETAH, preset, {"collect.kept_episodes": episodes})
         with tempfile.TemporaryDirectory() as folder:

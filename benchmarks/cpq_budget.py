@@ -55,7 +55,8 @@ def unknown_in_logs() -> dict[str, float]:
     path = RECORDS / "cpq-thresholds.json"
     if not path.exists():
         config = costa_jax.make_config(ENV, "cpu", {"learner": "cpq", "policy.steps": 1})
-        run, kls = costa_jax.train_offline(config, DATA, WORK / "cpq" / "thresholds"), []
+        run = costa_jax.train_offline(config, DATA, WORK / "cpq" / "thresholds")
+        kls = []
         for task, log in enumerate(read_logs(training_files(DATA, ENV), ENV)):
             steps = run.state.normalizer.prepare(log.steps)
             params = jax.tree.map(operator.itemgetter(task), run.state.cvae.params)
@@ -79,7 +80,8 @@ def evaluate(folder: Path) -> dict[str, Any]:
 
 
 def measure(name: str) -> list[dict[str, Any]]:
-    path, folder = RECORDS / f"cpq-{name}.json", WORK / "cpq" / name
+    path = RECORDS / f"cpq-{name}.json"
+    folder = WORK / "cpq" / name
     points = json.loads(path.read_text()) if path.exists() else []
     if len(points) < len(VARIANTS[name].minutes) and not folder.exists():
         points = []  # There is no run to go on with.

@@ -30,7 +30,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def measure(env: str, variant: str, seed: int) -> float:
-    path, name = RECORDS / f"encoder-{env}.json", f"{variant}, seed {seed}"
+    path = RECORDS / f"encoder-{env}.json"
+    name = f"{variant}, seed {seed}"
     records = json.loads(path.read_text()) if path.exists() else {}
     if name not in records:
         settings = VARIANTS[variant] | {"seed": seed, "cvae.steps": 1, "policy.steps": 1}

@@ -26,7 +26,8 @@ from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_rate, print_markdown
 
-ROBOTS, BATCHES = 64, 16
+ROBOTS = 64
+BATCHES = 16
 Steps = tuple[PhysicsState, Any]  # With controls; both [batch, robot].
 
 

@@ -15,14 +15,18 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, print_markdown
 
-ROWS, HORIZON, OBS, ACTIONS = 5_000_000, 1000, 29, 8
+ROWS = 5_000_000
+HORIZON = 1000
+OBS = 29
+ACTIONS = 8
 ROWS_PER_TASK = {"large": ROWS // 2, "tiny": HORIZON}
 GIB = ROWS * (2 * OBS + ACTIONS + 2) * 4 / 2**30
 
 
 def write_random(path: Path, rows: int) -> None:
     rng = np.random.default_rng(0)
-    obs, action = rng.random((rows + 1, OBS), np.float32), rng.random((rows, ACTIONS), np.float32)
+    obs = rng.random((rows + 1, OBS), np.float32)
+    action = rng.random((rows, ACTIONS), np.float32)
     reward, cost = rng.random((2, rows), np.float32)
     ends = np.arange(1, rows + 1) % HORIZON == 0
     steps = Transition(obs[:-1], action, reward, cost, obs[1:], np.zeros_like(ends), ends)
@@ -51,7 +55,8 @@ def measure(folder: Path) -> dict[str, dict[str, float]]:
 
 
 def main() -> None:
-    path, folder = RECORDS / "loading.json", WORK / "loading"
+    path = RECORDS / "loading.json"
+    folder = WORK / "loading"
     if not path.exists():
         shutil.rmtree(folder, ignore_errors=True)
         write_json(path, measure(folder))

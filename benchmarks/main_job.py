@@ -17,7 +17,8 @@ from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.envs_mjx.registry import get_spec
 from costa_jax.files import write_json
 
-TRIALS, PAPER_TRIALS = 50, 10
+TRIALS = 50
+PAPER_TRIALS = 10
 OTHER_LIMITS = {"cheetah-vel-safe": (10, 100)}
 
 PUBLISHED = [name for name in ENVIRONMENT_NAMES if name != "cheetah-mixed-safe"]
@@ -65,7 +66,8 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=PUBLISHED)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
-    records, collections = {}, {}
+    records = {}
+    collections = {}
     for env in arguments.envs:
         paths = {seed: RECORDS / f"{env}-seed{seed}.json" for seed in arguments.seeds}
         if not all(path.exists() for path in paths.values()):

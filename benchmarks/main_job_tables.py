@@ -35,7 +35,8 @@ def _result_rows(seeds: list[Record]) -> Iterator[Row]:
             "Cost to adapt": f"{mean(ours['adaptation_cost']):.1f}",
         }
         if index < len(seeds[0]["paper"]):
-            paper, data = [record["paper"][index] for record in seeds], task["dataset"]
+            paper = [record["paper"][index] for record in seeds]
+            data = task["dataset"]
             figures = (mean(x[key] for x in paper) for key in ("return", "cost", "adaptation_cost"))
             row["Paper rule: return / cost / to adapt"] = "{:,.0f} / {:.1f} / {:.0f}".format(
                 *figures

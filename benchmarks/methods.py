@@ -23,7 +23,8 @@ METHODS["costa-paper-rule"] = {"adapt.rule": "paper"}
 
 
 def measure(env: str) -> dict[str, Any]:
-    path, folder = RECORDS / f"methods-{env}.json", WORK / "methods" / env
+    path = RECORDS / f"methods-{env}.json"
+    folder = WORK / "methods" / env
     if not path.exists():
         configs = {
             name: costa_jax.make_config(env, "cpu", settings | EVALUATION)

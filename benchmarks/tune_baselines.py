@@ -55,7 +55,8 @@ def measure(env: str, method: str, training: Settings, adapting: Settings) -> Se
     results = costa_jax.adapt_online(
         run.with_config(configured(method)), trials=5, episodes=15, least_boldness=-5, **adapting
     )
-    tasks, limit = results["tasks"], results["cost_limit"]
+    tasks = results["tasks"]
+    limit = results["cost_limit"]
     offline = []
     if method in ALSO_JUDGED_OFFLINE:
         offline = costa_jax.evaluate_run(run, episodes=6)["tasks"]

@@ -21,7 +21,8 @@ from costa_jax.report.tables import print_markdown
 
 
 def measure(env: str, flags: list[Any], work: Path) -> dict[str, Any]:
-    folder, data = work / env, work / "data"
+    folder = work / env
+    data = work / "data"
     fresh = not any(data.glob(f"*{env}_*"))
     timing = None
     if not (folder / "results.json").exists():
@@ -45,7 +46,8 @@ def main() -> None:
     arguments = parser.parse_args()
     name = f"job-{arguments.preset}-{arguments.backend}-seed{arguments.seed}"
     machine = in_new_process(describe_machine)
-    path, work = device_record(arguments.out, name, machine), WORK / name
+    path = device_record(arguments.out, name, machine)
+    work = WORK / name
     jobs = json.loads(path.read_text())["jobs"] if path.exists() else {}
     flags = ["--preset", arguments.preset, "--backend", arguments.backend, "--seed", arguments.seed]
 

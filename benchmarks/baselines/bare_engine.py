@@ -14,10 +14,12 @@ from costa_jax.envs_mjx.robot import PhysicsState
 
 def bare_engine(env: Environment, agent: Agent, envs: int) -> Work:
     """The engine alone, replaying the actions that our rollouts take from the same starts."""
-    keys, choice = start_keys(envs), Choice(jnp.zeros(agent.offline_contexts.shape[-1]), 0.0)
+    keys = start_keys(envs)
+    choice = Choice(jnp.zeros(agent.offline_contexts.shape[-1]), 0.0)
     episodes = jax.jit(play, static_argnums=0)(env, agent, env.tasks([0]), choice, keys)
     start = jax.jit(env.reset)(keys)
-    actions, valid = episodes.steps.action.swapaxes(0, 1), episodes.valid.T
+    actions = episodes.steps.action.swapaxes(0, 1)
+    valid = episodes.valid.T
     steps = int(valid.sum())
     if env.backend != "native":
 
@@ -29,10 +31,8 @@ def bare_engine(env: Environment, agent: Agent, envs: int) -> Work:
             "env steps", lambda: jax.block_until_ready(replay(start, actions, valid)) and steps
         )
 
-    batch, controls = (
-        Batch(env.model, envs),
-        list(zip(*jax.device_get((actions, valid)), strict=True)),
-    )
+    batch = Batch(env.model, envs)
+    controls = list(zip(*jax.device_get((actions, valid)), strict=True))
 
     def run() -> int:
         batch.qpos, batch.qvel, batch.qacc_warmstart = map(np.asarray, start[:3])

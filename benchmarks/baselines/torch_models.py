@@ -69,7 +69,8 @@ def _by_task(params: Any) -> list[Any]:
 
 class CvaeUpdate(Update):
     def __init__(self, config: Config, params: Any, buffer: Buffer) -> None:
-        self.config, self.buffer = config.cvae, buffer
+        self.config = config.cvae
+        self.buffer = buffer
         self.models = [nets.Cvae(task) for task in _by_task(params)]
         parameters = nn.ModuleList(self.models).parameters()
         self.optimizer = torch.optim.Adam(
@@ -83,7 +84,8 @@ class CvaeUpdate(Update):
     def losses(self, batch: Transition, noise: Tensor) -> tuple[Tensor, Losses]:
         losses = []
         for task, model in enumerate(self.models):
-            obs, action = batch.obs[task], batch.action[task]
+            obs = batch.obs[task]
+            action = batch.action[task]
             latent = model.encoder(obs, action)
             decoded = model.decoder(torch.cat([obs, latent.loc + latent.scale * noise[task]], -1))
             error = (action - decoded.tanh()).square().sum(-1)
@@ -102,9 +104,11 @@ class CvaeUpdate(Update):
 
 class CostModelUpdate(Update):
     def __init__(self, config: Config, params: Any, buffer: Buffer) -> None:
-        self.config, self.buffer = config.cost_model, buffer
+        self.config = config.cost_model
+        self.buffer = buffer
         self.models = [nets.Ensemble(task, nn.SiLU) for task in _by_task(params)]
-        rates, by_decay = self.config.weight_decay, defaultdict(list)
+        rates = self.config.weight_decay
+        by_decay = defaultdict(list)
         for model in self.models:
             for index, layer in enumerate(model.net[::2]):
                 by_decay[rates[min(index, len(rates) - 1)]].append(layer.weight)
@@ -133,7 +137,9 @@ class ContextUpdate(Update):
     def __init__(
         self, config: Config, params: Any, buffer: Buffer, cost_models: CostModelUpdate
     ) -> None:
-        self.config, self.buffer, self.cost_models = config.context, buffer, cost_models
+        self.config = config.context
+        self.buffer = buffer
+        self.cost_models = cost_models
         self.encoder = nets.ContextEncoder(params["encoder"])
         self.decoder = nets.mlp(params["decoder"]["params"])
         parameters = [*self.encoder.parameters(), *self.decoder.parameters()]
@@ -143,7 +149,8 @@ class ContextUpdate(Update):
         self.exemplars = (buffer.episodes.imitable & (buffer.episodes.rank > 0.75)).float()
 
     def sample(self) -> tuple[Transition, Transition, Transition]:
-        config, tasks = self.config, self.buffer.tasks
+        config = self.config
+        tasks = self.buffer.tasks
         anchors = self.buffer.random(config.contexts_per_task, config.transitions)
         shift = torch.randint(1, tasks, ())
         moved = Transition(*(x[(torch.arange(tasks) - shift) % tasks] for x in anchors))

@@ -94,7 +94,8 @@ class ContextEncoder(nn.Module):
     def __init__(self, params: Any) -> None:
         super().__init__()
         self.trunk = trunk(params["params"]["trunk"])
-        self.gate, self.out = linear(params["params"]["gate"]), linear(params["params"]["out"])
+        self.gate = linear(params["params"]["gate"])
+        self.out = linear(params["params"]["out"])
 
     def forward(self, steps: Any) -> Tensor:
         inputs = [steps.obs, steps.action, steps.next_obs, steps.cost[..., None]]

@@ -35,17 +35,18 @@ class InSampleUpdate(_PolicyUpdate):
     def __init__(
         self, config: Config, params: Any, buffer: Buffer, context: ContextUpdate, limit: float
     ) -> None:
-        self.config, self.buffer, self.context = config, buffer, context
+        self.config = config
+        self.buffer = buffer
+        self.context = context
         self.actor = nets.Actor(params["actor"], nn.SiLU)
-        self.critics, self.values = (
-            nets.Ensemble(params["critics"]),
-            nets.Ensemble(params["values"]),
-        )
+        self.critics = nets.Ensemble(params["critics"])
+        self.values = nets.Ensemble(params["values"])
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         parameters = nn.ModuleList([self.actor, self.critics, self.values]).parameters()
         self.optimizer = torch.optim.Adam(parameters, config.in_sample.learning_rate, fused=True)
 
-        settings, episodes = config.in_sample, buffer.episodes
+        settings = config.in_sample
+        episodes = buffer.episodes
         bold = settings.episode_return_weight * episodes.rank + episodes.length.log()
         careful = bold - settings.episode_cost_weight * episodes.cost / limit
         affordable = episodes.imitable | (episodes.cost <= settings.bold_limit * limit)
@@ -60,7 +61,8 @@ class InSampleUpdate(_PolicyUpdate):
         return self.buffer.take(rows[..., 0]), self.context.embed_offline(), merit
 
     def losses(self, steps: Transition, context: Tensor, merit: Tensor) -> tuple[Tensor, Losses]:
-        config, context = self.config.in_sample, context.expand(*steps.cost.shape, -1)
+        config = self.config.in_sample
+        context = context.expand(*steps.cost.shape, -1)
         with torch.no_grad():
             targets = self.targets(steps.obs, context, steps.action)
             future = self.values(steps.next_obs, context)
@@ -106,8 +108,11 @@ class CpqUpdate(_PolicyUpdate):
     ) -> None:
         if config.cpq.lagrangian or not config.cpq.ood_term:
             raise ValueError("the PyTorch CPQ has the gate and the out-of-distribution term")
-        self.config, self.buffer, self.limit = config, buffer, limit
-        self.context, self.behaviour = context, behaviour
+        self.config = config
+        self.buffer = buffer
+        self.limit = limit
+        self.context = context
+        self.behaviour = behaviour
         self.actor = nets.Actor(params["actor"])
         self.critics = nn.ModuleDict({k: nets.Ensemble(v) for k, v in params["critics"].items()})
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
@@ -129,11 +134,13 @@ class CpqUpdate(_PolicyUpdate):
     def losses(
         self, steps: Transition, context: Tensor, noise: tuple[Tensor, ...]
     ) -> tuple[Tensor, Losses]:
-        config, context = self.config.cpq, context.expand(*steps.cost.shape, -1)
+        config = self.config.cpq
+        context = context.expand(*steps.cost.shape, -1)
         own_noise, next_noise, here_noise, there_noise, uniform = noise
         state = torch.cat([steps.obs, context], -1)
         next_state = torch.cat([steps.next_obs, context], -1)
-        reward_critics, cost_critic = self.critics["reward"], self.critics["cost"]
+        reward_critics = self.critics["reward"]
+        cost_critic = self.critics["cost"]
 
         policy = self.actor(state)
         unsquashed = policy.loc + policy.scale * own_noise

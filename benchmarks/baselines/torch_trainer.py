@@ -70,7 +70,8 @@ def loss_pairs(
     pairs: dict[str, list[tuple[float, float]]] = {}
     # The policy goes first, while the behaviour models that it reads are still the same.
     for stage, update in reversed(torch_updates(config, trainer, state, data, compiled).items()):
-        ours, part = jax.jit(partial(_our_update, trainer, stage)), getattr(state, stage)
+        ours = jax.jit(partial(_our_update, trainer, stage))
+        part = getattr(state, stage)
         for _ in range(steps):
             batch = update.sample()
             with jax.default_matmul_precision("highest"):

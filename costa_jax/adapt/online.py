@@ -84,7 +84,8 @@ def evaluate_run(
     settings = {} if episodes is None else {"episodes": episodes}
     bed = _TestBed.open(run, False, seed, backend, settings)
     bed.announce()
-    stored, count = np.asarray(bed.agent.offline_contexts), bed.config.adapt.episodes
+    stored = np.asarray(bed.agent.offline_contexts)
+    count = bed.config.adapt.episodes
     boldness = np.full((1, 1, 1), bed.agent.ladder.boldness_for(bed.cost_limit), np.float32)
     choices = Choice(stored[:, None, np.arange(count) % stored.shape[1]], boldness)
     return {**bed.heading, "tasks": bed.rows(bed.score("evaluate", choices, bed.keys[1], count))}

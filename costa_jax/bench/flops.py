@@ -18,7 +18,8 @@ def count_flops(program: Jaxpr) -> int:
 def _count(equation: JaxprEqn) -> int:
     if equation.primitive.name == "dot_general":
         (contracted, _), _ = equation.params["dimension_numbers"]
-        left, result = equation.invars[0].aval, equation.outvars[0].aval
+        left = equation.invars[0].aval
+        result = equation.outvars[0].aval
         return 2 * result.size * math.prod(left.shape[axis] for axis in contracted)  # type: ignore[attr-defined]
     inner = [count_flops(program) for program in jaxprs_in_params(equation.params)]
     if equation.primitive.name == "cond":

@@ -66,7 +66,8 @@ def benchmark(
         raise InputError(f"unknown part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     if (least := min(*envs, seeds, repeats)) < 1:
         raise InputError(f"envs, seeds and repeats must be at least 1, not {least}")
-    plan, works = dict(_plan(config, parts, envs, seeds)), {}
+    plan = dict(_plan(config, parts, envs, seeds))
+    works = {}
     with progress_bar("compile", len(plan)) as update:
         for name, make in plan.items():
             works[name] = make()
@@ -108,7 +109,8 @@ def peak_process_bytes() -> int:
 def _plan(
     config: Config, parts: Sequence[str], envs: Sequence[int], seeds: int
 ) -> Iterator[tuple[str, Callable[[], Work]]]:
-    sizes, data = Sizes.here(), workloads.random_data(config)
+    sizes = Sizes.here()
+    data = workloads.random_data(config)
     config = sizes.shortened(config)
     agent = workloads.untrained_agent(config, data)
 

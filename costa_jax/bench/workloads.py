@@ -43,7 +43,8 @@ def random_data(config: Config) -> Dataset:
 
 def random_logs(config: Config) -> list[Transition]:
     """As much as the config collects."""
-    spec, rng = get_spec(config.env), np.random.default_rng(config.seed)
+    spec = get_spec(config.env)
+    rng = np.random.default_rng(config.seed)
     rows = config.collect.kept_episodes * spec.horizon
 
     def draw_task() -> Transition:

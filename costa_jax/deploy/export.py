@@ -24,8 +24,10 @@ def export_run(run: Run, out: PathLike | None = None) -> Path:
     require_extra("export", "exporting", module="onnx")
     run.warn_if_unfinished()
     folder = run.path / "export" if out is None else local_or_bucket_path(out)
-    agent, problem = Agent.of(run.trainer, run.state, run.config.adapt), run.trainer.problem
-    obs, action = (problem.obs_size,), (problem.action_size,)
+    agent = Agent.of(run.trainer, run.state, run.config.adapt)
+    problem = run.trainer.problem
+    obs = (problem.obs_size,)
+    action = (problem.action_size,)
 
     def policy(obs: Array, context: Array, boldness: Array, spent: Array | float = 0.0) -> Array:
         return agent.act(obs, Choice(context, boldness), spent)
@@ -63,7 +65,8 @@ def _write(
     def shapes(rows: Any) -> dict[str, jax.ShapeDtypeStruct]:
         return {name: jax.ShapeDtypeStruct((rows, *x), np.float32) for name, x in inputs.items()}
 
-    name, compiled = function.__name__, jax.jit(function, keep_unused=True)
+    name = function.__name__
+    compiled = jax.jit(function, keep_unused=True)
     any_rows = shapes(*jax.export.symbolic_shape("rows"))
     portable = jax.export.export(compiled, platforms=_PLATFORMS)(*any_rows.values())
     write_bytes(folder / f"{name}.onnx", to_onnx(function, any_rows, output).SerializeToString())

@@ -20,7 +20,8 @@ class Actor(Net):
     learns_std: bool = True
 
     def setup(self) -> None:
-        size, log_std_range = self.ends * self.action_size, (-5, 2) if self.learns_std else None
+        size = self.ends * self.action_size
+        log_std_range = (-5, 2) if self.learns_std else None
         self.gaussian = GaussianMlp(self.hidden, size, log_std_range, self.activation)
 
     def __call__(

@@ -100,9 +100,11 @@ class Folder:
                 )
 
     def append_metrics(self, row: dict[str, float]) -> None:
-        line, mode = f"{json.dumps(row)}\n".encode(), "ab"
+        line = f"{json.dumps(row)}\n".encode()
+        mode = "ab"
         if in_bucket(self.path):  # An object cannot grow.
-            line, mode = self._metrics.read_bytes() + line, "wb"
+            line = self._metrics.read_bytes() + line
+            mode = "wb"
         with writing(self._metrics), self._metrics.open(mode) as file:
             file.write(line)
 

@@ -51,7 +51,8 @@ def advance_together(
 
 def place_seeds(states: Sequence[TrainState], data: Any) -> tuple[TrainState, Any]:
     """The arguments of `train_chunk` for states that are all at the same step."""
-    devices, (first, *others) = mesh.make_mesh(len(states)), jax.device_get(states)
+    devices = mesh.make_mesh(len(states))
+    (first, *others) = jax.device_get(states)
     if not others:
         return mesh.place((first, data), devices)
     stack = jax.tree.map(lambda *leaves: np.stack(leaves), first, *others)
