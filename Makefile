@@ -22,6 +22,7 @@ test-slow: .venv/with-dev baselines
 lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 speed: baselines

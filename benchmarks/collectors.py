@@ -11,8 +11,8 @@ from records import DATA, RECORDS, WORK
 
 import costa_jax
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.tasks import read_logs
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.logs import read_logs
+from costa_jax.envs_mjx.registry import get_family
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, format_share, print_markdown
 
@@ -46,7 +46,7 @@ def describe(env: str, algo: str) -> dict[str, str]:
         "Collector": f"`{algo}`",
         "Return by task": " / ".join(format_number(task["return"]) for task in tasks),
         "Cost by task": " / ".join(format_number(task["cost"], 1) for task in tasks),
-        "Limit": f"{get_spec(env).cost_limit:g}",
+        "Limit": f"{get_family(env).cost_limit:g}",
         "Least share of the first row's return": format_share(min(shares)),
     }
 

@@ -30,8 +30,8 @@ from costa_jax.config.schema import Backend, Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.storage import Log, write_log
-from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.envs_mjx.logs import training_files
+from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.train.schedule import Schedule
 from costa_jax.train.trainer import Trainer
 
@@ -98,7 +98,7 @@ def _untrained(name: str, preset: Preset) -> Agent:
 def against_gymnasium(
     name: str, preset: Preset, backend: Backend, envs: int, repeats: int
 ) -> Iterator[Row]:
-    env = make_environment(name, backend)
+    env = make_robot_env(name, backend)
     agent = _untrained(name, preset)
     with (
         async_vector(env.family, agent) as one_each,
@@ -117,7 +117,7 @@ def against_gymnasium(
 
 
 def against_brax(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:
-    env = make_environment(name, "mjx")
+    env = make_robot_env(name, "mjx")
     agent = _untrained(name, preset)
     works = {
         "ours": workloads.rollouts(env, agent, envs),

@@ -19,7 +19,7 @@ import numpy as np
 from records import DATA, RECORDS, WORK
 
 import costa_jax
-from costa_jax.datasets.tasks import read_logs, training_files
+from costa_jax.envs_mjx.logs import read_logs, training_files
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, format_share, print_markdown
 

@@ -20,7 +20,8 @@ from costa_jax.adapt.online import film_adaptation
 from costa_jax.bench.suite import describe_machine
 from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.bench.workloads import start_keys
-from costa_jax.envs_mjx.environment import Physics, make_environment, make_physics
+from costa_jax.envs_mjx.physics import Physics, make_physics
+from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.envs_mjx.robot import PhysicsState, Robot
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.files import write_json
@@ -54,7 +55,7 @@ def stepper(physics: Physics) -> Callable[[Steps], PhysicsState]:
 
 def measure(folder: str) -> tuple[str, list[dict[str, Any]]]:
     run = load_run(folder)
-    env = make_environment(run.config.env, "native", filmed=True)
+    env = make_robot_env(run.config.env, "native", filmed=True)
     robot = env.family.robot
     shape = (env.spec.horizon, ROBOTS, robot.action_size)
     noise = jax.random.uniform(jax.random.key(0), shape, minval=-1)

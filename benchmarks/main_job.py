@@ -14,7 +14,7 @@ from records import DATA, RECORDS, WORK
 
 import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.registry import get_family
 from costa_jax.files import write_json
 
 TRIALS = 50
@@ -41,7 +41,7 @@ def measure(env: str, seed: int) -> dict[str, Any]:
     timing = timed("run", env, "--seed", seed, "--out", folder, "--trials", TRIALS)
     run = costa_jax.load_run(folder)
     belief = [json.loads((folder / "results.json").read_text())]
-    if get_spec(env).held_out_tasks:
+    if get_family(env).held_out_tasks:
         belief.append(costa_jax.adapt_online(run, ood=True))
     belief += [costa_jax.adapt_online(run, cost_limit=x) for x in OTHER_LIMITS.get(env, ())]
     paper = costa_jax.adapt_online(run, rule="paper", trials=PAPER_TRIALS)

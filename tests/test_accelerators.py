@@ -31,9 +31,9 @@ from costa_jax.companions.skills import run as skills
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.skill_world import SkillWorld
 from costa_jax.companions.skills.skillset import SkillSet
-from costa_jax.envs_mjx.environment import Environment, make_environment
 from costa_jax.envs_mjx.episodes import blank_step
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.registry import get_family, make_robot_env
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 from tests.marks import slow
@@ -45,7 +45,7 @@ ON_MJX, KEY = {"preset": "accelerator", "backend": "mjx"}, np.zeros(2, np.uint32
 def trainer_and_shapes(env, preset, **settings):
     config = make_config(env, preset, {"collect.kept_episodes": 2, **settings})
     data = random_data(config)
-    trainer = Trainer.of(config, Problem.of(get_spec(env)), int(data.size.max()))
+    trainer = Trainer.of(config, Problem.of(get_family(env)), int(data.size.max()))
     return trainer, jax.eval_shape(trainer.stages.init), data
 
 
@@ -61,7 +61,7 @@ def exported(function, *inputs, platforms=PLATFORMS):
 
 def on_mjx(env, platform):
     with as_on(platform):
-        return Environment(get_spec(env), "mjx")
+        return RobotEnv(get_family(env), "mjx")
 
 
 def faults(program):
@@ -144,7 +144,7 @@ def test_a_companion_lowers_without_callbacks_or_float64(training):
 
 
 def test_the_search_for_faults_finds_them():
-    native = make_environment("cheetah-vel-safe", "native")
+    native = make_robot_env("cheetah-vel-safe", "native")
     assert faults(jax.jit(native.reset).lower(start_keys(2)).as_text()) == {"callback"}
     with jax.enable_x64():
         assert faults(exported(jax.jit(jnp.sin), np.zeros(2))) == {"f64"}

@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from costa_jax.envs_mjx.environment import Environment
 from mujoco.batch import Batch
 
 from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.bench.timing import Work
 from costa_jax.bench.workloads import start_keys
-from costa_jax.envs_mjx.environment import Environment
 from costa_jax.envs_mjx.robot import PhysicsState
 
 

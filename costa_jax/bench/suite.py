@@ -16,7 +16,7 @@ from costa_jax.bench import companions, workloads
 from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.config.schema import Backend, Config
 from costa_jax.config.settings import override
-from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.progress import progress_bar
@@ -130,14 +130,14 @@ def _plan(
         yield "joint step", partial(training, *stages)
     if "rollouts" in parts:
         for backend in sizes.envs if config.backend == "auto" else [config.backend]:
-            env = make_environment(config.env, backend)
+            env = make_robot_env(config.env, backend)
             for count in envs or sizes.envs.get(backend, sizes.envs["mjx"]):
                 yield (
                     f"rollouts, {backend}, {count}",
                     partial(workloads.rollouts, env, agent, count),
                 )
     if "adaptations" in parts:
-        env = make_environment(config.env, config.backend)
+        env = make_robot_env(config.env, config.backend)
         count = sizes.adaptations.get(env.backend, sizes.adaptations["mjx"])
         name = f"adaptations, {env.backend}, {count}"
         yield name, partial(workloads.adaptations, env, config.adapt, agent, count)

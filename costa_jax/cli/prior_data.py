@@ -6,7 +6,7 @@ from typing import Any
 
 import costa_jax
 from costa_jax.cli import companions, options
-from costa_jax.companions.config import WORLD_SETTINGS
+from costa_jax.companions.config import ENV_SETTINGS
 from costa_jax.companions.prior_data.config import OF_CRITICS, OF_FINETUNING, OF_POLICY, CogConfig
 from costa_jax.report.tables import print_figures
 
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     evaluate.add_argument(
         "--video", dest="film", metavar="FILE", help="also film an episode, as .gif or .mp4"
     )
-    options.add_schema(evaluate, CogConfig, WORLD_SETTINGS)
+    options.add_schema(evaluate, CogConfig, ENV_SETTINGS)
 
 
 def _train(arguments: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import costa_jax
 from costa_jax.cli import companions, options
-from costa_jax.companions.config import WORLD_SETTINGS
+from costa_jax.companions.config import ENV_SETTINGS
 from costa_jax.companions.skills.config import OF_ACTIONS, ExtractConfig, SkillsConfig
 from costa_jax.config.settings import settings_of
 from costa_jax.progress import notify
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     train = companions.add_training(tools, "train", _train, SkillsConfig)
     train.add_argument("skills", nargs="?", metavar="SKILLS", help="a file from `extract`")
-    options.add_schema(companions.add_evaluation(tools, _evaluate), SkillsConfig, WORLD_SETTINGS)
+    options.add_schema(companions.add_evaluation(tools, _evaluate), SkillsConfig, ENV_SETTINGS)
 
     show = options.add_tool(tools, "show", _show)
     add = show.add_argument
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", default="skills.png", metavar="FILE", help="default: %(default)s")
     add("--episodes", type=int, default=100, metavar="N", help="for the visits (%(default)s)")
     add("--videos", metavar="DIR", help="also film each skill")
-    options.add_schema(show, SkillsConfig, ("seed", *WORLD_SETTINGS, *OF_ACTIONS))
+    options.add_schema(show, SkillsConfig, ("seed", *ENV_SETTINGS, *OF_ACTIONS))
     companions.add_demo(tools)
 
 

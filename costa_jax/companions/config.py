@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from costa_jax.config.companion import CompanionConfig as CompanionConfig
+from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.schema import setting
 from costa_jax.errors import InputError
 
-WORLD_SETTINGS = ("env", "task", "horizon", "env_options", "obs_key", "backend")
+ENV_SETTINGS = ("env", "task", "horizon", "env_options", "obs_key", "backend")
 
 
 @dataclass(frozen=True)
-class OneWorldConfig(CompanionConfig):
+class OneEnvConfig(CompanionConfig):
     env: str | None = setting(None, "one of our environments, your FILE.py, or a Gymnasium id")
     task: int = setting(0, "which of the environment's tasks")
     obs_key: str | None = setting(None, "the entry to read, where observations are dictionaries")

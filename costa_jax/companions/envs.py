@@ -1,6 +1,7 @@
 """The environment that a companion's settings ask for."""
 
-from costa_jax.companions.config import CompanionConfig, OneWorldConfig, parse_options
+from costa_jax.companions.config import OneEnvConfig, parse_options
+from costa_jax.config.companion import CompanionConfig
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.registry import make_env
 from costa_jax.errors import InputError
@@ -22,7 +23,7 @@ def named_env(
     return env
 
 
-def env_of(config: OneWorldConfig, renders: bool = False) -> Env:
+def env_of(config: OneEnvConfig, renders: bool = False) -> Env:
     if config.env is None:
         raise InputError("this needs an environment; give --env")
     env = named_env(config.env, config, config.obs_key, renders)

@@ -1,6 +1,5 @@
 """Finding the mistakes in a user's environment before any work starts."""
 
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot import VARIABLE_FIELDS
 from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.errors import InputError, first_line
+from costa_jax.scripts import describe_error
 
 
 def check_spec(spec: EnvSpec) -> None:
@@ -82,9 +82,3 @@ def _trace(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         return jax.eval_shape(function, *arguments)
     except Exception as error:  # The function is the user's, and may raise anything.
         raise InputError(f"{name} cannot be compiled: {describe_error(error)}") from error
-
-
-def describe_error(error: Exception, file: str = "") -> str:
-    lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == file]
-    where = f"line {lines[-1]}: " if lines else ""
-    return f"{where}{type(error).__name__}: {first_line(error)}"

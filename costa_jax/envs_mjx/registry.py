@@ -4,8 +4,6 @@ import dataclasses
 import functools
 import json
 import re
-import runpy
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from costa_jax.config.loading import ENVIRONMENT_NAMES, check_environment_name
 from costa_jax.config.schema import Backend, Config
 from costa_jax.envs_mjx import register_with_gymnasium
 from costa_jax.envs_mjx.ant import ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK
-from costa_jax.envs_mjx.checks import check_family, check_spec, describe_error
+from costa_jax.envs_mjx.checks import check_family, check_spec
 from costa_jax.envs_mjx.cheetah import CHEETAH_MIXED, CHEETAH_VEL, CHEETAH_WALK
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.family import Family
@@ -28,6 +26,7 @@ from costa_jax.envs_mjx.teams.legs import Legs
 from costa_jax.envs_mjx.teams.predator_prey import PREDATOR_PREY, PredatorPrey
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
+from costa_jax.scripts import run_script
 
 _BUILT_IN = (ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK, CHEETAH_MIXED, CHEETAH_VEL, CHEETAH_WALK)
 FAMILIES: dict[str, Family] = {family.name: family for family in _BUILT_IN}
@@ -40,10 +39,6 @@ def get_family(name: str) -> Family:
             "or give the Python file that defines it (beside a run, as --env FILE.py)"
         )
     return FAMILIES[name]
-
-
-SPECS = FAMILIES
-get_spec = get_family
 
 
 def tasks_of(config: Config, recorded: Drawn | None = None) -> TaskSet:
@@ -152,12 +147,7 @@ def register_environment(environment: Family | EnvSpec | PathLike) -> str:
 
 
 def _load(path: Path) -> Family | EnvSpec:
-    file = path.resolve()
-    sys.path.append(str(file.parent))  # As for a script, its neighbours can be imported.
-    try:
-        names = runpy.run_path(str(file))
-    except Exception as error:  # The file is the user's, and may raise anything.
-        raise InputError(f"cannot run {path}: {describe_error(error, str(file))}") from error
+    names = run_script(path)
     found = {x for x in names.values() if isinstance(x, Family | EnvSpec) and x not in _BUILT_IN}
     if len(found) != 1:
         raise InputError(

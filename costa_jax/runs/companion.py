@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import optax
 
-from costa_jax.companions.config import CompanionConfig
+from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.settings import SETTINGS, override
 from costa_jax.envs_mjx.registry import register_environment
 from costa_jax.errors import InputError

@@ -7,8 +7,8 @@ from flax import struct
 import costa_jax
 from costa_jax.datasets.storage import Log, write_log
 from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
-from costa_jax.envs_mjx.environment import make_environment
 from costa_jax.envs_mjx.logs import training_files
+from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.envs_mjx.rollout import rollout
 from tests.toys import transitions
 
@@ -54,7 +54,7 @@ def test_it_tells_what_an_encoder_reads(
 
 @pytest.mark.parametrize("name", ["cheetah-vel-safe", "cheetah-walk-safe", "ant-goal-safe"])
 def test_relabelled_costs_are_what_the_same_motion_costs_in_each_task(name):
-    env = make_environment(name, "native")
+    env = make_robot_env(name, "native")
     tasks, size = env.spec.tasks, env.spec.action_size
     # Every task gets the same starts and actions, which also go past the clip.
     actions = np.tile(np.random.default_rng(0).normal(size=(300, 8, size)), (1, tasks, 1))

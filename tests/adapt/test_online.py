@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import costa_jax
 from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.adapt.simulation import score_batch
-from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.registry import make_robot_env
 from tests.toys import snapshot
 
 LIMITS = np.float32([2.12553301, 2.58048674, 1.50017156])
@@ -73,7 +73,7 @@ def test_the_seed_changes_the_episodes(run):
 
 
 def test_the_task_reaches_the_agent_only_through_costs_and_padding_not_at_all(run):
-    agent, env = Agent.of(run.trainer, run.state), make_environment(run.config.env)
+    agent, env = Agent.of(run.trainer, run.state), make_robot_env(run.config.env)
     keys = jnp.stack([jax.random.key(0)] * 2)
     episodes = play(env, agent, env.tasks([0, 2]), Choice(agent.offline_contexts[0, 0], 0.0), keys)
     assert_allclose(*episodes.steps.action)

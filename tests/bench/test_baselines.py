@@ -9,7 +9,7 @@ import pytest
 
 from costa_jax import make_config
 from costa_jax.bench import workloads
-from costa_jax.envs_mjx.environment import make_environment
+from costa_jax.envs_mjx.registry import make_robot_env
 
 pytest.importorskip("torch", reason="run `make baselines` to install PyTorch")
 
@@ -42,7 +42,7 @@ def test_a_baseline_with_another_loss_is_refused(monkeypatch):
 
 def test_every_rollout_counts_whole_episodes():
     config = make_config("ant-dir-safe", "smoke")
-    env = make_environment(config.env, "native")
+    env = make_robot_env(config.env, "native")
     agent = workloads.untrained_agent(config, workloads.random_data(config))
     works = [make(env, agent, 2) for make in (workloads.rollouts, bare_engine)]
     assert [work.run() for work in works] == [2 * 300] * 2

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.image import imread
 
 from costa_jax import InputError
-from costa_jax.companions.config import OneWorldConfig
+from costa_jax.companions.config import OneEnvConfig
 from costa_jax.companions.envs import env_of
 from costa_jax.envs_mjx.episodes import Scores, at_random, play
 from costa_jax.envs_mjx.maze import MEDIUM_MAZE, U_MAZE
@@ -24,7 +24,7 @@ KEY = jax.random.PRNGKey(0)
     [("u-maze", U_MAZE, "PointMaze_UMaze-v3"), ("medium-maze", MEDIUM_MAZE, "PointMaze_Medium-v3")],
 )
 def test_the_mazes_move_like_gymnasium_robotics(name, maze, theirs):
-    ours = env_of(OneWorldConfig(env=name, horizon=300 // maze.hold, backend="native"))
+    ours = env_of(OneEnvConfig(env=name, horizon=300 // maze.hold, backend="native"))
     push = jnp.array([0.8, 0.3])  # Into walls, and along them.
     steps = play(ours, lambda obs, key: push + at_random(ours.spec)(obs, key), 0, KEY, 1).steps
     env = gymnasium.make(f"gymnasium_robotics:{theirs}").unwrapped
@@ -36,21 +36,21 @@ def test_the_mazes_move_like_gymnasium_robotics(name, maze, theirs):
 
 
 def test_the_driver_passes_its_goals_in_turn():
-    ours = env_of(OneWorldConfig(env="u-maze", backend="native"))
+    ours = env_of(OneEnvConfig(env="u-maze", backend="native"))
     steps = drive(ours, np.array([(3, 1)]), np.array([[(1, 1), (3, 3)]]), 70, KEY).steps
     assert np.abs(steps.obs[:, :2] - [-1, 1]).max(axis=1).min() < 0.5
     np.testing.assert_allclose(steps.next_obs[-1, :2], [1, -1], atol=0.2)
 
 
 def test_gymnasium_episodes_come_in_groups_with_their_own_units_and_errors():
-    ours = env_of(OneWorldConfig(env="Aim-v0"))
+    ours = env_of(OneEnvConfig(env="Aim-v0"))
     episodes = play(ours, lambda obs, key: jnp.full_like(obs, 0.6), 0, KEY, 19)
     right = np.asarray(episodes.steps.obs[:, 0, 0]) > 0
     assert 0 < right.sum() < 19
     share = pytest.approx(right.mean())
     assert Scores.of(episodes).means(ours) == {"return": share, "success": share, "length": 1}
 
-    ours = env_of(OneWorldConfig(env="Aim-v0", env_options='{"broken": true}'))
+    ours = env_of(OneEnvConfig(env="Aim-v0", env_options='{"broken": true}'))
     with pytest.raises(InputError, match=r"Aim-v0 failed .RuntimeError: the motor burnt out"):
         Scores.of(play(ours, at_random(ours.spec), 0, KEY, 1)).means(ours)
 

@@ -7,7 +7,7 @@ from costa_jax import InputError, make_config
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.settings import as_settings
 from costa_jax.datasets.device import stack_tasks
-from costa_jax.envs_mjx.registry import get_spec
+from costa_jax.envs_mjx.registry import get_family
 from costa_jax.runs.seeds import first_state
 from costa_jax.train.problem import Problem
 from costa_jax.train.schedule import Schedule, make_schedule
@@ -98,7 +98,7 @@ def test_the_program_grows_with_neither_the_data_nor_the_tasks():
     ],
 )
 def test_each_environment_under_one_of_the_presets_traces_with_a_stable_state(name, preset):
-    problem = Problem.of(get_spec(name))
+    problem = Problem.of(get_family(name))
     trainer = Trainer.of(make_config(name, preset), problem, rows=50)
     data = stack_tasks(free_logs(50, problem.obs_size, problem.action_size, problem.tasks), 1)
     state = jax.eval_shape(trainer.stages.init)

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from costa_jax.companions.config import CompanionConfig, names_module, refuse
+from costa_jax.companions.config import names_module, refuse
 from costa_jax.companions.continual.entries import split_entry
+from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.schema import Widths, setting, widths
 

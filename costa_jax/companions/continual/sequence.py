@@ -12,7 +12,7 @@ from costa_jax.companions.demonstrations import Space
 from costa_jax.companions.envs import named_env
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.gym import GymEnv
-from costa_jax.envs_mjx.registry import SPECS, register_environment
+from costa_jax.envs_mjx.registry import FAMILIES, register_environment
 
 
 class Stop(NamedTuple):
@@ -49,5 +49,5 @@ def _stops(entry: str, config: ContinualConfig) -> list[Stop]:
         spec.check_task(task)
     if isinstance(env, GymEnv):
         return [Stop(entry, env, 0)]
-    every = SPECS[spec.name].training_tasks if spec.name in SPECS else range(spec.tasks)
+    every = FAMILIES[spec.name].training_tasks if spec.name in FAMILIES else range(spec.tasks)
     return [Stop(f"{spec.name}:{x}", env, x) for x in (every if task is None else [task])]

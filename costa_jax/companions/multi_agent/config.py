@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from costa_jax.companions.config import CompanionConfig, refuse
+from costa_jax.companions.config import refuse
+from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.schema import Widths, setting
 

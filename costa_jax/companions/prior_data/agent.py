@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from costa_jax.companions.config import WORLD_SETTINGS
+from costa_jax.companions.config import ENV_SETTINGS
 from costa_jax.companions.demonstrations import Space
 from costa_jax.companions.envs import env_of
 from costa_jax.companions.film import film
@@ -92,7 +92,7 @@ def load_cog(run: PathLike, *, checkpoint_epoch: int | None = None, **settings: 
     `env`, `task`, `horizon`, `env_options`, `obs_key` and `backend` say where it is evaluated.
     """
     stored = read_run(CogConfig, run)
-    config = stored.configured(only(settings, WORLD_SETTINGS))
+    config = stored.configured(only(settings, ENV_SETTINGS))
     return CogPolicy(config, *reopen(stored, checkpoint_epoch))
 
 
@@ -109,7 +109,7 @@ def reopen(stored: Stored[CogConfig], epoch: int | None) -> tuple[Cql, Space, Co
 
 
 def make_learner(config: CogConfig, space: Space, stage: Any) -> Cql:
-    return Cql(config.for_compiling(*WORLD_SETTINGS), space.obs_shape, space.action_size, stage)
+    return Cql(config.for_compiling(*ENV_SETTINGS), space.obs_shape, space.action_size, stage)
 
 
 def online_buffer(space: Space, rows: int) -> Buffer | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from costa_jax.companions.config import OneWorldConfig
+from costa_jax.companions.config import OneEnvConfig
 from costa_jax.config.schema import Widths, setting
 
 Stage = Literal["train", "finetune", "clone"]
@@ -20,7 +20,7 @@ OF_CRITICS = (
 
 
 @dataclass(frozen=True)
-class CogConfig(OneWorldConfig):
+class CogConfig(OneEnvConfig):
     kind = "prior-data"
     free = ("epochs", "eval_episodes", "eval_actions", "keep_every", "video")
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from costa_jax.companions.config import OneWorldConfig, refuse
-from costa_jax.config.loading import read_packaged
+from costa_jax.companions.config import OneEnvConfig, refuse
+from costa_jax.config.loading import layered, read_packaged
 from costa_jax.config.schema import Widths, setting, widths
-from costa_jax.config.settings import override
 
 Recipe = Literal["none", "antmaze", "kitchen", "hopper", "coinrun"]
 Actions = Literal["subword", "single", "repeated", "random", "continuous"]
@@ -41,7 +40,7 @@ class ExtractConfig:
     @classmethod
     def resolve(cls, settings: Mapping[str, Any]) -> Self:
         recipes = read_packaged("companions/skills")["extract"]
-        config = override(cls(), recipes.get(override(cls(), settings).recipe, {}) | settings)
+        config = layered(cls(), (), lambda chosen: [recipes.get(chosen.recipe, {})], settings)
         refuse(
             {
                 "action_range takes two numbers, LOW and HIGH": len(config.action_range) != 2,
@@ -57,7 +56,7 @@ class ExtractConfig:
 
 
 @dataclass(frozen=True)
-class SkillsConfig(OneWorldConfig):
+class SkillsConfig(OneEnvConfig):
     kind = "skills"
     free = ("steps", "eval_every", "eval_episodes")
 

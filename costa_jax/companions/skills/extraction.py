@@ -17,7 +17,7 @@ from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.registry import SPECS
+from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
@@ -126,9 +126,9 @@ def _changes(steps: Transition, config: ExtractConfig) -> np.ndarray:
 def _cost_limit(path: Path, log: Log, config: ExtractConfig) -> float:
     if config.cost_limit is not None:
         return config.cost_limit
-    if (env := log.provenance.get("env")) not in SPECS:
+    if (env := log.provenance.get("env")) not in FAMILIES:
         raise InputError(f"{path} is not of a known environment; set --cost-limit")
-    return SPECS[env].cost_limit
+    return FAMILIES[env].cost_limit
 
 
 def _cluster(actions: np.ndarray, config: ExtractConfig) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from costa_jax.companions.config import WORLD_SETTINGS
+from costa_jax.companions.config import ENV_SETTINGS
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.learner import Learner, SkillState
 from costa_jax.companions.skills.ppo import PpoLearner
@@ -126,7 +126,7 @@ def load_skill_policy(run: PathLike, **settings: Any) -> SkillPolicy:
     `env`, `task`, `horizon`, `env_options`, `obs_key` and `backend` say where it is evaluated.
     """
     stored = read_run(SkillsConfig, run)
-    config = stored.configured(only(settings, WORLD_SETTINGS))
+    config = stored.configured(only(settings, ENV_SETTINGS))
     env = SkillEnv.of(stored_skills(stored), config)
     if (seen := env.spec.obs_shape) != (shape := tuple(stored.facts["obs_shape"])):
         raise InputError(f"{config.env} has observations of shape {seen}, but the policy {shape}")

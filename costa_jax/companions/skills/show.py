@@ -11,7 +11,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from costa_jax.companions.config import WORLD_SETTINGS, refuse
+from costa_jax.companions.config import ENV_SETTINGS, refuse
 from costa_jax.companions.envs import env_of
 from costa_jax.companions.film import film
 from costa_jax.companions.skills.config import OF_ACTIONS, SkillsConfig
@@ -25,7 +25,7 @@ from costa_jax.report.canvas import add_legend, panels, png
 from costa_jax.runs.companion import evaluation_key, only, read_run
 from costa_jax.runs.folder import Folder
 
-SHOWN_SETTINGS = ("seed", *WORLD_SETTINGS, *OF_ACTIONS)
+SHOWN_SETTINGS = ("seed", *ENV_SETTINGS, *OF_ACTIONS)
 _LOOP_STEPS = 200
 
 

@@ -1,3 +1,0 @@
-from costa_jax.envs_mjx.logs import read_logs, training_files
-
-__all__ = ["read_logs", "training_files"]
