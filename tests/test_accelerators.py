@@ -26,14 +26,14 @@ from costa_jax.companions.multi_agent.ppo import TeamPpo
 from costa_jax.companions.prior_data import epochs
 from costa_jax.companions.prior_data.config import CogConfig
 from costa_jax.companions.prior_data.learner import Cql
-from costa_jax.companions.replay import Buffer
 from costa_jax.companions.skills import run as skills
 from costa_jax.companions.skills.config import SkillsConfig
-from costa_jax.companions.skills.skill_world import SkillWorld
+from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.envs_mjx.episodes import blank_step
 from costa_jax.envs_mjx.registry import get_family, make_robot_env
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.online.replay import Buffer
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 from tests.marks import slow
@@ -117,9 +117,9 @@ def cog_on_pictures():
 
 def skills_in_a_maze():
     config = SkillsConfig.resolve(ON_MJX | {"env": "medium-maze"})
-    world = SkillWorld.of(SkillSet(((1, 0), (0, 1)), ((0, 1), (1, 1, 0)), False), config)
-    learner = skills.make_learner(config, world)
-    return type(learner).train, learner, world, jax.eval_shape(learner.init, KEY), 1
+    env = SkillEnv.of(SkillSet(((1, 0), (0, 1)), ((0, 1), (1, 1, 0)), False), config)
+    learner = skills.make_learner(config, env)
+    return type(learner).train, learner, env, jax.eval_shape(learner.init, KEY), 1
 
 
 def packnet_on_landmarks():

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from costa_jax.collect.advantages import estimate_advantages
 from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
@@ -22,6 +21,7 @@ from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.actor_critic import VALUE_SCALE, ActorCritic
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
+from costa_jax.online.advantages import estimate_advantages
 from costa_jax.optimize import Metrics, Trainable, scan_epochs
 from costa_jax.train import mesh
 from costa_jax.trees import map_rows

@@ -91,7 +91,7 @@ def _measure(group: list[History], alone: Groups) -> dict[str, Any]:
     tasks = group[0].tasks
 
     def means(values: Any) -> np.ndarray:
-        """Over the runs, and then over each resample of them."""
+        """Over the runs, and then over each resample. SciPy would refuse a single run."""
         drawn = rng.integers(len(values), size=(_RESAMPLES, len(values)))
         return np.array(values)[np.vstack([np.arange(len(values)), drawn])].mean(axis=1)
 
