@@ -107,6 +107,6 @@ def _our_update(
     if isinstance(learner, Cpq):
         learner = _CpqOnGivenDraws(learner.settings, learner.problem, learner.config)
     assert trainer.stages.cvae
-    behaviour_kl = partial(trainer.stages.cvae.kl_by_task, state.cvae)
+    behaviour_kl = jax.tree_util.Partial(trainer.stages.cvae.kl_by_task, state.cvae)
     ours = Batch(steps, context, state.step, merit_or_draws, behaviour_kl)
     return learner.update(part, ours, merit_or_draws)
