@@ -17,6 +17,8 @@ from jax.nn.initializers import Initializer
 Params = Any
 Start = tuple[Initializer, Initializer]  # Of a layer's kernel and bias.
 XAVIER: Start = (nn.initializers.xavier_uniform(), nn.initializers.zeros)
+# From here, hand-written derivatives gain over 10% on a CPU, which is worth losing forward mode.
+_WIDE = 256
 
 
 def uniform(limit: float) -> Initializer:
@@ -65,7 +67,10 @@ def _multiply(kernel: Array, part: Array) -> Array:
     # Flattening keeps a CPU from transposing, but would gather rows that are spread over devices.
     if jax.default_backend() != "cpu" or jax.typeof(part).sharding.mesh.shape.get("row", 1) > 1:
         return jnp.tensordot(kernel, part, (0, 0))
-    return _multiply_on_cpu(kernel, part.reshape(len(part), -1)).reshape(-1, *part.shape[1:])
+    flat = part.reshape(len(part), -1)
+    is_wide = min(kernel.shape) >= _WIDE
+    product = _multiply_on_cpu(kernel, flat) if is_wide else jnp.tensordot(kernel, flat, (0, 0))
+    return product.reshape(-1, *part.shape[1:])
 
 
 @jax.custom_vjp
