@@ -273,9 +273,8 @@ def fake_run(path, tasks, curves, **settings):
     folder = Folder.at(path)
     config = {"steps_per_task": 6, "log_every": 1, **settings}
     notes = {"random_returns": [-10] * len(tasks)}
-    folder.write_manifest(
-        {"kind": "continual", "config": config, "facts": {"tasks": tasks}, "notes": notes}
-    )
+    described = {"config": config, "facts": {"tasks": tasks}, "notes": notes}
+    folder.write_manifest({"format_version": 1, "kind": "continual", **described})
     for step in range(6 * len(tasks)):
         cells = {
             f"task{i}/{name}": x[step][i] for name, x in curves.items() for i in range(len(tasks))
