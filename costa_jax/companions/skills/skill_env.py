@@ -11,8 +11,7 @@ from costa_jax.companions.config import refuse
 from costa_jax.companions.envs import env_of
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.skillset import SkillSet
-from costa_jax.envs_mjx.env import Env, Marks
-from costa_jax.envs_mjx.environment import Outcome
+from costa_jax.envs_mjx.env import Env, Marks, Outcome
 
 
 class _State(NamedTuple):
