@@ -3,16 +3,16 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from costa_jax.envs_mjx.environment import Environment
 from mujoco.batch import Batch
 
 from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.bench.timing import Work
 from costa_jax.bench.workloads import start_keys
 from costa_jax.envs_mjx.robot import PhysicsState
+from costa_jax.envs_mjx.robot_env import RobotEnv
 
 
-def bare_engine(env: Environment, agent: Agent, envs: int) -> Work:
+def bare_engine(env: RobotEnv, agent: Agent, envs: int) -> Work:
     """The engine alone, replaying the actions that our rollouts take from the same starts."""
     keys = start_keys(envs)
     choice = Choice(jnp.zeros(agent.offline_contexts.shape[-1]), 0.0)

@@ -18,8 +18,7 @@ from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.multiplier import PidMultiplier
-from costa_jax.nets.actor_critic import VALUE_SCALE, ActorCritic
-from costa_jax.nets.gaussian import Gaussian
+from costa_jax.nets.actor_critic import ActorCritic
 from costa_jax.nets.mlp import Params
 from costa_jax.online.advantages import estimate_advantages
 from costa_jax.optimize import Metrics, Trainable, scan_epochs
@@ -47,13 +46,6 @@ class Samples(NamedTuple):
 
     def mean(self, values: Array) -> Array:
         return jnp.sum(values, where=self.valid) / jnp.maximum(self.valid.sum(), 1)
-
-    def ratio(self, policy: Gaussian) -> Array:
-        """How much likelier each action is under `policy` than under the one that took it."""
-        return jnp.exp(policy.log_prob(self.action) - self.log_prob)
-
-    def value_errors(self, values: Array) -> Array:
-        return jnp.sum(((values.T - self.value_targets) / VALUE_SCALE) ** 2, axis=-1)
 
 
 @dataclass(frozen=True)
