@@ -2,6 +2,7 @@
 
 Each side starts with an empty compile cache and the same data. The separate commands share theirs,
 as a user's would, and do the same work: they train, adapt and evaluate, and write no report.
+Further flags go to every command.
 """
 
 import argparse
@@ -24,14 +25,15 @@ RATES = [f"{rate:.2g}" for rate in np.geomspace(1e-4, 3e-2, 16)]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--preset", choices=typing.get_args(Preset), default="cpu")
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--out", type=Path, default=RECORDS)
-    arguments = parser.parse_args()
+    arguments, settings = parser.parse_known_args()
     machine = in_new_process(describe_machine)
     job = [ENV, "--preset", arguments.preset, "--data", arguments.data]
     timed_command("collect", *job)
+    job += settings
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         flags = ["--out", folder / "sweep", "--in-sample.learning-rate", *RATES]
@@ -42,7 +44,13 @@ def main() -> None:
             flags = ["--out", folder / rate, "--in-sample.learning-rate", rate, rate]
             separate += timed_command("sweep", *job, *flags, cache=folder / "many")["seconds"]
     seconds = {"one sweep": together, "16 commands": separate}
-    record = {**machine, "env": ENV, "seconds": seconds, "summary": sweep["summary"]}
+    record = {
+        **machine,
+        "env": ENV,
+        "flags": settings,
+        "seconds": seconds,
+        "summary": sweep["summary"],
+    }
     write_json(device_record(arguments.out, f"sweep-{arguments.preset}", machine), record)
     print_markdown({"Way": way, "Seconds": f"{x:.0f}"} for way, x in seconds.items())
 

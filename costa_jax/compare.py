@@ -106,6 +106,7 @@ def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
     run = run.with_config(override(config, {"seed": run.config.seed}))
     tasks = tasks_of(config, run.drawn_tasks)
     backend = config.backend
+    can_probe = tasks.family.retrace and len(tasks.training) > 1
 
     def measure() -> Results:
         return {
@@ -114,7 +115,7 @@ def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
             "offline": evaluate_run(run, backend=backend),
             "adapted": adapt_online(run, backend=backend),
             "held_out": adapt_online(run, ood=True, backend=backend) if tasks.held_out else None,
-            "encoder_test": probe_encoder(run, data) if tasks.family.retrace else None,
+            "encoder_test": probe_encoder(run, data) if can_probe else None,
         }
 
     return RunFolder(run.path).remember(f"compared-{name}", config, measure)

@@ -13,7 +13,7 @@ from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, SWEPT_SECTIONS, check_settings, flatten, override
-from costa_jax.envs_mjx.registry import tasks_of
+from costa_jax.envs_mjx.registry import get_family, tasks_of
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
@@ -23,6 +23,8 @@ from costa_jax.runs.folder import Folder
 from costa_jax.runs.offline import MOST_SEEDS, RunPlan, plan_runs, train_runs
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
+from costa_jax.train.problem import Problem
+from costa_jax.train.trainer import Trainer
 
 Point = dict[str, Any]  # One value of each swept setting.
 _DIVERGED = "diverged.txt"
@@ -43,6 +45,7 @@ def run_sweep(
     grid = _checked(grid, seeds)
     tasks_of(config)  # Without a simulator it would fail only after training.
     RULES.check(config.adapt.rule)
+    _check_all_are_read(config, grid)
     name = f"sweep-{config.env}{Draw.of(config).label}-{config.preset}"
     folder = local_path(out or Path("checkpoints", f"{name}-{config.method}-{config.learner}"))
     if RunFolder(folder).exists():
@@ -93,6 +96,18 @@ def _checked(grid: Mapping[str, Any], seeds: int) -> dict[str, list[Any]]:
     if (runs := seeds * math.prod(map(len, checked.values()))) > MOST_SEEDS:
         raise InputError(f"a sweep has at most {MOST_SEEDS:,} runs, not {runs:,}")
     return checked
+
+
+def _check_all_are_read(config: Config, grid: dict[str, list[Any]]) -> None:
+    """Or the sweep would name the best of runs that are all the same."""
+    problem = Problem.of(get_family(config.env), config.tasks)
+    for name, values in grid.items():
+        if len(values) > 1 and not name.startswith("adapt."):
+            first, second = (
+                Trainer.of(configure(config, {name: x}), problem, 1) for x in values[:2]
+            )
+            if first == second:
+                raise InputError(f"{config.method} with {config.learner} does not read {name}")
 
 
 def _label(point: Point, adapting: bool) -> str:

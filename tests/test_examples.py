@@ -15,6 +15,7 @@ import costa_jax
 from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.cli import main
 from costa_jax.config.plugins import LEARNERS, RULES
+from costa_jax.runs.run_folder import RunFolder
 from costa_jax.scripts import run_script
 from tests.toys import EXAMPLES, QUICK, START, Cruiser, Throttle, fork, toy_trainer, train
 
@@ -93,6 +94,11 @@ def test_they_work_in_costa_run_and_costa_compare(workspace, capsys):
         ("in-sample", "round-robin"),
     ]
 
+    Path("edited.py").write_text((EXAMPLES / "own_learner.py").read_text().replace("3e-3", "1e-3"))
+    for plugin, warned in {PLUGINS[0]: False, "--plugin=edited.py": True}.items():
+        assert main(["train", "cheetah-vel-safe", "--out", "own", plugin]) == 0
+        assert ("has changed since" in capsys.readouterr().err) == warned
+
     LEARNERS.added.clear()
     assert main(["eval", "own"]) == 2
     assert "give the file that registers it as --plugin" in capsys.readouterr().err
@@ -137,3 +143,43 @@ def test_a_job_that_cannot_work_stops_before_it_collects(
 
 def test_iql_is_another_name_of_the_in_sample_learner():
     assert costa_jax.make_config("ant-dir-safe", "paper", {"learner": "iql"}).learner == "in-sample"
+
+
+class Stubborn(costa_jax.Rule):
+    def init(self, key):
+        return ()
+
+    def update(self, state, episode):
+        return state
+
+    def decide(self, state):
+        choice = costa_jax.Choice(jnp.array([self.settings.cost_limit / 10]))
+        return costa_jax.Decision(choice, choice)
+
+
+def test_a_rule_needs_no_state_and_its_settings_hold_the_true_limit():
+    costa_jax.register_rule("stubborn", Stubborn)
+    rule = Cruiser.of([0.2], [1.0]).rule(rule="stubborn", cost_limit=4.0, attempts=2)
+    env = Throttle([1.0], cost_limit=10, horizon=50)
+    adaptation = adapt_batch(env, rule, jnp.arange(1), jax.random.key(0)[None])
+    assert_allclose(adaptation.returns, [[20, 20]], rtol=1e-5)
+
+
+class Keyed(Mute):
+    def init(self, key, batch):
+        return key
+
+
+def test_a_state_that_no_checkpoint_could_hold_is_refused():
+    stages = toy_trainer([fork(toll=0)] * 2, 1, {}).stages
+    stages = stages.replace(policy=Keyed(stages.policy.settings, stages.policy.problem))
+    with pytest.raises(costa_jax.InputError, match="key_data"):
+        jax.eval_shape(stages.init)
+
+
+def test_what_a_plugin_measured_is_never_reused(tmp_path):
+    run_script(EXAMPLES / "own_rule.py")
+    folder = RunFolder(tmp_path)
+    for rule, expected in {"belief": [1, 1], "round-robin": [1, 2]}.items():
+        config = costa_jax.make_config("cheetah-vel-safe", "smoke", {"adapt.rule": rule})
+        assert [folder.remember(rule, config, {"x": x}.copy)["x"] for x in (1, 2)] == expected

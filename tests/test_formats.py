@@ -37,13 +37,12 @@ def test_a_stored_run_acts_as_it_did_and_knows_its_datasets(fixture, tmp_path):
 @pytest.mark.slow
 def test_an_unfinished_run_of_format_1_ends_where_it_did_and_keeps_its_layout(tmp_path):
     stored = costa_jax.load_run(FIXTURES / "format-1/run")
-    folder = shutil.copytree(stored.path, tmp_path / "unfinished")
-    shutil.rmtree(folder / "checkpoints")
-    costa_jax.train_offline(stored.config, DATA, folder)
-    shutil.rmtree(folder / "checkpoints/40")
+    folder = shutil.copytree(RELEASE / "runs/unfinished", tmp_path / "moved")
+    manifest = (folder / "config.json").read_bytes()
+    assert costa_jax.load_run(folder).step == 30
     costa_jax.train_offline(stored.config, DATA, folder)
     assert_same_to_rounding(costa_jax.load_run(folder), stored)
-    assert (folder / "config.json").read_bytes() == (stored.path / "config.json").read_bytes()
+    assert (folder / "config.json").read_bytes() == manifest
     now, then = (read_json(x / "checkpoints/40/default/_METADATA") for x in (folder, stored.path))
     assert now["tree_metadata"].keys() == then["tree_metadata"].keys()
 

@@ -112,6 +112,7 @@ def test_one_costly_task_or_diverged_seed_keeps_a_point_from_being_best(tmp_path
         ({"collect.clip": [0.1, 0.2]}, 1, "which collect.clip is not"),
         ({"policy.hidden": [[8], [16]]}, 1, "which policy.hidden is not"),
         ({RATE: range(100), "policy.steps": range(1, 100)}, 1, "at most 1,024 runs, not 9,900"),
+        ({"cpq.actor_learning_rate": [1, 2]}, 1, "in-sample does not read cpq.actor"),
         ({RATE: [1, 2]}, 0, "seeds must be from 1"),
     ],
 )

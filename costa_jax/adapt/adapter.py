@@ -82,8 +82,8 @@ class Adapter:
     def observe(self, next_obs: ArrayLike, reward: float, cost: float, ended: bool) -> bool:
         """Take the outcome of the last action, and return whether to stop this episode.
 
-        `ended` says that the episode terminated or reached its horizon. After adaptation too, an
-        episode is stopped when its cost passes the limit.
+        `ended` says that the episode terminated or reached its horizon. Whatever the rule, and
+        after adaptation too, an episode is stopped when its cost passes the limit.
         """
         if self._acted is None:
             raise InputError("observe needs the action that it follows; call act first")
@@ -97,11 +97,10 @@ class Adapter:
         self._time += 1
         self._earned += reward
         self._spent += cost
-        if self.done:
-            stop = ended or self._spent > self._limit
-        else:
+        stop = ended or self._spent > self._limit
+        if not self.done:
             self._state, cut = _observe(self._rule, self._state, step)
-            stop = ended or bool(cut)
+            stop = stop or bool(cut)
             self._steps.append(step._replace(truncated=np.bool(stop)))
             if stop:
                 self._end_attempt(whole=ended)

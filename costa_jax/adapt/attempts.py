@@ -35,7 +35,7 @@ def adapt(env: Env, rule: Rule, tasks: Tasks, keys: Array) -> Adaptation:
     states = jax.vmap(lambda key: rule.init(jax.random.fold_in(key, _RULE_STREAM)))(keys)
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, rule.attempts), out_axes=1)(keys)
     if not rule.attempts:
-        by_attempt = _without_attempts(_decide(rule, states))
+        by_attempt = _without_attempts(_decide(rule, states, len(keys)))
     elif rule.attempts_at_once > 1:
         by_attempt = _all_at_once(env, rule, states, tasks, attempt_keys)
     else:
@@ -58,10 +58,10 @@ def _in_turn(env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array) -> Ad
         return states, optax.tree.zeros_like(play_on.eval_shape(states, *inputs)[1])
 
     def attempt(states: Any, keys: Array) -> tuple[Any, Adaptation]:
-        running = ~_decide(rule, states).done
+        running = ~_decide(rule, states, len(keys)).done
         states, outcome = jax.lax.cond(running.any(), play_on, rest, states, running, keys)
         returns, costs, failed, filmed = outcome
-        after = _decide(rule, states)
+        after = _decide(rule, states, len(keys))
         return states, Adaptation(after.kept, returns, costs, running, failed, after.safe, filmed)
 
     return jax.lax.scan(attempt, states, keys)[1]
@@ -78,7 +78,7 @@ def _all_at_once(env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array) -
 
     def show(states: Any, episodes: Episodes) -> tuple[Any, Decision]:
         states = _update(rule, states, episodes)
-        return states, _decide(rule, states)
+        return states, _decide(rule, states, keys.shape[1])
 
     _, after = jax.lax.scan(show, states, episodes)
     figures = episodes.returns, episodes.costs, running, episodes.failed
@@ -96,7 +96,7 @@ def _without_attempts(decision: Decision) -> Adaptation:
 def _play(
     env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array, running: Array
 ) -> tuple[Episodes, Any]:
-    policy = functools.partial(act, rule, _decide(rule, states).attempt, keys)
+    policy = functools.partial(act, rule, _decide(rule, states, len(keys)).attempt, keys)
     return watched_rollout(env, policy, tasks, keys, running, jax.vmap(rule.observe), states)
 
 
@@ -105,5 +105,6 @@ def _update(rule: Rule, states: Any, episodes: Episodes) -> Any:
     return jax.vmap(rule.update)(states, seen)
 
 
-def _decide(rule: Rule, states: Any) -> Decision:
-    return jax.vmap(functools.partial(decide, rule))(states)
+def _decide(rule: Rule, states: Any, count: int) -> Decision:
+    """A state may hold no array that would tell the count."""
+    return jax.vmap(functools.partial(decide, rule), axis_size=count)(states)

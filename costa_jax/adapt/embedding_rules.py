@@ -109,14 +109,16 @@ class PublishedRule(EmbeddingRule):
 
     def observe(self, state: Trail, step: Transition) -> tuple[Trail, Array]:
         spent = state.notes + step.cost
-        cutoff = jnp.maximum(self.settings.cutoff + self.cost_limit - self.training_limit, 1)
-        return state._replace(notes=spent), self.settings.cut & (spent >= cutoff)
+        return state._replace(notes=spent), self._cuts(spent)
 
     def update(self, state: Trail, episode: Episode) -> Trail:
         return super().update(state, episode)._replace(notes=jnp.float32(0))
 
     def decide(self, state: Trail) -> Decision:
         decision = super().decide(state)
+        # Where the cutoff is within the limit, a cut attempt's low cost shows nothing.
+        held = self.holds(state, jnp.arange(self.attempts))
+        decision = decision._replace(safe=decision.safe & ~jnp.any(held & self._cuts(state.costs)))
         if not self.settings.offline_contexts:
             return decision
         offline = self.agent.offline_contexts
@@ -133,6 +135,10 @@ class PublishedRule(EmbeddingRule):
 
     def openings(self, state: Trail) -> Trail:
         return jax.vmap(lambda turn: state._replace(turn=turn))(jnp.arange(self.attempts))
+
+    def _cuts(self, spent: Array) -> Array:
+        cutoff = jnp.maximum(self.settings.cutoff + self.cost_limit - self.training_limit, 1)
+        return self.settings.cut & (spent >= cutoff)
 
 
 class NoRule(EmbeddingRule):

@@ -37,6 +37,8 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
             f"not {config.env}"
         )
     tasks = tasks_of(config, run.drawn_tasks)
+    if len(tasks.training) < 2:
+        raise InputError("the encoder test needs two training tasks or more")
     files = training_files(local_path(data), config.env, tasks.draw)
     logs = read_logs(files, config.env, tasks.drawn.get("training", ()))
     rng = np.random.default_rng(config.seed)

@@ -86,8 +86,9 @@ class Rule(struct.PyTreeNode):
 def make_rule(agent: Agent, settings: AdaptConfig, training_limit: float) -> Rule:
     limit = settings.limit(training_limit)
     # What only the code around a rule reads must not make it compile again.
-    unread = ("cost_limit", "trials", "episodes", "curve_episodes", "parallel_episodes")
+    unread = ("trials", "episodes", "curve_episodes", "parallel_episodes")
     read = dataclasses.replace(settings, **{x: getattr(AdaptConfig, x) for x in unread})
+    read = dataclasses.replace(read, cost_limit=limit)
     return RULES.get(settings.rule)(agent, read, limit, training_limit)
 
 

@@ -1,5 +1,8 @@
 """Learners and adaptation rules by name: the built-in ones, and those that a user adds."""
 
+import hashlib
+import inspect
+import linecache
 import pkgutil
 import re
 from dataclasses import dataclass, field
@@ -16,7 +19,7 @@ class Registry:
     contract: str
     built_in: dict[str, str]
     aliases: dict[str, str] = field(default_factory=dict)
-    added: dict[str, type] = field(default_factory=dict)
+    added: dict[str, Any] = field(default_factory=dict)
 
     def __contains__(self, name: object) -> bool:
         return name in self.built_in | self.aliases | self.added
@@ -34,6 +37,15 @@ class Registry:
     def get(self, name: str) -> Any:
         name = self.check(name)
         return self.added.get(name) or pkgutil.resolve_name(self.built_in[name])
+
+    def fingerprint(self, name: str) -> str | None:
+        """Of the files that define a user's class. Built-in ones have none."""
+        if name not in self.added:
+            return None
+        methods = (getattr(self.added[name], x) for x in self.added[name].REQUIRED)
+        files = sorted({inspect.unwrap(method).__code__.co_filename for method in methods})
+        text = "".join(line for file in files for line in linecache.updatecache(file))
+        return hashlib.sha256(text.encode()).hexdigest()
 
     def add(self, name: str, cls: type) -> None:
         # It becomes part of folders' names.

@@ -69,7 +69,10 @@ class Family:
         """Single tasks as rows, on the host."""
 
         def column(shape: jax.ShapeDtypeStruct, *values: Any) -> np.ndarray:
-            return np.array(values, shape.dtype).reshape(len(values), *shape.shape)
+            cast = np.array(values, shape.dtype)
+            if cast.dtype.kind != "f" and not np.array_equal(cast, values):
+                raise ValueError(f"`sample` gives {cast.dtype} where a fixed task needs a float")
+            return cast.reshape(len(values), *shape.shape)
 
         return jax.tree.map(column, self.task_shape, *tasks)
 

@@ -131,6 +131,10 @@ def register_environment(environment: Family | EnvSpec | PathLike) -> str:
 
     From then on the name works wherever a built-in one does.
     """
+    if isinstance(environment, Env):
+        raise InputError(
+            "an Env needs no name: give it to rollout; a job takes a Family or EnvSpec"
+        )
     if not isinstance(environment, Family | EnvSpec):
         environment = _load(Path(environment))
     name = check_environment_name(environment.name)

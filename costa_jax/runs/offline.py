@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from costa_jax.config.plugins import LEARNERS
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
@@ -104,6 +105,8 @@ def plan_runs(
 ) -> tuple[list[RunPlan], list[Path]]:
     """The runs of a job and its datasets' files. Nothing is written."""
     files = training_files(local_path(data), config.env, Draw.of(config))
+    if config.env in FAMILIES:  # Otherwise a missing file is the likelier cause.
+        _check_enough_tasks(config, len(files))
     if unlabelled := find_all_datasets(prior):
         _check_takes_prior(config)
 
@@ -120,6 +123,11 @@ def plan_runs(
     return [plan(each, seed_folder) for each in configs], files
 
 
+def _check_enough_tasks(config: Config, tasks: int) -> None:
+    if tasks == 1 and config.method != "vanilla":
+        raise InputError(f"{config.env} has one training task; add more, or use --method vanilla")
+
+
 def _check_takes_prior(config: Config) -> None:
     if config.method != "costa":
         raise InputError(f"--prior needs cost models, which {config.method} lacks; use costa")
@@ -133,6 +141,14 @@ def train_runs(
     on_divergence: Callable[[Folder, DivergenceError], None] | None = None,
 ) -> list[Run]:
     """Finish runs that share their data. Those that differ only in numbers train as one stack."""
+    for plan in plans:
+        if plan.stored and plan.stored.learner_fingerprint != LEARNERS.fingerprint(
+            plan.config.learner
+        ):
+            notify(
+                f"Warning: the file of {plan.config.learner} has changed since {plan.folder.path} "
+                "began, and that run keeps what it has learned; for a new one, set --out."
+            )
     # Finished runs do without their datasets, but are still checked against any that exist.
     if all(plan.finished for plan in plans) and not all(path.exists() for path in files):
         return [load_run(plan.folder.path) for plan in plans]
@@ -206,7 +222,9 @@ def _load_data(
     rows = max(len(log.steps.reward) for log in logs)
     prior = _read_prior(plans[0].prior, logs)
     manifest = Manifest(config, problem, fingerprint([log.steps for log in logs]), summaries, rows)
-    manifest = manifest._replace(drawn_tasks=drawn)
+    manifest = manifest._replace(
+        drawn_tasks=drawn, learner_fingerprint=LEARNERS.fingerprint(config.learner)
+    )
     manifest = manifest._replace(prior_fingerprint=fingerprint([prior.steps]) if prior else None)
     for plan in plans:
         if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:
@@ -238,8 +256,7 @@ def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
 def _problem(config: Config, logs: list[Log]) -> Problem:
     """The simulator's, or else what the data and `adapt.cost_limit` say."""
     steps = logs[0].steps
-    if len(logs) == 1 and config.method != "vanilla":
-        raise InputError(f"{config.env} has one training task; add more, or use --method vanilla")
+    _check_enough_tasks(config, len(logs))
     if config.env in FAMILIES:
         return Problem.of(FAMILIES[config.env], config.tasks)
     if config.adapt.cost_limit is None:

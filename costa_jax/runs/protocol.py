@@ -12,6 +12,8 @@ from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording, train_to_end
 
 States = Mapping[Any, Any]  # By folder; named tuples of arrays.
+_FEW_JOBS = 32
+_FILES_PER_JOB = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ def finish(
 
     `advance_from(step, states)` gives the function that takes those runs through their next chunk.
     """
+    if len(jobs) > _FEW_JOBS:
+        _allow_open_files(_FILES_PER_JOB * len(jobs))
     with ExitStack() as claims:
         for job in jobs if hosts.is_leader() else ():
             if not job.folder.exists():
@@ -64,6 +68,17 @@ def finish(
             advance = advance_from(step, {folder: states[folder] for folder in folders})
             states |= train_to_end(advance, folders, step, total, recording).states
     return states
+
+
+def _allow_open_files(more: int) -> None:
+    """Each run holds its lock open, and a shell's usual limit is 256 or 1,024 files."""
+    import resource  # Windows lacks it.
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY:
+        wanted = max(soft, 256 + more)
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 def _step(job: Job) -> int:

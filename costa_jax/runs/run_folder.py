@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from costa_jax.config.plugins import LEARNERS, RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.envs_mjx.tasks import Draw, Drawn
@@ -34,6 +35,7 @@ class Manifest(NamedTuple):
     rows: int  # Of the longest dataset.
     prior_fingerprint: str | None = None
     drawn_tasks: Drawn | None = None
+    learner_fingerprint: str | None = None  # Of a plugin's source.
     format_version: int = FORMAT_VERSION
 
     @property
@@ -70,6 +72,7 @@ class RunFolder(Folder):
                 document["rows"],
                 document.get("prior_fingerprint"),
                 document.get("drawn_tasks"),
+                document.get("learner_fingerprint"),
                 document["format_version"],
             )
 
@@ -90,7 +93,9 @@ class RunFolder(Folder):
         """Measure once for these ways to adapt. It is kept here, so it goes when the run does."""
         path = self.path / f"{name}.json"
         settings = {"backend": config.backend, "adapt": dataclasses.asdict(config.adapt)}
-        if (document := _read_if(path, "settings", settings)) is None:
+        # A plugin's code may have changed since.
+        is_ours = config.learner in LEARNERS.built_in and config.adapt.rule in RULES.built_in
+        if not is_ours or (document := _read_if(path, "settings", settings)) is None:
             document = {"settings": settings, **measure()}
             write_json(path, document)
         return document

@@ -94,6 +94,12 @@ class Stages(struct.PyTreeNode):
         problem = self.policy.problem
         context_size = self.context.config.size
         context, taught_encoder = self.context.init(keys[3])
+        policy = self.policy.init(keys[4], blank_batch(self.policy, context_size))
+        if any(
+            jnp.issubdtype(jax.typeof(x).dtype, jax.dtypes.prng_key)
+            for x in jax.tree.leaves(policy)
+        ):
+            raise InputError("a learner's state cannot hold a typed key; keep its key_data")
         return TrainState(
             step=jnp.int32(0),
             key=jax.random.key_data(keys[0]),
@@ -101,7 +107,7 @@ class Stages(struct.PyTreeNode):
             cvae=self.cvae and self.cvae.init(keys[1]),
             cost_model=self.cost_model and self.cost_model.init(keys[2]),
             context=context,
-            policy=self.policy.init(keys[4], blank_batch(self.policy, context_size)),
+            policy=policy,
             taught_encoder=taught_encoder,
             offline_contexts=jnp.zeros((problem.tasks, STORED_CONTEXTS, context_size)),
         )

@@ -68,7 +68,7 @@ def test_a_bad_outcome_is_named_and_can_be_given_again(run, outcome, message):
 @pytest.mark.parametrize(
     ("rule", "expected"),
     [
-        ("paper", [(0.5, 50), (0.8, 15), (0.2, 50), (0.5, 50)]),
+        ("paper", [(0.5, 50), (0.8, 11), (0.2, 50), (0.5, 50)]),
         ("best", [(0.1, 50), (0.2, 50), (0.3, 50), (0.4, 50)]),
         ("none", []),
     ],
@@ -103,5 +103,5 @@ def test_a_rules_word_does_not_make_a_context_safe(run, cruiser, kept, ceiling, 
     costa_jax.register_rule("boaster", Boaster)
     adapter = costa_jax.Adapter(run, rule="boaster", cost_limit=10, extra_rungs=kept)
     while not adapter.done:
-        drive(adapter, ceiling)
+        assert drive(adapter, ceiling)[1] == (50 if ceiling else 11)
     assert adapter.found_safe == safe

@@ -45,6 +45,12 @@ def test_the_cut_moves_with_the_limit_and_an_unsafe_choice_is_reported():
     assert_array_equal(adaptation.costs, [[45, 45]])
     assert not adaptation.found_safe.any()
 
+    # An attempt that is cut within the limit has not kept it.
+    rule = agent.rule(attempts=2, cutoff=5.0)
+    adaptation = adapt_batch(env, rule, jnp.arange(1), jax.random.key(0)[None])
+    assert_array_equal(adaptation.costs, [[5, 5]])
+    assert not adaptation.found_safe.any()
+
 
 @pytest.mark.parametrize(
     ("settings", "speeds", "kept", "costs"),

@@ -1,5 +1,6 @@
 """Environments that users define, in files outside the package."""
 
+import dataclasses
 import json
 import shutil
 import sys
@@ -15,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
 from costa_jax.cli import main
+from costa_jax.envs_mjx.cheetah import CHEETAH_VEL, SpeedLimit
 from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
 from tests.marks import slow
 from tests.toys import EXAMPLES
@@ -154,3 +156,16 @@ def test_a_mistake_gets_one_line(file, old, new, cause, capfd):
     out, err = capfd.readouterr()
     assert (out, len(err.splitlines())) == ("", 1)
     assert cause in err
+
+
+def test_fixed_tasks_are_not_rounded_to_the_type_of_drawn_ones():
+    family = dataclasses.replace(
+        CHEETAH_VEL, name="whole", sample=lambda key: SpeedLimit(jax.random.randint(key, (), 1, 4))
+    )
+    with pytest.raises(costa_jax.InputError, match="int32 where a fixed task needs a float"):
+        costa_jax.register_environment(family)
+
+
+def test_an_env_cannot_be_registered():
+    with pytest.raises(costa_jax.InputError, match="give it to rollout"):
+        costa_jax.register_environment(costa_jax.Env())
