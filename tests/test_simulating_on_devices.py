@@ -8,11 +8,11 @@ from pathlib import Path
 import chex
 import numpy as np
 import pytest
-from tests.train.test_devices_and_hosts import with_devices
 
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import read_log
 from tests.marks import slow
+from tests.runs.test_devices_and_hosts import with_devices
 
 # The rover touches nothing, so rounding does not grow as it would in a gait.
 ROVER = str(Path(__file__).parents[1] / "examples/rover.py")
