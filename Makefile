@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # The accelerator: cuda or tpu. PyTorch comes built for CUDA 13, so JAX must be too.
 DEVICE ?= cuda
 DEVICE_EXTRA := $(DEVICE:cuda=cuda13)

@@ -20,6 +20,7 @@ QUICK_COMPILE = "--xla_backend_optimization_level=0"
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no longer has.
     QUICK_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILE)
+os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "false")
 # Tracing makes millions of objects, and by default the collector keeps looking through them.
 gc.set_threshold(100_000)
 
@@ -36,6 +37,15 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A process shares traces within a file, and among the quick tests of the smoke job."""
+    for item in items:
+        shared = {"smoke_job", "drawn_job"} & set(item.fixturenames)
+        quick = not item.get_closest_marker("slow")
+        item.add_marker(pytest.mark.xdist_group("smoke" if shared and quick else item.path.stem))
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,6 @@ import pytest
 
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import read_log
-from tests.marks import slow
 from tests.runs.test_devices_and_hosts import with_devices
 
 # The rover touches nothing, so rounding does not grow as it would in a gait.
@@ -24,7 +23,7 @@ from costa_jax.cli import main
 from costa_jax.envs_mjx.native import NativePhysics
 
 sizes, batch = set(), NativePhysics._batch
-NativePhysics._batch = lambda self, size: sizes.add(size) or batch(self, size)
+NativePhysics._batch = lambda self, size, *more: sizes.add(size) or batch(self, size, *more)
 status = main(sys.argv[1:])
 print(sorted(sizes), file=sys.stderr)
 sys.exit(status)
@@ -43,7 +42,8 @@ def costa(devices, line, folder):
     return ended.stdout, json.loads(ended.stderr.splitlines()[-1])
 
 
-@pytest.mark.parametrize("backend", ["native", slow("mjx")])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["native", "mjx"])
 def test_devices_share_the_collection_and_store_the_same(backend, tmp_path):
     line = f"collect rover --preset smoke --backend {backend} --collect.steps 1200"
     line += " --collect.episodes-per-iteration 5 --data"

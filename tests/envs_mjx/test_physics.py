@@ -49,7 +49,7 @@ def test_our_model_moves_as_gymnasiums_whichever_part_hits_the_floor(robot, tmp_
     [
         ("cheetah-walk-safe", "native"),
         ("ant-dir-safe", "native"),
-        ("cheetah-walk-safe", "mjx"),
+        slow("cheetah-walk-safe", "mjx"),
         slow("ant-dir-safe", "mjx"),
     ],
 )

@@ -91,6 +91,7 @@ def test_devices_agree_with_one_and_take_up_each_others_checkpoints(workspace):
         assert_same_to_rounding(train_on(devices, moved), alone)
 
 
+@pytest.mark.slow
 def test_eight_devices_share_the_work_and_keep_the_layout():
     lines = subprocess.check_output([sys.executable, "-c", FLOPS_PER_DEVICE], env=with_devices(8))
     (alone, _), (one_seed, kept), (two_seeds, both_kept) = map(bytes.split, lines.splitlines())

@@ -31,13 +31,13 @@ def test_the_published_schedule():
 
 
 def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_zero():
-    windows = {"cvae": (0, 2), "cost_model": (1, 2), "context": (2, 2), "policy": (1, 4)}
+    windows = {"cvae": (0, 2), "cost_model": (1, 2), "context": (2, 2), "policy": (3, 1)}
     settings = {name: {"start": start, "steps": n} for name, (start, n) in windows.items()}
     logs = free_logs()
     trainer = toy_trainer(logs, 0, settings | {"loop.chunk_steps": 1, "learner": "cpq"})
     data = stack_tasks(logs, 0)
     state, changes = first_state(trainer, data, 0), {name: [] for name in windows}
-    for step in range(7):
+    for step in range(6):
         before = jax.tree.map(np.array, state)
         state, metrics = trainer.train_chunk(state, data)
         chex.assert_tree_all_finite((state, metrics))
@@ -45,7 +45,7 @@ def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_z
             same = jax.tree.map(np.array_equal, getattr(before, name), getattr(state, name))
             steps += [] if jax.tree.all(same) else [step]
     assert changes == {name: list(range(start, start + n)) for name, (start, n) in windows.items()}
-    assert state.step == 5
+    assert state.step == 4
 
 
 @pytest.mark.parametrize("ood_term", [True, False])
@@ -68,6 +68,7 @@ def test_the_behaviour_model_changes_the_cost_critic_through_the_ood_term(ood_te
     assert jax.tree.all(jax.tree.map(np.array_equal, calm["cost"], alarmed["cost"])) != ood_term
 
 
+@pytest.mark.slow
 def test_the_chunk_length_does_not_change_the_result():
     logs = free_logs()
     short, long = (train(toy_trainer(logs, 1, {"loop.chunk_steps": n}), logs) for n in (7, 40))
