@@ -20,7 +20,8 @@ from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.progress import progress_bar
-from costa_jax.train.trainer import MATMUL_PRECISIONS, Trainer
+from costa_jax.train.schedule import make_schedule
+from costa_jax.train.trainer import MATMUL_PRECISIONS
 
 PARTS = ("updates", "joint", "rollouts", "adaptations", *companions.WORKS)
 MATMUL = "matrix multiplication"
@@ -120,9 +121,7 @@ def _plan(
 
     precision = MATMUL_PRECISIONS[config.precision]
     yield MATMUL, partial(workloads.matrix_multiplication, sizes.matrix, precision)
-    stages = Trainer.of(
-        config, agent.stages.policy.problem, data.steps.cost.shape[1]
-    ).schedule.stages
+    stages = make_schedule(config, data.steps.cost.shape[1]).stages
     if "updates" in parts:
         for stage in stages:
             yield f"{stage.replace('_', ' ')} update", partial(training, stage)
