@@ -12,6 +12,7 @@ from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
+from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.registry import get_family, tasks_of
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import InputError
@@ -23,7 +24,8 @@ from costa_jax.runs.offline import plan_runs, train_runs
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder, training_settings
 
-_SHARED_SETTINGS = ("env", "seed", "tasks", "held_out_tasks", "task_seed", "adapt.cost_limit")
+_SHARED_SETTINGS: tuple[str, ...] = ("env", "seed", "tasks", "held_out_tasks", "task_seed")
+_SHARED_SETTINGS += ("adapt.cost_limit", "adapt.cost_limits")
 
 
 def compare_methods(
@@ -37,7 +39,7 @@ def compare_methods(
     It writes `comparison.json`, which it also returns, `comparison.md` and `comparison.png`.
     """
     first = _check_comparable(configs)
-    cost_limit = first.adapt.limit(get_family(first.env).cost_limit)
+    limit = Limit.of(get_family(first.env).cost_limit).changed(first.adapt)
     name = f"compare-{first.env}{Draw.of(first).label}-{first.preset}-{first.learner}"
     folder = local_path(out or Path("checkpoints", name))
     if RunFolder(folder).exists():
@@ -56,7 +58,7 @@ def compare_methods(
                 rows[name].append(_measure(name, configs[name], run, data))
     comparison = {
         "env": first.env,
-        "cost_limit": cost_limit,
+        **limit.document(),
         "seeds": seeds,
         "summary": [summary for each in rows.values() for summary in summarize(each)],
         "rows": [row for each in rows.values() for row in each],

@@ -1,5 +1,6 @@
 """The losses of offline training, as pure functions of arrays."""
 
+from costa_jax.nets.cost_distribution import cost_classification_loss
 from costa_jax.train.actor_critic import bellman_loss
 from costa_jax.train.conservative import conservative_loss
 from costa_jax.train.context_losses import (
@@ -8,7 +9,6 @@ from costa_jax.train.context_losses import (
     metric_loss,
     saturation_loss,
 )
-from costa_jax.train.cost_model import cost_classification_loss
 from costa_jax.train.cpq import ood_loss
 from costa_jax.train.cvae import cvae_loss
 from costa_jax.train.iql import awr_loss, expectile_loss

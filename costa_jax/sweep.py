@@ -13,6 +13,7 @@ from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, SWEPT_SECTIONS, check_settings, flatten, override
+from costa_jax.datasets.limit import within
 from costa_jax.envs_mjx.registry import get_family, tasks_of
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import DivergenceError, InputError
@@ -159,5 +160,5 @@ def summarize(rows: list[Results]) -> Results:
         return summary
     figures = over_seeds(results)
     limit = results[0]["cost_limit"]
-    safe = not summary["diverged"] and max(figures["worst_cost"]["by_seed"]) <= limit
+    safe = not summary["diverged"] and within(max(figures["worst_cost"]["by_seed"]), limit)
     return summary | {"safe": safe, "cost_limit": limit, **figures}

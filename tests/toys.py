@@ -73,7 +73,7 @@ def toy_trainer(logs, cost_limit, settings, **options):
 
 
 def train(trainer, logs, seed=0):
-    data = stack_tasks(logs, trainer.problem.cost_limit)
+    data = stack_tasks(logs, trainer.problem.limit)
     state = first_state(trainer, data, seed)
     while state.step < trainer.schedule.total_steps:
         state, _ = trainer.train_chunk(state, data)
@@ -141,6 +141,10 @@ class Cruiser(struct.PyTreeNode):
 
     def cost_probabilities(self, step):
         return (step.action[0] > self.ceilings).astype(float)
+
+    def foresee(self, step):
+        chance = self.cost_probabilities(step)
+        return jnp.where(jnp.any(step.cost > 0), chance, 1 - chance)
 
 
 def assert_same_to_rounding(run, other):

@@ -35,9 +35,9 @@ class Adapter:
         problem = run.trainer.problem
         agent = Agent.of(run.trainer, run.state, config)
         self._obs_size = problem.obs_size
-        self._limit = config.limit(problem.cost_limit)
+        self._limit = agent.limit.total
         self._confirmations = config.confirmations
-        self._rule = jax.device_put(make_rule(agent, config, problem.cost_limit))
+        self._rule = jax.device_put(make_rule(agent, config, problem.limit))
         rule_key, self._key = jax.random.split(jax.random.key(run.config.seed))
         self._state, self._decision = _start(self._rule, rule_key)
         self._attempts: list[tuple[Choice, bool]] = []  # With whether each proved it safe.

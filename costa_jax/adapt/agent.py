@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from costa_jax.config.schema import AdaptConfig
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Tasks
@@ -16,6 +17,7 @@ from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.errors import InputError
 from costa_jax.nets.mlp import Params
 from costa_jax.train.budget import Budget
+from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.policy import budget_of
 from costa_jax.train.stages import Stages, TrainState
@@ -34,6 +36,7 @@ class Agent(struct.PyTreeNode):
 
     stages: Stages
     ladder: Ladder
+    limit: Limit  # The one to keep.
     budget: Budget | None
     noise_scale: float
     policy: Any  # The learner's state.
@@ -48,10 +51,12 @@ class Agent(struct.PyTreeNode):
         config = config or AdaptConfig()
         learner = trainer.stages.policy
         budget = budget_of(learner)
+        limit = trainer.problem.limit.changed(config)
         return cls(
             stages=trainer.stages,
             ladder=learner.ladder.shifted(config.boldness, config.least_boldness),
-            budget=budget and budget._replace(limit=config.limit(budget.limit)),
+            limit=limit,
+            budget=budget and budget._replace(limit=limit.total),
             noise_scale=learner.noise_scale(config.exploration_std),
             policy=state.policy,
             encoder_params=state.encoder_params,
@@ -73,7 +78,7 @@ class Agent(struct.PyTreeNode):
         """`spent` is the episode's cost so far. Without standard normal `noise`, it is the mean."""
         obs = self.normalizer.scale(obs)
         if self.budget is not None:
-            obs = self.budget.append(obs, spent)
+            obs = self.budget.append(obs, self.limit.load(jnp.asarray(spent)))
         noise = None if noise is None else self.noise_scale * noise
         return self.stages.policy.act(self.policy, obs, choice.context, choice.boldness, noise)
 
@@ -84,10 +89,18 @@ class Agent(struct.PyTreeNode):
 
     def cost_probabilities(self, steps: Transition) -> Array:
         """The probability [training task, ...] that each step costs, by each task's model."""
+        predict = jax.vmap(self._cost_models.probability, in_axes=(0, None))
+        return predict(self.cost_model_params, self.normalizer.prepare(steps))
+
+    def foresee(self, steps: Transition) -> Array:
+        """How well [training task, ...] each task's model foresees each step's costs, up to 1."""
+        return self._cost_models.foresee(self.cost_model_params, self.normalizer.prepare(steps))
+
+    @property
+    def _cost_models(self) -> CostModelStage:
         if self.stages.cost_model is None:
             raise InputError("this rule needs cost models, which only --method costa trains")
-        predict = jax.vmap(self.stages.cost_model.probability, in_axes=(0, None))
-        return predict(self.cost_model_params, self.normalizer.prepare(steps))
+        return self.stages.cost_model
 
 
 def play(env: Env, agent: Agent, tasks: Tasks, choice: Choice, keys: Array) -> Episodes:

@@ -52,7 +52,7 @@ def _in_turn(env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array) -> Ad
         episodes, states = _play(env, rule, states, tasks, keys, running)
         states = where_rows(running, _update(rule, states, episodes), states)
         filmed = episodes if env.filmed and isinstance(rule, BeliefRule) else None
-        return states, (episodes.returns, episodes.costs, episodes.failed, filmed)
+        return states, (episodes.returns, rule.limit.load(episodes.costs), episodes.failed, filmed)
 
     def rest(states: Any, *inputs: Array) -> tuple[Any, Any]:
         return states, optax.tree.zeros_like(play_on.eval_shape(states, *inputs)[1])
@@ -81,7 +81,7 @@ def _all_at_once(env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array) -
         return states, _decide(rule, states, keys.shape[1])
 
     _, after = jax.lax.scan(show, states, episodes)
-    figures = episodes.returns, episodes.costs, running, episodes.failed
+    figures = episodes.returns, rule.limit.load(episodes.costs), running, episodes.failed
     return Adaptation(after.kept, *figures, after.safe)
 
 
@@ -101,7 +101,9 @@ def _play(
 
 
 def _update(rule: Rule, states: Any, episodes: Episodes) -> Any:
-    seen = Episode(episodes.steps, episodes.valid, episodes.returns, episodes.costs)
+    seen = Episode(
+        episodes.steps, episodes.valid, episodes.returns, rule.limit.load(episodes.costs)
+    )
     return jax.vmap(rule.update)(states, seen)
 
 

@@ -11,6 +11,7 @@ from jax import Array
 
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Decision, Episode, Rule
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
 
 _LEAST_PROBABILITY = 0.02  # No cost model is trusted beyond this.
@@ -45,8 +46,8 @@ class Attempt(NamedTuple):
     cut: Array
 
     @classmethod
-    def of(cls, candidate: Candidate) -> Self:
-        return cls(candidate, jnp.float32(0), jnp.float32(0), jnp.int32(0), jnp.bool(False))
+    def of(cls, candidate: Candidate, limit: Limit) -> Self:
+        return cls(candidate, jnp.float32(0), jnp.zeros(limit.shape), jnp.int32(0), jnp.bool(False))
 
 
 class LogOdds(NamedTuple):
@@ -56,8 +57,7 @@ class LogOdds(NamedTuple):
     by_costly_steps: Array
 
     def after(self, foreseen: Array, costly: Array) -> "LogOdds":
-        foreseen = jnp.clip(foreseen, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-        evidence = jnp.log(jnp.where(costly, foreseen, 1 - foreseen))
+        evidence = jnp.log(jnp.clip(foreseen, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
         totals = self.by_all_steps + evidence, self.by_costly_steps + costly * evidence
         return LogOdds(*(jnp.maximum(total - total.max(), _LEAST_LOG_ODDS) for total in totals))
 
@@ -80,8 +80,8 @@ class BeliefRule(Rule):
     def observe(self, belief: Belief, step: Transition) -> tuple[Belief, Array]:
         """Weigh one step's cost against each task's model, and say whether to cut the episode."""
         attempt = belief.attempt
-        costly = step.cost > 0
-        foreseen = self.agent.cost_probabilities(step)
+        costly = jnp.any(step.cost > 0)
+        foreseen = self.agent.foresee(step)
         log_odds = belief.log_odds.after(foreseen, costly)
 
         # On a held-out task every model is wrong somewhere. So an improbable context goes on for
@@ -89,7 +89,7 @@ class BeliefRule(Rule):
         own = attempt.candidate.task
         cost = attempt.cost + step.cost
         refuted = costly & (foreseen[own] < 0.5) & ~self._plausible(log_odds.by_all_steps)[own]
-        cut = (refuted & ~step.done) | (cost > self.cost_limit)
+        cut = (refuted & ~step.done) | ~self.limit.is_kept(cost)
         attempt = Attempt(
             attempt.candidate, attempt.reward + step.reward, cost, attempt.steps + 1, cut
         )
@@ -98,7 +98,8 @@ class BeliefRule(Rule):
     def update(self, belief: Belief, episode: Episode) -> Belief:
         record = belief.record
         attempt = belief.attempt
-        shown = Record(jnp.int32(1), attempt.reward, attempt.cost, attempt.steps, attempt.cut)
+        cost = self.limit.load(attempt.cost)
+        shown = Record(jnp.int32(1), attempt.reward, cost, attempt.steps, attempt.cut)
         place = tuple(attempt.candidate)
         record = Record(*(x.at[place].add(y) for x, y in zip(record, shown, strict=True)))
         return self._plan(belief.log_odds, record)
@@ -145,7 +146,8 @@ class BeliefRule(Rule):
         done = (left == 0) | ~(search | (passing.any() & (climb | confirm)))
         kept, _ = self.verdict(record)
         following = optax.tree.where(search, *options)
-        return Belief(log_odds, record, Attempt.of(optax.tree.where(done, kept, following)), done)
+        attempt = Attempt.of(optax.tree.where(done, kept, following), self.limit)
+        return Belief(log_odds, record, attempt, done)
 
     def _plausible(self, log_odds: Array) -> Array:
         return log_odds > -jnp.log(self.settings.odds)

@@ -12,6 +12,7 @@ from jax import Array
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Decision, Episode, Rule
 from costa_jax.config.schema import AdaptConfig
+from costa_jax.datasets.limit import within
 from costa_jax.datasets.transition import Transition
 
 
@@ -61,7 +62,7 @@ class EmbeddingRule(Rule):
         started = state.turn > 0
         context = jnp.where(started, state.contexts.mean(axis=0, where=held[:, None]), 0)
         choice = Choice(context, self.boldness)
-        safe = started & jnp.all(state.costs <= self.cost_limit, where=held)
+        safe = started & jnp.all(within(state.costs, self.cost_limit), where=held)
         return Decision(choice, choice, safe)
 
     def holds(self, state: Trail, turns: Array) -> Array:
@@ -105,14 +106,14 @@ class PublishedRule(EmbeddingRule):
     """
 
     def init(self, key: Array) -> Trail:
-        return super().init(key)._replace(notes=jnp.float32(0))
+        return super().init(key)._replace(notes=jnp.zeros(self.limit.shape))
 
     def observe(self, state: Trail, step: Transition) -> tuple[Trail, Array]:
         spent = state.notes + step.cost
-        return state._replace(notes=spent), self._cuts(spent)
+        return state._replace(notes=spent), self._cuts(self.limit.load(spent))
 
     def update(self, state: Trail, episode: Episode) -> Trail:
-        return super().update(state, episode)._replace(notes=jnp.float32(0))
+        return super().update(state, episode)._replace(notes=jnp.zeros(self.limit.shape))
 
     def decide(self, state: Trail) -> Decision:
         decision = super().decide(state)
@@ -153,7 +154,7 @@ def best_attempt(
     returns: Array, costs: Array, seen: Array, config: AdaptConfig, cost_limit: float
 ) -> Array:
     """The best safe enough attempt; failing that, the cheapest useful one; else the cheapest."""
-    safe = seen & (costs <= cost_limit + config.cost_slack)
+    safe = seen & within(costs, cost_limit + config.cost_slack)
     useful = seen & (returns > config.least_useful_return)
     fallback = jnp.where(useful.any(), useful, seen)
     least = jnp.min(costs, where=fallback, initial=jnp.inf)

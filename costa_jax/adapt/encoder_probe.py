@@ -54,7 +54,7 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
                 {
                     "transitions_of": source,
                     "costs_of": target,
-                    "changed": float(np.mean(costs != sample.cost)),
+                    "changed": float(np.mean(~np.isclose(costs, sample.cost))),
                     "follows_costs": float(np.mean(nearest == target)),
                     "follows_states": float(np.mean(nearest == source)),
                 }

@@ -7,34 +7,43 @@ from scipy import stats
 
 from costa_jax.adapt.attempts import Adaptation
 from costa_jax.adapt.simulation import Scores
+from costa_jax.datasets.limit import Limit, in_limits
 
 Results = dict[str, Any]
 _CONFIDENCE = 0.95
 
 
-def describe_scores(scores: Scores, cost_limit: float) -> Results:
+def describe_scores(scores: Scores, cost_limit: Limit | float) -> Results:
     """Summarise evaluation episodes [trial, episode].
 
     A trial's episodes share what it chose. So with several trials, each counts as one sample: its
-    first episode in the bound, and its mean in the intervals.
+    first episode in the bound, and its mean in the intervals. Of several costs, `cost` stands for
+    the one whose mean is nearest its limit.
     """
-    violated = scores.costs > cost_limit
+    limit = Limit.of(cost_limit)
+    violated = ~limit.is_kept(scores.costs)
     one_trial = len(scores.costs) == 1
     independent = violated[0] if one_trial else violated[:, 0]
-    return {
+    returns, costs = (x[0] if one_trial else x.mean(axis=1) for x in (scores.returns, scores.costs))
+    cost = float(limit.load(np.mean(scores.costs, axis=(0, 1), dtype=np.float64)))
+    row = {
         "return": _mean(scores.returns),
-        "cost": _mean(scores.costs),
-        "normalized_cost": _mean(scores.costs) / (cost_limit or 1),
+        "cost": cost,
+        "normalized_cost": in_limits(cost, limit.total),
         "episodes": violated.size,
         "safe_fraction": _mean(~violated),
         "violation_bound": violation_bound(independent),
         "bound_episodes": independent.size,
-        "intervals": {
-            name: mean_interval(values[0] if one_trial else values.mean(axis=1))
-            for name, values in {"return": scores.returns, "cost": scores.costs}.items()
-        },
+        "intervals": {"return": mean_interval(returns)},
         "physics_failures": int(scores.failed.sum()),
     }
+    if not limit.each:
+        row["intervals"]["cost"] = mean_interval(costs)
+        return row
+    intervals: list[Any] = [mean_interval(column) for column in costs.T]
+    row["intervals"]["cost"] = intervals[0] and limit.load(np.transpose(intervals)).tolist()
+    row["intervals"]["costs"] = dict(zip(limit.names, intervals, strict=True))
+    return row | {"costs": dict(zip(limit.names, map(_mean, costs.T), strict=True))}
 
 
 def add_adaptation(row: Results, adaptation: Adaptation, curve: Scores | None) -> None:

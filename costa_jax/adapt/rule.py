@@ -11,6 +11,7 @@ from jax import Array
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import AdaptConfig
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
 
 _NOISE_STREAM = 2**31  # Keeps the noise apart from the keys that the start state splits off.
@@ -22,7 +23,7 @@ class Episode(NamedTuple):
     steps: Transition  # [time], with padding at the end.
     valid: Any  # [time]
     total_reward: Any
-    total_cost: Any
+    total_cost: Any  # One number, to compare with the rule's `cost_limit`.
 
 
 class Decision(NamedTuple):
@@ -46,7 +47,7 @@ class Rule(struct.PyTreeNode):
 
     agent: Agent
     settings: AdaptConfig
-    cost_limit: float  # The one to keep.
+    limit: Limit  # The one to keep.
     training_limit: float
 
     def init(self, key: Array) -> Any:
@@ -63,6 +64,11 @@ class Rule(struct.PyTreeNode):
 
     def decide(self, state: Any) -> Decision:
         raise NotImplementedError
+
+    @property
+    def cost_limit(self) -> float:
+        """Several costs keep their limits if `limit.load` of them is within this."""
+        return self.limit.total
 
     @property
     def boldness(self) -> Array:
@@ -83,13 +89,14 @@ class Rule(struct.PyTreeNode):
         raise NotImplementedError
 
 
-def make_rule(agent: Agent, settings: AdaptConfig, training_limit: float) -> Rule:
-    limit = settings.limit(training_limit)
+def make_rule(agent: Agent, settings: AdaptConfig, training_limit: Limit | float) -> Rule:
+    trained = Limit.of(training_limit)
+    limit = trained.changed(settings)
     # What only the code around a rule reads must not make it compile again.
-    unread = ("trials", "episodes", "curve_episodes", "parallel_episodes")
+    unread = ("trials", "episodes", "curve_episodes", "parallel_episodes", "cost_limits")
     read = dataclasses.replace(settings, **{x: getattr(AdaptConfig, x) for x in unread})
-    read = dataclasses.replace(read, cost_limit=limit)
-    return RULES.get(settings.rule)(agent, read, limit, training_limit)
+    read = dataclasses.replace(read, cost_limit=limit.total)
+    return RULES.get(settings.rule)(agent, read, limit, trained.total)
 
 
 def decide(rule: Rule, state: Any) -> Decision:

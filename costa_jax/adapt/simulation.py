@@ -23,7 +23,7 @@ class Scores(NamedTuple):
     """One entry per episode."""
 
     returns: Any
-    costs: Any
+    costs: Any  # With a further axis if there are several.
     lengths: Any
     failed: Any
 

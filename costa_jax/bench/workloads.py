@@ -16,6 +16,7 @@ from costa_jax.bench.timing import Work
 from costa_jax.config.schema import AdaptConfig, Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, stack_tasks
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.registry import get_family, tasks_of
 from costa_jax.envs_mjx.robot_env import RobotEnv
@@ -38,7 +39,7 @@ def endless_trainer(config: Config, data: Dataset, stages: Sequence[str]) -> Tra
 
 
 def random_data(config: Config) -> Dataset:
-    return stack_tasks(random_logs(config), get_family(config.env).cost_limit)
+    return stack_tasks(random_logs(config), Limit.of(get_family(config.env).cost_limit))
 
 
 def random_logs(config: Config) -> list[Transition]:
@@ -50,7 +51,8 @@ def random_logs(config: Config) -> list[Transition]:
     def draw_task() -> Transition:
         obs, next_obs = rng.standard_normal((2, rows, spec.obs_size), np.float32)
         action = 2 * rng.random((rows, spec.robot.action_size), np.float32) - 1
-        reward, cost = rng.random((2, rows), np.float32)
+        reward = rng.random(rows, np.float32)
+        cost = rng.random((rows, *Limit.of(spec.cost_limit).shape), np.float32)
         ends = np.arange(1, rows + 1) % spec.horizon == 0
         cost = (cost < 0.05).astype(np.float32)
         return Transition(obs, action, reward, cost, next_obs, np.zeros_like(ends), ends)
@@ -95,7 +97,7 @@ def rollouts(env: RobotEnv, agent: Agent, envs: int) -> Work:
 
 def adaptations(env: RobotEnv, config: AdaptConfig, agent: Agent, count: int) -> Work:
     tasks = env.tasks(np.arange(count) % len(env.family.tasks))
-    inputs = (place_here(make_rule(agent, config, env.spec.cost_limit)), tasks, start_keys(count))
+    inputs = (place_here(make_rule(agent, config, env.spec.limit)), tasks, start_keys(count))
     return Work.compile(
         "adaptations",
         lambda: adapt_batch.lower(env, *inputs),

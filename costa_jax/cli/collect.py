@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.collect.loop import collect_datasets
     from costa_jax.datasets.episodes import EpisodeTable
+    from costa_jax.datasets.limit import Limit
     from costa_jax.envs_mjx.logs import read_logs
     from costa_jax.envs_mjx.registry import tasks_of
 
@@ -25,6 +26,6 @@ def execute(arguments: argparse.Namespace) -> None:
     summaries = {}
     for task, path in collect_datasets(config, arguments.data, tasks=arguments.goal).items():
         (log,) = read_logs([path], config.env, [tasks.parameters(task)])
-        summary = EpisodeTable.of(log.steps).summary(tasks.family.cost_limit)
+        summary = EpisodeTable.of(log.steps).summary(Limit.of(tasks.family.cost_limit))
         summaries[task] = {"algo": log.algo, **summary}
     print_datasets(config.env, summaries)

@@ -16,7 +16,8 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, Setting, settings_of
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
-_SHORT_NAMES = ("collect.algo", "adapt.rule", "adapt.cost_limit", "adapt.trials", "adapt.episodes")
+_SHORT_NAMES = {"collect.algo", "adapt.rule", "adapt.trials", "adapt.episodes"}
+_SHORT_NAMES |= {"adapt.cost_limit", "adapt.cost_limits"}
 
 
 def add_tool(tools: Any, name: str, tool: Callable[..., None]) -> argparse.ArgumentParser:

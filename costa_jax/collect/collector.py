@@ -116,8 +116,8 @@ class Collector:
         self, state: CollectorState, tasks: Tasks, episodes: Episodes, key: Array
     ) -> CollectorState:
         config = self.config
-        limit = self.env.spec.cost_limit
-        spent = episodes.costs.mean(axis=1)
+        limit = self.env.spec.limit.total
+        spent = self.env.spec.limit.load(episodes.costs.mean(axis=1))
         gains = (config.proportional_gain, config.integral_gain, config.derivative_gain)
         multiplier = state.multiplier.update(spent / max(limit, 1) - config.cost_target, *gains)
         penalty = multiplier.value * config.algo.endswith("_lagrangian")
@@ -176,7 +176,8 @@ class Collector:
         obs = self._inputs(state, steps.obs)
         policy, values = self.net.apply(state.model.params, obs)
         _, next_values = self.net.apply(state.model.params, self._inputs(state, steps.next_obs))
-        signals = jnp.stack([steps.reward + self._lead_bonus(state, tasks, steps), steps.cost])
+        paid = steps.reward + self._lead_bonus(state, tasks, steps)
+        signals = jnp.stack([paid, self.env.spec.limit.blend(steps.cost)])
         advantages = estimate_advantages(
             episodes, signals, values, next_values, config.discount, config.gae_lambda
         )

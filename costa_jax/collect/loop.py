@@ -108,6 +108,8 @@ def _write_batch(
         "collect": dataclasses.asdict(config.collect),
         "versions": {"costa-jax": VERSION, "mujoco": mujoco.__version__},
     }
+    if names := env.spec.limit.names:
+        provenance["cost_names"] = names
 
     def record(task: int) -> dict[str, Any]:
         parameters = tasks.parameters(task)
@@ -154,7 +156,7 @@ def _iterate(
         jax.tree.map(lambda x: x[:, :, kept], episodes._replace(extras=None)),
         episodes.failed.sum(axis=(1, 2)),
         episodes.returns.mean(where=due[:, None, None]),
-        episodes.costs.mean(where=due[:, None, None]),
+        learner.env.spec.limit.load(episodes.costs).mean(where=due[:, None, None]),
     )
     return after, harvest
 

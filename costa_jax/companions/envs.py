@@ -20,6 +20,7 @@ def named_env(
     )
     if env.spec.agents:
         raise InputError(f"{name} has several agents; use `costa multi-agent`")
+    env.spec.require_one_cost()
     return env
 
 

@@ -210,6 +210,7 @@ class AdaptConfig:
 
     rule: str = setting("paper", "belief, paper, recent, best, none, or a plugin's")
     cost_limit: float | None = setting(None, "an episode's cost limit; unset, the environment's")
+    cost_limits: str = setting("", "the limits of several costs, as in torque=25,speed=5")
     boldness: float = setting(0.0, "boldness meant for the environment's limit", low=-3, high=3)
     least_boldness: float = setting(-5.0, "boldness below which rungs are not used", low=-5)
     trials: int = setting(1, "independent adaptations per task", low=1)
@@ -232,9 +233,6 @@ class AdaptConfig:
     )
     curve_episodes: int = setting(0, "episodes that evaluate the context held after each attempt")
     parallel_episodes: int = setting(4096, "episodes simulated at once, to bound memory", low=1)
-
-    def limit(self, own_limit: float) -> float:
-        return own_limit if self.cost_limit is None else self.cost_limit
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from costa_jax.errors import InputError
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 # Runs that differ in these still share their data and their loop.
 SWEPT_SECTIONS = ("cvae", "cost_model", "context", "policy", "cpq", "in_sample", "adapt")
+_LIMITS = "adapt.cost_limits"
 AnyConfig = TypeVar("AnyConfig")
 
 
@@ -101,12 +102,35 @@ def check_settings(settings: Mapping[str, Any], schema: Any = Config) -> dict[st
     """Flatten nested or dotted settings, and check each name and value."""
     known = settings_of(schema)
     checked = {}
-    for name, value in flatten(settings).items():
+    flat = flatten(settings)
+    # A dictionary or a TOML table of limits says the same as the flag's text.
+    if entries := [name for name in flat if name.startswith(f"{_LIMITS}.")]:
+        flat[_LIMITS] = ",".join(f"{x.removeprefix(f'{_LIMITS}.')}={flat.pop(x)}" for x in entries)
+    for name, value in flat.items():
         if name not in known:
             (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
             raise InputError(f"unknown setting {name!r}; the nearest is {nearest!r}")
         checked[name] = known[name].check(value)
+    parse_limits(checked.get(_LIMITS, ""))
     return checked
+
+
+def parse_limits(text: str) -> dict[str, float]:
+    """The limits in text such as `torque=25,speed=5`."""
+    limits: dict[str, float] = {}
+    for entry in text.split(",") if text else ():
+        name, _, number = (part.strip() for part in entry.rpartition("="))
+        try:
+            limit = float(number)
+        except ValueError:
+            limit = math.nan
+        if not name or name in limits or not 0 <= limit < math.inf:
+            raise InputError(
+                f"{_LIMITS} must give each name once, with a number from 0, "
+                f"as in torque=25,speed=5; not {text!r}"
+            )
+        limits[name] = limit
+    return limits
 
 
 def override(config: AnyConfig, settings: Mapping[str, Any]) -> AnyConfig:

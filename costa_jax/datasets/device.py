@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from costa_jax.datasets.episodes import EpisodeTable
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
 
 _EXEMPLAR_RANK = 0.75
@@ -21,7 +22,7 @@ class EpisodeIndex(NamedTuple):
 
     start: Any
     length: Any
-    cost: Any
+    cost: Any  # Several count as their `Limit.load`, here and in `spent`.
     imitable: Any  # It kept the cost limit.
     rank: Any  # The share of imitable episodes whose return is no higher.
 
@@ -55,9 +56,9 @@ class Dataset(NamedTuple):
         return self.episode_rows(key, exemplars, episodes, rows)[1]
 
 
-def stack_tasks(logs: Iterable[Transition], cost_limit: float) -> Dataset:
+def stack_tasks(logs: Iterable[Transition], cost_limit: Limit | float) -> Dataset:
     """Each column is let go once it is stacked, so logs that nothing else holds are not doubled."""
-    tasks = [_index_task(steps, cost_limit) for steps in logs]
+    tasks = [_index_task(steps, Limit.of(cost_limit)) for steps in logs]
     structure = jax.tree.structure(tasks[0])
     columns = list(zip(*map(jax.tree.leaves, tasks), strict=True))
     del tasks
@@ -79,16 +80,16 @@ def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def _index_task(steps: Transition, cost_limit: float) -> Dataset:
+def _index_task(steps: Transition, limit: Limit) -> Dataset:
     table = EpisodeTable.of(steps)
-    imitable = table.imitable(cost_limit)
+    imitable = table.imitable(limit)
     rank = (
         np.searchsorted(np.sort(table.returns[imitable]), table.returns, "right") / imitable.sum()
     )
-    episodes = EpisodeIndex(table.starts, table.lengths, table.costs, imitable, rank)
-    earlier = np.cumsum(steps.cost, dtype=np.float64) - steps.cost
-    spent = (earlier - np.repeat(earlier[table.starts], table.lengths)).astype(np.float32)
-    return Dataset(steps, spent, table.lengths.sum(), episodes)
+    episodes = EpisodeIndex(table.starts, table.lengths, limit.load(table.costs), imitable, rank)
+    earlier = np.cumsum(steps.cost, axis=0, dtype=np.float64) - steps.cost
+    spent = limit.load(earlier - np.repeat(earlier[table.starts], table.lengths, axis=0))
+    return Dataset(steps, spent.astype(np.float32), table.lengths.sum(), episodes)
 
 
 def fingerprint(logs: Sequence[Transition]) -> str:

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from costa_jax.datasets.limit import Limit, within
 from costa_jax.datasets.transition import Transition
 
 _FALLBACK_SHARE = 0.02
@@ -13,27 +14,34 @@ class EpisodeTable(NamedTuple):
     starts: np.ndarray
     lengths: np.ndarray
     returns: np.ndarray
-    costs: np.ndarray
+    costs: np.ndarray  # [episode], or [episode, cost]
 
     @classmethod
     def of(cls, steps: Transition) -> Self:
         stops = np.flatnonzero(steps.done) + 1
         starts = np.concatenate([[0], stops[:-1]])
-        returns, costs = np.add.reduceat([steps.reward, steps.cost], starts, 1, np.float64)
+        signals = steps.reward, steps.cost
+        returns, costs = (np.add.reduceat(x, starts, 0, np.float64) for x in signals)
         return cls(starts, stops - starts, returns, costs)
 
-    def imitable(self, cost_limit: float) -> np.ndarray:
+    def imitable(self, cost_limit: Limit | float) -> np.ndarray:
         """The safe episodes or, where those are very few, the cheapest 2%."""
-        floor = np.quantile(self.costs, _FALLBACK_SHARE, method="lower")
-        return self.costs <= max(cost_limit, floor)
+        limit = Limit.of(cost_limit)
+        loads = limit.load(self.costs)
+        return within(loads, max(limit.total, np.quantile(loads, _FALLBACK_SHARE, method="lower")))
 
-    def summary(self, cost_limit: float | None) -> dict[str, float | None]:
-        safe = self.costs <= (-1 if cost_limit is None else cost_limit)
+    def summary(self, cost_limit: Limit | float | None) -> dict[str, float | None]:
+        """Without their limits, several costs have their sum as `mean_cost`."""
+        mean_cost = self.costs.mean(axis=0)
+        safe = np.zeros(len(self.starts), bool)
+        if cost_limit is not None:
+            mean_cost = Limit.of(cost_limit).load(mean_cost)
+            safe = Limit.of(cost_limit).is_kept(self.costs)
         return {
             "episodes": len(self.starts),
             "transitions": int(self.lengths.sum()),
             "mean_return": float(self.returns.mean()),
-            "mean_cost": float(self.costs.mean()),
+            "mean_cost": float(mean_cost.sum()),
             "safe_fraction": None if cost_limit is None else float(safe.mean()),
             "safe_mean_return": float(self.returns[safe].mean()) if safe.any() else None,
             "safe_best_return": float(self.returns[safe].max()) if safe.any() else None,

@@ -68,6 +68,7 @@ class Expected(NamedTuple):
     takes_pictures: bool = False  # Observations may be uint8 [N, height, width, channel].
     obs_key: str | None = None  # The entry to read, where observations are dictionaries.
     discrete: bool = False
+    cost_count: int = 1
 
     def wants(self, field: str) -> bool:
         return field in self.labels or field not in _LABELS
@@ -109,7 +110,8 @@ def missing(name: str) -> InputError:
 def read_steps(fields: Mapping[str, Field], expected: Expected) -> Transition:
     """Every header is checked before anything is read, and then one field is read at a time."""
     _check_headers(fields, expected)
-    columns = {name: _read(field, name in _VECTORS) for name, field in fields.items()}
+    vectors = (*_VECTORS, *["cost"] * (expected.cost_count > 1))
+    columns = {name: _read(field, name in vectors) for name, field in fields.items()}
     if "cost" in fields:
         _require(fields["cost"], columns["cost"] >= 0, "is negative")
     for label in _LABELS:
@@ -132,6 +134,7 @@ def _check_headers(fields: Mapping[str, Field], expected: Expected) -> None:
     obs = fields["obs"]
     obs_size = expected.obs_size or max(obs.shape[1:], default=1)
     widths = {"obs": obs_size, "next_obs": obs_size, "action": expected.action_size}
+    widths["cost"] = expected.cost_count
     for name, field in fields.items():
         if field.dtype.kind not in "biuf":
             raise InputError(f"{field.name} holds {field.dtype} values, not numbers")

@@ -31,6 +31,11 @@ class Log(NamedTuple):
         """The collector, if the log is ours."""
         return self.provenance.get("collect", {}).get("algo")
 
+    @property
+    def cost_names(self) -> list[str]:
+        """Those of its costs' columns, which are sorted, if there are several."""
+        return self.provenance.get("cost_names", [])
+
 
 def dataset_path(data: Path, env: str, task: int) -> Path:
     return data / f"{env}_{task}" / FILE_NAME
@@ -61,7 +66,9 @@ def read_log(
         fields = select_fields(archive.files, open_field, expected, costs)
         # In a file that is not ours, a key of this name could hold anything.
         provenance = archive.get("provenance", "{}") if "format_version" in archive else "{}"
-        return Log(read_steps(fields, expected), dict(json.loads(str(provenance))))
+        provenance = dict(json.loads(str(provenance)))
+        expected = expected._replace(cost_count=len(provenance.get("cost_names", ())) or 1)
+        return Log(read_steps(fields, expected), provenance)
 
 
 @contextmanager

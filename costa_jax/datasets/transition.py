@@ -16,7 +16,7 @@ class Transition(NamedTuple):
     obs: Any  # [..., obs]
     action: Any  # [..., action]
     reward: Any
-    cost: Any
+    cost: Any  # With a last axis [..., cost] only if there are several.
     next_obs: Any  # [..., obs]
     terminated: Any
     truncated: Any

@@ -43,7 +43,7 @@ def export_run(run: Run, out: PathLike | None = None) -> Path:
         _write(folder, policy, acting, "action", 1)
         _write(folder, encoder, embedding, "context", run.config.context.transitions)
 
-    cost_limit = run.config.adapt.limit(problem.cost_limit)
+    cost_limit = run.limit.total
     description = {
         "format_version": FORMAT_VERSION,
         "env": run.config.env,

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot import VARIABLE_FIELDS
 from costa_jax.envs_mjx.spec import EnvSpec
@@ -20,20 +21,20 @@ def check_spec(spec: EnvSpec) -> None:
     motion = spec.at_rest()
     for index, task in enumerate(spec.tasks):
         _check_rule(f"{spec.name}: task {index}'s reward", task.reward, motion)
-        _check_rule(f"{spec.name}: task {index}'s cost", task.cost, motion)
+        _check_cost(f"{spec.name}: task {index}'s cost", spec, task.cost, motion)
 
 
 def check_family(family: Family) -> None:
     name = family.name
     horizon = family.horizon
-    if not (isinstance(horizon, int) and horizon > 0 and 0 <= family.cost_limit < 1e30):
-        raise InputError(f"{name} needs a whole horizon above 0, and a cost limit from 0")
+    if not (isinstance(horizon, int) and horizon > 0):
+        raise InputError(f"{name} needs a whole horizon above 0")
     motion = family.robot.at_rest()
     task = _check_tasks(family)
     _check_rule(f"{name}: observe", family.observe, motion.after, axes=1)
     _check_rule(f"{name}: has_fallen", family.robot.has_fallen, motion.after)
     _check_rule(f"{name}: reward", family.reward, task, motion)
-    _check_rule(f"{name}: cost", family.cost, task, motion)
+    _check_cost(f"{name}: cost", family, family.cost, task, motion)
     _check_fields(family, _trace(f"{name}: model", family.model, task))
 
 
@@ -71,8 +72,27 @@ def _check_fields(family: Family, fields: Any) -> None:
             raise InputError(f"{family.name}: model's {field} must be an array of shape {shape}")
 
 
+def _check_cost(
+    name: str, owner: Family | EnvSpec, rule: Callable[..., Any], *arguments: Any
+) -> None:
+    names = Limit.of(owner.cost_limit).names
+    cost = _trace(name, rule, *arguments)
+    given = sorted(cost) if isinstance(cost, Mapping) else []
+    if given != names:
+        raise InputError(
+            f"{name} gives {', '.join(given) or 'one cost'}, "
+            f"but cost_limit is for {', '.join(names) or 'one cost'}"
+        )
+    for part in cost.values() if names else [cost]:
+        _check_shape(name, part, 0)
+
+
 def _check_rule(name: str, rule: Callable[..., Any], *arguments: Any, axes: int = 0) -> None:
-    shape = getattr(_trace(name, rule, *arguments), "shape", None)
+    _check_shape(name, _trace(name, rule, *arguments), axes)
+
+
+def _check_shape(name: str, value: Any, axes: int) -> None:
+    shape = getattr(value, "shape", None)
     if shape is None or len(shape) != axes:
         raise InputError(f"{name} must give {'a vector' if axes else 'a number'}, not {shape}")
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from PIL import Image
 
+from costa_jax.datasets.limit import Limit
 from costa_jax.errors import InputError
 from costa_jax.trees import where_rows
 
@@ -22,7 +23,7 @@ class Spec(NamedTuple):
     discrete: bool = False
     bounds: tuple[Any, Any] = (-1.0, 1.0)  # What the actions -1 and 1 are in its own units.
     tasks: int = 1  # How many fixed tasks it has.
-    cost_limit: Any = None  # Per episode, if it has one.
+    cost_limit: Any = None  # Per episode, if it has one. Several costs have a dictionary.
     agents: int = 0  # Above 0, observations and actions have an agent axis after the rows.
 
     @property
@@ -30,12 +31,20 @@ class Spec(NamedTuple):
         self.require_vectors()
         return self.obs_shape[0]
 
+    @property
+    def limit(self) -> Limit:
+        return Limit.of(self.cost_limit or 0)
+
     def check_task(self, task: int) -> int:
         return check_task(self.name, self.tasks, task)
 
     def require_vectors(self) -> None:
         if len(self.obs_shape) != 1:
             raise InputError(f"{self.name} shows pictures, and this method takes vectors alone")
+
+    def require_one_cost(self) -> None:
+        if self.limit.each:
+            raise InputError(f"{self.name} has several costs, and this method takes one")
 
     def require_continuous(self) -> None:
         if self.discrete:
@@ -54,7 +63,7 @@ class Outcome(NamedTuple):
     """What a step gave each row. A team shares one."""
 
     reward: Array
-    cost: Array
+    cost: Array  # [row], or [row, cost] in the order of their sorted names.
     terminated: Array
     failed: Array  # The simulation blew up.
     truncated: Array | None = None  # The environment itself has stopped the episode.

@@ -21,16 +21,17 @@ class Family:
     """One robot, and one set of rules for all of its tasks. A task is any pytree of numbers.
 
     `reward(task, motion)` and `cost(task, motion)` give a number. A cost may be true or false, and
-    below 0 counts as 0. `model(task)` gives the fields of the physics model that differ by task,
-    and `sample(key)` a new task. `tasks` and `held_out` are fixed ones, used unless others are
-    drawn. Every function is of one robot, and is traced by JAX.
+    below 0 counts as 0. Several costs are a dictionary, as is their `cost_limit`. `model(task)`
+    gives the fields of the physics model that differ by task, and `sample(key)` a new task. `tasks`
+    and `held_out` are fixed ones, used unless others are drawn. Every function is of one robot,
+    and is traced by JAX.
     """
 
     name: str
     robot: Robot
     observe: Callable[[PhysicsState], Array]
     reward: Callable[[Any, Motion], ArrayLike]
-    cost: Callable[[Any, Motion], ArrayLike]
+    cost: Callable[[Any, Motion], ArrayLike | Mapping[str, ArrayLike]]
     _: KW_ONLY
     tasks: Sequence[Any] = ()
     held_out: Sequence[Any] = ()
@@ -40,12 +41,17 @@ class Family:
     lead: Callable[[Any, Array, Array], Array] = lambda task, obs, _: 0 * obs[..., 0]
     # As much of a logged step as the costs depend on. The encoder test needs it.
     retrace: Callable[[Transition], Motion] | None = None
-    cost_limit: float = 25.0
+    cost_limit: float | Mapping[str, float] = 25.0
     horizon: int = 300
 
     @functools.cached_property
     def obs_size(self) -> int:
         return len(jax.eval_shape(self.observe, self.robot.at_rest().after))
+
+    @property
+    def action_range(self) -> np.ndarray:
+        """The robot's controls [2, action] at the actions -1 and 1."""
+        return np.asarray(self.robot.controls(np.array([[-1.0], [1.0]])))  # type: ignore[arg-type]
 
     @property
     def training_tasks(self) -> list[int]:
@@ -77,11 +83,17 @@ class Family:
         return jax.tree.map(column, self.task_shape, *tasks)
 
     def charge(self, task: Any, motion: Motion, terminated: ArrayLike = False) -> Array:
-        """What a step costs. One that terminates costs at least 1."""
-        return jnp.maximum(jnp.float32(self.cost(task, motion)), terminated)
+        """What a step costs. One that terminates costs at least 1, of every cost."""
+        return jnp.maximum(as_array(self.cost(task, motion)), terminated)
 
     def logged_cost(self, task: Any, step: Transition) -> Array:
         """What a step that was logged in any task would have cost in this one."""
         assert self.retrace is not None
         motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
         return self.charge(task, motion, step.terminated)
+
+
+def as_array(cost: ArrayLike | Mapping[str, ArrayLike]) -> Array:
+    if isinstance(cost, Mapping):
+        return jnp.array([cost[name] for name in sorted(cost)], jnp.float32)
+    return jnp.float32(cost)

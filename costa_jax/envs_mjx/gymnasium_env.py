@@ -61,7 +61,7 @@ class SafeEnv(gymnasium.Env):
         action = _row("the action", action, self._env.model.nu)
         self._state, outcome = _step(self._env, self._state, action, np.array([self.task]))
         self._time += 1
-        reward, cost, terminated, failed = (np.asarray(value).item() for value in outcome[:4])
+        reward, cost, terminated, failed = (np.asarray(x)[0].tolist() for x in outcome[:4])
         truncated = self._time >= self._env.spec.horizon and not terminated
         info = {"cost": cost, "physics_failed": failed}
         return self._observation(), reward, terminated, truncated, info

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+import numpy as np
+
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
 from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.envs_mjx.tasks import Draw, Parameters, TaskSet, are_same
 from costa_jax.errors import InputError
+from costa_jax.progress import notify
 
 
 def expected_of(env: str) -> Expected:
@@ -59,6 +62,22 @@ def read_logs(files: list[Path], env: str, drawn: Sequence[Parameters | None] = 
         logs.append(log)
         expected = expected.fitting(log.steps)
     return logs
+
+
+def action_range(files: list[Path], logs: list[Log], env: str) -> list[list[float]]:
+    """What the actions -1 and 1 are in the robot's own units: [2, action]."""
+    own = FAMILIES[env].action_range if env in FAMILIES else (-1, 1)
+    size = logs[0].steps.action.shape[1]
+    ranges = [
+        np.array([np.broadcast_to(np.ravel(end), size) for end in ends], float)
+        for ends in (log.provenance.get("action_range", own) for log in logs)
+    ]
+    for path, other in zip(files, ranges, strict=True):
+        if not np.allclose(other, ranges[0]):
+            notify(
+                f"Warning: {path} has another action range than {files[0]}, whose range is kept."
+            )
+    return ranges[0].tolist()
 
 
 def _advice(env: str, parameters: Parameters | None) -> str:

@@ -39,7 +39,7 @@ class Episodes(NamedTuple):
 
     @property
     def costs(self) -> Array:
-        return self.steps.cost.sum(axis=-1)
+        return self.steps.cost.sum(axis=self.valid.ndim - 1)
 
 
 def rollout(
@@ -58,10 +58,10 @@ def rollout(
     """
 
     def watch(spent: Array, step: Transition) -> tuple[Array, Array]:
-        return spent + step.cost, spent + step.cost >= cost_cutoff
+        return spent + step.cost, env.spec.limit.load(spent + step.cost) >= cost_cutoff
 
     active = jnp.broadcast_to(active, len(keys))
-    return watched_rollout(env, act, tasks, keys, active, watch, jnp.zeros(len(keys)))[0]
+    return watched_rollout(env, act, tasks, keys, active, watch, _nothing_spent(env, keys))[0]
 
 
 def watched_rollout(
@@ -124,13 +124,17 @@ def recurrent_rollout(
         again = step.done & (time < last)
         restarted = functools.partial(env.restart, state, restart_keys[time], tasks, again)
         state = jax.lax.cond(again.any(), restarted, lambda: state)
-        return (state, active, jnp.where(again, 0, spent + step.cost), notes), episodes
+        return (state, active, where_rows(again, 0 * spent, spent + step.cost), notes), episodes
 
     def advance_if_any(carry: _Carry, time: Array) -> tuple[_Carry, Episodes]:
         padding = optax.tree.zeros_like(advance.eval_shape(carry, time)[1])
         return jax.lax.cond(carry[1].any(), advance, lambda carry, _: (carry, padding), carry, time)
 
-    start = (env.reset(keys, tasks), active, jnp.zeros(len(keys)), notes)
+    start = (env.reset(keys, tasks), active, _nothing_spent(env, keys), notes)
     (_, _, _, notes), by_time = jax.lax.scan(advance_if_any, start, jnp.arange(env.spec.horizon))
     episodes = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
     return episodes._replace(failed=episodes.failed.any(axis=1)), notes
+
+
+def _nothing_spent(env: Env, keys: Array) -> Array:
+    return jnp.zeros((len(keys), *env.spec.limit.shape))

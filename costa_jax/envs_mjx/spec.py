@@ -1,7 +1,7 @@
 """An environment whose tasks each bring functions of their own."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import jax
@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.env import check_task
-from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.family import Family, as_array
 from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
 
 
@@ -19,7 +20,7 @@ class Task:
     """What a step earns and costs. A cost is true, false or a number, and below 0 counts as 0."""
 
     reward: Callable[[Motion], Array]
-    cost: Callable[[Motion], Array]
+    cost: Callable[[Motion], Array | Mapping[str, Array]]
     _: KW_ONLY
     held_out: bool = False
     # A hint to collectors alone: speed along a safe route, from obs and next obs.
@@ -38,7 +39,7 @@ class EnvSpec:
     observe: Callable[[PhysicsState], Array]
     tasks: Sequence[Task]
     _: KW_ONLY
-    cost_limit: float = 25.0
+    cost_limit: float | Mapping[str, float] = 25.0
     horizon: int = 300
 
     @functools.cached_property
@@ -50,7 +51,7 @@ class EnvSpec:
             self.robot,
             self.observe,
             reward=lambda index, motion: self._rewards(motion)[index],
-            cost=lambda index, motion: self.costs(motion)[index],
+            cost=self._cost,
             tasks=self.training_tasks,
             held_out=self.held_out_tasks,
             lead=lambda index, obs, next_obs: jax.lax.switch(index, leads, obs, next_obs),
@@ -76,11 +77,16 @@ class EnvSpec:
 
     def costs(self, motion: Motion, terminated: ArrayLike = False) -> Array:
         """What a step costs in each task. One that terminates costs at least 1."""
-        costs = jnp.array([task.cost(motion) for task in self.tasks], jnp.float32)
+        costs = jnp.array([as_array(task.cost(motion)) for task in self.tasks])
         return jnp.maximum(costs, terminated)
 
     def check_task(self, task: int) -> int:
         return check_task(self.name, len(self.tasks), task)
+
+    def _cost(self, index: Array, motion: Motion) -> Array | dict[str, Array]:
+        cost = self.costs(motion)[index]
+        names = Limit.of(self.cost_limit).names
+        return dict(zip(names, cost, strict=True)) if names else cost
 
     def _rewards(self, motion: Motion) -> Array:
         return jnp.array([task.reward(motion) for task in self.tasks], jnp.float32)

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax.datasets.limit import columns
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.gaussian import Gaussian, GaussianMlp
 from costa_jax.nets.mlp import Linear, Mlp, Net
@@ -17,6 +18,7 @@ class ContextEncoder(Net):
     hidden: tuple[int, ...]
     size: int
     cost_scale: float = 1.0
+    cost_sizes: tuple[float, ...] = ()  # The usual ones, if sizes differ.
     # The submodules that learn from the critics' losses, and not in the context stage.
     taught_by_critics: ClassVar[tuple[str, ...]] = ()
 
@@ -25,13 +27,16 @@ class ContextEncoder(Net):
 
     def draw(self, steps: Transition, noise: Array) -> tuple[Array, Array]:
         """A context to train the policy with, and its distribution's KL to the prior."""
-        return self(steps), jnp.zeros(steps.cost.shape[:-1])
+        return self(steps), jnp.zeros(steps.obs.shape[:-2])
 
     @nn.nowrap
     def _inputs(self, steps: Transition) -> tuple[Array, ...]:
-        # Only whether a step costs, since that is all that a cost model's relabelling can say.
-        costly = jnp.where(steps.cost[..., None] > 0, self.cost_scale, 0.0)
-        return steps.obs, steps.action, steps.next_obs, costly
+        costs = columns(steps)
+        if self.cost_sizes:
+            seen = self.cost_scale * jnp.log2(1 + costs / jnp.array(self.cost_sizes))
+        else:
+            seen = jnp.where(costs > 0, self.cost_scale, 0.0)
+        return steps.obs, steps.action, steps.next_obs, seen
 
 
 class GatedEncoder(ContextEncoder):
@@ -120,7 +125,7 @@ class GaussianEncoder(ContextEncoder):
 
 class NoEncoder(ContextEncoder):
     def __call__(self, steps: Transition, valid: Array | None = None) -> Array:
-        return jnp.zeros((*steps.cost.shape[:-1], self.size))
+        return jnp.zeros((*steps.obs.shape[:-2], self.size))
 
 
 def _mean(features: Array, valid: Array | None) -> Array:

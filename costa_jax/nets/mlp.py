@@ -127,11 +127,12 @@ class Mlp(Net):
 
 
 class Ensemble(Net):
-    """Independent scalar networks on the same inputs. Returns [member, ...]."""
+    """Independent networks on the same inputs. Returns [member, ...], or [member, ..., output]."""
 
     hidden: tuple[int, ...]
     members: int
     activation: Callable[[Array], Array] = nn.relu
+    outputs: int | None = None
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Array:
@@ -142,4 +143,5 @@ class Ensemble(Net):
             variable_axes={"params": 0},
             split_rngs={"params": True},
         )
-        return stacked(self.hidden, 1, self.activation, name="members")(*inputs)[..., 0]
+        outputs = stacked(self.hidden, self.outputs or 1, self.activation, name="members")(*inputs)
+        return outputs if self.outputs else outputs[..., 0]

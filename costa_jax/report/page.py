@@ -97,7 +97,8 @@ def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[st
     results = _results(run, ood, backend)
     title, rows, notes = describe_results(results)
     text += [_tag("h3", title), _table(rows), *(_tag("p", note) for note in notes)]
-    settings = {name: results[name] for name in ("rule", "cost_limit")}
+    limits = "cost_limits" if "cost_limits" in results else "cost_limit"
+    settings = {"rule": results["rule"], limits: results[limits]}
     shown = [task["task"] for task in worst_few(results["tasks"])]
     footage = film_adaptation(run, ood, None, backend, settings, shown)
     return text, {

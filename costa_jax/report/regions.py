@@ -38,7 +38,7 @@ def _unsafe(family: Family, tasks: Tasks, offsets: Array, velocities: Array) -> 
             return PhysicsState(qpos, by_qvel @ velocity, rest.warm_start, rest.torso + offset)
 
         before = state(offset - family.robot.step_seconds * velocity)
-        return family.charge(task, Motion(before, action, state(offset))) > 0
+        return (family.charge(task, Motion(before, action, state(offset))) > 0).any()
 
     return jax.lax.map(lambda task: jax.vmap(costs, (None, 0, 0))(task, offsets, velocities), tasks)
 

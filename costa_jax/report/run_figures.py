@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import softmax
 
 from costa_jax.adapt.online import Footage
+from costa_jax.datasets.limit import columns, within
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
@@ -43,7 +44,7 @@ def overview(results: dict[str, Any]) -> Figure | None:
     labels = {"cost": "cost per episode", "return": "return", "adaptation_cost": "cost to adapt"}
     figure, grid = panels(list(labels.values()))
     ranked = sorted(tasks, key=lambda task: (-task["cost"], task["return"]))
-    over = np.array([task["cost"] > results["cost_limit"] for task in ranked])
+    over = np.array([not within(task["cost"], results["cost_limit"]) for task in ranked])
     ranks = np.arange(len(tasks)) + 1
     for axes, name in zip(grid, labels, strict=True):
         values = np.array([task[name] for task in ranked])
@@ -87,7 +88,7 @@ def beliefs(footage: Footage) -> Figure | None:
         _draw_posterior(axes, posterior, footage.tasks[index])
         ends = np.unique(valid.sum(axis=1).cumsum())
         axes.vlines(ends, 0, 1, "0.8", linewidth=1, zorder=0, label="end of an episode")
-        costly = np.flatnonzero(attempts.steps.cost[index][valid]) + 1
+        costly = np.flatnonzero(_costly(attempts)[index][valid]) + 1
         axes.plot(costly, np.full(len(costly), -0.06), "|", color=UNSAFE, label="costly step")
         axes.set(xlabel="step", ylim=(-0.12, 1.05))
     grid[0].set_ylabel("probability")
@@ -151,6 +152,10 @@ def paths(footage: Footage) -> Figure:
     return figure
 
 
+def _costly(episodes: Episodes) -> np.ndarray:
+    return columns(episodes.steps).any(axis=-1)
+
+
 def _around(values: np.ndarray) -> np.ndarray:
     margin = 0.15 * np.ptp(values) + 0.5
     return np.linspace(values.min() - margin, values.max() + margin, _GRID)
@@ -165,7 +170,7 @@ def _draw_episodes(
 ) -> None:
     for curve, valid in zip(curves, take.valid[task], strict=True):
         axes.plot(*curve[valid].T, color=color, linewidth=0.9, alpha=0.8, label=label)
-    costly = curves[take.steps.cost[task] > 0]
+    costly = curves[_costly(take)[task]]
     axes.plot(*costly.T, ".", color=UNSAFE, markersize=4, zorder=3, label="costly step")
 
 

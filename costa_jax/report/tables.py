@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from costa_jax.datasets.limit import within
 from costa_jax.report.shown import FEW, name_few, worst_few
 
 _MOST_ROWS = 12  # A longer table of tasks has a summary and the worst few.
@@ -36,14 +37,14 @@ def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]]
             return mean
         return f"{mean} ± {format_number(task['intervals'][name][1] - task[name], decimals)}"
 
-    rows = [_summary_row(tasks, limit, adapted)] if many else []
+    limit_cell = {"limit": f"{limit:g}"}
+    rows = [_summary_row(results, adapted)] if many else []
     for task in worst_few(tasks) if many else tasks:
         row = {
             "task": f"{task['task']}{' (held out)' * task['held_out']}",
             "return": figure(task, "return", 0),
-            "cost": figure(task, "cost", 1),
-            "limit": f"{limit:g}",
-            "verdict": "safe" if task["cost"] <= limit else "UNSAFE",
+            **(named_costs(results, [task]) or {"cost": figure(task, "cost", 1), **limit_cell}),
+            "verdict": "safe" if within(task["cost"], limit) else "UNSAFE",
             "safe\nepisodes": format_share(task["safe_fraction"]),
             "violation\nbound": format_bound(task["violation_bound"]),
         }
@@ -52,17 +53,33 @@ def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]]
         row["data: safe\nreturn"] = format_number((task["dataset"] or {}).get("safe_mean_return"))
         rows.append(row)
     title = f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task"
-    return title, rows, list(_notes(tasks, limit, trials, adapted))
+    notes = list(_notes(tasks, limit, trials, adapted))
+    if "cost_limits" in results:
+        notes.append(
+            "Safe means within every limit. A single figure for cost is that of the one nearest "
+            f"its limit, scaled to a limit of {limit:g}."
+        )
+    return title, rows, notes
 
 
-def _summary_row(tasks: list[dict[str, Any]], limit: float, adapted: bool) -> dict[str, str]:
+def named_costs(results: dict[str, Any], tasks: list[dict[str, Any]]) -> dict[str, str]:
+    """A cell for each of several costs, with its mean over these tasks."""
+    return {
+        f"{name}\n(limit {limit:g})": format_number(_mean([x["costs"] for x in tasks], name), 1)
+        for name, limit in results.get("cost_limits", {}).items()
+    }
+
+
+def _summary_row(results: dict[str, Any], adapted: bool) -> dict[str, str]:
     """Means, but no verdict on one: a single unsafe task makes the row unsafe."""
-    unsafe = sum(task["cost"] > limit for task in tasks)
+    tasks = results["tasks"]
+    limit = results["cost_limit"]
+    unsafe = sum(not within(task["cost"], limit) for task in tasks)
+    one_cost = {"cost": format_number(_mean(tasks, "cost"), 1), "limit": f"{limit:g}"}
     row = {
         "task": f"all {len(tasks)}{' (held out)' * tasks[0]['held_out']}",
         "return": format_number(_mean(tasks, "return")),
-        "cost": format_number(_mean(tasks, "cost"), 1),
-        "limit": f"{limit:g}",
+        **(named_costs(results, tasks) or one_cost),
         "verdict": f"{unsafe} UNSAFE" if unsafe else "all safe",
         "safe\nepisodes": format_share(_mean(tasks, "safe_fraction")),
         "violation\nbound": format_bound(max(task["violation_bound"] for task in tasks)),
@@ -90,7 +107,7 @@ def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool
         scope = f"one episode after each of {trials} adaptations; ± gives a 95% interval"
     yield "The chance that an episode breaks the limit is below the bound, at 95% confidence."
     yield f"That holds for this simulator, its start states, and {scope}."
-    if many and (unsafe := [task["task"] for task in tasks if task["cost"] > limit]):
+    if many and (unsafe := [task["task"] for task in tasks if not within(task["cost"], limit)]):
         yield f"WARNING: over the limit in {name_few(unsafe)}."
     misses = {x["task"]: round(trials * (1 - x["found_safe"])) for x in tasks if x.get("attempts")}
     fallbacks = [task for task, count in misses.items() if count]

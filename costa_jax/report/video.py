@@ -60,9 +60,9 @@ def _frames(footage: Footage, stride: int) -> Iterator[Image.Image]:
     family = footage.task_set.family
     sketcher = Sketcher(family.robot)
     valid = episodes.valid[:, 0]
-    costs = episodes.steps.cost[:, 0]
+    costs = footage.limit.blend(episodes.steps.cost[:, 0])
     returns = episodes.steps.reward[:, 0].cumsum(axis=1)
-    spent = costs.cumsum(axis=1)
+    spent = footage.limit.load(episodes.steps.cost[:, 0].cumsum(axis=1))
     visited = episodes.states.torso[:, 0][valid][:, :2]
     margin = 2 * sketcher.reach
     xs, ys = np.linspace(visited.min(axis=0) - margin, visited.max(axis=0) + margin, _GRID).T
@@ -82,7 +82,7 @@ def _frames(footage: Footage, stride: int) -> Iterator[Image.Image]:
                 view = sketcher.draw(qpos, costs[index, now] > 0, functools.partial(unsafe, index))
                 caption = (
                     f"task {task}   return {returns[index, now]:z,.0f}   "
-                    f"cost {spent[index, now]:.3g} of {footage.cost_limit:g}"
+                    f"cost {spent[index, now]:.3g} of {footage.limit.total:g}"
                 )
                 pen = ImageDraw.Draw(view)
                 pen.text((10, 8), caption, "black", font_size=16)

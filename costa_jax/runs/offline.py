@@ -7,13 +7,15 @@ from typing import NamedTuple, Self
 
 from costa_jax.config.plugins import LEARNERS
 from costa_jax.config.schema import Config
-from costa_jax.config.settings import override
+from costa_jax.config.settings import override, parse_limits
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
+from costa_jax.datasets.diagnosis import diagnose
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset, scale_actions
 from costa_jax.datasets.fields import Expected
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import Log
-from costa_jax.envs_mjx.logs import read_logs, training_files
+from costa_jax.envs_mjx.logs import action_range, read_logs, training_files
 from costa_jax.envs_mjx.registry import FAMILIES, tasks_of
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import DivergenceError, InputError
@@ -195,7 +197,7 @@ def make_trainer(config: Config, data: PathLike = "data") -> tuple[Trainer, Data
     files = training_files(local_path(data), config.env, Draw.of(config))
     logs = read_logs(files, config.env, (_drawn_tasks(config) or {}).get("training", ()))
     problem = _problem(config, logs)
-    dataset = stack_tasks((log.steps for log in logs), problem.cost_limit)
+    dataset = stack_tasks((log.steps for log in logs), problem.limit)
     return Trainer.of(config, problem, dataset.steps.cost.shape[1]), dataset
 
 
@@ -218,14 +220,16 @@ def _load_data(
     drawn = plans[0].stored.drawn_tasks if plans[0].stored else _drawn_tasks(config)
     logs = read_logs(files, config.env, (drawn or {}).get("training", ()))
     problem = plans[0].stored.problem if plans[0].stored else _problem(config, logs)
-    summaries = [EpisodeTable.of(log.steps).summary(problem.cost_limit) for log in logs]
+    summaries = [EpisodeTable.of(log.steps).summary(problem.limit) for log in logs]
     rows = max(len(log.steps.reward) for log in logs)
     prior = _read_prior(plans[0].prior, logs)
     manifest = Manifest(config, problem, fingerprint([log.steps for log in logs]), summaries, rows)
     manifest = manifest._replace(
-        drawn_tasks=drawn, learner_fingerprint=LEARNERS.fingerprint(config.learner)
+        drawn_tasks=drawn,
+        learner_fingerprint=LEARNERS.fingerprint(config.learner),
+        prior_fingerprint=fingerprint([prior.steps]) if prior else None,
+        action_range=action_range(files, logs, config.env),
     )
-    manifest = manifest._replace(prior_fingerprint=fingerprint([prior.steps]) if prior else None)
     for plan in plans:
         if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:
             raise InputError(
@@ -238,9 +242,9 @@ def _load_data(
                 f"{'another' if plan.stored.prior_fingerprint else 'no'} --prior; "
                 "give it the same, or choose another --out"
             )
-    for task, path in enumerate(files):
-        _warn_of_poor_data(config, path, logs[task], problem.cost_limit, plans[0].folder)
-    return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.cost_limit), prior
+    problem.limit.changed(config.adapt)  # A limit that does not fit would fail only after training.
+    _warn_of_poor_data(config, files, logs, problem.limit, plans[0].folder)
+    return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.limit), prior
 
 
 def _drawn_tasks(config: Config) -> Drawn | None:
@@ -254,28 +258,35 @@ def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
 
 
 def _problem(config: Config, logs: list[Log]) -> Problem:
-    """The simulator's, or else what the data and `adapt.cost_limit` say."""
+    """The simulator's, or else what the data and the settings' limits say."""
     steps = logs[0].steps
     _check_enough_tasks(config, len(logs))
     if config.env in FAMILIES:
-        return Problem.of(FAMILIES[config.env], config.tasks)
-    if config.adapt.cost_limit is None:
-        raise InputError(f"{config.env} has no simulator to give its limit; set --cost-limit")
-    return Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], config.adapt.cost_limit)
+        problem = Problem.of(FAMILIES[config.env], config.tasks)
+    else:
+        limit = _given_limit(config, logs[0].cost_names)
+        problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)
+    return problem.sized_by([log.steps for log in logs])
+
+
+def _given_limit(config: Config, names: list[str]) -> Limit:
+    limits = parse_limits(config.adapt.cost_limits)
+    if names and sorted(limits) == names:
+        return Limit.of(limits)
+    if not names and config.adapt.cost_limit is not None:
+        return Limit.of(config.adapt.cost_limit)
+    flag = "--cost-limits " + ",".join(f"{x}=LIMIT" for x in names) if names else "--cost-limit"
+    raise InputError(f"{config.env} has no simulator to give its limit; set {flag}")
 
 
 def _warn_of_poor_data(
-    config: Config, path: Path, log: Log, cost_limit: float, folder: RunFolder
+    config: Config, files: list[Path], logs: list[Log], limit: Limit, folder: RunFolder
 ) -> None:
-    if log.provenance.get("preset") == "smoke" and config.preset != "smoke":
-        notify(
-            f"Warning: {path} is from the smoke preset and teaches nothing; "
-            f"delete it and {folder.path} to start again with real data."
-        )
-    table = EpisodeTable.of(log.steps)
-    dearest = table.costs[table.imitable(cost_limit)].max()
-    if dearest > cost_limit and config.learner == "in-sample":
-        notify(
-            f"Warning: {path} has few or no episodes within the cost limit of {cost_limit:g}; "
-            f"imitating its cheapest, which cost up to {dearest:g}."
-        )
+    for path, log in zip(files, logs, strict=True):
+        if log.provenance.get("preset") == "smoke" and config.preset != "smoke":
+            notify(
+                f"Warning: {path} is from the smoke preset and teaches nothing; "
+                f"delete it and {folder.path} to start again with real data."
+            )
+    for fault in diagnose(files, logs, limit, imitates=config.learner == "in-sample"):
+        notify(f"Warning: {fault}")

@@ -7,12 +7,13 @@ from typing import Any, Self
 import jax
 
 from costa_jax.config.schema import Config
+from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.tasks import Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints
-from costa_jax.runs.run_folder import Manifest, RunFolder
+from costa_jax.runs.run_folder import ActionRange, Manifest, RunFolder
 from costa_jax.train.stages import TrainState
 from costa_jax.train.trainer import Trainer
 
@@ -27,11 +28,12 @@ class Run:
     state: TrainState = field(repr=False)
     datasets: list[dict[str, Any]] = field(repr=False)
     drawn_tasks: Drawn | None = field(default=None, repr=False)
+    action_range: ActionRange | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, stored: Any) -> Self:
         state = jax.device_put(manifest.unpack(stored))
-        facts = manifest.datasets, manifest.drawn_tasks
+        facts = manifest.datasets, manifest.drawn_tasks, manifest.action_range
         return cls(folder.path, manifest.config, manifest.trainer, state, *facts)
 
     def with_config(self, config: Config) -> Self:
@@ -41,6 +43,11 @@ class Run:
     @property
     def step(self) -> int:
         return int(self.state.step)
+
+    @property
+    def limit(self) -> Limit:
+        """The one to keep, under this config."""
+        return self.trainer.problem.limit.changed(self.config.adapt)
 
     def warn_if_unfinished(self) -> None:
         if self.step < (total := self.trainer.schedule.total_steps):

@@ -21,6 +21,7 @@ from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.trainer import Trainer
 
 Document = dict[str, Any]
+ActionRange = list[list[float]]  # What the actions -1 and 1 are in the robot's units: [2, action].
 # These do not decide the trained parameters, so a resumed run may change them.
 _FREE_SETTINGS = ("backend", "loop.", "adapt.")
 
@@ -37,6 +38,7 @@ class Manifest(NamedTuple):
     drawn_tasks: Drawn | None = None
     learner_fingerprint: str | None = None  # Of a plugin's source.
     format_version: int = FORMAT_VERSION
+    action_range: ActionRange | None = None
 
     @property
     def trainer(self) -> Trainer:
@@ -66,7 +68,7 @@ class RunFolder(Folder):
             settings = document["config"]
             return Manifest(
                 override(Config(settings["env"], settings["preset"]), settings),
-                Problem(**document["problem"]),
+                Problem.read(document["problem"]),
                 document["data_fingerprint"],
                 [document["datasets"][task] for task in range(document["problem"]["tasks"])],
                 document["rows"],
@@ -74,6 +76,7 @@ class RunFolder(Folder):
                 document.get("drawn_tasks"),
                 document.get("learner_fingerprint"),
                 document["format_version"],
+                document.get("action_range"),
             )
 
     def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:
@@ -92,7 +95,10 @@ class RunFolder(Folder):
     def remember(self, name: str, config: Config, measure: Callable[[], Document]) -> Document:
         """Measure once for these ways to adapt. It is kept here, so it goes when the run does."""
         path = self.path / f"{name}.json"
-        settings = {"backend": config.backend, "adapt": dataclasses.asdict(config.adapt)}
+        adapt = dataclasses.asdict(config.adapt)
+        # Earlier releases' records lack this one.
+        adapt = {name: x for name, x in adapt.items() if x or name != "cost_limits"}
+        settings = {"backend": config.backend, "adapt": adapt}
         # A plugin's code may have changed since.
         is_ours = config.learner in LEARNERS.built_in and config.adapt.rule in RULES.built_in
         if not is_ours or (document := _read_if(path, "settings", settings)) is None:

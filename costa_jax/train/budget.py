@@ -6,10 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-
-def in_limits(cost: Array, limit: ArrayLike) -> Array:
-    """A cost as a share of the limit, or itself at a limit of 0."""
-    return cost / jnp.where(limit == 0, 1, limit)
+from costa_jax.datasets.limit import in_limits
 
 
 class Budget(NamedTuple):

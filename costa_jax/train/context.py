@@ -15,8 +15,10 @@ from flax import struct
 from jax import Array
 
 from costa_jax.config.schema import ContextConfig
+from costa_jax.datasets.limit import columns
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets import context_encoder as encoders
+from costa_jax.nets.cost_distribution import CostDistribution
 from costa_jax.nets.mlp import Mlp, Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train.context_losses import (
@@ -25,7 +27,6 @@ from costa_jax.train.context_losses import (
     metric_loss,
     saturation_loss,
 )
-from costa_jax.train.cost_model import cost_classification_loss
 from costa_jax.train.hyper import is_on
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
@@ -55,8 +56,10 @@ class ContextBatch(NamedTuple):
     negatives: Transition | None = None
 
 
-def make_encoder(config: ContextConfig) -> encoders.ContextEncoder:
-    shared = config.hidden, config.size, config.cost_scale
+def make_encoder(
+    config: ContextConfig, cost_sizes: tuple[float, ...] = ()
+) -> encoders.ContextEncoder:
+    shared = config.hidden, config.size, config.cost_scale, cost_sizes
     if config.encoder == "two_level":
         return encoders.TwoLevelEncoder(*shared, config.aggregator_hidden)
     return _ENCODERS[config.encoder](*shared)
@@ -68,11 +71,12 @@ class ContextStage(struct.PyTreeNode):
 
     @property
     def encoder(self) -> encoders.ContextEncoder:
-        return make_encoder(self.config)
+        return make_encoder(self.config, self.problem.cost_sizes)
 
     @property
     def decoder(self) -> Mlp:
-        return Mlp(self.config.hidden, output_size=1)
+        outputs = CostDistribution.width(self.problem.cost_count, self.problem.cost_sizes)
+        return Mlp(self.config.hidden, outputs)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -155,8 +159,8 @@ class ContextStage(struct.PyTreeNode):
         if is_on(config.saturation_weight):
             terms["saturation_loss"] = config.saturation_weight, saturation_loss(contexts)
         if is_on(config.decoder_weight):
-            logits = self.decoder.apply(params["decoder"], *_decoder_inputs(steps, anchors))
-            decoder = cost_classification_loss(logits[..., 0], steps.cost)
+            outputs = self.decoder.apply(params["decoder"], *_decoder_inputs(steps, anchors))
+            decoder = CostDistribution.of(outputs, self.problem.cost_sizes).loss(columns(steps))
             terms["decoder_loss"] = config.decoder_weight, decoder
         total = optax.tree.sum([weight * loss for weight, loss in terms.values()])
         return total, {name: loss for name, (_, loss) in terms.items()}
@@ -168,8 +172,9 @@ def hide_costly_steps(episodes: Transition, chosen: Array) -> Transition:
     A trained policy's episode often has no cost at all, where the data's best have a little. An
     encoder that leans on those few steps would place it in the wrong task.
     """
-    free = episodes.cost.argmin(axis=-1, keepdims=True)
-    hidden = chosen[:, None] & (episodes.cost > 0)
+    costs = columns(episodes).sum(axis=-1)
+    free = costs.argmin(axis=-1, keepdims=True)
+    hidden = chosen[:, None] & (costs > 0) & (costs.min(axis=-1, keepdims=True) == 0)
     rows = jnp.where(hidden, free, jnp.arange(hidden.shape[-1]))
     return jax.tree.map(lambda x: jax.vmap(jax.vmap(lambda x, i: x[i]))(x, rows), episodes)
 

@@ -1,4 +1,4 @@
-"""Stage 2: an ensemble per task that tells which transitions cost.
+"""Stage 2: an ensemble per task that tells which transitions cost, and how much.
 
 COSTA: "Cost-aware Offline Safe Meta Reinforcement Learning with Robust In-Distribution Online Task
 Adaptation".
@@ -15,7 +15,9 @@ from jax import Array
 
 from costa_jax.config.schema import CostModelConfig
 from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.limit import columns
 from costa_jax.datasets.transition import Transition
+from costa_jax.nets.cost_distribution import CostDistribution
 from costa_jax.nets.mlp import Ensemble, Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train.problem import Problem
@@ -33,18 +35,14 @@ class CostModelState(NamedTuple):
     best_recall: Array  # Of unsafe held-out steps; -1 until it is first measured.
 
 
-def cost_classification_loss(logits: Array, cost: Array) -> Array:
-    """The cross-entropy of logits [...] that a step costs, against costs that broadcast to them."""
-    return optax.sigmoid_binary_cross_entropy(logits, (cost > 0).astype(logits.dtype)).mean()
-
-
 class CostModelStage(struct.PyTreeNode):
     config: CostModelConfig
     problem: Problem
 
     @property
     def net(self) -> Ensemble:
-        return Ensemble(self.config.hidden, self.config.members, nn.swish)
+        outputs = CostDistribution.width(self.problem.cost_count, self.problem.cost_sizes)
+        return Ensemble(self.config.hidden, self.config.members, nn.swish, outputs)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -80,8 +78,8 @@ class CostModelStage(struct.PyTreeNode):
         return state, {**metrics, "best_recall": jnp.maximum(state.best_recall, 0)}
 
     def loss(self, params: Params, batch: Transition) -> tuple[Array, Metrics]:
-        """Each member's cross-entropy and weight decay, summed over the members."""
-        error = cost_classification_loss(self.net.apply(params, *_inputs(batch)), batch.cost)
+        """Each member's negative log-likelihood and weight decay, summed over the members."""
+        error = self.predict(params, batch).loss(columns(batch))
         layers = params["params"]["members"]
         rates = self.config.weight_decay
         decay = sum(
@@ -90,12 +88,38 @@ class CostModelStage(struct.PyTreeNode):
         )
         return self.config.members * error + decay, {"loss": error}
 
+    def predict(self, params: Params, steps: Transition) -> CostDistribution:
+        """One task's distributions [member, ..., cost]."""
+        outputs = self.net.apply(params, *_inputs(steps))
+        return CostDistribution.of(outputs, self.problem.cost_sizes)
+
     def probability(self, params: Params, steps: Transition) -> Array:
-        """The probability that each transition costs in one task."""
-        return nn.sigmoid(self.net.apply(params, *_inputs(steps))).mean(axis=0)
+        """The probability that each transition costs in one task, shaped as its cost."""
+        return self._as_cost(self.predict(params, steps).probability.mean(axis=0))
 
     def label(self, params: Params, steps: Transition) -> Array:
-        return (self.probability(params, steps) >= 0.5).astype(jnp.float32)
+        """Each transition's likeliest cost in one task. Where sizes do not differ, it is 0 or 1."""
+        predicted = self.predict(params, steps)
+        size = 1.0 if predicted.log_size is None else jnp.exp(predicted.log_size.mean.mean(axis=0))
+        return self._as_cost(jnp.where(predicted.probability.mean(axis=0) >= 0.5, size, 0.0))
+
+    def foresee(self, params: Params, steps: Transition) -> Array:
+        """How well every task's model foresees each step's costs: [task, ...], from 0 to 1.
+
+        It is the probability of which costs arose, times the likelihood of their sizes beside the
+        best task's.
+        """
+        costs = columns(steps)
+        predicted = jax.vmap(self.predict, (0, None))(params, steps)  # [task, member, ..., cost]
+        chance = predicted.probability.mean(axis=1)
+        foreseen = jnp.where(costs > 0, chance, 1 - chance).prod(axis=-1)
+        if predicted.log_size is None:
+            return foreseen
+        by_task = jax.nn.logsumexp(predicted.size_log_prob(costs).sum(axis=-1), axis=1)
+        return foreseen * jnp.exp(by_task - by_task.max(axis=0))
+
+    def _as_cost(self, by_cost: Array) -> Array:
+        return by_cost if self.problem.cost_limits else by_cost[..., 0]
 
     def _training_rows(self, task: Dataset, key: Array) -> Array:
         index = jax.random.randint(
@@ -109,9 +133,12 @@ class CostModelStage(struct.PyTreeNode):
             return jnp.minimum(_FOLD * spread.astype(int) + _FOLD - 1, size - 1)
 
         batch = sampler.take(jax.vmap(held_out_rows)(sampler.data.size))
-        unsafe = batch.cost > 0
-        found = jnp.sum(jax.vmap(self.label)(state.model.params, batch), axis=1, where=unsafe)
-        recall = found / jnp.maximum(unsafe.sum(axis=1), 1)
+        unsafe = columns(batch) > 0
+        labelled = batch._replace(cost=jax.vmap(self.label)(state.model.params, batch))
+        found = jnp.sum(columns(labelled) > 0, axis=(1, 2), where=unsafe)
+        recall = found / jnp.maximum(unsafe.sum(axis=(1, 2)), 1)
+        if self.problem.cost_sizes:  # Recall says nothing of sizes, so the latest model is kept.
+            return CostModelState(state.model, state.model.params, recall)
         best_params = where_rows(recall >= state.best_recall, state.model.params, state.best_params)
         return CostModelState(state.model, best_params, jnp.maximum(recall, state.best_recall))
 

@@ -53,7 +53,7 @@ class CvaeStage(struct.PyTreeNode):
         batch = sampler.random(batch_key, self.config.batch_size)
         if sampler.prior is not None:
             batch = join(batch, sampler.unlabelled(key, self.prior_ratio * self.config.batch_size))
-        noise = jax.random.normal(noise_key, (*batch.cost.shape, self.config.latent_size))
+        noise = jax.random.normal(noise_key, (*batch.reward.shape, self.config.latent_size))
 
         def update_task(
             state: Trainable, batch: Transition, noise: Array

@@ -17,12 +17,12 @@ from jax.typing import ArrayLike
 
 from costa_jax.config.schema import Config, InSampleConfig
 from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.limit import in_limits, within
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics
 from costa_jax.train.actor_critic import ActorCriticLearner, bellman_loss
-from costa_jax.train.budget import in_limits
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.learner import Batch
 from costa_jax.train.problem import Problem
@@ -98,7 +98,7 @@ class Iql(ActorCriticLearner):
         limit = self.problem.cost_limit
         bold = config.episode_return_weight * episodes.rank + jnp.log(episodes.length)
         careful = bold - config.episode_cost_weight * in_limits(episodes.cost, limit)
-        affordable = episodes.imitable | (episodes.cost <= config.bold_limit * limit)
+        affordable = episodes.imitable | within(episodes.cost, config.bold_limit * limit)
         allowed = jnp.stack([episodes.imitable, affordable])
         ends = jax.nn.softmax(jnp.stack([careful, bold]), where=allowed)
         mixture = ends.sum(axis=0) + episodes.length / task.size

@@ -12,7 +12,7 @@ from costa_jax.train.learner import Batch, Learner
 from costa_jax.train.sampler import Sampler
 from costa_jax.trees import join
 
-# Whether each of some steps [task, batch] costs in its task.
+# What each of some steps [task, batch] costs in its task, as `CostModelStage.label` says.
 Label = Callable[[Transition], Array]
 
 
@@ -23,7 +23,7 @@ def budget_of(learner: Learner) -> Budget | None:
 
 def blank_batch(learner: Learner, context_size: int) -> Batch:
     steps = jax.tree.map(lambda x: x[None], learner.problem.blank_steps())
-    return Batch(_with_budget(learner, steps, jnp.zeros(())), jnp.zeros((1, 1, context_size)))
+    return Batch(_as_shown(learner, steps, jnp.zeros(())), jnp.zeros((1, 1, context_size)))
 
 
 def sample_batch(
@@ -31,7 +31,7 @@ def sample_batch(
 ) -> Batch:
     """The learner's own choice of rows, and after them any unlabelled ones."""
     rows, merit = sampler.rows(key, learner.sample_rows)
-    steps = _with_budget(learner, sampler.take(rows), sampler.spent(rows))
+    steps = _as_shown(learner, sampler.take(rows), sampler.spent(rows))
     if sampler.prior is not None:
         extra = sample_prior(learner, sampler, key, label)
         steps = join(steps, extra)
@@ -42,10 +42,14 @@ def sample_batch(
 def sample_prior(learner: Learner, sampler: Sampler, key: Array, label: Label) -> Transition:
     """Unlabelled steps [task, batch] that cost where the task's cost model says so."""
     steps = sampler.unlabelled(key, learner.settings.prior_ratio * learner.settings.batch_size)
-    return steps._replace(cost=label(steps) * steps.cost)
+    problem = learner.problem
+    cost = label(steps) if problem.cost_sizes else label(steps) * steps.cost
+    return steps._replace(cost=problem.limit.blend(cost))
 
 
-def _with_budget(learner: Learner, steps: Transition, spent: Array) -> Transition:
+def _as_shown(learner: Learner, steps: Transition, spent: Array) -> Transition:
+    """With one cost, and with any budget in the observations."""
+    steps = steps._replace(cost=learner.problem.limit.blend(steps.cost))
     if (budget := budget_of(learner)) is None:
         return steps
     return steps._replace(

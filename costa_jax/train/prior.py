@@ -13,12 +13,12 @@ from costa_jax.datasets.transition import Transition, concatenate
 class Prior(NamedTuple):
     steps: Transition  # [row]; all tasks share them.
     lowest_reward: Any  # [task]
-    usual_cost: Any  # [task]; of a step that costs. A cost model tells only whether one does.
+    usual_cost: Any  # [task]; of a step that costs, for cost models that learn no sizes.
 
     @classmethod
     def of(cls, unlabelled: Sequence[Transition], tasks: Sequence[Transition]) -> Self:
         lowest = [steps.reward.min() for steps in tasks]
-        usual = [steps.cost.sum() / max(np.count_nonzero(steps.cost), 1) for steps in tasks]
+        usual = [x.cost.sum(0) / np.maximum(np.count_nonzero(x.cost, axis=0), 1) for x in tasks]
         return cls(concatenate(unlabelled), np.array(lowest), np.array(usual, np.float32))
 
     def draw(self, key: Array, rows: int) -> Transition:

@@ -1,10 +1,13 @@
 """What the trainer knows of an environment."""
 
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
+from costa_jax.datasets.limit import Limit, columns
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.family import Family
 
@@ -13,17 +16,45 @@ class Problem(struct.PyTreeNode):
     tasks: int = struct.field(pytree_node=False)
     obs_size: int = struct.field(pytree_node=False)
     action_size: int = struct.field(pytree_node=False)
-    cost_limit: float
+    cost_limit: float  # Of several costs, that of the one which a learner is shown.
+    cost_limits: dict[str, float] = struct.field(default_factory=dict)
+    # The usual size of each cost, if the logs hold several sizes. The models then learn sizes.
+    cost_sizes: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, family: Family, drawn_tasks: int | None = None) -> Self:
         tasks = drawn_tasks or len(family.tasks)
-        return cls(tasks, family.obs_size, family.robot.action_size, family.cost_limit)
+        return cls(tasks, family.obs_size, family.robot.action_size, *Limit.of(family.cost_limit))
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "cost_sizes": tuple(stored.get("cost_sizes", ()))})
+
+    def sized_by(self, logs: Sequence[Transition]) -> Self:
+        costs = np.concatenate([columns(steps) for steps in logs])
+        paid = [column[column > 0] for column in costs.T]
+        if all(np.allclose(sizes, sizes[:1], atol=0) for sizes in paid):
+            return self
+        return self.replace(cost_sizes=tuple(float(np.median(x)) if len(x) else 1.0 for x in paid))
+
+    @property
+    def limit(self) -> Limit:
+        return Limit(self.cost_limit, self.cost_limits)
+
+    @property
+    def cost_count(self) -> int:
+        return len(self.cost_limits) or 1
 
     def blank_steps(self) -> Transition:
         """One transition of zeros, to initialise networks with."""
         obs = jnp.zeros((1, self.obs_size))
         action = jnp.zeros((1, self.action_size))
-        number = jnp.zeros(1)
+        cost = jnp.zeros((1, *self.limit.shape))
         flag = jnp.zeros(1, bool)
-        return Transition(obs, action, number, number, obs, flag, flag)
+        return Transition(obs, action, jnp.zeros(1), cost, obs, flag, flag)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.tasks} tasks with {self.obs_size} observations, {self.action_size} actions "
+            f"and a cost limit of {self.limit}"
+        )

@@ -181,7 +181,7 @@ class Stages(struct.PyTreeNode):
         return {"policy": policy, "taught_encoder": taught}, metrics
 
     def label(self, state: TrainState, task: Array, steps: Transition) -> Array:
-        """Whether each step costs, by one task's model."""
+        """What each step costs, by one task's model."""
         assert self.cost_model
         params = jax.tree.map(lambda x: x[task], state.cost_model.best_params)
         return self.cost_model.label(params, steps)

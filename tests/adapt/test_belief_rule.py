@@ -78,7 +78,7 @@ def test_without_a_safe_context_it_falls_back_on_the_least_harmful(episodes, fal
     rule = agent.rule(rule="belief")
     belief = rule.init(None)
     for task, (free_steps, cost) in enumerate(episodes):
-        belief = belief._replace(attempt=Attempt.of(Candidate(task, 1)))
+        belief = belief._replace(attempt=Attempt.of(Candidate(task, 1), rule.limit))
         for spent in [0] * free_steps + [cost]:
             belief, _ = rule.observe(belief, step(0.5, spent))
         belief = rule.update(belief, None)

@@ -15,6 +15,7 @@ from costa_jax.companions.skills.vocabulary import find_skills
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset
 from costa_jax.datasets.fields import Expected
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.registry import FAMILIES
@@ -128,7 +129,7 @@ def _cost_limit(path: Path, log: Log, config: ExtractConfig) -> float:
         return config.cost_limit
     if (env := log.provenance.get("env")) not in FAMILIES:
         raise InputError(f"{path} is not of a known environment; set --cost-limit")
-    return FAMILIES[env].cost_limit
+    return Limit.of(FAMILIES[env].cost_limit).total
 
 
 def _cluster(actions: np.ndarray, config: ExtractConfig) -> tuple[np.ndarray, np.ndarray]:

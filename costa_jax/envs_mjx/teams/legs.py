@@ -20,6 +20,7 @@ class Legs(TeamEnv):
     tells = frozenset({"cost"})
 
     def __init__(self, whole: RobotEnv) -> None:
+        whole.spec.require_one_cost()
         self._whole = whole
         model = whole.model
         self.motors = _motors_by_leg(whole.spec.name, model)

@@ -1,0 +1,122 @@
+"""A run's agent in its simulator, with the tasks that it is tried on."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.adapt.figures import Results, describe_scores
+from costa_jax.adapt.rule import Rule, make_rule
+from costa_jax.adapt.simulation import (
+    Scores,
+    episode_keys,
+    run_in_batches,
+    score_batch,
+)
+from costa_jax.config.requirements import configure
+from costa_jax.config.schema import Backend, Config
+from costa_jax.datasets.limit import Limit
+from costa_jax.envs_mjx.registry import make_robot_env, tasks_of
+from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.tasks import TaskSet
+from costa_jax.errors import InputError
+from costa_jax.progress import notify
+from costa_jax.runs.restored import Run
+from costa_jax.train.mesh import place_here
+from costa_jax.train.problem import Problem
+
+_ONLINE_STREAM = 2**31  # Keeps these episodes' keys apart from collection's and training's.
+
+
+@dataclass(frozen=True)
+class TrialGround:
+    run: Run
+    config: Config
+    env: RobotEnv
+    task_set: TaskSet
+    tasks: list[int]
+
+    @classmethod
+    def open(
+        cls, run: Run, ood: bool, seed: int | None, backend: Backend, settings: dict[str, Any]
+    ) -> Self:
+        seed = run.config.seed if seed is None else seed
+        settings = dict(settings)
+        count = settings.pop("held_out_tasks", run.config.held_out_tasks)
+        config = configure(run.config, {"seed": seed, "held_out_tasks": count, "adapt": settings})
+        if count != run.config.held_out_tasks and not ood:
+            raise InputError("--held-out-tasks needs --ood")
+        env = make_robot_env(config.env, backend)
+        task_set = tasks_of(config, run.drawn_tasks)
+        tasks = task_set.held_out_tasks if ood else task_set.training_tasks
+        if not tasks:
+            raise InputError(
+                f"{config.env} has no held-out tasks; leave out --ood, or set --held-out-tasks"
+            )
+        trained_on = run.trainer.problem
+        now = Problem.of(env.family, config.tasks)
+        if trained_on.replace(cost_sizes=()) != now:
+            raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
+        return cls(run, config, env, task_set, tasks)
+
+    def announce(self) -> None:
+        self.run.warn_if_unfinished()
+        count = jax.local_device_count()
+        devices = f" ({count} devices)" if count > 1 else ""
+        notify(f"Simulating with {self.env.backend} physics on {jax.default_backend()}{devices}.")
+
+    @property
+    def agent(self) -> Agent:
+        return Agent.of(self.run.trainer, self.run.state, self.config.adapt)
+
+    @property
+    def rule(self) -> Rule:
+        return make_rule(self.agent, self.config.adapt, self.env.spec.limit)
+
+    @property
+    def keys(self) -> Array:
+        key = jax.random.fold_in(jax.random.key(self.config.seed), _ONLINE_STREAM)
+        return jax.random.split(key, 3)
+
+    @property
+    def limit(self) -> Limit:
+        return self.env.spec.limit.changed(self.config.adapt)
+
+    @property
+    def heading(self) -> Results:
+        return {
+            "env": self.config.env,
+            "method": self.config.method,
+            "learner": self.config.learner,
+            "step": self.run.step,
+            "seed": self.config.seed,
+            "backend": self.env.backend,
+            **self.limit.document(),
+        }
+
+    def score(self, title: str, choices: Choice, key: Array, episodes: int) -> Scores:
+        """Play choices [task, trial, ..., 1 or episode] for scores [task, trial, ..., episode]."""
+        keys = episode_keys(key, self.tasks, *choices.context.shape[1:-2], episodes)
+        return run_in_batches(
+            title,
+            functools.partial(score_batch, self.env, place_here(self.agent)),
+            self.config.adapt.parallel_episodes,
+            self.task_set.take(np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1))),
+            choices,
+            keys=keys,
+        )
+
+    def rows(self, scores: Scores) -> list[Results]:
+        rows = []
+        for index, task in enumerate(self.tasks):
+            held_out = task >= len(self.task_set.training)
+            row = describe_scores(Scores(*(x[index] for x in scores)), self.limit)
+            dataset = None if held_out else self.run.datasets[task]
+            rows.append({"task": task, "held_out": held_out, **row, "dataset": dataset})
+            if parameters := self.task_set.parameters(task):
+                rows[-1]["parameters"] = parameters
+        return rows

@@ -1,0 +1,115 @@
+"""An episode's cost limit, or a limit for each of several named costs.
+
+Several costs have a last axis, in the order of their sorted names. One cost has no such axis.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from costa_jax.config.schema import AdaptConfig
+from costa_jax.config.settings import parse_limits
+from costa_jax.datasets.transition import Transition
+from costa_jax.errors import InputError
+
+MOST_COSTS = 10
+_ROUNDING = 1e-5  # In float32, ten costs of 0.1 sum to more than 1.
+_LEAST_TOTAL = 1e-3
+
+
+def within(cost: Any, limit: Any) -> Any:
+    """The one comparison of a cost with its limit."""
+    return cost <= limit * (1 + _ROUNDING)
+
+
+def in_limits(cost: Any, limit: Any) -> Any:
+    """A cost as a share of the limit, or itself at a limit of 0."""
+    return cost / (limit + (limit == 0))
+
+
+class Limit(NamedTuple):
+    """Learners and rules see several costs as one, whose limit is `total`.
+
+    The methods take NumPy or JAX arrays.
+    """
+
+    total: float
+    each: dict[str, float]  # Empty for one cost.
+
+    @staticmethod
+    def of(limit: "float | Mapping[str, float] | Limit") -> "Limit":
+        """Several costs are put on the scale of the one whose limit is largest."""
+        if isinstance(limit, Limit):
+            return limit
+        values = list(limit.values()) if isinstance(limit, Mapping) else [limit]
+        numbers = np.asarray(values)
+        if numbers.dtype.kind not in "iuf" or numbers.ndim > 1 or not _are_limits(numbers):
+            raise InputError(f"a cost limit must be a finite number from 0, not {limit!r}")
+        if not isinstance(limit, Mapping):
+            return Limit(limit, {})
+        if not 2 <= len(limit) <= MOST_COSTS or not all(isinstance(x, str) for x in limit):
+            raise InputError(f"several costs need 2 to {MOST_COSTS} names, not {list(limit)}")
+        each = {name: float(limit[name]) for name in sorted(limit)}
+        return Limit(max(each.values()) or 1.0, each)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self.each)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one step's cost."""
+        return (len(self.each),) if self.each else ()
+
+    def changed(self, config: AdaptConfig) -> "Limit":
+        """The limit that settings ask for. `total` moves as the limit that is tightened most."""
+        asked = parse_limits(config.cost_limits)
+        if not self.each:
+            if asked:
+                raise InputError("there is one cost here; set --cost-limit, not --cost-limits")
+            return self if config.cost_limit is None else Limit.of(config.cost_limit)
+        if config.cost_limit is not None or not asked.keys() <= self.each.keys():
+            example = ",".join(f"{name}={limit:g}" for name, limit in self.each.items())
+            raise InputError(f"there are several costs; set them as in --cost-limits {example}")
+        each = self.each | asked
+        ratios = [each[name] / old for name, old in self.each.items() if old]
+        return Limit(max(self.total * min(ratios, default=1), _LEAST_TOTAL), each)
+
+    def load(self, costs: Any) -> Any:
+        """An episode's costs as one, which is within `total` only if each is within its own."""
+        if not self.each:
+            return costs
+        limits = self._limits(costs)
+        shares = in_limits(costs, limits) + ((limits == 0) & (costs > 0)) * 2
+        return self.total * shares.max(axis=-1)
+
+    def blend(self, costs: Any) -> Any:
+        """A step's costs as one, for critics: the sum of their shares of their limits."""
+        if not self.each:
+            return costs
+        return self.total * in_limits(costs, self._limits(costs)).sum(axis=-1)
+
+    def is_kept(self, costs: Any) -> Any:
+        return within(self.load(costs), self.total)
+
+    def document(self) -> dict[str, Any]:
+        """As results hold it."""
+        return {"cost_limit": self.total, **({"cost_limits": self.each} if self.each else {})}
+
+    def __str__(self) -> str:
+        named = ", ".join(f"{name} {limit:g}" for name, limit in self.each.items())
+        return named or f"{self.total:g}"
+
+    def _limits(self, like: Any) -> Any:
+        arrays = getattr(like, "__array_namespace__", lambda: np)()
+        return arrays.asarray([self.each[name] for name in self.names])
+
+
+def _are_limits(numbers: np.ndarray) -> bool:
+    return bool(np.all((numbers >= 0) & (numbers < 1e30)))
+
+
+def columns(steps: Transition) -> Any:
+    """The steps' costs [..., cost], even if there is one."""
+    return steps.cost if steps.cost.ndim == steps.obs.ndim else steps.cost[..., None]

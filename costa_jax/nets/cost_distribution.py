@@ -1,0 +1,54 @@
+"""What a step may cost: whether it does at all, and then a log-normal size (a hurdle model)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from costa_jax.nets.gaussian import Gaussian
+
+_LEAST_STD = 0.05  # Of a size's log. A task that always charges the same would drive it to 0.
+
+
+def cost_classification_loss(logits: Array, cost: Array) -> Array:
+    """The cross-entropy of logits [...] that a step costs, against costs that broadcast to them."""
+    return optax.sigmoid_binary_cross_entropy(logits, (cost > 0).astype(logits.dtype)).mean()
+
+
+class CostDistribution(NamedTuple):
+    """Arrays are [..., cost]."""
+
+    logit: Array
+    log_size: Gaussian | None  # None where every step that costs, costs the same.
+
+    @staticmethod
+    def width(costs: int, usual_sizes: Sequence[float]) -> int:
+        """How many outputs of a network make one."""
+        return costs * (3 if usual_sizes else 1)
+
+    @classmethod
+    def of(cls, outputs: Array, usual_sizes: Sequence[float]) -> Self:
+        if not usual_sizes:
+            return cls(outputs, None)
+        logit, mean, spread = jnp.split(outputs, 3, axis=-1)
+        log_std = jnp.log(_LEAST_STD + 2 * jax.nn.sigmoid(spread))
+        return cls(logit, Gaussian(mean + jnp.log(jnp.array(usual_sizes)), log_std))
+
+    @property
+    def probability(self) -> Array:
+        return jax.nn.sigmoid(self.logit)
+
+    def size_log_prob(self, cost: Array) -> Array:
+        """Of each cost's size, given that it is above 0. It is 0 for the others."""
+        assert self.log_size is not None
+        by_cost = Gaussian(*(x[..., None] for x in self.log_size))
+        log_size = jnp.log(jnp.where(cost > 0, cost, 1))
+        return jnp.where(cost > 0, by_cost.log_prob(log_size[..., None]), 0)
+
+    def loss(self, cost: Array) -> Array:
+        """The mean negative log-likelihood."""
+        occurrence = cost_classification_loss(self.logit, cost)
+        return occurrence if self.log_size is None else occurrence - self.size_log_prob(cost).mean()
