@@ -21,7 +21,8 @@ from .companions.skills.show import show_skills
 from .compare import compare_methods
 from .config.loading import make_config
 from .config.plugins import register_learner, register_rule
-from .datasets.exchange import describe_dataset, export_dataset
+from .datasets.description import describe_dataset
+from .datasets.exchange import export_dataset
 from .deploy.export import export_run
 from .envs_mjx.env import Env, Outcome, Spec
 from .envs_mjx.family import Family

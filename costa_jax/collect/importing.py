@@ -3,48 +3,76 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from numpy.typing import ArrayLike
-
 from costa_jax.config.loading import check_environment_name
-from costa_jax.datasets.exchange import Costs, read_dataset, scale_actions
-from costa_jax.datasets.storage import dataset_path, write_log
+from costa_jax.datasets.action_range import Bounds, scale_actions
+from costa_jax.datasets.description import CostLimit, check_limit, given_limit
+from costa_jax.datasets.diagnosis import diagnose
+from costa_jax.datasets.exchange import Columns, Costs, Paths, Reading, as_paths
+from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.names import check_same_columns
+from costa_jax.datasets.storage import Log, blaming, dataset_path, write_log
 from costa_jax.envs_mjx.logs import expected_of
+from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
+from costa_jax.progress import notify
 
 
 def import_datasets(
     env: str,
-    sources: Sequence[PathLike],
+    sources: Paths,
     data: PathLike = "data",
     *,
     first_task: int = 0,
     costs: Sequence[Costs] | None = None,
-    action_range: tuple[ArrayLike, ArrayLike] | None = None,
+    action_range: Bounds | None = None,
     horizon: int | None = None,
     allow_pickle: bool = False,
+    columns: Columns = None,
+    cost_names: Sequence[str] | None = None,
+    cost_limit: CostLimit = None,
 ) -> dict[int, Path]:
     """Copy one dataset per task to where training finds it, and return the new files.
 
-    Nothing is written unless every source is sound, and nothing is overwritten.
+    Nothing is written unless every source is sound, and nothing is overwritten. Logs that cannot
+    teach get a warning, for which `cost_limit` says what is safe.
     """
     expected = expected_of(check_environment_name(env))
-    if first_task < 0 or (horizon is not None and horizon < 1):
-        raise InputError("the first task must be at least 0, and the horizon at least 1")
+    limit = given_limit(cost_limit)
+    if limit is None and env in FAMILIES:
+        limit = Limit.of(FAMILIES[env].cost_limit)
+    sources = as_paths(sources)
+    if first_task < 0:
+        raise InputError("the first task must be at least 0")
     if costs is not None and len(costs) != len(sources):
         raise InputError(f"there are {len(sources)} datasets, but costs for {len(costs)}")
-    tasks = range(first_task, first_task + len(sources))
+    _free_paths(data, env, first_task, len(sources))
+
+    names: list[str] = []
+    logs: list[Log] = []
+    for source, supplied in zip(sources, costs or [None] * len(sources), strict=True):
+        reading = Reading(supplied, allow_pickle, horizon, columns, cost_names)
+        for name, log in reading.tasks(source, expected).items():
+            expected = expected.fitting(log.steps, log.cost_names)
+            check_limit(name, log, limit)
+            with blaming(Path(source), "dataset"):
+                check_same_columns(log.provenance, (logs or [log])[0].provenance)
+            names.append(name)
+            logs.append(scale_actions(name, log, action_range))
+    paths = _free_paths(data, env, first_task, len(logs))
+    for (task, path), name, log in zip(paths.items(), names, logs, strict=True):
+        write_log(path, log._replace(provenance=log.provenance | {"env": env, "task": task}))
+        if len(logs) > len(sources):
+            notify(f"{name} is task {task}.")
+    for fault in diagnose(names, logs, limit):
+        notify(f"Warning: {fault}")
+    return paths
+
+
+def _free_paths(data: PathLike, env: str, first_task: int, count: int) -> dict[int, Path]:
+    tasks = range(first_task, first_task + count)
     paths = {task: dataset_path(local_path(data), env, task) for task in tasks}
     for path in paths.values():
         if path.exists():
             raise InputError(f"{path} exists; delete it, or set --first-task or --data")
-
-    logs = []
-    expected = expected._replace(horizon=horizon or expected.horizon)
-    for source, supplied in zip(sources, costs or [None] * len(sources), strict=True):
-        log = read_dataset(source, expected, supplied, allow_pickle)
-        expected = expected.fitting(log.steps)
-        logs.append(scale_actions(Path(source), log, action_range))
-    for (task, path), log in zip(paths.items(), logs, strict=True):
-        write_log(path, log._replace(provenance=log.provenance | {"env": env, "task": task}))
     return paths

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from costa_jax.datasets.exchange import read_dataset, to_unit_range
+from costa_jax.datasets.action_range import to_unit_range
+from costa_jax.datasets.exchange import read_dataset
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition

@@ -1,22 +1,136 @@
-"""Saying when logs cannot teach what is asked of them."""
+"""Saying when logs cannot teach what is asked of them, or seem to have been misread."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.limit import Limit, within
+from costa_jax.datasets.limit import Limit, columns, within
 from costa_jax.datasets.storage import Log
+from costa_jax.datasets.transition import Transition
+
+_NAMED = 3  # Logs in one line.
+_COMPARED = 10_000  # Episodes of each log, in the search for copies.
+_COPIED_SHARE = 0.9
+_NEARLY_ALL = 0.99
+_LONG = 1000  # Steps. A log that is one longer episode has probably lost its ends.
+
+
+class Survey:
+    """The faults of several tasks' logs, which it is shown one at a time and does not keep."""
+
+    def __init__(self, limit: Limit | None, imitates: bool = False) -> None:
+        self._limit = limit
+        self._imitates = imitates
+        self._faults: dict[str, list[str]] = defaultdict(list)  # Each, and the logs that have it.
+        # By an episode's motion: the first log to have it, and its return and costs there.
+        self._seen: dict[bytes, tuple[str, np.ndarray]] = {}
+        self._sizes: dict[str, int] = {}
+
+    def add(self, name: str, log: Log) -> None:
+        table = EpisodeTable.of(log.steps)
+        faults = [
+            *_of_ends(log.steps, table),
+            *_of_costs(log),
+            *self._of_safety(table),
+            *self._of_copies(name, log.steps, table),
+        ]
+        for fault in faults:
+            self._faults[fault].append(name)
+
+    def faults_of(self, name: str) -> list[str]:
+        return [fault for fault, names in self._faults.items() if name in names]
+
+    def lines(self) -> Iterator[str]:
+        for fault, names in self._faults.items():
+            more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+            yield f"{', '.join(names[:_NAMED])}{more}: {fault}."
+
+    def _of_safety(self, table: EpisodeTable) -> Iterator[str]:
+        if (limit := self._limit) is None:
+            return
+        if within(limit.load(table.costs)[table.imitable(limit)].max(), limit.total):
+            return
+        few = "too few episodes are" if limit.is_kept(table.costs).any() else "no episode is"
+        outcome = "imitates the cheapest 2%, and " * self._imitates
+        yield (
+            f"{few} within the cost limit of {limit}, so the policy {outcome}may well be unsafe; "
+            "log careful episodes too, or check the limit and where episodes end"
+        )
+
+    def _of_copies(self, name: str, steps: Transition, table: EpisodeTable) -> Iterator[str]:
+        """The same episodes under another task's rules are no copy, if any is judged otherwise."""
+        first = table.starts[:_COMPARED]
+        last = first + table.lengths[:_COMPARED] - 1
+        with np.errstate(over="ignore"):  # Rounded, since text loses digits.
+            ends = np.hstack([steps.obs[first], steps.obs[last], steps.action[last]]).astype("f2")
+        outcomes = np.column_stack([table.lengths, table.returns, table.costs])
+        episodes = {motion.tobytes(): x for motion, x in zip(ends, outcomes, strict=False)}
+        shared: Counter[str] = Counter()
+        differing = set()
+        for motion, outcome in episodes.items():
+            other, there = self._seen.setdefault(motion, (name, outcome))
+            if there is not outcome:
+                shared[other] += 1
+                if there.shape != outcome.shape or not np.allclose(there, outcome, 1e-3, 1e-3):
+                    differing.add(other)
+        self._sizes[name] = len(episodes)
+        for other in shared.keys() - differing:
+            if shared[other] >= _COPIED_SHARE * min(len(episodes), self._sizes[other]):
+                yield (
+                    f"the episodes, rewards and costs are those of {other}, and copies cannot "
+                    "teach how tasks differ; give each task its own logs, or train on one alone "
+                    "with --method vanilla"
+                )
 
 
 def diagnose(
-    files: Sequence[Path], logs: Sequence[Log], limit: Limit, imitates: bool
+    files: Iterable[Path | str], logs: Iterable[Log], limit: Limit | None, imitates: bool = False
 ) -> Iterator[str]:
     """A line for each fault of the tasks' logs. A learner that `imitates` copies episodes."""
+    survey = Survey(limit, imitates)
     for path, log in zip(files, logs, strict=True):
-        table = EpisodeTable.of(log.steps)
-        dearest = limit.load(table.costs)[table.imitable(limit)].max()
-        if imitates and not within(dearest, limit.total):
+        survey.add(str(path), log)
+    return survey.lines()
+
+
+def _of_costs(log: Log) -> Iterator[str]:
+    for name, cost in zip(log.cost_names or [""], columns(log.steps).T, strict=True):
+        what = f"the cost {name}" if name else "a cost"
+        if not cost.any():
             yield (
-                f"{path} has few or no episodes within the cost limit of {limit}; "
-                f"imitating its cheapest, which cost up to {dearest:g}."
+                f"no step has {what}, so nothing shows what is unsafe; "
+                "check which column is read, or log episodes that go too far"
             )
+        # Costs that differ in size can teach even if every step has one.
+        elif (usual := np.median(cost)) and np.isclose(cost, usual, 0.01, 0).mean() >= _NEARLY_ALL:
+            yield (
+                f"nearly every step has {what} of the same size, so nothing shows how to avoid "
+                "it; check that 0 means safe in the column that is read, or log careful episodes"
+            )
+
+
+def _of_ends(steps: Transition, table: EpisodeTable) -> Iterator[str]:
+    rows = len(steps.reward)
+    breaks = np.flatnonzero(steps.breaks)
+    single = table.lengths == 1
+    if len(breaks) > rows / 2:
+        yield (
+            "next_obs is seldom the obs of the next row, as in a shuffled replay buffer, so "
+            "episodes' costs mean little; keep each episode's rows together and in order"
+        )
+    elif len(breaks):
+        length = breaks[0] + 1 - table.starts[table.starts <= breaks[0]][-1]
+        yield (
+            f"next_obs is not the next row's obs in {len(breaks)} rows that end no episode, first "
+            f"row {breaks[0]}; if those are time-outs, import with --horizon {length}"
+        )
+    elif len(single) == 1 and rows > _LONG:
+        yield "all steps make one episode; if there are more, import with --horizon N"
+    if len(single) > 8 and 0.25 < single.mean() < 1:
+        yield (
+            "many episodes are one step long, and make the rest look safer; "
+            "an end flag must be 1 on an episode's last row alone, with no padding after it"
+        )

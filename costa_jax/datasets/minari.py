@@ -1,29 +1,29 @@
 """Minari's datasets: a folder with one HDF5 group per episode."""
 
+import functools
+import io
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from PIL import Image
 
-from costa_jax.datasets.dsrl import open_field
+from costa_jax.datasets.action_range import in_own_units
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.fields import Expected, Field, read_steps
+from costa_jax.datasets.expected import Expected
+from costa_jax.datasets.fields import Field, read_steps
+from costa_jax.datasets.groups import EpisodeGroups
+from costa_jax.datasets.names import listed, natural_order
 from costa_jax.datasets.storage import Log, blaming
 from costa_jax.errors import InputError, require_extra
 from costa_jax.files import atomic_path
 
 _EPISODES = "main_data.hdf5"
-_NAMES = {
-    "obs": "observations",
-    "action": "actions",
-    "reward": "rewards",
-    "cost": "infos/cost",
-    "next_obs": "observations",
-    "terminated": "terminations",
-    "truncated": "truncations",
-}
+_OBS = "observations"
+_Space = dict[str, Any]  # A Gymnasium space, as Minari writes it to JSON.
 
 
 def find_minari(path: Path) -> Path | None:
@@ -38,40 +38,47 @@ def read_minari(folder: Path, expected: Expected, costs: Field | None = None) ->
         metadata = json.loads((folder / "metadata.json").read_bytes())
         if (storage := metadata.get("data_format", "hdf5")) != "hdf5":
             raise InputError(f"its data_format is {storage}, but only hdf5 is read")
-        _declared_box(metadata, "observation_space")
-        box = {} if expected.discrete else _declared_box(metadata, "action_space")
+        leaves = dict(_observed(json.loads(metadata["observation_space"]), expected))
+        box = {} if expected.discrete else _declared_actions(metadata)
+        expected = expected._replace(columns={**expected.columns, "obs": list(leaves)})
         with h5py.File(folder / _EPISODES) as file:
-            names = sorted(file, key=lambda name: int(name.removeprefix("episode_")))
-            if not names:
+            if not len(file):
                 raise InputError("it has no episodes")
-            lengths = {name: open_field(file, f"{name}/rewards").shape[0] for name in names}
-            wanted = [ours for ours in _NAMES if ours != "cost" or costs is None]
-            wanted = list(filter(expected.wants, wanted))
-            fields = {ours: _join(file, lengths, ours) for ours in wanted}
-            steps = read_steps(fields if costs is None else fields | {"cost": costs}, expected)
-        last = np.cumsum(list(lengths.values())) - 1
-        steps.truncated[last] = ~steps.terminated[last]
+            episodes = EpisodeGroups(file, sorted(file, key=natural_order), expected)
+            has_infos = any(key.startswith("infos/") for key in episodes.keys)
+            if not has_infos and costs is None and expected.wants("cost"):
+                raise InputError(
+                    "missing field infos/cost; record it with DataCollector(record_infos=True), "
+                    "or supply one cost per row with --costs FILE.npy"
+                )
+            decoders = {key: functools.partial(_decode, space) for key, space in leaves.items()}
+            steps, provenance = read_steps(episodes.fields(costs, decoders), expected)
         bounds = np.array([np.ravel(box.get(end, np.inf)) for end in ("low", "high")], float)
-        return Log(
-            steps, {"declared_actions": bounds.tolist()} if np.isfinite(bounds).all() else {}
-        )
+        if np.isfinite(bounds).all():
+            provenance["declared_actions"] = bounds.tolist()
+        return Log(steps, provenance)
 
 
 def write_minari(path: Path, log: Log) -> None:
+    """Actions go back to their own units, since Minari declares their range."""
     require_extra("minari", "writing a Minari dataset")
     import gymnasium
     import minari
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
-    steps = log.steps
-    table = EpisodeTable.of(log.steps)
-    broken = ~steps.done[:-1] & (steps.next_obs[:-1] != steps.obs[1:]).any(axis=1)
-    if broken.any():
+    steps, provenance = in_own_units(log)
+    table = EpisodeTable.of(steps)
+    if (breaks := steps.breaks).any():
         raise InputError(
-            f"next_obs in row {broken.argmax()} is not the obs that follows, "
+            f"next_obs in row {breaks.argmax()} is not the obs that follows, "
             "which Minari cannot store; export to .hdf5"
         )
+
+    def costs(rows: slice) -> Any:
+        named = {name: np.insert(cost[rows], 0, 0) for name, cost in log.named_costs.items()}
+        return named or np.insert(steps.cost[rows], 0, 0)
+
     episodes = [
         EpisodeBuffer(
             observations=np.vstack([steps.obs[rows], steps.next_obs[rows][-1]]),
@@ -79,53 +86,91 @@ def write_minari(path: Path, log: Log) -> None:
             rewards=steps.reward[rows],
             terminations=steps.terminated[rows],
             truncations=steps.truncated[rows],
-            infos={"cost": np.insert(steps.cost[rows], 0, 0)},
+            infos={"cost": costs(rows)},
         )
         for rows in map(slice, table.starts, table.starts + table.lengths)
     ]
-    ones = np.ones(steps.action.shape[1])
-    bounds = log.provenance.get("declared_actions", (-ones, ones))
+    ends = provenance.get("declared_actions", (-1, 1))
+    bounds = [np.full(steps.action.shape[1], end, np.float32) for end in ends]
     with atomic_path(path) as partial:
         partial.mkdir()
         storage = MinariStorage.new(
             partial.resolve() / "data",
             gymnasium.spaces.Box(-np.inf, np.inf, steps.obs.shape[1:]),
-            gymnasium.spaces.Box(*np.array(bounds, np.float32)),
+            gymnasium.spaces.Box(bounds[0], bounds[1]),
             data_format="hdf5",
         )
         storage.update_metadata({"dataset_id": path.name, "minari_version": minari.__version__})
         storage.update_episodes(episodes)
 
 
-def _declared_box(metadata: dict[str, Any], name: str) -> dict[str, Any]:
+def _declared_actions(metadata: dict[str, Any]) -> _Space:
     """Whole numbers can be continuous actions, so the declared space decides."""
-    space = json.loads(metadata[name])
+    space = json.loads(metadata["action_space"])
     if space["type"] != "Box":
-        raise InputError(f"its {name} is {space['type']}, but must be a Box")
+        raise InputError(f"its action_space is {space['type']}, but must be a Box")
     return space
 
 
-def _join(file: h5py.File, lengths: dict[str, int], ours: str) -> Field:
-    """One field of all episodes. Observations and infos start with an entry from the reset."""
-    name = _NAMES[ours]
-    starts = np.cumsum([0, *lengths.values()])
-    parts = [open_field(file, f"{episode}/{name}") for episode in lengths]
-    row_shape = parts[0].shape[1:]
-    for part, steps in zip(parts, lengths.values(), strict=True):
-        extra = {"observations": [1], "infos/cost": [1, 0]}.get(name, [0])
-        allowed = [(steps + more, *row_shape) for more in extra]
-        if part.shape not in allowed:
-            raise InputError(f"{part.name} has shape {part.shape}, but must have {allowed[0]}")
+def _observed(space: _Space, expected: Expected) -> Iterator[tuple[str, _Space]]:
+    """The arrays that make an observation. The companions choose as they do in a simulator."""
+    leaves = dict(_leaves(_OBS, space))
+    has_image = expected.takes_pictures and f"{_OBS}/image" in leaves
+    chosen = expected.obs_key or "image" * has_image
+    entries = [chosen] if chosen and space["type"] == "Dict" else expected.columns.get("obs", [""])
+    for entry in entries:
+        start = f"{_OBS}/{entry.removeprefix(f'{_OBS}/')}".rstrip("/") + "/"
+        if not (keys := [key for key in leaves if f"{key}/".startswith(start)]):
+            known = [key.removeprefix(f"{_OBS}/") for key in leaves]
+            raise InputError(f"its observations have {listed(known)}, but no {entry}")
+        for key in keys:
+            if leaves[key]["type"] not in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+                raise InputError(
+                    f"{key} is {leaves[key]['type']}, which is not numbers; "
+                    "choose among the entries with --obs-columns, or a companion's --obs-key"
+                )
+            yield key, leaves[key]
 
+
+def _leaves(key: str, space: _Space) -> Iterator[tuple[str, _Space]]:
+    """In the order of the recorded space, which is that of `gymnasium.spaces.flatten`."""
+    if space["type"] == "Dict":
+        for name, entry in space["subspaces"].items():
+            yield from _leaves(f"{key}/{name}", entry)
+    elif space["type"] == "Tuple":
+        for index, entry in enumerate(space["subspaces"]):
+            yield from _leaves(f"{key}/_index_{index}", entry)
+    else:
+        yield key, space
+
+
+def _decode(space: _Space, stored: Field) -> Field:
+    """One episode's rows of a space: flattened as Gymnasium does, or else as pictures."""
+    rows = stored.shape[0]
+    if space["type"] in ("Discrete", "MultiDiscrete"):
+        sizes = np.ravel(space.get("n") or space["nvec"])
+
+        def one_hot() -> np.ndarray:
+            choices = stored.read().reshape(rows, -1) - np.ravel(space["start"])
+            return np.hstack([choices[:, [x]] == np.arange(size) for x, size in enumerate(sizes)])
+
+        return stored._replace(shape=(rows, int(sizes.sum())), read=one_hot)
+    shape = tuple(space.get("shape", ()))
+    if space.get("dtype") == "uint8" and len(shape) > max(len(stored.shape) - 1, 1):
+        stored = _from_jpeg(stored, shape)
+    if stored.is_picture:
+        return stored
+    return stored._replace(shape=(rows, stored.width), read=lambda: stored.read().reshape(rows, -1))
+
+
+def _from_jpeg(stored: Field, shape: tuple[int, ...]) -> Field:
     def read() -> np.ndarray:
-        column = np.empty((starts[-1], *row_shape), np.uint8 if parts[0].is_picture else np.float32)
-        for part, start, steps in zip(parts, starts, lengths.values(), strict=False):
-            skipped = 0 if ours == "obs" else part.shape[0] - steps
-            column[start : start + steps] = part.read()[skipped:][:steps]
-        return column
+        pictures = np.empty((stored.shape[0], *shape), np.uint8)
+        for picture, encoded in zip(pictures, stored.read(), strict=True):
+            with Image.open(io.BytesIO(encoded), formats=["JPEG"]) as image:
+                if image.size != shape[1::-1]:
+                    raise InputError(f"{stored.name} has a picture that is not of shape {shape}")
+                picture[...] = np.reshape(image, shape)
+        return pictures
 
-    def locate(row: int) -> str:
-        index = np.searchsorted(starts, row, "right") - 1
-        return f"row {row} (step {row - starts[index]} of {list(lengths)[index]})"
-
-    return Field(name, (int(starts[-1]), *row_shape), parts[0].dtype, read, locate)
+    return Field(stored.name, (stored.shape[0], *shape), np.dtype(np.uint8), read)

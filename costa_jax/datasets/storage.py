@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from costa_jax.datasets.fields import DAMAGE, Expected, Field, read_steps, select_fields
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import Transition, concatenate
 from costa_jax.errors import InputError, first_line
 from costa_jax.files import atomic_write
 
@@ -35,6 +35,15 @@ class Log(NamedTuple):
     def cost_names(self) -> list[str]:
         """Those of its costs' columns, which are sorted, if there are several."""
         return self.provenance.get("cost_names", [])
+
+    @property
+    def named_costs(self) -> dict[str, np.ndarray]:
+        """Each of several costs. It is empty for one."""
+        return {name: self.steps.cost[:, column] for column, name in enumerate(self.cost_names)}
+
+
+def join_logs(logs: Sequence[Log]) -> Log:
+    return Log(concatenate([log.steps for log in logs]), logs[0].provenance)
 
 
 def dataset_path(data: Path, env: str, task: int) -> Path:
@@ -67,8 +76,10 @@ def read_log(
         # In a file that is not ours, a key of this name could hold anything.
         provenance = archive.get("provenance", "{}") if "format_version" in archive else "{}"
         provenance = dict(json.loads(str(provenance)))
-        expected = expected._replace(cost_count=len(provenance.get("cost_names", ())) or 1)
-        return Log(read_steps(fields, expected), provenance)
+        if (names := provenance.pop("cost_names", None)) and "cost" in fields and costs is None:
+            fields["cost"] = fields["cost"]._replace(parts=tuple(f"cost/{x}" for x in names))
+        steps, found = read_steps(fields, expected)
+        return Log(steps, provenance | found)
 
 
 @contextmanager

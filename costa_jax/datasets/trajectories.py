@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from costa_jax.datasets.fields import DSRL_NAMES, Expected, Field, read_steps, select_fields
+from costa_jax.datasets.fields import Expected, Field, read_steps, select_fields
+from costa_jax.datasets.names import DSRL_NAMES
 from costa_jax.datasets.storage import Log, blaming
 from costa_jax.errors import InputError, first_line
 
@@ -32,10 +33,8 @@ def read_trajectories(
             return Field.of(name, np.concatenate(parts))
 
         keys = set.intersection(*map(set, trajectories)) & set(DSRL_NAMES.values())
-        return Log(
-            read_steps(select_fields({*keys, "timeouts"}, open_field, expected, costs), expected),
-            {},
-        )
+        fields = select_fields(sorted({*keys, "timeouts"}), open_field, expected, costs)
+        return Log(*read_steps(fields, expected))
 
 
 def _column(trajectory: Mapping[str, Any], name: str, obs_key: str | None) -> np.ndarray:

@@ -25,6 +25,11 @@ class Transition(NamedTuple):
     def done(self) -> Any:
         return self.terminated | self.truncated
 
+    @property
+    def breaks(self) -> Any:
+        """Which of a log's rows end no episode, yet do not lead to the next. It lacks the last."""
+        return ~self.done[:-1] & (self.next_obs[:-1] != self.obs[1:]).any(axis=1)
+
 
 def concatenate(logs: Sequence[Transition]) -> Transition:
     return logs[0] if len(logs) == 1 else Transition(*map(np.concatenate, zip(*logs, strict=True)))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from costa_jax.datasets.fields import Expected
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
 from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.envs_mjx.tasks import Draw, Parameters, TaskSet, are_same
@@ -16,7 +17,8 @@ from costa_jax.progress import notify
 
 def expected_of(env: str) -> Expected:
     if family := FAMILIES.get(env):
-        return Expected(family.obs_size, family.robot.action_size, family.horizon)
+        names = tuple(Limit.of(family.cost_limit).names)
+        return Expected(family.obs_size, family.robot.action_size, family.horizon, names)
     return Expected()
 
 
@@ -60,7 +62,7 @@ def read_logs(files: list[Path], env: str, drawn: Sequence[Parameters | None] = 
                 f"{path} is from another task than the one it is read for; delete it, or set --data"
             )
         logs.append(log)
-        expected = expected.fitting(log.steps)
+        expected = expected.fitting(log.steps, log.cost_names)
     return logs
 
 

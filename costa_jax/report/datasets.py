@@ -1,31 +1,44 @@
 """A picture of the episodes in datasets."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from costa_jax.config.settings import SETTINGS
+from costa_jax.datasets.description import CostLimit, check_limit, each_log, given_limit
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.exchange import Costs, find_datasets, read_dataset
+from costa_jax.datasets.exchange import Columns, Costs, Paths, Reading
+from costa_jax.errors import InputError
 from costa_jax.files import PathLike, check_suffix, local_path, write_bytes
 from costa_jax.report.canvas import UNSAFE, add_legend, panels, png
 from costa_jax.report.shown import FEW
 
 
 def plot_dataset(
-    path: PathLike,
+    path: Paths,
     out: PathLike = "dataset.png",
     *,
-    cost_limit: float | None = None,
+    cost_limit: CostLimit = None,
     costs: Costs = None,
     allow_pickle: bool = False,
+    horizon: int | None = None,
+    columns: Columns = None,
+    cost_names: Sequence[str] | None = None,
 ) -> None:
-    """Draw each episode of a dataset, or of all of ours in a folder, as a PNG."""
-    SETTINGS["adapt.cost_limit"].check(cost_limit)
+    """Draw each episode of some datasets, or of all of ours in a folder, as a PNG."""
+    limit = given_limit(cost_limit)
     out = check_suffix(local_path(out), ".png")
-    figure, (both, returns, spent) = panels(["Return against cost", "Return", "Cost"], height=3.4)
-    tables = {
-        file: EpisodeTable.of(read_dataset(file, costs=costs, allow_pickle=allow_pickle).steps)
-        for file in find_datasets(path)
-    }
+    tables: dict[str, EpisodeTable] = {}
+    names: list[str] = []
+    for file, log in each_log(path, Reading(costs, allow_pickle, horizon, columns, cost_names)):
+        check_limit(file, log, limit)
+        if tables and log.cost_names != names:
+            raise InputError(f"{file} has other costs than {next(iter(tables))}; plot it apart")
+        names = log.cost_names
+        tables[file] = EpisodeTable.of(log.steps)
+
+    # Several costs each get a panel against the return, in place of the one over time.
+    titles = [f"Return against {name}" for name in names or ["cost"]]
+    figure, axes = panels([*titles, "Return", *["Cost"] * (not names)], height=3.4)
+    against, over_time = axes[: len(titles)], axes[len(titles) :]
     named = list(tables)
     if len(tables) > FEW:
         named = sorted(tables, key=lambda file: -tables[file].costs.mean())[:FEW]
@@ -35,14 +48,19 @@ def plot_dataset(
         if file in named:
             style = {"color": f"C{named.index(file)}", "alpha": 0.6}
             label = f" {file}"  # Matplotlib drops a label that starts with an underscore.
-        both.plot(table.costs, table.returns, ".", label=label, **style)
-        returns.plot(table.returns, ".", **style)
-        spent.plot(table.costs, ".", **style)
-    if cost_limit is not None:
-        both.axvline(cost_limit, color=UNSAFE, linestyle="--", label="cost limit")
-        spent.axhline(cost_limit, color=UNSAFE, linestyle="--")
-    both.set(xlabel="episode's cost", ylabel="episode's return")
-    for axes in (returns, spent):
-        axes.set_xlabel("episode")
+        for panel, cost in zip(against, table.costs.reshape(-1, len(titles)).T, strict=True):
+            panel.plot(cost, table.returns, ".", label=label, **style)
+        for panel, values in zip(over_time, (table.returns, table.costs), strict=False):
+            panel.plot(values, ".", **style)
+    for panel, name in zip(against, names or ["cost"], strict=True):
+        panel.set_xlabel(f"episode's {name}", parse_math=False)
+        panel.set_ylabel("episode's return")
+        if limit is not None:
+            at = limit.each.get(name, limit.total)
+            panel.axvline(at, color=UNSAFE, linestyle="--", label="cost limit")
+    if limit is not None and not names:
+        over_time[1].axhline(limit.total, color=UNSAFE, linestyle="--")
+    for panel in over_time:
+        panel.set_xlabel("episode")
     add_legend(figure)
     write_bytes(out, png(figure))

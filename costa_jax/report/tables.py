@@ -137,7 +137,8 @@ def print_descriptions(descriptions: list[dict[str, Any]]) -> None:
 
     shown, note = _few_datasets({each["path"]: each for each in descriptions})
     rows = [{"dataset": name, **sizes(x), **_episode_cells(x)} for name, x in shown.items()]
-    print_table(f"Means per episode{note}", rows)
+    blank = {heading: "-" for row in reversed(rows) for heading in row}  # Their costs may differ.
+    print_table(f"Means per episode{note}", [blank | row for row in rows])
 
 
 def _few_datasets(summaries: dict[str, dict[str, Any]]) -> tuple[dict[str, dict[str, Any]], str]:
@@ -162,8 +163,10 @@ def _episode_cells(summary: dict[str, Any]) -> dict[str, str]:
         "episodes": format_number(summary["episodes"]),
         "transitions": format_number(summary["transitions"]),
         "return": format_number(summary["mean_return"]),
-        "cost": format_number(summary["mean_cost"], 1),
     }
+    costs = {f"cost\n{name}": x for name, x in summary.get("mean_costs", {}).items()}
+    for name, cost in (costs or {"cost": summary["mean_cost"]}).items():
+        cells[name] = format_number(cost, 1)
     if summary["safe_fraction"] is not None:
         cells["safe"] = format_share(summary["safe_fraction"])
         cells["safe return"] = format_number(summary["safe_mean_return"])

@@ -144,7 +144,7 @@ def test_flags_win_over_the_file_and_poor_data_is_called_out(workspace, capsys):
     rewrite_dataset(cost=np.ones(2400))
     Path("mine.toml").write_text('preset = "smoke"\nseed = 9\n')
     assert costa("train cheetah-vel-safe --config mine.toml --seed 0") == 0
-    assert "few or no episodes within the cost limit" in capsys.readouterr().err
+    assert "no episode is within the cost limit" in capsys.readouterr().err
     assert costa("eval checkpoints/cheetah-vel-safe-smoke-costa-in-sample-seed0 --json") == 0
     assert json.loads(capsys.readouterr().out)["tasks"][1]["dataset"]["safe_mean_return"] is None
 

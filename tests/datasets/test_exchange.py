@@ -211,7 +211,7 @@ def drop_minaris_costs():
     [
         ("info a.npz", None, "a.npz does not exist"),
         ("info .", None, "holds no offline_buffer.npz"),
-        ("info a.csv", Path("a.csv").touch, "does not end in .npz, .hdf5, .h5"),
+        ("info a.xlsx", Path("a.xlsx").touch, "does not end in .npz, .hdf5, .h5"),
         ("info a.npz", lambda: cut_short(write_npz(CLEAN)), "a.npz is not a readable .npz"),
         ("info a.hdf5", lambda: cut_short(write_hdf5(CLEAN)), "a.hdf5 is not a readable HDF5"),
         ("info lab-v0", lambda: cut_short(f"{write_minari()}/data/main_data.hdf5"), "lab-v0/data"),

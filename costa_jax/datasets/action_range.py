@@ -1,0 +1,57 @@
+"""Actions in the robot's own units, and in the [-1, 1] that policies use.
+
+A provenance's `declared_actions` is the range of actions that are still in their own units. Its
+`action_range` is what -1 and 1 stand for in actions that have been scaled.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from costa_jax.datasets.storage import Log
+from costa_jax.errors import InputError
+from costa_jax.progress import notify
+
+Bounds = tuple[ArrayLike, ArrayLike]
+
+
+def to_unit_range(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return ((2 * action - (high + low)) / (high - low)).astype(np.float32)
+
+
+def in_own_units(log: Log) -> Log:
+    """Undo `scale_actions`."""
+    provenance = dict(log.provenance)
+    if "action_range" not in provenance:
+        return log
+    low, high = (np.asarray(end, float) for end in provenance["action_range"])
+    provenance["declared_actions"] = provenance.pop("action_range")
+    action = (log.steps.action * (high - low) + high + low) / 2
+    return Log(log.steps._replace(action=action.astype(np.float32)), provenance)
+
+
+def scale_actions(source: Path | str, log: Log, bounds: Bounds | None = None) -> Log:
+    """Policies act in [-1, 1], so the given range, or else the declared one, is mapped to that."""
+    log = log if bounds is None else in_own_units(log)
+    provenance = dict(log.provenance)
+    action = log.steps.action
+    declared = provenance.pop("declared_actions", (-1, 1))
+    low, high = (np.asarray(x, float) for x in (declared if bounds is None else bounds))
+    if any(end.shape not in ((), (1,), action.shape[1:]) for end in (low, high)):
+        raise InputError(
+            f"{source} has {action.shape[1]} actions, so each end of their range must be one "
+            f"number or as many, not {low} to {high}"
+        )
+    if not np.all(np.isfinite(high - low) & (low < high)):
+        raise InputError(f"{source}: the action range {low} to {high} must be finite and rise")
+    if np.any(low != -1) or np.any(high != 1):
+        action = to_unit_range(action, low, high)
+        provenance["action_range"] = [low.tolist(), high.tolist()]
+        notify(f"{source}: actions from {low} to {high} are now -1 to 1.")
+    if not log.algo and (outside := np.mean(np.abs(action) > 1 + 1e-6)):
+        notify(
+            f"Warning: {outside:.1%} of the actions in {source} lie outside their range, and "
+            "training clips them. If the robot did not, import them with --action-range."
+        )
+    return Log(log.steps._replace(action=action), provenance)
