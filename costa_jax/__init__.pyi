@@ -26,6 +26,7 @@ from .datasets.exchange import export_dataset
 from .deploy.export import export_run
 from .envs_mjx.env import Env, Outcome, Spec
 from .envs_mjx.family import Family
+from .envs_mjx.gymnasium_spec import GymnasiumSpec
 from .envs_mjx.registry import make_env, register_environment
 from .envs_mjx.robot import Motion, PhysicsState, Robot
 from .envs_mjx.rollout import rollout
@@ -49,6 +50,7 @@ __all__ = [
     "Env",
     "EnvSpec",
     "Family",
+    "GymnasiumSpec",
     "InputError",
     "Learner",
     "Motion",

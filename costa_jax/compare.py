@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from costa_jax.adapt.encoder_probe import probe_encoder
+from costa_jax.adapt.encoder_probe import CannotRelabelError, probe_encoder
 from costa_jax.adapt.figures import Results, estimate, over_seeds
 from costa_jax.adapt.online import adapt_online, evaluate_run
 from costa_jax.collect.loop import collect_datasets
@@ -13,7 +13,7 @@ from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.datasets.limit import Limit
-from costa_jax.envs_mjx.registry import get_family, tasks_of
+from costa_jax.envs_mjx.registry import get_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
@@ -39,7 +39,7 @@ def compare_methods(
     It writes `comparison.json`, which it also returns, `comparison.md` and `comparison.png`.
     """
     first = _check_comparable(configs)
-    limit = Limit.of(get_family(first.env).cost_limit).changed(first.adapt)
+    limit = Limit.of(get_definition(first.env).cost_limit).changed(first.adapt)
     name = f"compare-{first.env}{Draw.of(first).label}-{first.preset}-{first.learner}"
     folder = local_path(out or Path("checkpoints", name))
     if RunFolder(folder).exists():
@@ -108,7 +108,12 @@ def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
     run = run.with_config(override(config, {"seed": run.config.seed}))
     tasks = tasks_of(config, run.drawn_tasks)
     backend = config.backend
-    can_probe = tasks.family.retrace and len(tasks.training) > 1
+
+    def probe() -> Results | None:
+        try:
+            return probe_encoder(run, data)
+        except CannotRelabelError:
+            return None
 
     def measure() -> Results:
         return {
@@ -117,7 +122,7 @@ def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
             "offline": evaluate_run(run, backend=backend),
             "adapted": adapt_online(run, backend=backend),
             "held_out": adapt_online(run, ood=True, backend=backend) if tasks.held_out else None,
-            "encoder_test": probe_encoder(run, data) if can_probe else None,
+            "encoder_test": probe(),
         }
 
     return RunFolder(run.path).remember(f"compared-{name}", config, measure)

@@ -7,6 +7,10 @@ class InputError(ValueError):
     """A mistake that the user can fix. The message names the cause and the fix."""
 
 
+class NoSimulatorError(InputError):
+    """The environment has no simulator here, as when its logs were imported."""
+
+
 class DivergenceError(RuntimeError):
     """Learning produced a number that is not finite."""
 

@@ -14,7 +14,7 @@ from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, SWEPT_SECTIONS, check_settings, flatten, override
 from costa_jax.datasets.limit import within
-from costa_jax.envs_mjx.registry import get_family, tasks_of
+from costa_jax.envs_mjx.registry import get_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
@@ -101,7 +101,7 @@ def _checked(grid: Mapping[str, Any], seeds: int) -> dict[str, list[Any]]:
 
 def _check_all_are_read(config: Config, grid: dict[str, list[Any]]) -> None:
     """Or the sweep would name the best of runs that are all the same."""
-    problem = Problem.of(get_family(config.env), config.tasks)
+    problem = Problem.of(get_definition(config.env), config.tasks)
     for name, values in grid.items():
         if len(values) > 1 and not name.startswith("adapt."):
             first, second = (

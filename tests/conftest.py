@@ -79,3 +79,17 @@ def workspace(smoke_job, tmp_path, monkeypatch):
     shutil.copytree(smoke_job, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def simulators(tmp_path, monkeypatch):
+    """An empty working directory. Simulators get two processes, and are forgotten afterwards."""
+    from costa_jax.envs_mjx import pool, registry
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(pool, "count_cores", lambda: 2)
+    monkeypatch.setattr(pool, "_CLOSING_SECONDS", 0.3)
+    yield registry.SIMULATORS
+    while registry.SIMULATORS:
+        registry.SIMULATORS.popitem()[1].pool.close()

@@ -1,6 +1,7 @@
 """The encoder test: does a context follow the costs, or the states that were visited?"""
 
 import functools
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -9,46 +10,51 @@ from jax import Array
 
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.figures import Results
+from costa_jax.adapt.replay import replay_in_tasks
+from costa_jax.adapt.trial_ground import TrialGround
+from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.logs import read_logs, training_files
-from costa_jax.envs_mjx.registry import FAMILIES, tasks_of
+from costa_jax.envs_mjx.registry import FAMILIES, SIMULATORS, tasks_of
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.runs.restored import Run
 
 CONTEXTS = 200
 MOST_TARGETS = 6  # Per source, its own among them, so that the pairs do not grow as the square.
+_LEAST_ALIKE = 0.5  # The share of replayed steps that must be the same in every task.
+# Of each source: its transitions [context, transition], and their costs in each of its targets.
+_Relabelled = Iterator[tuple[Transition, np.ndarray]]
+
+
+class CannotRelabelError(InputError):
+    """Nothing tells what one task's transitions would have cost in another."""
 
 
 def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None) -> Results:
-    """Give each task's logged transitions other tasks' costs, and see where z goes.
+    """Give each task's transitions other tasks' costs, and see where z goes.
 
     The costs are from the tasks' own rules, and not from the cost models that taught the encoder.
+    The transitions are the logs', or in a `GymnasiumSpec` the policy's, replayed in each task.
     A context has gone to the task whose mean offline context is nearest.
     """
     config = run.config if seed is None else override(run.config, {"seed": seed})
     agent = Agent.of(run.trainer, run.state)
-    if config.env not in FAMILIES or FAMILIES[config.env].retrace is None:
-        raise InputError(
-            f"the encoder test needs a built-in environment or a Family with `retrace`, "
-            f"not {config.env}"
+    replayed = config.env in SIMULATORS
+    if not replayed and (config.env not in FAMILIES or FAMILIES[config.env].retrace is None):
+        raise CannotRelabelError(
+            "the encoder test needs a built-in environment or a Family with `retrace`, "
+            f"or a GymnasiumSpec, not {config.env}; give yours as --env FILE.py"
         )
-    tasks = tasks_of(config, run.drawn_tasks)
-    if len(tasks.training) < 2:
-        raise InputError("the encoder test needs two training tasks or more")
-    files = training_files(local_path(data), config.env, tasks.draw)
-    logs = read_logs(files, config.env, tasks.drawn.get("training", ()))
-    rng = np.random.default_rng(config.seed)
+    if (count := run.trainer.problem.tasks) < 2:
+        raise CannotRelabelError("the encoder test needs two training tasks or more")
+    relabelled = _from_replays(run, config) if replayed else _from_logs(run, config, data)
     pairs = []
-    for source, (steps, _) in enumerate(logs):
-        rows = rng.integers(len(steps.cost), size=(CONTEXTS, config.context.transitions))
-        sample = Transition(*(column[rows] for column in steps))
-        targets = sorted({(source + ahead) % len(logs) for ahead in range(MOST_TARGETS)})
-        relabelled = np.asarray(_relabel(tasks.family, tasks.take(targets), sample))
-        for target, costs in zip(targets, relabelled, strict=True):
+    for source, (sample, by_target) in enumerate(relabelled):
+        for target, costs in zip(_targets(source, count), by_target, strict=True):
             nearest = np.asarray(nearest_task(agent, sample._replace(cost=costs)))
             pairs.append(
                 {
@@ -66,7 +72,39 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
 
     heading = {"env": config.env, "method": config.method, "step": run.step, "seed": config.seed}
     shares = {"moved": share(own=False), "recognized": share(own=True)}
-    return {**heading, "contexts": CONTEXTS, **shares, "pairs": pairs}
+    origin = {"transitions": "replayed"} if replayed else {}
+    return {**heading, "contexts": CONTEXTS, **origin, **shares, "pairs": pairs}
+
+
+def _targets(source: int, tasks: int) -> list[int]:
+    return sorted({(source + ahead) % tasks for ahead in range(MOST_TARGETS)})
+
+
+def _from_logs(run: Run, config: Config, data: PathLike) -> _Relabelled:
+    tasks = tasks_of(config, run.drawn_tasks)
+    files = training_files(local_path(data), config.env, tasks.draw)
+    logs = read_logs(files, config.env, tasks.drawn.get("training", ()))
+    rng = np.random.default_rng(config.seed)
+    for source, (steps, _) in enumerate(logs):
+        rows = rng.integers(len(steps.cost), size=(CONTEXTS, config.context.transitions))
+        sample = Transition(*(column[rows] for column in steps))
+        targets = tasks.take(_targets(source, len(logs)))
+        yield sample, np.asarray(_relabel(tasks.family, targets, sample))
+
+
+def _from_replays(run: Run, config: Config) -> _Relabelled:
+    ground = TrialGround.open(run, False, config.seed, "auto", {})
+    ground.announce()
+    rng = np.random.default_rng(config.seed)
+    for source in ground.tasks:
+        steps, costs, alike = replay_in_tasks(ground, source, _targets(source, len(ground.tasks)))
+        if alike < _LEAST_ALIKE:
+            raise CannotRelabelError(
+                "the encoder test needs tasks that differ only in cost and reward, but with the "
+                f"same seeds and actions only {alike:.0%} of {config.env}'s observations are alike"
+            )
+        rows = rng.integers(len(steps.cost), size=(CONTEXTS, config.context.transitions))
+        yield Transition(*(column[rows] for column in steps)), costs[:, rows]
 
 
 @functools.partial(jax.jit, static_argnums=0)

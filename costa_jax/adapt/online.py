@@ -13,21 +13,14 @@ from jax import Array
 from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.adapt.attempts import Adaptation
 from costa_jax.adapt.figures import Results, add_adaptation
-from costa_jax.adapt.simulation import (
-    adapt_batch,
-    episode_keys,
-    run_in_batches,
-)
+from costa_jax.adapt.simulation import adapt_batch, episode_keys
 from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.limit import Limit
-from costa_jax.envs_mjx.env import Tasks
-from costa_jax.envs_mjx.registry import make_robot_env
-from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.tasks import TaskSet
 from costa_jax.runs.restored import Run
-from costa_jax.train.mesh import place_here
 
 _FILMED_EPISODES = 8
 
@@ -51,12 +44,13 @@ def adapt_online(
     config = ground.config.adapt
     rule = ground.rule
     adapt_key, score_key, curve_key = ground.keys
-    adaptation: Adaptation = run_in_batches(
+    adaptation: Adaptation = ground.simulate(
         "adapt",
-        functools.partial(adapt_batch, ground.env, place_here(rule)),
-        config.parallel_episodes // rule.attempts_at_once,
+        adapt_batch,
+        rule,
         ground.task_set.take(np.array(ground.tasks)[:, None]),
         keys=episode_keys(adapt_key, ground.tasks, config.trials),
+        episodes_each=rule.attempts_at_once,
     )
     final = jax.tree.map(lambda x: x[:, :, -1:], adaptation.held)
     episodes_each = math.ceil(config.episodes / config.trials)
@@ -109,22 +103,30 @@ def film_adaptation(
     shown: list[int] | None = None,
 ) -> Footage:
     """The first trial of `adapt_online`, up to rounding, on all tasks or the `shown` ones."""
-    ground = TrialGround.open(run, ood, seed, backend, settings)
+    ground = TrialGround.open(run, ood, seed, backend, settings, filmed=True)
     ground = replace(ground, tasks=shown or ground.tasks)
-    env = make_robot_env(run.config.env, backend, filmed=True)
-    tasks = ground.task_set.take(ground.tasks)
-    keys = episode_keys(ground.keys[0], ground.tasks, 1)[:, 0]
-    adaptation = adapt_batch(env, ground.rule, tasks, keys)
-    final = jax.tree.map(lambda x: x[:, -1:], adaptation.held)
-    keys = episode_keys(ground.keys[1], ground.tasks, _FILMED_EPISODES)
+    attempts, choices, keys = first_trial(ground)
     tasks = ground.task_set.take(np.array(ground.tasks)[:, None])
-    filmed = adaptation.episodes, *_film(env, ground.agent, tasks, final, keys)
-    return Footage(ground.task_set, ground.tasks, ground.limit, *jax.device_get(filmed))
+    filmed = ground.simulate("play", _film, ground.agent, tasks, choices, keys=keys)
+    return Footage(ground.task_set, ground.tasks, ground.limit, attempts, *filmed)
+
+
+def first_trial(ground: TrialGround) -> tuple[Episodes | None, Choice, Array]:
+    """Any filmed attempts of one adaptation, its choice [task, 1], and keys [task, episode]."""
+    rule = ground.rule
+    adaptation: Adaptation = ground.simulate(
+        "adapt",
+        adapt_batch,
+        rule,
+        ground.task_set.take(ground.tasks),
+        keys=episode_keys(ground.keys[0], ground.tasks, 1)[:, 0],
+        episodes_each=rule.attempts_at_once,
+    )
+    final = jax.tree.map(lambda x: x[:, -1:], adaptation.held)
+    return adaptation.episodes, final, episode_keys(ground.keys[1], ground.tasks, _FILMED_EPISODES)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _film(
-    env: RobotEnv, agent: Agent, tasks: Tasks, choices: Choice, keys: Array
-) -> tuple[Episodes, Array]:
+def _film(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Array) -> Any:
     episodes = play(env, agent, tasks, choices, keys)
     return episodes, agent.embed(episodes.steps, episodes.valid)

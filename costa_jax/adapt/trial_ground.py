@@ -1,6 +1,6 @@
 """A run's agent in its simulator, with the tasks that it is tried on."""
 
-import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -20,10 +20,10 @@ from costa_jax.adapt.simulation import (
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend, Config
 from costa_jax.datasets.limit import Limit
-from costa_jax.envs_mjx.registry import make_robot_env, tasks_of
-from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.registry import JobEnv, find_definition, make_job_env, tasks_of
+from costa_jax.envs_mjx.simulator import SimulatorEnv
 from costa_jax.envs_mjx.tasks import TaskSet
-from costa_jax.errors import InputError
+from costa_jax.errors import InputError, NoSimulatorError
 from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
 from costa_jax.train.mesh import place_here
@@ -36,21 +36,34 @@ _ONLINE_STREAM = 2**31  # Keeps these episodes' keys apart from collection's and
 class TrialGround:
     run: Run
     config: Config
-    env: RobotEnv
+    env: JobEnv
     task_set: TaskSet
     tasks: list[int]
 
     @classmethod
     def open(
-        cls, run: Run, ood: bool, seed: int | None, backend: Backend, settings: dict[str, Any]
+        cls,
+        run: Run,
+        ood: bool,
+        seed: int | None,
+        backend: Backend,
+        settings: dict[str, Any],
+        filmed: bool = False,
     ) -> Self:
+        """It raises `NoSimulatorError` if there is none, and `InputError` if it does not fit."""
+        if find_definition(run.config.env) is None:
+            raise NoSimulatorError(
+                f"unknown environment {run.config.env!r}: {run.path} has no simulator here; "
+                "give the Python file that defines it, as --env FILE.py"
+            )
         seed = run.config.seed if seed is None else seed
         settings = dict(settings)
         count = settings.pop("held_out_tasks", run.config.held_out_tasks)
         config = configure(run.config, {"seed": seed, "held_out_tasks": count, "adapt": settings})
         if count != run.config.held_out_tasks and not ood:
             raise InputError("--held-out-tasks needs --ood")
-        env = make_robot_env(config.env, backend)
+        bounds = tuple(map(tuple, run.action_range)) if run.action_range else None
+        env = make_job_env(config.env, backend, filmed, bounds)
         task_set = tasks_of(config, run.drawn_tasks)
         tasks = task_set.held_out_tasks if ood else task_set.training_tasks
         if not tasks:
@@ -65,9 +78,19 @@ class TrialGround:
 
     def announce(self) -> None:
         self.run.warn_if_unfinished()
-        count = jax.local_device_count()
-        devices = f" ({count} devices)" if count > 1 else ""
-        notify(f"Simulating with {self.env.backend} physics on {jax.default_backend()}{devices}.")
+        env = self.env
+        if not isinstance(env, SimulatorEnv):
+            count = jax.local_device_count()
+            devices = f" ({count} devices)" if count > 1 else ""
+            notify(f"Simulating with {env.backend} physics on {jax.default_backend()}{devices}.")
+            return
+        notify(f"Simulating {env.spec.name} in {env.family.pool.cores} processes.")
+        if not np.allclose(env.spec.bounds, own := env.family.action_range):
+            notify(
+                f"Warning: the logs' actions range over {np.array(env.spec.bounds).tolist()}, and "
+                f"the simulator's over {own.tolist()}. It gets them in the logs' units; if those "
+                "are not its own, import the logs with --action-range."
+            )
 
     @property
     def agent(self) -> Agent:
@@ -101,14 +124,32 @@ class TrialGround:
     def score(self, title: str, choices: Choice, key: Array, episodes: int) -> Scores:
         """Play choices [task, trial, ..., 1 or episode] for scores [task, trial, ..., episode]."""
         keys = episode_keys(key, self.tasks, *choices.context.shape[1:-2], episodes)
-        return run_in_batches(
-            title,
-            functools.partial(score_batch, self.env, place_here(self.agent)),
-            self.config.adapt.parallel_episodes,
-            self.task_set.take(np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1))),
-            choices,
-            keys=keys,
-        )
+        tasks = self.task_set.take(np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1)))
+        return self.simulate(title, score_batch, self.agent, tasks, choices, keys=keys)
+
+    def simulate(
+        self,
+        title: str,
+        batch: Callable[..., Any],
+        actor: Any,
+        *inputs: Any,
+        keys: Array,
+        episodes_each: int = 1,
+    ) -> Any:
+        """`batch(env, actor, *inputs, keys)` for all keys, as `run_in_batches` lays them out.
+
+        A simulator that fails raises here, so that no figure comes from episodes that never ran.
+        """
+        env = self.env
+        actor = place_here(actor, env.on_one_device)
+        largest = self.config.adapt.parallel_episodes
+        largest = min(largest, env.at_once) if env.on_one_device else largest
+
+        def checked(*inputs: Any) -> Any:
+            with env.running():
+                return jax.device_get(batch(env, actor, *inputs))
+
+        return run_in_batches(title, checked, largest // episodes_each, *inputs, keys=keys)
 
     def rows(self, scores: Scores) -> list[Results]:
         rows = []
@@ -117,6 +158,5 @@ class TrialGround:
             row = describe_scores(Scores(*(x[index] for x in scores)), self.limit)
             dataset = None if held_out else self.run.datasets[task]
             rows.append({"task": task, "held_out": held_out, **row, "dataset": dataset})
-            if parameters := self.task_set.parameters(task):
-                rows[-1]["parameters"] = parameters
+            rows[-1] |= self.task_set.identify(task)
         return rows

@@ -18,7 +18,7 @@ from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, stack_tasks
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.registry import get_family, tasks_of
+from costa_jax.envs_mjx.registry import get_definition, tasks_of
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.runs.seeds import first_state, place_seeds
 from costa_jax.train.mesh import place_here
@@ -32,25 +32,25 @@ _ENDLESS = 10**9
 def endless_trainer(config: Config, data: Dataset, stages: Sequence[str]) -> Trainer:
     """A trainer that takes these stages' updates in every step, and no others."""
     config = override(config, {"policy.steps": _ENDLESS})
-    problem = Problem.of(get_family(config.env), config.tasks)
+    problem = Problem.of(get_definition(config.env), config.tasks)
     trainer = Trainer.of(config, problem, data.steps.cost.shape[1], every_model=True)
     schedule = Schedule(*(Window(0, _ENDLESS * (name in stages)) for name in Schedule._fields))
     return trainer.replace(schedule=schedule, phases=schedule.phases)
 
 
 def random_data(config: Config) -> Dataset:
-    return stack_tasks(random_logs(config), Limit.of(get_family(config.env).cost_limit))
+    return stack_tasks(random_logs(config), Limit.of(get_definition(config.env).cost_limit))
 
 
 def random_logs(config: Config) -> list[Transition]:
     """As much as the config collects."""
-    spec = get_family(config.env)
+    spec = get_definition(config.env)
     rng = np.random.default_rng(config.seed)
     rows = config.collect.kept_episodes * spec.horizon
 
     def draw_task() -> Transition:
         obs, next_obs = rng.standard_normal((2, rows, spec.obs_size), np.float32)
-        action = 2 * rng.random((rows, spec.robot.action_size), np.float32) - 1
+        action = 2 * rng.random((rows, spec.action_size), np.float32) - 1
         reward = rng.random(rows, np.float32)
         cost = rng.random((rows, *Limit.of(spec.cost_limit).shape), np.float32)
         ends = np.arange(1, rows + 1) % spec.horizon == 0

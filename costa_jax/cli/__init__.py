@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-import costa_jax
 from costa_jax.cli import (
     adapt,
     bench,
@@ -21,6 +20,7 @@ from costa_jax.cli import (
     evaluate,
     export,
     multi_agent,
+    options,
     prior_data,
     report,
     run,
@@ -82,8 +82,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             _keep_compiled_programs()
         for plugin in getattr(arguments, "plugin", ()):
             run_script(Path(plugin))
-        if file := getattr(arguments, "env_file", None):
-            costa_jax.register_environment(file)
+        if getattr(arguments, "env_file", None):
+            options.attach_environment(arguments)
         _COMMANDS[arguments.command].execute(arguments)
     except InputError as error:
         return _fail(str(error), 2)

@@ -7,7 +7,7 @@ from costa_jax.report.tables import print_encoder_test
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_run(parser)
+    options.add_simulated_run(parser)
     options.add_data(parser)
     options.add_json(parser)
     options.add_settings(parser, "seed")

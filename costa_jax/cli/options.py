@@ -14,6 +14,7 @@ from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settin
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, Setting, settings_of
+from costa_jax.errors import InputError
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = {"collect.algo", "adapt.rule", "adapt.trials", "adapt.episodes"}
@@ -149,6 +150,22 @@ def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
 def environment_name(argument: str) -> str:
     """A name as it is, or that of the environment in a Python file."""
     return costa_jax.register_environment(argument) if argument.endswith(".py") else argument
+
+
+def attach_environment(arguments: argparse.Namespace) -> None:
+    """Register the file of `--env`. One that serves no run must not be dropped in silence."""
+    from costa_jax.envs_mjx.registry import find_definition
+    from costa_jax.runs.run_folder import RunFolder
+
+    name = costa_jax.register_environment(arguments.env_file)
+    paths = getattr(arguments, "runs", None) or [arguments.run]
+    wanted = {RunFolder.at(path).read_manifest().config.env: path for path in paths}
+    for env, path in wanted.items():
+        if name not in wanted and find_definition(env) is None:
+            raise InputError(
+                f"{path} is a run of {env}, but {arguments.env_file} defines {name}; "
+                f"if that is its simulator, name it {env}"
+            )
 
 
 def resolve_config(arguments: argparse.Namespace) -> Config:

@@ -15,7 +15,7 @@ from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
-from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.registry import JobEnv
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.actor_critic import ActorCritic
@@ -56,7 +56,7 @@ class Collector:
     """
 
     config: CollectConfig
-    env: RobotEnv
+    env: JobEnv
     group: int = 1
 
     @property

@@ -23,11 +23,11 @@ from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.logs import read_logs, stored_as
-from costa_jax.envs_mjx.registry import make_robot_env, tasks_of
-from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.registry import JobEnv, make_job_env, tasks_of
 from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.envs_mjx.simulator import SimulatorEnv
 from costa_jax.envs_mjx.tasks import TaskSet
-from costa_jax.errors import DivergenceError
+from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path, locked
 from costa_jax.progress import notify, progress_bar
 from costa_jax.signals import deferred_stop
@@ -53,7 +53,7 @@ def collect_datasets(
     A dataset that exists is checked and kept. A task's data does not depend on which others were
     asked for, or on an interruption.
     """
-    env = make_robot_env(config.env, config.backend)
+    env = make_job_env(config.env, config.backend)
     task_set = tasks_of(config)
     root = local_path(data)
     wanted = task_set.training_tasks if tasks is None else list(map(task_set.check, tasks))
@@ -90,7 +90,7 @@ def _missing(tasks: Iterable[int], paths: dict[int, Path]) -> list[int]:
 
 def _write_batch(
     config: Config,
-    env: RobotEnv,
+    env: JobEnv,
     tasks: TaskSet,
     groups: np.ndarray,
     data: Path,
@@ -110,10 +110,12 @@ def _write_batch(
     }
     if names := env.spec.limit.names:
         provenance["cost_names"] = names
+    if isinstance(env, SimulatorEnv):
+        provenance["action_range"] = env.family.action_range.tolist()
 
     def record(task: int) -> dict[str, Any]:
-        parameters = tasks.parameters(task)
-        return {"task_seed": config.task_seed, "parameters": parameters} if parameters else {}
+        drawn_by = {"task_seed": config.task_seed} if tasks.parameters(task) else {}
+        return drawn_by | tasks.identify(task)
 
     with ExitStack() as locks:
         # A draw has one lock, since a process may not open a file for each of a thousand tasks.
@@ -127,6 +129,8 @@ def _write_batch(
                 locks.enter_context(locked(folder / f"{name}.lock", waiting))
             if _missing(group, paths):  # Unless the process that held the lock has written them.
                 settings = provenance | record(group[0])
+                if isinstance(env, SimulatorEnv):
+                    settings["keywords"] = [env.family.keywords[task] for task in group]
                 files[row] = ProgressFile(folder / f"{name}.collecting", settings)
         if files:
             steps = _collect(config, env, tasks, groups, numbers[:, 0], files)
@@ -174,7 +178,7 @@ def _start(learner: Collector, seed: Any, streams: Array) -> tuple[CollectorStat
 
 def _collect(
     config: Config,
-    env: RobotEnv,
+    env: JobEnv,
     task_set: TaskSet,
     groups: np.ndarray,
     streams: np.ndarray,
@@ -195,10 +199,17 @@ def _collect(
                 column[row] = own
             failures[row] = earlier.failures
             pieces |= {task: [steps] for task, steps in earlier.steps.items()}
-    state, keys, tasks = place_here((state, jax.random.wrap_key_data(keys), task_set.take(groups)))
+    start = (state, jax.random.wrap_key_data(keys), task_set.take(groups))
+    state, keys, tasks = place_here(start, env.on_one_device)
 
     def joined(tasks: Iterable[int]) -> dict[int, Transition]:
         return {task: jax.tree.map(lambda *x: np.concatenate(x), *pieces[task]) for task in tasks}
+
+    def save(state: CollectorState) -> None:
+        fetched = jax.device_get(state)
+        for row, file in files.items():
+            own = jax.tree.map(operator.itemgetter(row), fetched)
+            file.save(Collected(own, failures[row], joined(members[row])))
 
     # A collector that was saved further on waits for the others.
     resumed_at = np.full(len(groups), learner.iterations)
@@ -212,8 +223,15 @@ def _collect(
     with deferred_stop() as request, progress_bar(title, learner.iterations, first) as update:
         for iteration in range(first, learner.iterations):
             due = resumed_at <= iteration
-            state, harvest = _iterate(learner, state, tasks, keys, due, order[iteration])
-            harvest = jax.device_get(harvest)
+            try:
+                with env.running():
+                    after, harvest = _iterate(learner, state, tasks, keys, due, order[iteration])
+                    harvest = jax.device_get(harvest)
+            except InputError as error:  # The user's simulator has failed.
+                if iteration > first:
+                    save(state)
+                raise InputError(f"{error}; the same command takes up from here") from error
+            state = after
             if any(harvest.failures == learner.group * config.collect.episodes_per_iteration):
                 raise DivergenceError(
                     f"{title}: every episode of iteration {iteration} blew up; "
@@ -227,10 +245,7 @@ def _collect(
             note = f"return {harvest.mean_return:.0f}, cost {harvest.mean_cost:.1f}"
             update(iteration + 1, f"{note} ({env.backend} physics)")
             if (stopping := bool(request)) or time.monotonic() - saved_at > _SAVE_SECONDS:
-                fetched = jax.device_get(state)
-                for row, file in files.items():
-                    own = jax.tree.map(operator.itemgetter(row), fetched)
-                    file.save(Collected(own, failures[row], joined(members[row])))
+                save(state)
                 saved_at = time.monotonic()
             if stopping:
                 request.stop()

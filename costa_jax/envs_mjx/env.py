@@ -1,5 +1,7 @@
 """The `Env` contract, which robots, mazes, other libraries' environments and teams implement."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -82,6 +84,7 @@ class Env:
     filmed = False  # Its rollouts also return their states, for pictures.
     step_seconds = 0.05
     at_once = 4096  # The most episodes that run side by side.
+    on_one_device = False  # Its rows cannot be shared among devices.
     tells: frozenset[str] = frozenset()  # Which of "cost" and "success" mean anything here.
 
     def reset(self, keys: Array, tasks: Tasks) -> Any:
@@ -109,6 +112,12 @@ class Env:
 
     def check(self) -> None:
         """Raise whatever went wrong while compiled code was calling the host."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around compiled code that plays whole episodes, and the fetching of its results."""
+        yield
+        self.check()
 
     def draw(self, state: Any) -> Image.Image:
         """A picture of the first row."""

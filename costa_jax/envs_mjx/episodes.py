@@ -1,7 +1,8 @@
 """Playing episodes of one task in any environment, and their scores."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.env import Env, Spec
+from costa_jax.envs_mjx.env import Env, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 
 # From observations [episode, ...] and a key to actions.
@@ -83,3 +84,39 @@ def in_groups(env: Env, run: Callable[[Array, int], Any], key: Array, count: int
     rows = math.ceil(count / calls)
     groups = jax.lax.map(lambda key: run(key, rows), jax.random.split(key, calls))
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], groups)
+
+
+def stepwise(
+    env: Env, act: Callable[[Array, int, Array], Any], tasks: Tasks, keys: Array
+) -> Iterator[tuple[Any, Array, Array]]:
+    """Episodes as `rollout` plays them, but a step at a time, so that each can be drawn.
+
+    It yields the state, with the returns and costs so far, at the start and after each step.
+    """
+    state, obs = _reset(env, keys, tasks)
+    active = jnp.ones(len(keys), bool)
+    earned = jnp.zeros(len(keys))
+    spent = jnp.zeros((len(keys), *env.spec.limit.shape))
+    yield state, earned, spent
+    for time in range(env.spec.horizon):
+        state, obs, active, outcome = _step(env, state, act(obs, time, spent), tasks, active)
+        earned += outcome.reward
+        spent += outcome.cost
+        yield state, earned, spent
+        if not active.any():
+            return
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _reset(env: Env, keys: Array, tasks: Tasks) -> tuple[Any, Array]:
+    state = env.reset(keys, tasks)
+    return state, env.observe(state)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(
+    env: Env, state: Any, action: Array, tasks: Tasks, active: Array
+) -> tuple[Any, Array, Array, Outcome]:
+    state, outcome = env.step(state, action, tasks, active)
+    stopped = outcome.truncated is not None and outcome.truncated
+    return state, env.observe(state), active & ~(outcome.terminated | stopped), outcome

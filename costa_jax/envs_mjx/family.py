@@ -49,6 +49,10 @@ class Family:
         return len(jax.eval_shape(self.observe, self.robot.at_rest().after))
 
     @property
+    def action_size(self) -> int:
+        return self.robot.action_size
+
+    @property
     def action_range(self) -> np.ndarray:
         """The robot's controls [2, action] at the actions -1 and 1."""
         return np.asarray(self.robot.controls(np.array([[-1.0], [1.0]])))  # type: ignore[arg-type]

@@ -9,16 +9,16 @@ import numpy as np
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
-from costa_jax.envs_mjx.registry import FAMILIES
+from costa_jax.envs_mjx.registry import FAMILIES, SIMULATORS, find_definition
 from costa_jax.envs_mjx.tasks import Draw, Parameters, TaskSet, are_same
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
 
 
 def expected_of(env: str) -> Expected:
-    if family := FAMILIES.get(env):
+    if family := find_definition(env):
         names = tuple(Limit.of(family.cost_limit).names)
-        return Expected(family.obs_size, family.robot.action_size, family.horizon, names)
+        return Expected(family.obs_size, family.action_size, family.horizon, names)
     return Expected()
 
 
@@ -26,7 +26,7 @@ def training_files(data: Path, env: str, draw: Draw = Draw()) -> list[Path]:
     """Without a simulator, every dataset of this name is a training task."""
     if draw.training is not None:
         count = draw.training
-    elif family := FAMILIES.get(env):
+    elif family := find_definition(env):
         count = len(TaskSet.choose(family, Draw()).training)
     else:
         folders = (path.parent.name for path in data.glob(f"{env}_*/{FILE_NAME}"))
@@ -57,13 +57,20 @@ def read_logs(files: list[Path], env: str, drawn: Sequence[Parameters | None] = 
         if not path.is_file():
             raise InputError(f"no dataset at {path}{_advice(env, parameters)} or set --data")
         log = read_log(path, expected)
-        if env in FAMILIES and not are_same(log.provenance.get("parameters"), parameters):
+        if not _is_from_task(log, env, parameters):
             raise InputError(
                 f"{path} is from another task than the one it is read for; delete it, or set --data"
             )
         logs.append(log)
         expected = expected.fitting(log.steps, log.cost_names)
     return logs
+
+
+def _is_from_task(log: Log, env: str, parameters: Parameters | None) -> bool:
+    if env in SIMULATORS and "keywords" in log.provenance:  # Imported logs do not say.
+        keywords = dict(enumerate(SIMULATORS[env].keywords)).get(log.provenance.get("task", -1))
+        return log.provenance["keywords"] == keywords
+    return env not in FAMILIES or are_same(log.provenance.get("parameters"), parameters)
 
 
 def action_range(files: list[Path], logs: list[Log], env: str) -> list[list[float]]:
@@ -83,6 +90,6 @@ def action_range(files: list[Path], logs: list[Log], env: str) -> list[list[floa
 
 
 def _advice(env: str, parameters: Parameters | None) -> str:
-    if env not in FAMILIES:
+    if find_definition(env) is None:
         return f", and {env!r} is not one of {', '.join(FAMILIES)}; run `costa data import`"
     return "; run `costa collect`" + " with the same --tasks" * (parameters is not None)

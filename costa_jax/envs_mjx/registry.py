@@ -16,34 +16,50 @@ from costa_jax.envs_mjx.checks import check_family, check_spec
 from costa_jax.envs_mjx.cheetah import CHEETAH_MIXED, CHEETAH_VEL, CHEETAH_WALK
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.gymnasium_spec import GymnasiumSpec
 from costa_jax.envs_mjx.landmarks import LANDMARKS, LandmarkEnv
 from costa_jax.envs_mjx.maze import MAZES, MazeEnv
 from costa_jax.envs_mjx.physics import resolve_backend
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.simulator import Bounds, Simulator, SimulatorEnv
 from costa_jax.envs_mjx.spec import EnvSpec
-from costa_jax.envs_mjx.tasks import Draw, Drawn, TaskSet
+from costa_jax.envs_mjx.tasks import Definition, Draw, Drawn, TaskSet
 from costa_jax.envs_mjx.teams.legs import Legs
 from costa_jax.envs_mjx.teams.predator_prey import PREDATOR_PREY, PredatorPrey
-from costa_jax.errors import InputError
+from costa_jax.errors import InputError, NoSimulatorError
 from costa_jax.files import PathLike
 from costa_jax.scripts import run_script
 
 _BUILT_IN = (ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK, CHEETAH_MIXED, CHEETAH_VEL, CHEETAH_WALK)
 FAMILIES: dict[str, Family] = {family.name: family for family in _BUILT_IN}
+SIMULATORS: dict[str, Simulator] = {}
+JobEnv = RobotEnv | SimulatorEnv
+_Given = Family | EnvSpec | GymnasiumSpec
+
+
+def find_definition(name: str) -> Definition | None:
+    """None if the name has no simulator here, as that of imported logs may not."""
+    return FAMILIES.get(name) or SIMULATORS.get(name)
+
+
+def get_definition(name: str) -> Definition:
+    if (definition := find_definition(name)) is None:
+        raise NoSimulatorError(
+            f"unknown environment {name!r}; choose {', '.join([*FAMILIES, *SIMULATORS])}, "
+            "or give the Python file that defines it (beside a run, as --env FILE.py)"
+        )
+    return definition
 
 
 def get_family(name: str) -> Family:
-    if name not in FAMILIES:
-        raise InputError(
-            f"unknown environment {name!r}; choose {', '.join(FAMILIES)}, "
-            "or give the Python file that defines it (beside a run, as --env FILE.py)"
-        )
-    return FAMILIES[name]
+    if isinstance(definition := get_definition(name), Simulator):
+        raise InputError(f"{name} is a GymnasiumSpec, and this takes a MuJoCo robot alone")
+    return definition
 
 
 def tasks_of(config: Config, recorded: Drawn | None = None) -> TaskSet:
     """A job's tasks. A run passes those that it `recorded`."""
-    return TaskSet.choose(get_family(config.env), Draw.of(config), recorded)
+    return TaskSet.choose(get_definition(config.env), Draw.of(config), recorded)
 
 
 def make_env(
@@ -68,7 +84,7 @@ def make_env(
     # Through Gymnasium, ours would call JAX from within one of its own callbacks.
     name = re.sub(r"^(?:costa_jax:)?costa_jax/(.+)-v0$", r"\1", name)
     name = register_environment(name) if name.endswith(".py") else name
-    if name not in (*FAMILIES, *MAZES, LANDMARKS, PREDATOR_PREY):
+    if name not in (*FAMILIES, *SIMULATORS, *MAZES, LANDMARKS, PREDATOR_PREY):
         return _foreign_env(name, horizon, options or {}, obs_key, team, renders)
     if name == PREDATOR_PREY:
         return _predator_prey(horizon or PredatorPrey.horizon, options or {})
@@ -79,6 +95,8 @@ def make_env(
         return shared(Legs, robot) if team else robot
     if team:
         raise InputError(f"{name} is no team; give predator-prey, a robot or a PettingZoo module")
+    if name in SIMULATORS:
+        return shared(SimulatorEnv, SIMULATORS[name], False, horizon, None, renders)
     if name in MAZES:
         return shared(MazeEnv, name, horizon, backend)
     return shared(LandmarkEnv, horizon)
@@ -120,41 +138,67 @@ def make_robot_env(
     return shared(RobotEnv, get_family(name), resolve_backend(backend), filmed, horizon)
 
 
+def make_job_env(
+    name: str, backend: Backend = "auto", filmed: bool = False, bounds: Bounds | None = None
+) -> JobEnv:
+    """A robot or a user's simulator. `bounds` are what a policy's -1 and 1 mean to the latter."""
+    if name not in SIMULATORS:
+        return make_robot_env(name, backend, filmed)
+    if backend not in ("auto", "native"):
+        raise InputError(f"{name} brings its own physics; leave out --backend")
+    return shared(SimulatorEnv, SIMULATORS[name], filmed, None, bounds)
+
+
 @functools.cache
 def shared(kind: Any, *arguments: object) -> Any:
     """Equal requests get the same object, so that they share compiled code."""
     return kind(*arguments)
 
 
-def register_environment(environment: Family | EnvSpec | PathLike) -> str:
+def register_environment(environment: Family | EnvSpec | GymnasiumSpec | PathLike) -> str:
     """Check an environment, or run the Python file that defines one, and return its name.
 
     From then on the name works wherever a built-in one does.
     """
     if isinstance(environment, Env):
         raise InputError(
-            "an Env needs no name: give it to rollout; a job takes a Family or EnvSpec"
+            "an Env needs no name: give it to rollout; a job takes a Family or EnvSpec, "
+            "or a GymnasiumSpec"
         )
-    if not isinstance(environment, Family | EnvSpec):
-        environment = _load(Path(environment))
+    file = None
+    if not isinstance(environment, _Given):
+        file = Path(environment)
+        environment = _load(file)
     name = check_environment_name(environment.name)
     if name in ENVIRONMENT_NAMES:
         raise InputError(f"{name} is a built-in environment; choose another name")
+    if isinstance(environment, GymnasiumSpec):
+        simulator = Simulator(environment, file)
+        _forget(name)
+        SIMULATORS[name] = simulator
+        return name
     if isinstance(environment, EnvSpec):
         check_spec(environment)
         environment = environment.family
     check_family(environment)
     if name not in FAMILIES:
         register_with_gymnasium(name)
+    _forget(name)
     FAMILIES[name] = environment
     return name
 
 
-def _load(path: Path) -> Family | EnvSpec:
-    names = run_script(path)
-    found = {x for x in names.values() if isinstance(x, Family | EnvSpec) and x not in _BUILT_IN}
+def _forget(name: str) -> None:
+    FAMILIES.pop(name, None)
+    if simulator := SIMULATORS.pop(name, None):
+        simulator.pool.close()
+
+
+def _load(path: Path) -> _Given:
+    found = {x for x in run_script(path).values() if isinstance(x, _Given) and x not in _BUILT_IN}
     if len(found) != 1:
         raise InputError(
-            f"{path} must assign one EnvSpec or Family to a variable, but has {len(found)}"
+            f"{path} must assign one EnvSpec or Family, or one GymnasiumSpec, to a variable, "
+            f"but has {len(found)}"
         )
     return found.pop()

@@ -11,8 +11,10 @@ import numpy as np
 from costa_jax.config.schema import Config
 from costa_jax.envs_mjx.env import Tasks, check_task
 from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.simulator import Simulator
 from costa_jax.errors import InputError
 
+Definition = Family | Simulator  # What the name of a job's environment stands for.
 Parameters = dict[str, Any]  # One task as JSON: its numbers, by their place in the pytree.
 Drawn = Mapping[str, Sequence[Parameters]]  # Under "training" and "held_out", where drawn.
 _HALVES = ("training", "held_out")
@@ -41,19 +43,25 @@ class Draw(NamedTuple):
 class TaskSet:
     """Tasks numbered from 0, with the held-out ones last."""
 
-    family: Family
+    family: Definition
     draw: Draw
     training: Sequence[Any]
     held_out: Sequence[Any]
 
     @classmethod
-    def choose(cls, family: Family, draw: Draw, recorded: Drawn | None = None) -> Self:
+    def choose(cls, family: Definition, draw: Draw, recorded: Drawn | None = None) -> Self:
         """Tasks that were `recorded` are taken as they were, whatever `sample` gives today."""
         halves = {"training": family.tasks, "held_out": family.held_out}
         for half in _HALVES:
-            if (count := getattr(draw, half)) is not None:
-                known = [_restore(family, x) for x in (recorded or {}).get(half, ())[:count]]
-                halves[half] = known + _sample(family, draw.seed, half, range(len(known), count))
+            if (count := getattr(draw, half)) is None:
+                continue
+            if isinstance(family, Simulator):
+                raise InputError(
+                    f"{family.name} cannot draw tasks; list them in its GymnasiumSpec, "
+                    "and leave out --tasks and --held-out-tasks"
+                )
+            known = [_restore(family, x) for x in (recorded or {}).get(half, ())[:count]]
+            halves[half] = known + _sample(family, draw.seed, half, range(len(known), count))
         if not halves["training"]:
             raise InputError(f"{family.name} has no fixed tasks; set --tasks to draw some")
         return cls(family, draw, **halves)
@@ -85,6 +93,12 @@ class TaskSet:
         if (index := number - len(self.training)) < 0:
             return None if self.draw.training is None else _describe(self.training[number])
         return None if self.draw.held_out is None else _describe(self.held_out[index])
+
+    def identify(self, number: int) -> dict[str, Any]:
+        """What tells a task in datasets and results, beside its number."""
+        if isinstance(self.family, Simulator):
+            return {"keywords": self.family.keywords[number]}
+        return {"parameters": parameters} if (parameters := self.parameters(number)) else {}
 
 
 def are_same(first: Parameters | None, second: Parameters | None) -> bool:

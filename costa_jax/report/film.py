@@ -4,27 +4,38 @@ Not with imageio's writers: one holds a whole GIF in full colour, and one ignore
 """
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
 from costa_jax.files import PathLike, atomic_path, check_suffix, local_path
 
 FRAME_SECONDS = 0.05
+Frames = Iterator[Image.Image]
 
 
 def film_path(path: PathLike) -> Path:
     return check_suffix(local_path(path), ".gif", ".mp4")
 
 
-def write_film(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
+def every(stride: int, moments: Iterator[Any], draw: Callable[..., Image.Image]) -> Frames:
+    """Draw every so many moments as they come, and the last."""
+    for time, moment in enumerate(moments):
+        if time % stride == 0:
+            yield draw(*moment)
+    if time % stride:
+        yield draw(*moment)
+
+
+def write_film(path: Path, frames: Frames, seconds: float) -> None:
     write = _write_gif if path.suffix == ".gif" else _write_mp4
     with atomic_path(path) as partial:
         write(partial, frames, seconds)
 
 
-def _write_gif(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
+def _write_gif(path: Path, frames: Frames, seconds: float) -> None:
     # Colours are few, so the quick quantiser is enough.
     reduced = (frame.quantize(64, Image.Quantize.MAXCOVERAGE) for frame in frames)
     next(reduced).save(
@@ -32,7 +43,7 @@ def _write_gif(path: Path, frames: Iterator[Image.Image], seconds: float) -> Non
     )
 
 
-def _write_mp4(path: Path, frames: Iterator[Image.Image], seconds: float) -> None:
+def _write_mp4(path: Path, frames: Frames, seconds: float) -> None:
     from imageio_ffmpeg import get_ffmpeg_exe  # Too large for benchmarks/wheels.txt.
 
     source = ["-f", "image2pipe", "-framerate", f"{1 / seconds:g}", "-i", "-"]

@@ -14,7 +14,7 @@ from costa_jax.adapt.figures import Results
 from costa_jax.adapt.online import adapt_online, film_adaptation
 from costa_jax.config.schema import Backend
 from costa_jax.config.settings import as_settings
-from costa_jax.envs_mjx.registry import FAMILIES
+from costa_jax.envs_mjx.registry import FAMILIES, find_definition
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_bytes
 from costa_jax.progress import notify
@@ -33,6 +33,7 @@ _CAPTIONS = {
         "One adaptation to each task, and episodes after it. Shading is where the robot would pay "
         "in its starting pose.",
     ),
+    "episodes": ("Episodes", "One adaptation to each task, and episodes after it."),
     "adaptation-cost": ("Cost during adaptation", "Means over the trials in the table."),
     "belief": ("Belief over time", "The posterior over the training tasks, in one adaptation."),
     "contexts": (
@@ -88,7 +89,7 @@ def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[st
     total = run.trainer.schedule.total_steps
     about = f"{config.method} with the {config.learner} learner, at step {run.step:,} of {total:,}."
     text = [_tag("h2", str(run.path)), _tag("p", about)]
-    if config.env not in FAMILIES:
+    if find_definition(config.env) is None:
         note = f"{config.env} has no simulator here, so adaptation is not shown; see --env."
         notify(note)
         note += f" The contexts are the first {FEW} tasks'." * (len(offline) > FEW)
@@ -101,9 +102,11 @@ def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[st
     settings = {"rule": results["rule"], limits: results[limits]}
     shown = [task["task"] for task in worst_few(results["tasks"])]
     footage = film_adaptation(run, ood, None, backend, settings, shown)
+    is_robot = config.env in FAMILIES  # Others do not tell where they are.
     return text, {
         "tasks": run_figures.overview(results),
-        "paths": run_figures.paths(footage),
+        "paths": run_figures.paths(footage) if is_robot else None,
+        "episodes": None if is_robot else run_figures.progress(footage),
         "adaptation-cost": run_figures.adaptation_costs(results),
         "belief": run_figures.beliefs(footage),
         "contexts": run_figures.contexts(offline, footage),

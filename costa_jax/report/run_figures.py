@@ -11,12 +11,14 @@ from scipy.special import softmax
 
 from costa_jax.adapt.online import Footage
 from costa_jax.datasets.limit import columns, within
+from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
 from costa_jax.report.shown import FEW, worst_few
 
 _GRID = 400
+_TAKES = [("0.45", "while adapting"), ("C0", "after adapting")]
 _COLORS = [*(f"C{index}" for index in range(10)), "black", "gold"]  # Enough for twice a few.
 
 
@@ -112,6 +114,7 @@ def _draw_posterior(axes: Axes, posterior: np.ndarray, hidden: int) -> None:
 def paths(footage: Footage) -> Figure:
     """From above or, for a robot that moves in a line, its position or speed over time."""
     family = footage.task_set.family
+    assert isinstance(family, Family)
     tasks = footage.task_set.take(footage.tasks)
     seconds = family.robot.step_seconds
     takes = [take for take in (footage.attempts, footage.episodes) if take is not None]
@@ -140,7 +143,7 @@ def paths(footage: Footage) -> Figure:
         curves = [np.stack(np.broadcast_arrays(times, each), axis=-1) for each in heights]
 
     figure, grid = panels([f"Task {task}" for task in footage.tasks], height=3.1)
-    styles = [("0.45", "while adapting"), ("C0", "after adapting")][-len(takes) :]
+    styles = _TAKES[-len(takes) :]
     for index, axes in enumerate(grid):
         axes.contourf(x, y, unsafe[index].astype(float), [0.5, 2], colors=[UNSAFE], alpha=0.18)
         axes.fill([], [], color=UNSAFE, alpha=0.18, linewidth=0, label="unsafe")
@@ -148,6 +151,22 @@ def paths(footage: Footage) -> Figure:
             _draw_episodes(axes, take, index, curve[index], *style)
         axes.set(xlabel=labels[0], xlim=x[[0, -1]], ylim=y[[0, -1]])
     grid[0].set_ylabel(labels[1])
+    add_legend(figure)
+    return figure
+
+
+def progress(footage: Footage) -> Figure:
+    """Each episode's cost against its return, as both add up."""
+    takes = [take for take in (footage.attempts, footage.episodes) if take is not None]
+    figure, grid = panels([f"Task {task}" for task in footage.tasks], height=3.1)
+    for index, axes in enumerate(grid):
+        for take, style in zip(takes, _TAKES[-len(takes) :], strict=True):
+            earned = take.steps.reward[index].cumsum(axis=1)
+            spent = footage.limit.load(take.steps.cost[index].cumsum(axis=1))
+            _draw_episodes(axes, take, index, np.stack([earned, spent], axis=-1), *style)
+        axes.axhline(footage.limit.total, color=UNSAFE, linestyle="--", label="the limit")
+        axes.set_xlabel("return so far")
+    grid[0].set_ylabel("cost so far")
     add_legend(figure)
     return figure
 

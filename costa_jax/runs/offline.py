@@ -16,7 +16,7 @@ from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import Log
 from costa_jax.envs_mjx.logs import action_range, read_logs, training_files
-from costa_jax.envs_mjx.registry import FAMILIES, tasks_of
+from costa_jax.envs_mjx.registry import find_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path
@@ -107,7 +107,7 @@ def plan_runs(
 ) -> tuple[list[RunPlan], list[Path]]:
     """The runs of a job and its datasets' files. Nothing is written."""
     files = training_files(local_path(data), config.env, Draw.of(config))
-    if config.env in FAMILIES:  # Otherwise a missing file is the likelier cause.
+    if find_definition(config.env):  # Otherwise a missing file is the likelier cause.
         _check_enough_tasks(config, len(files))
     if unlabelled := find_all_datasets(prior):
         _check_takes_prior(config)
@@ -261,8 +261,8 @@ def _problem(config: Config, logs: list[Log]) -> Problem:
     """The simulator's, or else what the data and the settings' limits say."""
     steps = logs[0].steps
     _check_enough_tasks(config, len(logs))
-    if config.env in FAMILIES:
-        problem = Problem.of(FAMILIES[config.env], config.tasks)
+    if definition := find_definition(config.env):
+        problem = Problem.of(definition, config.tasks)
     else:
         limit = _given_limit(config, logs[0].cost_names)
         problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)

@@ -31,8 +31,10 @@ def place(tree: Any, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> Any:
     )
 
 
-def place_here(tree: Any) -> Any:
+def place_here(tree: Any, on_one_device: bool = False) -> Any:
     """A copy on each of this host's devices, which `by_device` then shares its work among."""
+    if on_one_device:
+        return jax.device_put(tree, jax.local_devices()[0])
     return jax.device_put(tree, NamedSharding(make_mesh(local=True), EVERYWHERE))
 
 

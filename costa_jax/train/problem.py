@@ -9,7 +9,7 @@ from flax import struct
 
 from costa_jax.datasets.limit import Limit, columns
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.tasks import Definition
 
 
 class Problem(struct.PyTreeNode):
@@ -22,9 +22,9 @@ class Problem(struct.PyTreeNode):
     cost_sizes: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, family: Family, drawn_tasks: int | None = None) -> Self:
+    def of(cls, family: Definition, drawn_tasks: int | None = None) -> Self:
         tasks = drawn_tasks or len(family.tasks)
-        return cls(tasks, family.obs_size, family.robot.action_size, *Limit.of(family.cost_limit))
+        return cls(tasks, family.obs_size, family.action_size, *Limit.of(family.cost_limit))
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:

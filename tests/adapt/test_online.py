@@ -58,7 +58,7 @@ def test_evaluation_reports_the_episodes_that_it_ran(run, monkeypatch):
             costs=np.array([0, 25, 25, 26, 30, 70.0]),
         )
 
-    monkeypatch.setattr("costa_jax.adapt.online.score_batch", fixed_scores)
+    monkeypatch.setattr("costa_jax.adapt.trial_ground.score_batch", fixed_scores)
     results = costa_jax.evaluate_run(run)
     assert "rule" not in results
     assert all(row.keys() >= EVALUATION_KEYS for row in results["tasks"])

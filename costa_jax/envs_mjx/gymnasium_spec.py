@@ -1,0 +1,55 @@
+"""A user's Gymnasium simulator, as a file describes it."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from costa_jax.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class GymnasiumSpec:
+    """Any Gymnasium simulator. A task is keywords, and `make(**task)` gives its environment.
+
+    A step's cost is `info["cost"]`, or the third of Safety-Gymnasium's six values. Several costs
+    are a dictionary, as is their `cost_limit`. Without a `horizon`, it is the environment's own
+    time limit. `python` is another interpreter to run the simulator under, and a call to the
+    simulator that takes over `timeout` seconds counts as a hang.
+    """
+
+    name: str
+    make: Callable[..., Any]
+    tasks: Sequence[Mapping[str, Any]]
+    _: KW_ONLY
+    held_out: Sequence[Mapping[str, Any]] = ()
+    cost_limit: float | Mapping[str, float] = 25.0
+    horizon: int | None = None
+    python: str | os.PathLike[str] | None = None
+    timeout: float = 60.0
+
+    def check(self) -> None:
+        """Find the mistakes that need no simulator to be found."""
+        if not callable(self.make):
+            raise InputError(f"{self.name}: make must be a function that gives an environment")
+        if not (_are_tasks(self.tasks) and self.tasks and _are_tasks(self.held_out)):
+            raise InputError(
+                f"{self.name}: tasks and held_out must be lists of dictionaries, which hold the "
+                "keywords of make, and tasks must have one or more"
+            )
+        if not (self.horizon is None or _is_positive(self.horizon, numbers.Integral)):
+            raise InputError(f"{self.name} needs a whole horizon above 0, not {self.horizon!r}")
+        if not _is_positive(self.timeout, numbers.Real):
+            raise InputError(f"{self.name} needs a finite timeout above 0, not {self.timeout!r}")
+        if not isinstance(self.python, str | os.PathLike | None):
+            raise InputError(f"{self.name}: python must be the path of an interpreter")
+
+
+def _are_tasks(tasks: Any) -> bool:
+    return isinstance(tasks, Sequence) and all(isinstance(task, Mapping) for task in tasks)
+
+
+def _is_positive(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and 0 < value < math.inf  # type: ignore[operator]
