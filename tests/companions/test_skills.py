@@ -127,6 +127,11 @@ def test_extraction_recovers_gaits_and_safe_only_drops_the_costly_one(capsys):
     np.testing.assert_allclose(gait("--normalize-actions --out all.json"), costly, atol=0.02)
     np.testing.assert_allclose(gait("--safe-only --clusters 2 --out safe.json"), safe, atol=0.02)
     np.testing.assert_allclose(2 * gait("--action-range -2 2 --out half.json"), costly, atol=0.02)
+    steps = log_of(episodes, [0] * 40 + [6] * 60)
+    both = np.column_stack([np.full(100, 0.1), steps.cost])
+    save("both.npz", steps._replace(cost=both), cost_names=["heat", "wear"])
+    line = "both.npz --safe-only --cost-limit 0.2 --clusters 2 --length 2 --vocab-size 1"
+    assert costa(capsys, f"skills extract {line} --out both.json")["episodes"] == 20
     save("dear.npz", log_of(episodes, 1))
     for line, cause in {
         "log.npz": "too few for 16 skills",

@@ -111,7 +111,8 @@ def _read(path: Path, config: ExtractConfig, allow_pickle: bool) -> Steps:
         action = in_unit_range(path, log, bounds, "set --action-range, or --discrete")
     steps = Steps(action, log.steps.done, _changes(log.steps, config))
     if config.safe_only:
-        return steps.of_episodes(EpisodeTable.of(log.steps).costs <= _cost_limit(path, log, config))
+        limit = _cost_limit(path, log, config)
+        return steps.of_episodes(limit.is_kept(EpisodeTable.of(log.steps).costs))
     return steps
 
 
@@ -124,12 +125,14 @@ def _changes(steps: Transition, config: ExtractConfig) -> np.ndarray:
     return np.linalg.norm(change.reshape(len(change), -1), axis=1)
 
 
-def _cost_limit(path: Path, log: Log, config: ExtractConfig) -> float:
+def _cost_limit(path: Path, log: Log, config: ExtractConfig) -> Limit:
+    """`cost_limit` holds for each of several costs."""
     if config.cost_limit is not None:
-        return config.cost_limit
-    if (env := log.provenance.get("env")) not in FAMILIES:
+        return Limit.of(dict.fromkeys(log.cost_names, config.cost_limit) or config.cost_limit)
+    family = FAMILIES.get(log.provenance.get("env", ""))
+    if family is None or Limit.of(family.cost_limit).names != log.cost_names:
         raise InputError(f"{path} is not of a known environment; set --cost-limit")
-    return Limit.of(FAMILIES[env].cost_limit).total
+    return Limit.of(family.cost_limit)
 
 
 def _cluster(actions: np.ndarray, config: ExtractConfig) -> tuple[np.ndarray, np.ndarray]:
