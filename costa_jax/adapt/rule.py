@@ -14,6 +14,7 @@ from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
 
+UNREAD_SETTINGS = ("trials", "episodes", "curve_episodes", "parallel_episodes", "cost_limits")
 _NOISE_STREAM = 2**31  # Keeps the noise apart from the keys that the start state splits off.
 
 
@@ -93,8 +94,7 @@ def make_rule(agent: Agent, settings: AdaptConfig, training_limit: Limit | float
     trained = Limit.of(training_limit)
     limit = trained.changed(settings)
     # What only the code around a rule reads must not make it compile again.
-    unread = ("trials", "episodes", "curve_episodes", "parallel_episodes", "cost_limits")
-    read = dataclasses.replace(settings, **{x: getattr(AdaptConfig, x) for x in unread})
+    read = dataclasses.replace(settings, **{x: getattr(AdaptConfig, x) for x in UNREAD_SETTINGS})
     read = dataclasses.replace(read, cost_limit=limit.total)
     return RULES.get(settings.rule)(agent, read, limit, trained.total)
 
