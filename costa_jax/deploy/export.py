@@ -1,6 +1,7 @@
 """What is exported, and the files that it goes into."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from costa_jax.adapt.adapter import action_range
 from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.config.requirements import configure
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import require_extra
 from costa_jax.files import PathLike, local_or_bucket_path, write_bytes, write_json
@@ -19,42 +22,54 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 Rows = dict[str, tuple[int, ...]]  # Each input's name, and the shape of one of its rows.
 
 
-def export_run(run: Run, out: PathLike | None = None) -> Path:
-    """Write the policy and the encoder as ONNX and StableHLO, by default to the run's `export`."""
+def export_run(run: Run, out: PathLike | None = None, **settings: Any) -> Path:
+    """Write the policy, the encoder and the adapter, by default to the run's `export`.
+
+    Keywords replace the run's `adapt` settings, as they do for an `Adapter`.
+    """
     require_extra("export", "exporting", module="onnx")
+    from costa_jax.deploy.adapter_export import export_adapter  # It needs the extra.
+
+    run = run.with_config(configure(run.config, {"adapt": settings}))
     run.warn_if_unfinished()
     folder = run.path / "export" if out is None else local_or_bucket_path(out)
     agent = Agent.of(run.trainer, run.state, run.config.adapt)
-    problem = run.trainer.problem
-    obs = (problem.obs_size,)
-    action = (problem.action_size,)
+    with jax.default_matmul_precision("highest"):
+        _export_networks(run, agent, folder)
+        rule = export_adapter(run, settings, folder)
 
+    description = {
+        "format_version": FORMAT_VERSION,
+        "env": run.config.env,
+        "step": run.step,
+        **run.limit.document(),
+        "contexts": np.mean(agent.offline_contexts, axis=1).tolist(),
+        "boldness": agent.ladder.boldness[agent.ladder.rung_for(run.limit.total)],
+        "rungs": list(agent.ladder.boldness),
+        "action_range": action_range(run),
+        "adapter": rule,
+    }
+    write_json(folder / "export.json", description)
+    return folder
+
+
+def _export_networks(run: Run, agent: Agent, folder: Path) -> None:
     def policy(obs: Array, context: Array, boldness: Array, spent: Array | float = 0.0) -> Array:
         return agent.act(obs, Choice(context, boldness), spent)
 
     def encoder(obs: Array, action: Array, cost: Array, next_obs: Array) -> Array:
         return agent.embed(Transition(obs, action, None, cost, next_obs, None, None))
 
+    problem = run.trainer.problem
+    obs = (problem.obs_size,)
+    action = (problem.action_size,)
+    cost = problem.limit.shape
     acting: Rows = {"obs": obs, "context": (run.config.context.size,), "boldness": ()}
     if agent.budget is not None:
-        acting["spent"] = ()
-    embedding: Rows = {"obs": obs, "action": action, "cost": (), "next_obs": obs}
-    with jax.default_matmul_precision("highest"):
-        _write(folder, policy, acting, "action", 1)
-        _write(folder, encoder, embedding, "context", run.config.context.transitions)
-
-    cost_limit = run.limit.total
-    description = {
-        "format_version": FORMAT_VERSION,
-        "env": run.config.env,
-        "step": run.step,
-        "cost_limit": cost_limit,
-        "contexts": np.mean(agent.offline_contexts, axis=1).tolist(),
-        "boldness": agent.ladder.boldness[agent.ladder.rung_for(cost_limit)],
-        "rungs": list(agent.ladder.boldness),
-    }
-    write_json(folder / "export.json", description)
-    return folder
+        acting["spent"] = cost
+    embedding: Rows = {"obs": obs, "action": action, "cost": cost, "next_obs": obs}
+    _write(folder, policy, acting, "action", 1)
+    _write(folder, encoder, embedding, "context", run.config.context.transitions)
 
 
 def _write(
@@ -68,9 +83,23 @@ def _write(
     name = function.__name__
     compiled = jax.jit(function, keep_unused=True)
     any_rows = shapes(*jax.export.symbolic_shape("rows"))
-    portable = jax.export.export(compiled, platforms=_PLATFORMS)(*any_rows.values())
-    write_bytes(folder / f"{name}.onnx", to_onnx(function, any_rows, output).SerializeToString())
+    with _without_source_paths():
+        portable = jax.export.export(compiled, platforms=_PLATFORMS)(*any_rows.values())
+    graph = to_onnx(lambda *x: {output: function(*x)}, any_rows, name)
+    write_bytes(folder / f"{name}.onnx", graph.SerializeToString())
     write_bytes(folder / f"{name}.jax", bytes(portable.serialize()))
     # Compilers other than JAX's need fixed shapes, and one platform's calling convention.
     fixed = compiled.trace(*shapes(fixed_rows).values()).lower(lowering_platforms=("cpu",))
     write_bytes(folder / f"{name}.mlir", fixed.as_text().encode())
+
+
+@contextmanager
+def _without_source_paths() -> Iterator[None]:
+    """JAX notes in a program which file each operation came from."""
+    setting = "jax_hlo_source_file_canonicalization_regex"
+    before = getattr(jax.config, setting)
+    jax.config.update(setting, r"^.*[/\\]")
+    try:
+        yield
+    finally:
+        jax.config.update(setting, before)

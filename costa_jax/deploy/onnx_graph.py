@@ -1,12 +1,14 @@
-"""Translating a traced JAX function to ONNX, so that no network is written a second time.
+"""Translating a traced JAX function to ONNX, so that no network or rule is written a second time.
 
-It knows the primitives that our networks use, and one symbolic size: the inputs' first axis.
+It knows the common primitives on booleans, integers and floats, and one symbolic size: the inputs'
+first axis. Those that take several ONNX operators are in `onnx_forms`.
 Not jax2onnx: the last version that allows our Orbax fails on the LSTM and attention encoders.
 """
 
+import functools
 import itertools
 import string
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +18,7 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 from onnx import helper, numpy_helper
 
+from costa_jax.deploy.onnx_forms import FORMS, through_integers
 from costa_jax.errors import InputError
 
 _OPSET = helper.make_opsetid("", 18)
@@ -23,11 +26,22 @@ _ELEMENTWISE = {
     "add": "Add",
     "sub": "Sub",
     "mul": "Mul",
-    "div": "Div",
+    "pow": "Pow",
     "max": "Max",
     "min": "Min",
     "neg": "Neg",
+    "abs": "Abs",
+    "sign": "Sign",
+    "floor": "Floor",
+    "ceil": "Ceil",
+    "eq": "Equal",
     "gt": "Greater",
+    "ge": "GreaterOrEqual",
+    "lt": "Less",
+    "le": "LessOrEqual",
+    "sin": "Sin",
+    "cos": "Cos",
+    "erf": "Erf",
     "exp": "Exp",
     "log": "Log",
     "sqrt": "Sqrt",
@@ -37,22 +51,34 @@ _ELEMENTWISE = {
     "stop_gradient": "Identity",
     "optimization_barrier": "Identity",
 }
-_REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax"}
+_LOGICAL = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not"}
+_REDUCTIONS = {f"reduce_{x}": f"Reduce{x.title()}" for x in ("sum", "prod", "max", "min")}
+_NOT_ON_BOOLEANS = {"select_n", "max", "min", "gt", "ge", "lt", "le", "argmax", "argmin"}
+_NOT_ON_BOOLEANS |= {"reduce_max", "reduce_min"}
 
 
 def to_onnx(
-    function: Callable[..., Any], inputs: Mapping[str, jax.ShapeDtypeStruct], output: str
+    function: Callable[..., Mapping[str, Any]],
+    inputs: Mapping[str, jax.ShapeDtypeStruct],
+    title: str,
 ) -> onnx.ModelProto:
-    traced = jax.make_jaxpr(function)(*inputs.values())
-    # Flax makes a random key for an LSTM's first state, and does not use it.
-    traced = traced.replace(jaxpr=dce_jaxpr(traced.jaxpr, [True], instantiate=True)[0])
+    """The function takes the inputs in their order, and returns its outputs by name."""
+    traced, outputs = _trace(function, inputs.values())
     graph = _Graph(map("v{}".format, itertools.count()), next(iter(inputs)))
     results = graph.inline(traced, list(inputs))
-    body = graph.finish(function.__name__, traced, list(inputs), results, [output])
+    declared = dict(zip(inputs, traced.in_avals, strict=True))
+    body = graph.finish(title, declared, results, {name: outputs[name] for name in sorted(outputs)})
     version = helper.find_min_ir_version_for([_OPSET])
     model = helper.make_model(body, opset_imports=[_OPSET], ir_version=version)
     onnx.checker.check_model(model, full_check=True)
     return model
+
+
+def _trace(function: Callable[..., Any], inputs: Iterable[Any]) -> tuple[core.ClosedJaxpr, Any]:
+    traced, outputs = jax.make_jaxpr(function, return_shape=True)(*inputs)
+    # Flax makes a random key for an LSTM's first state, and does not use it. Nor do most rules.
+    used = [True] * len(traced.out_avals)
+    return traced.replace(jaxpr=dce_jaxpr(traced.jaxpr, used, instantiate=True)[0]), outputs
 
 
 class _Graph:
@@ -65,12 +91,16 @@ class _Graph:
 
     def inline(self, traced: core.ClosedJaxpr, arguments: Sequence[str]) -> list[str]:
         jaxpr = traced.jaxpr
-        given = [*map(self._constant, traced.consts), *arguments]
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+        constants = dict(zip(jaxpr.constvars, traced.consts, strict=True))
+        values = dict(zip(jaxpr.invars, arguments, strict=True))
 
         def name(x: Any) -> str:
-            is_literal = isinstance(x, core.Literal)
-            return self._constant(x.val, x.aval.dtype) if is_literal else values[x]
+            dtype = x.aval.dtype
+            if isinstance(x, core.Literal):
+                return self._constant(x.val, dtype)
+            if x not in values:
+                values[x] = self._constant(constants[x], dtype)
+            return values[x]
 
         for equation in jaxpr.eqns:
             results = self._translate(equation, list(map(name, equation.invars)))
@@ -78,29 +108,51 @@ class _Graph:
         return list(map(name, jaxpr.outvars))
 
     def finish(
-        self,
-        title: str,
-        traced: core.ClosedJaxpr,
-        inputs: list[str],
-        results: list[str],
-        outputs: list[str],
+        self, title: str, inputs: Mapping[str, Any], results: list[str], outputs: Mapping[str, Any]
     ) -> onnx.GraphProto:
-        """`inputs` are the last of the traced function's."""
+        """`inputs` and `outputs` give each name's shape and type."""
         for result, output in zip(results, outputs, strict=True):
             self._nodes.append(helper.make_node("Identity", [result], [output]))
-        declared = map(_declare, inputs, traced.in_avals[-len(inputs) :])
-        return helper.make_graph(
-            self._nodes, title, list(declared), list(map(_declare, outputs, traced.out_avals))
-        )
+        takes, gives = (list(itertools.starmap(_declare, x.items())) for x in (inputs, outputs))
+        return helper.make_graph(self._nodes, title, takes, gives)
 
     def _translate(self, equation: Any, x: list[str]) -> list[str]:
         params = equation.params
+        if not equation.outvars:  # Such as a print.
+            return []
         result = equation.outvars[0].aval
+        on_booleans = any(operand.aval.dtype == bool for operand in equation.invars[-1:])
         match primitive := equation.primitive.name:
-            case "jit" | "custom_jvp_call" | "custom_vjp_call":
+            case "jit" | "closed_call" | "custom_jvp_call" | "custom_vjp_call":
                 return self.inline(params.get("jaxpr") or params["call_jaxpr"], x)
+            case _ if on_booleans and primitive in _NOT_ON_BOOLEANS:
+                return self._rewrite(through_integers, equation, x)
+            case _ if primitive in FORMS:
+                return self._rewrite(FORMS[primitive], equation, x)
+            case "onnx":
+                options = dict(params["options"])
+                return self._add(params["name"], x, len(equation.outvars), **options)
             case "scan":
                 return self._scan(equation, x)
+            case "while":
+                return self._while(equation, x)
+            case "iota":
+                axis = params["dimension"]
+                (count,) = self._add("Squeeze", [self._sizes([result.shape[axis]])])
+                zero, one = (self._constant(n, np.int64) for n in (0, 1))
+                column = self._sizes([-1] + [1] * (result.ndim - axis - 1))
+                x = self._add("Reshape", [*self._add("Range", [zero, count, one]), column])
+                return self._add("Expand", [*self._cast(x, result), self._sizes(result.shape)])
+            case "slice":
+                ends = params["start_indices"], params["limit_indices"], range(result.ndim)
+                strides = params["strides"] or [1] * result.ndim
+                return self._add("Slice", [x[0], *map(self._sizes, (*ends, strides))])
+            case "rev":
+                back = [-1] * len(params["dimensions"])
+                backwards = back, [-(2**62)] * len(back), params["dimensions"], back
+                return self._add("Slice", [*x, *map(self._sizes, backwards)])
+            case "tile":
+                return self._add("Tile", [*x, self._sizes(params["reps"])])
             case "split":
                 x = [*x, self._sizes(params["sizes"])]
                 return self._add("Split", x, len(params["sizes"]), axis=params["axis"])
@@ -113,43 +165,73 @@ class _Graph:
                 x = self._add("Unsqueeze", [*x[:1], self._sizes(sorted(new))]) if new else x[:1]
                 return self._add("Expand", [*x, self._sizes(result.shape)])
             case "reshape" | "squeeze":
-                return self._add("Reshape", [x[0], self._sizes(result.shape)])
+                if params.get("dimensions") and primitive == "reshape":
+                    x = self._add("Transpose", x[:1], perm=params["dimensions"])
+                return self._add("Reshape", [x[0], self._sizes(result.shape)], allowzero=1)
             case "transpose":
                 return self._add("Transpose", x, perm=params["permutation"])
             case "concatenate":
                 return self._add("Concat", x, axis=params["dimension"])
             case "convert_element_type":
-                return self._add("Cast", x, to=helper.np_dtype_to_tensor_dtype(result.dtype))
-            case "select_n":
-                return self._add("Where", [x[0], x[2], x[1]])
+                return self._cast(x, result)
             case "integer_pow":
                 return self._add("Pow", [*x, self._constant(params["y"], result.dtype)])
             case "dim_as_value":
-                (size,) = self._add("Squeeze", [self._sizes([params["dim"]])])
-                return self._add("Cast", [size], to=helper.np_dtype_to_tensor_dtype(result.dtype))
+                return self._cast(self._add("Squeeze", [self._sizes([params["dim"]])]), result)
+            case _ if primitive in _LOGICAL:
+                return self._add("Bitwise" * (not on_booleans) + _LOGICAL[primitive], x)
             case _ if primitive in _REDUCTIONS:
                 x = [*x, self._sizes(params["axes"])]
                 return self._add(_REDUCTIONS[primitive], x, keepdims=0, noop_with_empty_axes=1)
             case _ if primitive in _ELEMENTWISE:
                 return self._add(_ELEMENTWISE[primitive], x)
-        raise InputError(
-            f"cannot export a model that uses JAX's {primitive}: we lack its ONNX form"
-        )
+        raise InputError(f"cannot export what uses JAX's {primitive}, whose ONNX form we lack")
+
+    def _rewrite(self, form: Callable[..., Any], equation: Any, x: list[str]) -> list[str]:
+        operands = (operand.aval for operand in equation.invars)
+        return self.inline(_trace(functools.partial(form, equation), operands)[0], x)
 
     def _scan(self, equation: Any, x: list[str]) -> list[str]:
         """Its operands are constants, carries and sequences. Only the last lose an axis inside."""
         traced = equation.params["jaxpr"]
         sequences = _count_longer(equation.invars, traced.in_avals)
-        carries = len(equation.outvars) - _count_longer(equation.outvars, traced.out_avals)
-        constants = x[: -carries - sequences]
-        x = x[-carries - sequences :]
-        inputs = self._new_names(len(x))
-        outputs = self._new_names(len(equation.outvars))
+        stacked = _count_longer(equation.outvars, traced.out_avals)
+        constants = len(x) - sequences - (len(equation.outvars) - stacked)
+        inputs = self._named(traced.in_avals[constants:])
         # The body reads its constants from the graph around it.
         body = _Graph(self._names, self._first_input)
-        results = body.inline(traced, [*constants, *inputs])
-        step = body.finish("step", traced, inputs, results, outputs)
-        return self._add("Scan", x, len(outputs), body=step, num_scan_inputs=sequences)
+        results = body.inline(traced, [*x[:constants], *inputs])
+        x = x[constants:]
+        if not sequences:  # ONNX takes the length from one.
+            x.append(self._constant(np.zeros(equation.params["length"], np.int32)))
+            inputs |= self._named([np.int32(0)])
+            sequences = 1
+        step = body.finish("step", inputs, results, self._named(traced.out_avals))
+        options = {"body": step, "num_scan_inputs": sequences}
+        if equation.params["reverse"]:
+            options["scan_input_directions"] = [1] * sequences
+            options |= {"scan_output_directions": [1] * stacked} if stacked else {}
+        return self._add("Scan", x, len(results), **options)
+
+    def _while(self, equation: Any, x: list[str]) -> list[str]:
+        """Its operands are the test's constants, the step's, and the carries."""
+        test = equation.params["cond_jaxpr"]
+        step = equation.params["body_jaxpr"]
+        carries = len(step.out_avals)
+        tested = x[: len(test.in_avals) - carries]
+        inputs = self._named([np.int64(0), np.True_, *step.out_avals])
+        body = _Graph(self._names, self._first_input)
+        results = body.inline(step, [*x[len(tested) : -carries], *list(inputs)[2:]])
+        results = [*body.inline(test, [*tested, *results]), *results]
+        turn = body.finish("turn", inputs, results, self._named([np.True_, *step.out_avals]))
+        starts = self.inline(test, [*tested, *x[-carries:]])
+        return self._add("Loop", ["", *starts, *x[-carries:]], carries, body=turn)
+
+    def _named(self, arrays: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self._new_names(len(arrays)), arrays, strict=True))
+
+    def _cast(self, x: list[str], like: Any) -> list[str]:
+        return self._add("Cast", x, to=helper.np_dtype_to_tensor_dtype(like.dtype))
 
     def _sizes(self, sizes: Sequence[Any]) -> str:
         if not any(map(jax.export.is_symbolic_dim, sizes)):

@@ -14,9 +14,7 @@ import costa_jax
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.cli import main
 from costa_jax.datasets.transition import Transition
-from costa_jax.runs.restored import Run
-from costa_jax.train.problem import Problem
-from costa_jax.train.trainer import Trainer
+from tests.deploy.runs import ONE_COST, SIZED_COSTS, random_run
 
 WITHOUT_JAX = """
 import json, sys
@@ -29,29 +27,22 @@ print(json.dumps(action.tolist()))
 """
 
 
-def random_run(settings):
-    config = costa_jax.make_config("cheetah-vel-safe", "smoke", settings)
-    trainer, rng = Trainer.of(config, Problem(2, 5, 3, 10.0), rows=10), np.random.default_rng(0)
-    shapes = jax.eval_shape(trainer.stages.init)
-    state = jax.tree.map(lambda x: rng.normal(0, 0.4, x.shape).astype(x.dtype), shapes)
-    normalizer = state.normalizer._replace(variance=rng.uniform(0.5, 2, 5).astype("f"))
-    return Run(
-        Path(), config, trainer, state._replace(normalizer=normalizer, step=np.int32(40)), []
-    )
-
-
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "problem"),
     [
-        {"policy.budget_in_state": True, "context.cost_scale": 4},
-        {"context.encoder": "lstm", "learner": "cpq"},
-        {"context.encoder": "attention"},
-        *({"method": name} for name in ("focal", "corro", "pearl", "vanilla")),
+        ({"policy.budget_in_state": True, "context.cost_scale": 4}, ONE_COST),
+        ({"policy.budget_in_state": True}, SIZED_COSTS),
+        ({"context.encoder": "lstm", "learner": "cpq"}, ONE_COST),
+        ({"context.encoder": "attention"}, ONE_COST),
+        *(({"method": name}, ONE_COST) for name in ("focal", "corro", "pearl", "vanilla")),
     ],
     ids=str,
 )
-def test_onnx_agrees_with_the_agent_for_any_number_of_rows(settings, tmp_path):
-    run, rng = random_run(settings), np.random.default_rng(1)
+def test_onnx_agrees_with_the_agent_for_any_number_of_rows(
+    settings, problem, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("costa_jax.deploy.adapter_export.export_adapter", lambda *_: None)
+    run, rng = random_run(settings, problem), np.random.default_rng(1)
     costa_jax.export_run(run, tmp_path)
     agent = Agent.of(run.trainer, run.state, run.config.adapt)
     policy, encoder = (
@@ -60,7 +51,8 @@ def test_onnx_agrees_with_the_agent_for_any_number_of_rows(settings, tmp_path):
     for rows in (1, 37):
         obs, next_obs = rng.normal(size=(2, rows, 5)).astype("f")
         action, context = (rng.normal(size=(rows, n)).astype("f") for n in (3, 4))
-        boldness, cost, spent = rng.integers(3, size=(3, rows)).astype("f") * 0.7
+        boldness = rng.integers(3, size=rows).astype("f") * 0.7
+        cost, spent = rng.integers(3, size=(2, rows, *problem.limit.shape)).astype("f") * 0.7
         inputs = {"obs": obs, "context": context, "boldness": boldness}
         inputs |= {"spent": spent} if agent.budget else {}
         expected = jax.jit(Agent.act)(agent, obs, Choice(context, boldness), spent)

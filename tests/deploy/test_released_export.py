@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import flax
 import jax
 import numpy as np
 import onnx
@@ -12,6 +13,9 @@ from jax.extend.backend import get_backend
 from numpy.testing import assert_allclose
 
 import costa_jax
+from costa_jax.adapt import onboard
+from tests.deploy.robot import adapt, drive
+from tests.deploy.runs import assert_same
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 THEN = FIXTURES / "release-18a54dc/export"
@@ -42,11 +46,33 @@ def run_mlir(path, inputs):
     return program.execute(list(map(jax.device_put, inputs.values())))[0]
 
 
-def test_the_files_and_the_description_are_the_same(now):
-    assert {x.name for x in now.iterdir()} == {x.name for x in THEN.iterdir()}
+def test_the_files_and_the_description_are_still_there(now):
+    assert {x.name for x in now.iterdir()} >= {x.name for x in THEN.iterdir()}
     ours, theirs = (json.loads((x / "export.json").read_text()) for x in (now, THEN))
     assert_allclose(ours.pop("contexts"), theirs.pop("contexts"), atol=1e-6)
-    assert ours == theirs
+    assert {name: ours[name] for name in theirs} == theirs
+
+
+def test_a_run_that_records_no_action_range_gets_its_environments(now):
+    assert json.loads((now / "export.json").read_text())["action_range"] == [[-1] * 6, [1] * 6]
+
+
+def test_no_file_names_a_folder_of_this_machine(now):
+    folders = [str(Path(x.__file__).parent).encode() for x in (costa_jax, jax, flax)]
+    for path in now.rglob("*.*"):
+        assert not any(folder in path.read_bytes() for folder in folders), path
+
+
+def test_an_adapter_saved_in_format_1_goes_on_as_if_it_had_never_stopped(now):
+    task = {"toll": 0, "obs_size": 21}
+    unbroken = onboard.Adapter(now)
+    for episode in range(2):  # The file was saved after these.
+        drive(unbroken, episode, **task)
+    restored = onboard.Adapter(now)
+    restored.restore(FIXTURES / "saved-adapter-1.npz")
+    ours = adapt(restored, first=2, **task)
+    assert_same(ours, adapt(unbroken, first=2, **task))
+    assert ours[-1]["safe"]
 
 
 # The rows are those that the StableHLO text is fixed to.

@@ -1,0 +1,86 @@
+"""The adapter as files for a robot: its rule as ONNX graphs, and the module that steps them."""
+
+import dataclasses
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from costa_jax.adapt import onboard
+from costa_jax.adapt.adapter import describe, stepwise_rule
+from costa_jax.adapt.onboard import Arrays
+from costa_jax.adapt.rule import Rule
+from costa_jax.adapt.rule_calls import CALLS
+from costa_jax.datasets.limit import Limit
+from costa_jax.deploy.onnx_graph import to_onnx
+from costa_jax.errors import InputError, first_line
+from costa_jax.files import write_bytes, write_json
+from costa_jax.progress import notify
+from costa_jax.runs.restored import Run
+
+
+def export_adapter(run: Run, settings: Mapping[str, Any], folder: Path) -> str | None:
+    """Write the adapter and return its rule's name, or else say why it cannot be exported."""
+    description = folder / "adapter" / "adapter.json"
+    # It goes first and comes last, so that an earlier export's adapter cannot pass for this one's.
+    description.unlink(missing_ok=True)
+    try:
+        rule = stepwise_rule(run, settings)
+        about = describe(run, rule)
+        graphs = _graphs(jax.device_put(rule), about)
+    except Exception as error:  # A user's rule can raise anything.
+        cause = error if isinstance(error, InputError) else first_line(error) or repr(error)
+        notify(f"Warning: the policy is exported without an adapter: {cause}")
+        return None
+    for name, graph in graphs.items():
+        write_bytes(folder / "adapter" / f"{name}.onnx", graph)
+    module = resources.files("costa_jax.adapt") / "onboard.py"
+    write_bytes(folder / "costa_adapter.py", module.read_bytes())
+    write_json(description, about | {"functions": list(graphs)})
+    return rule.settings.rule
+
+
+def _graphs(rule: Rule, about: Mapping[str, Any]) -> dict[str, bytes]:
+    seed = {"seed": np.uint32(0)}
+    first = jax.eval_shape(CALLS["start"], rule, seed)
+    state = {name: x for name, x in first.items() if name.startswith("state_")}
+    step = onboard.blank_step(about)
+    choice = {"context": first["kept_context"], "boldness": first["kept_boldness"]}
+    acting = {"obs": step["obs"], **choice, "spent": step["cost"]}
+    calls = {
+        "start": seed,
+        "act": acting,
+        **({"explore": acting | {"noise": step["action"]}} if rule.explores else {}),
+        "observe": state | step,
+        "update": state | onboard.Episode(step).ending_with(step),
+    }
+    limits = onboard.limit_inputs(about)
+    return {name: _graph(name, rule, inputs | limits) for name, inputs in calls.items()}
+
+
+def _graph(name: str, rule: Rule, inputs: Arrays) -> bytes:
+    def function(*values: Any) -> Arrays:
+        given = dict(zip(inputs, values, strict=True))
+        results = CALLS[name](_with_limit(rule, given), given)
+        for key in results.keys() & given.keys():
+            before, after = (f"{x[key].dtype}{list(x[key].shape)}" for x in (given, results))
+            if before != after:
+                raise InputError(f"the rule's {name} turns a {before} of its state into {after}")
+        return {f"new_{key}" if key in given else key: x for key, x in results.items()}
+
+    shapes = {key: jax.ShapeDtypeStruct(x.shape, x.dtype) for key, x in inputs.items()}
+    return to_onnx(function, shapes, name).SerializeToString()
+
+
+def _with_limit(rule: Rule, given: Arrays) -> Rule:
+    total = given["cost_limit"]
+    limit = Limit(total, dict(zip(rule.limit.names, given.get("cost_limits", ()), strict=True)))
+    budget = rule.agent.budget and rule.agent.budget._replace(limit=total)
+    return rule.replace(
+        agent=rule.agent.replace(limit=limit, budget=budget),
+        settings=dataclasses.replace(rule.settings, cost_limit=total),
+        limit=limit,
+    )
