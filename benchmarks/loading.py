@@ -5,11 +5,13 @@ import shutil
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import duckdb
 import numpy as np
 from commands import timed_command
 from records import RECORDS, WORK
 
 import costa_jax
+from costa_jax.datasets.exchange import read_dataset
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.files import write_json
@@ -33,10 +35,21 @@ def write_random(path: Path, rows: int) -> None:
     write_log(path, Log(steps, {}))
 
 
+def write_tables(folder: Path) -> None:
+    steps = read_dataset(folder / "all.npz").steps
+    table = {"episode": np.arange(ROWS) // HORIZON, "reward": steps.reward, "cost": steps.cost}
+    for name in ("obs", "action"):
+        table |= {f"{name}_{x}": y.copy() for x, y in enumerate(getattr(steps, name).T)}
+    relation = duckdb.connect().register("steps", table).table("steps")
+    relation.to_csv(str(folder / "all.csv"))
+    relation.to_parquet(str(folder / "all.parquet"))
+
+
 def write_datasets(folder: Path) -> None:
     write_random(folder / "all.npz", ROWS)
     costa_jax.export_dataset(folder / "all.npz", folder / "all.hdf5")
     costa_jax.export_dataset(folder / "all.npz", folder / "minari-v0", format="minari")
+    write_tables(folder)
     for env, rows in ROWS_PER_TASK.items():
         for task in range(2):
             write_random(dataset_path(folder, env, task), rows)
@@ -45,7 +58,7 @@ def write_datasets(folder: Path) -> None:
 def measure(folder: Path) -> dict[str, dict[str, float]]:
     with ProcessPoolExecutor(1) as elsewhere:  # A command's peak starts from its parent's.
         elsewhere.submit(write_datasets, folder).result()
-    names = ("all.npz", "all.hdf5", "minari-v0")
+    names = ("all.npz", "all.hdf5", "all.parquet", "all.csv", "minari-v0")
     records = {f"data info {x}": timed_command("data", "info", folder / x) for x in names}
     for env in ROWS_PER_TASK:
         places = ("--data", folder, "--out", folder / env)

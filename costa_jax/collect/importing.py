@@ -9,10 +9,10 @@ from costa_jax.datasets.description import CostLimit, check_limit, given_limit
 from costa_jax.datasets.diagnosis import diagnose
 from costa_jax.datasets.exchange import Columns, Costs, Paths, Reading, as_paths
 from costa_jax.datasets.limit import Limit
-from costa_jax.datasets.names import check_same_columns
+from costa_jax.datasets.names import check_same_columns, listed
 from costa_jax.datasets.storage import Log, blaming, dataset_path, write_log
 from costa_jax.envs_mjx.logs import expected_of
-from costa_jax.envs_mjx.registry import FAMILIES
+from costa_jax.envs_mjx.registry import SIMULATORS, find_definition
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
@@ -39,8 +39,8 @@ def import_datasets(
     """
     expected = expected_of(check_environment_name(env))
     limit = given_limit(cost_limit)
-    if limit is None and env in FAMILIES:
-        limit = Limit.of(FAMILIES[env].cost_limit)
+    if limit is None and (definition := find_definition(env)):
+        limit = Limit.of(definition.cost_limit)
     sources = as_paths(sources)
     if first_task < 0:
         raise InputError("the first task must be at least 0")
@@ -58,15 +58,25 @@ def import_datasets(
             with blaming(Path(source), "dataset"):
                 check_same_columns(log.provenance, (logs or [log])[0].provenance)
             names.append(name)
-            logs.append(scale_actions(name, log, action_range))
+            logs.append(scale_actions(name, _declared(env, log), action_range))
     paths = _free_paths(data, env, first_task, len(logs))
     for (task, path), name, log in zip(paths.items(), names, logs, strict=True):
         write_log(path, log._replace(provenance=log.provenance | {"env": env, "task": task}))
         if len(logs) > len(sources):
             notify(f"{name} is task {task}.")
+    if read := logs and logs[0].provenance.get("columns"):
+        notify(f"Read {'; '.join(f'{field} from {listed(read[field])}' for field in read)}.")
     for fault in diagnose(names, logs, limit):
         notify(f"Warning: {fault}")
     return paths
+
+
+def _declared(env: str, log: Log) -> Log:
+    """Logs of a Gymnasium simulator hold its own actions, unless they say otherwise."""
+    if env not in SIMULATORS or "action_range" in log.provenance:
+        return log
+    declared = {"declared_actions": SIMULATORS[env].action_range.tolist()}
+    return log._replace(provenance=declared | log.provenance)
 
 
 def _free_paths(data: PathLike, env: str, first_task: int, count: int) -> dict[int, Path]:

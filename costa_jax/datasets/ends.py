@@ -29,6 +29,8 @@ def episode_ends(
     if "episode" in marks:
         counted |= _changes(marks["episode"], flagged, counted, locate)
     ends = flagged | counted
+    if horizon and _has_longer_limit(_lengths_so_far(ends)[done], horizon):
+        horizon = None
     if horizon and not (truncated | counted)[:-1].any():
         ends |= _lengths_so_far(ends) % horizon == 0
     lengths = _lengths_so_far(ends)
@@ -40,6 +42,12 @@ def episode_ends(
         terminated = terminated & (lengths != horizon)
     ends[-1] = True
     return terminated, ends & ~terminated
+
+
+def _has_longer_limit(lengths: np.ndarray, horizon: int) -> bool:
+    """Falls seldom agree on a length. To cut such episodes would make them look cheaper."""
+    longest = lengths.max(initial=0)
+    return bool(longest > horizon and np.sum(lengths == longest) > max(len(lengths) / 2, 1))
 
 
 def _lengths_so_far(ends: np.ndarray) -> np.ndarray:

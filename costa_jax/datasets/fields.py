@@ -206,12 +206,11 @@ def _check_headers(fields: Mapping[str, Field], expected: Expected, cost_count: 
                     f"{field.name} is {field.dtype} of shape {field.shape}, "
                     f"but as pictures must be uint8 of shape {obs.shape}"
                 )
+        elif field.is_picture and longest != field.width:
+            raise InputError(f"{field.name} holds pictures, which only the companion methods take")
         elif not field.shape or (longest, field.width) != (width, width):
             needed = f"(N, {width})" if name in VECTORS else "(N,)"
-            advice = "; only the companion methods take pictures" * field.is_picture
-            raise InputError(
-                f"{field.name} has shape {field.shape}, but must have {needed}{advice}"
-            )
+            raise InputError(f"{field.name} has shape {field.shape}, but must have {needed}")
         _check_rows(field, obs)
 
 

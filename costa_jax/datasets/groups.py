@@ -94,5 +94,5 @@ class EpisodeGroups:
         return self._opened[key]
 
     def _locate(self, row: int) -> str:
-        index = np.searchsorted(self._starts, row, "right") - 1
+        index = int(np.searchsorted(self._starts, row, "right")) - 1
         return f"row {row} (step {row - self._starts[index]} of {self._names[index]})"

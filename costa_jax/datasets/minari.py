@@ -170,7 +170,7 @@ def _from_jpeg(stored: Field, shape: tuple[int, ...]) -> Field:
             with Image.open(io.BytesIO(encoded), formats=["JPEG"]) as image:
                 if image.size != shape[1::-1]:
                     raise InputError(f"{stored.name} has a picture that is not of shape {shape}")
-                picture[...] = np.reshape(image, shape)
+                picture[...] = np.asarray(image).reshape(shape)
         return pictures
 
     return Field(stored.name, (stored.shape[0], *shape), np.dtype(np.uint8), read)

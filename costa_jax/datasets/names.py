@@ -68,8 +68,6 @@ def check_columns(columns: Mapping[str, str | Sequence[str]]) -> dict[str, list[
             raise InputError(f"columns has no field {field!r}; choose {', '.join(NAMES)}")
         if not names or not all(isinstance(name, str) for name in names):
             raise InputError(f"{field} needs the names of columns, not {names}")
-        if len(names) > 1 and field not in SEVERAL:
-            raise InputError(f"{field} is one column, not {listed(names)}")
     return checked
 
 
@@ -98,13 +96,13 @@ def find_columns(
             choices += [_numbered(free, name) for name in names]
             choices += [sorted(x for x in free if x.startswith(f"{name}/")) for name in names]
         found[field] = next(filter(None, choices), [])
-    for field, names in found.items():
-        folded = [fold(name) for name in names]
-        if twice := [name for name in names if folded.count(fold(name)) > 1]:
+    for field, own in found.items():
+        folded = [fold(name) for name in own]
+        if twice := [name for name in own if folded.count(fold(name)) > 1]:
             raise InputError(f"{field} would take {twice[0]} twice; rename or leave out one")
-        if len(names) > 1 and field not in SEVERAL:
-            raise InputError(f"{field} is one column, not {listed(names)}")
-    return {field: names for field, names in found.items() if names}
+        if len(own) > 1 and field not in SEVERAL:
+            raise InputError(f"{field} is one column, not {listed(own)}")
+    return {field: own for field, own in found.items() if own}
 
 
 def has_actions(keys: Sequence[str], given: Mapping[str, Sequence[str]]) -> bool:

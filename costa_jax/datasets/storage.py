@@ -74,8 +74,8 @@ def read_log(
         open_field = functools.partial(_open_field, archive)
         fields = select_fields(archive.files, open_field, expected, costs)
         # In a file that is not ours, a key of this name could hold anything.
-        provenance = archive.get("provenance", "{}") if "format_version" in archive else "{}"
-        provenance = dict(json.loads(str(provenance)))
+        text = archive.get("provenance", "{}") if "format_version" in archive else "{}"
+        provenance = dict(json.loads(str(text)))
         if (names := provenance.pop("cost_names", None)) and "cost" in fields and costs is None:
             fields["cost"] = fields["cost"]._replace(parts=tuple(f"cost/{x}" for x in names))
         steps, found = read_steps(fields, expected)

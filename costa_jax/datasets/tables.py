@@ -4,6 +4,7 @@ import functools
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,15 @@ from costa_jax.datasets.cells import Cells
 from costa_jax.datasets.ends import MARKS
 from costa_jax.datasets.expected import Expected
 from costa_jax.datasets.fields import Field, check_size, read_steps, select_columns
-from costa_jax.datasets.names import check_same_columns, has_actions, natural_order
+from costa_jax.datasets.names import check_same_columns, fold, has_actions, natural_order
 from costa_jax.datasets.storage import Log, blaming, join_logs
 from costa_jax.errors import InputError, first_line
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
-_NO_DOWNLOADS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_NO_DOWNLOADS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
 
 
 def find_tables(path: Path) -> list[Path]:
@@ -102,6 +106,8 @@ def _split(
             own = {name: _take(field, rows) for name, field in fields.items()}
         steps, provenance = read_steps(own, expected)
         provenance["columns"] = {name: list(fields[name].parts) for name in ("obs", "action")}
+        if "cost" in fields and fields["cost"].parts:
+            provenance["columns"]["cost"] = sorted(fields["cost"].parts, key=fold)
         yield str(names[rows[0]]), Log(steps, provenance)
 
 

@@ -28,7 +28,11 @@ class Transition(NamedTuple):
     @property
     def breaks(self) -> Any:
         """Which of a log's rows end no episode, yet do not lead to the next. It lacks the last."""
-        return ~self.done[:-1] & (self.next_obs[:-1] != self.obs[1:]).any(axis=1)
+        pairs = zip(
+            *(np.array_split(x, 16) for x in (self.next_obs[:-1], self.obs[1:])), strict=True
+        )
+        # In pieces, or the comparison would take a tenth as much memory as the log.
+        return ~self.done[:-1] & np.concatenate([(x != y).any(axis=1) for x, y in pairs])
 
 
 def concatenate(logs: Sequence[Transition]) -> Transition:

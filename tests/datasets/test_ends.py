@@ -68,8 +68,11 @@ def test_the_horizon_ends_episodes_that_nothing_marks(marks, costa):
     assert read_dataset("data").steps.next_obs[4] == STEPS["obs"][4]
 
 
-def test_the_horizon_never_shortens_marked_episodes(costa):
-    _, _, err = costa(f"import lab {save({'terminals': FALL, 'timeouts': TIME_OUTS})} --horizon 3")
+@pytest.mark.parametrize(
+    "marks", [{"terminals": FALL, "timeouts": TIME_OUTS}, {"done": FALL | TIME_OUTS}]
+)
+def test_the_horizon_never_shortens_marked_episodes(marks, costa):
+    _, _, err = costa(f"import lab {save(marks)} --horizon 3")
     assert "episodes of up to 4 steps are not cut" in err
     assert ends_of("data") == ([5], [3, 9, 12])
 

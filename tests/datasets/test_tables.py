@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
 from costa_jax.datasets.exchange import read_dataset
+from tests.road import write_spec
 
 pytestmark = pytest.mark.usefixtures("costa")
 CLEAN = """episode,obs_0,obs_1,action_0,reward,cost,terminated
@@ -171,6 +172,14 @@ def test_each_action_can_have_its_own_range(costa, refusal):
     assert "has 2 actions" in refusal(f"{line} -1,-2,-3 1")
     assert costa(f"{line} -1,-1.5 1,5.5")[0] == 0
     assert_allclose(read_dataset("data/lab_0").steps.action[[0, -1]], [[0.25, -1], [-0.25, 1]])
+
+
+@pytest.mark.usefixtures("simulators")
+def test_a_simulator_gives_its_logs_their_range_and_their_limit(costa):
+    write(lines("episode,obs,action,reward,cost", "0,[1 0 0 0],[3 -30],0,9"))
+    _, _, err = costa(f"import {write_spec('.')} a.csv")
+    assert "no episode is within the cost limit of 2" in err
+    assert read_dataset("data").steps.action.tolist() == [[0.5, -1]]
 
 
 @pytest.mark.parametrize(
