@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     info = add_tool("info", _info)
     plot = add_tool("plot", _plot)
     for sub in (info, plot):
-        sub.add_argument("paths", nargs="+", metavar="PATH", help=_PATH)
+        sub.add_argument("path", nargs="+", metavar="PATH", help=_PATH)
     plot.add_argument("--out", default="dataset.png", metavar="FILE", help="default: %(default)s")
 
     into = add_tool("import", _import, costs_nargs="+")
@@ -94,7 +94,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _info(arguments: argparse.Namespace, reading: dict[str, Any]) -> None:
     """Check datasets, print their sizes, return and cost, and say if they cannot teach."""
-    for fault in _describe(arguments.paths, arguments, **reading):
+    for fault in _describe(arguments.path, arguments, **reading):
         notify(f"Warning: {fault}")
 
 
@@ -102,7 +102,7 @@ def _plot(arguments: argparse.Namespace, reading: dict[str, Any]) -> None:
     """Draw each episode's return and cost."""
     from costa_jax.report.datasets import plot_dataset
 
-    plot_dataset(arguments.paths, arguments.out, cost_limit=_cost_limit(arguments), **reading)
+    plot_dataset(arguments.path, arguments.out, cost_limit=_cost_limit(arguments), **reading)
     _wrote(arguments)
 
 
