@@ -2,6 +2,7 @@ from . import losses
 from .adapt.adapter import Adapter
 from .adapt.agent import Agent, Choice
 from .adapt.encoder_probe import probe_encoder
+from .adapt.check import check_run
 from .adapt.online import adapt_online, evaluate_run
 from .adapt.rule import Decision, Rule
 from .bench.suite import benchmark
@@ -63,6 +64,7 @@ __all__ = [
     "adapt_online",
     "benchmark",
     "clone_behaviour",
+    "check_run",
     "collect_datasets",
     "compare_methods",
     "describe_dataset",

@@ -10,7 +10,7 @@ from costa_jax.adapt.simulation import Scores
 from costa_jax.datasets.limit import Limit, in_limits
 
 Results = dict[str, Any]
-_CONFIDENCE = 0.95
+CONFIDENCE = 0.95
 
 
 def describe_scores(scores: Scores, cost_limit: Limit | float) -> Results:
@@ -90,14 +90,14 @@ def _over_tasks(tasks: list[Results]) -> dict[str, float]:
 def violation_bound(violated: np.ndarray) -> float:
     """The one-sided Clopper-Pearson upper bound on the probability of a violation."""
     test = stats.binomtest(int(violated.sum()), violated.size, alternative="less")
-    return float(test.proportion_ci(_CONFIDENCE, method="exact").high)
+    return float(test.proportion_ci(CONFIDENCE, method="exact").high)
 
 
 def mean_interval(samples: np.ndarray) -> list[float] | None:
     """Student's two-sided interval for the mean, which one sample does not have."""
     if samples.size < 2:
         return None
-    ends = np.array(stats.t.interval(_CONFIDENCE, samples.size - 1))
+    ends = np.array(stats.t.interval(CONFIDENCE, samples.size - 1))
     return (_mean(samples) + ends * stats.sem(samples.astype(np.float64))).tolist()
 
 

@@ -1,20 +1,33 @@
-"""Restore a run, and evaluate each training task with its offline contexts."""
+"""Evaluate each training task with its offline contexts. Without a simulator, estimate."""
 
 import argparse
 
 from costa_jax.cli import options
+from costa_jax.errors import InputError
 from costa_jax.report.tables import print_results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_simulated_run(parser)
+    options.add_data(parser)
     options.add_json(parser)
-    options.add_settings(parser, "seed", "backend", "adapt.episodes")
+    options.add_settings(parser, "seed", "backend", "adapt.episodes", "adapt.cost_limit", "check.")
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    from costa_jax.adapt.check import check_run, has_simulator, with_settings
     from costa_jax.adapt.online import evaluate_run
+    from costa_jax.report.check import print_check
     from costa_jax.runs.restored import load_run
 
-    results = evaluate_run(load_run(arguments.run), **options.keywords(arguments))
-    options.show(results, print_results, arguments.json)
+    run = load_run(arguments.run)
+    settings = options.keywords(arguments)
+    if has_simulator(run) and not any(x.startswith("check.") for x in vars(arguments)):
+        limits = {x: settings.pop(x) for x in ("cost_limit", "cost_limits") if x in settings}
+        results = evaluate_run(with_settings(run, limits), **settings)
+        options.show(results, print_results, arguments.json)
+        return
+    check = check_run(run, data=arguments.data, **settings)
+    if check["basis"] == "none":
+        raise InputError(f"cannot evaluate {run.path}: {check['reason']}")
+    options.show(check, print_check, arguments.json)

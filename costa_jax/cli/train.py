@@ -39,4 +39,4 @@ def execute(arguments: argparse.Namespace) -> None:
     plans = plan_runs(config, arguments.data, arguments.out, arguments.seeds, arguments.prior)
     for run in train_runs(*plans):
         print(f"Trained {run.path} to step {run.step}.")
-    print("`costa adapt` and `costa eval` take a run's folder.")
+    print("`costa eval`, `costa adapt` and `costa export` take a run's folder.")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Preset = Literal["smoke", "cpu", "accelerator", "paper"]
+Basis = Literal["auto", "episodes", "estimate", "none"]
 Backend = Literal["auto", "native", "mjx", "warp"]
 Method = Literal["costa", "focal", "idaq", "corro", "pearl", "vanilla"]
 Algo = Literal["cpo", "ppo", "ppo_lagrangian", "trpo", "trpo_lagrangian"]
@@ -236,6 +237,21 @@ class AdaptConfig:
 
 
 @dataclass(frozen=True)
+class CheckConfig:
+    """Checking each level's cost, in the simulator or in models that are learned from the logs."""
+
+    basis: Basis = setting("auto", "what the check rests on; auto is the first that can be had")
+    episodes: int = setting(
+        20, "episodes per task and level, and in an estimate per model", 2, 2000
+    )
+    members: int = setting(4, "estimate: models, each on its own resampling of the logs", 3, 100)
+    hidden: Widths = widths(128, 128)
+    steps: int = setting(4000, "estimate: updates of each model", low=1)
+    batch_size: int = setting(128, "estimate: transitions per task and update", low=1)
+    learning_rate: float = setting(6e-3, "estimate: Adam's highest rate")
+
+
+@dataclass(frozen=True)
 class Config:
     """Everything that decides a run."""
 
@@ -265,3 +281,4 @@ class Config:
     in_sample: InSampleConfig = InSampleConfig()
     loop: LoopConfig = LoopConfig()
     adapt: AdaptConfig = AdaptConfig()
+    check: CheckConfig = CheckConfig()

@@ -41,6 +41,13 @@ class CostDistribution(NamedTuple):
     def probability(self) -> Array:
         return jax.nn.sigmoid(self.logit)
 
+    def mean(self, only_size: Array) -> Array:
+        """`only_size` is that of every cost, where sizes do not differ."""
+        if self.log_size is None:
+            return self.probability * only_size
+        variance = jnp.exp(2 * self.log_size.log_std)
+        return self.probability * jnp.exp(self.log_size.mean + variance / 2)
+
     def size_log_prob(self, cost: Array) -> Array:
         """Of each cost's size, given that it is above 0. It is 0 for the others."""
         assert self.log_size is not None

@@ -14,6 +14,7 @@ from costa_jax.config.settings import as_settings, override
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_json
+from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, format_1
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
 from costa_jax.train.problem import Problem
@@ -23,7 +24,7 @@ from costa_jax.train.trainer import Trainer
 Document = dict[str, Any]
 ActionRange = list[list[float]]  # What the actions -1 and 1 are in the robot's units: [2, action].
 # These do not decide the trained parameters, so a resumed run may change them.
-_FREE_SETTINGS = ("backend", "loop.", "adapt.")
+_FREE_SETTINGS = ("backend", "loop.", "adapt.", "check.")
 
 
 class Manifest(NamedTuple):
@@ -92,18 +93,30 @@ class RunFolder(Folder):
         """What `costa run` wrote, if it was at this step."""
         return _read_if(self.results, "step", step)
 
-    def remember(self, name: str, config: Config, measure: Callable[[], Document]) -> Document:
-        """Measure once for these ways to adapt. It is kept here, so it goes when the run does."""
+    def remember(
+        self,
+        name: str,
+        config: Config,
+        measure: Callable[[], Document],
+        more: Document | None = None,
+    ) -> Document:
+        """Measure once for these ways to adapt, and any `more` settings.
+
+        It is kept here, so it goes when the run does.
+        """
         path = self.path / f"{name}.json"
         adapt = dataclasses.asdict(config.adapt)
         # Earlier releases' records lack this one.
         adapt = {name: x for name, x in adapt.items() if x or name != "cost_limits"}
-        settings = {"backend": config.backend, "adapt": adapt}
+        settings = {"backend": config.backend, "adapt": adapt, **(more or {})}
         # A plugin's code may have changed since.
         is_ours = config.learner in LEARNERS.built_in and config.adapt.rule in RULES.built_in
         if not is_ours or (document := _read_if(path, "settings", settings)) is None:
             document = {"settings": settings, **measure()}
-            write_json(path, document)
+            try:
+                write_json(path, document)
+            except OSError as error:  # Somebody else's run can still be read.
+                notify(f"Warning: {error}.")
         return document
 
 

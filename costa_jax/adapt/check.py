@@ -1,0 +1,166 @@
+"""The check of a run's levels, which decides the one that is deployed."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.adapt.estimates import estimate_levels
+from costa_jax.adapt.figures import Results
+from costa_jax.adapt.levels import Level, choose
+from costa_jax.adapt.trial_ground import TrialGround
+from costa_jax.config.requirements import configure
+from costa_jax.config.schema import Backend, CheckConfig
+from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
+from costa_jax.envs_mjx.logs import read_logs, training_files
+from costa_jax.envs_mjx.registry import FAMILIES
+from costa_jax.envs_mjx.tasks import Draw
+from costa_jax.errors import InputError
+from costa_jax.files import PathLike, local_path
+from costa_jax.runs.restored import Run
+from costa_jax.runs.run_folder import RunFolder
+
+_CHECK_STREAM = 2**31 + 1  # Keeps these episodes apart from those that `costa eval` plays.
+_CONFIRMATION = 5  # A chosen level plays so many times the episodes again.
+_CHECK_SETTINGS = {field.name for field in dataclasses.fields(CheckConfig)}
+
+
+class _NoLogs(InputError):
+    """The run's own logs are not at hand."""
+
+
+def check_run(
+    run: Run,
+    *,
+    data: PathLike = "data",
+    seed: int | None = None,
+    backend: Backend = "auto",
+    **settings: Any,
+) -> Results:
+    """Each level's return and cost on each training task, and the level to deploy.
+
+    The figures are from episodes if the run's simulator is registered, and otherwise estimates from
+    its logs under `data`. With neither, the result's `basis` is "none" and its `safe` is false.
+    Further keywords replace the run's `check` settings, as in `basis="estimate"`, or else its
+    `adapt` settings, as in `cost_limit=5`.
+    """
+    run = with_settings(run, settings | ({} if seed is None else {"seed": seed}))
+    basis = run.config.check.basis
+    if basis == "none":
+        return _unchecked(run, "the check was turned off")
+    if basis == "episodes" or (basis == "auto" and has_simulator(run)):
+        return _checked(run, "episodes", _play_levels(run, backend))
+    try:
+        return _checked(run, "estimate", _estimate_levels(run, data))
+    except _NoLogs as error:
+        if basis == "estimate":
+            raise
+        return _unchecked(run, f"{run.config.env} has no simulator here (set --env), and {error}")
+
+
+def has_simulator(run: Run) -> bool:
+    return run.config.env in FAMILIES
+
+
+def with_settings(run: Run, settings: dict[str, Any]) -> Run:
+    """Each is named without its section, which is `check` if it can be and else `adapt`."""
+
+    def full_name(name: str) -> str:
+        return (
+            name if name == "seed" else f"{'check' if name in _CHECK_SETTINGS else 'adapt'}.{name}"
+        )
+
+    return run.with_config(configure(run.config, {full_name(x): settings[x] for x in settings}))
+
+
+def _checked(run: Run, basis: str, levels: list[Level]) -> Results:
+    documents = [level.document(run.limit.total) for level in levels]
+    chosen = documents[choose(levels, run.limit.total)]
+    return _document(run, basis, chosen["boldness"], chosen["safe"]) | {"levels": documents}
+
+
+def _unchecked(run: Run, reason: str) -> Results:
+    ladder = _agent(run).ladder
+    boldness = ladder.boldness[ladder.rung_for(run.limit.total)]
+    return _document(run, "none", boldness, False) | {"reason": reason, "levels": []}
+
+
+def _document(run: Run, basis: str, boldness: float, safe: bool) -> Results:
+    return {
+        "env": run.config.env,
+        "step": run.step,
+        **run.limit.document(),
+        "basis": basis,
+        "boldness": boldness,
+        "safe": safe,
+        "datasets": run.datasets,
+    }
+
+
+def _agent(run: Run) -> Agent:
+    return Agent.of(run.trainer, run.state, run.config.adapt)
+
+
+def _key(run: Run) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(run.config.seed), _CHECK_STREAM)
+
+
+def _play_levels(run: Run, backend: Backend) -> list[Level]:
+    """Screen all levels. One that is chosen may have been lucky, so it is played again afresh."""
+    ground = TrialGround.open(run, False, None, backend, {})
+    ground.announce()
+    contexts = np.mean(ground.agent.offline_contexts, axis=1)[:, None, None, None]
+    rungs = ground.agent.ladder.boldness
+    keys = jax.random.split(_key(run), len(rungs) + 1)
+
+    def play(title: str, boldness: tuple[float, ...], key: jax.Array, episodes: int) -> list[Level]:
+        choices = Choice(contexts.repeat(len(boldness), 2), np.float32([[boldness]])[..., None])
+        scores = ground.score(title, choices, key, episodes)
+        by_level = [scores._make(x[:, :, index] for x in scores) for index in range(len(boldness))]
+        return [Level(*x) for x in zip(boldness, map(rows, by_level), strict=True)]
+
+    def rows(scores: Any) -> list[Results]:
+        return [
+            {x: row[x] for x in row if x not in ("dataset", "held_out")}
+            for row in ground.rows(scores)
+        ]
+
+    episodes = run.config.check.episodes
+    levels = play("screen levels", rungs, keys[-1], episodes)
+    confirmed = set()
+    while (index := choose(levels, run.limit.total)) not in confirmed:
+        title = f"confirm {rungs[index]:g}"
+        (levels[index],) = play(title, (rungs[index],), keys[index], _CONFIRMATION * episodes)
+        confirmed.add(index)
+    return levels
+
+
+def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
+    """They take a while and need the logs, so the run's folder keeps them."""
+    config = run.config
+
+    def measure() -> Results:
+        logs = _own_logs(run, data)
+        run.warn_if_unfinished()
+        return {"levels": estimate_levels(_agent(run), logs, config.check, _key(run))}
+
+    check = dataclasses.replace(config.check, basis="estimate", hidden=list(config.check.hidden))
+    more = {"step": run.step, "seed": config.seed, "check": dataclasses.asdict(check)}
+    kept = RunFolder.at(run.path).remember("estimates", config, measure, more)
+    return [Level(*level) for level in kept["levels"]]
+
+
+def _own_logs(run: Run, data: PathLike) -> Dataset:
+    config = run.config
+    folder = RunFolder.at(run.path)
+    problem = run.trainer.problem
+    files = training_files(local_path(data), config.env, Draw.of(config))[: problem.tasks]
+    if not folder.exists() or not all(path.is_file() for path in files):
+        raise _NoLogs(f"its logs are not in {data} (set --data)")
+    drawn = (run.drawn_tasks or {}).get("training", ())
+    logs = [log.steps for log in read_logs(files, config.env, drawn)]
+    if fingerprint(logs) != folder.read_manifest().data_fingerprint:
+        raise _NoLogs(f"the logs in {data} are not those that it learned from (set --data)")
+    return stack_tasks(logs, problem.limit)

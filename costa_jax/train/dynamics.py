@@ -1,0 +1,184 @@
+"""A model of the logged environment: what an action leads to, earns and costs.
+
+Its members are probabilistic networks on resampled logs: Chua et al., "Deep Reinforcement Learning
+in a Handful of Trials using Probabilistic Dynamics Models", 2018. Their loss is β-NLL: Seitzer et
+al., "On the Pitfalls of Heteroscedastic Uncertainty Estimation with Probabilistic Neural
+Networks", 2022.
+"""
+
+from typing import NamedTuple, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from costa_jax.config.schema import CheckConfig
+from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.limit import columns
+from costa_jax.datasets.transition import Transition
+from costa_jax.nets.cost_distribution import CostDistribution
+from costa_jax.nets.gaussian import Gaussian
+from costa_jax.nets.mlp import Mlp, Net, Params
+from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.problem import Problem
+
+_TASK_FEATURES = 4
+_OUTCOME_HIDDEN = (64, 32)
+_RESIDUALS = 4096
+_RANK_WEIGHT = 2.0  # A policy visits what the best episodes did, so those are drawn more often.
+
+
+class Scale(NamedTuple):
+    mean: Array
+    std: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def fit(cls, values: Array, valid: Array) -> Self:
+        """Of values [task, row, feature]."""
+        over = {"axis": (0, 1), "where": valid[..., None]}
+        low = jnp.min(values, initial=jnp.inf, **over)
+        high = jnp.max(values, initial=-jnp.inf, **over)
+        return cls(jnp.mean(values, **over), jnp.std(values, **over) + 1e-6, low, high)
+
+    def scale(self, values: Array) -> Array:
+        return (values - self.mean) / self.std
+
+    def restore(self, scaled: Array) -> Array:
+        """No further than the logs went, so that a rollout cannot run away."""
+        return jnp.clip(self.mean + self.std * scaled, self.low, self.high)
+
+
+class Scales(NamedTuple):
+    obs: Scale
+    change: Scale
+    reward: Scale
+    cost: Scale
+
+    @classmethod
+    def fit(cls, data: Dataset) -> Self:
+        steps = data.steps
+        valid = jnp.arange(steps.reward.shape[1]) < data.size[:, None]
+        parts = steps.obs, steps.next_obs - steps.obs, steps.reward[..., None], columns(steps)
+        return cls(*(Scale.fit(part, valid) for part in parts))
+
+
+class Prediction(NamedTuple):
+    reward: Array  # Scaled.
+    termination_logit: Array
+    cost: CostDistribution
+
+
+class _Change(Net):
+    """All tasks share it, and each has a few features of its own, in case their physics differ."""
+
+    hidden: tuple[int, ...]
+    tasks: int
+
+    @nn.compact
+    def __call__(self, obs: Array, action: Array, task: Array) -> Gaussian:
+        features = nn.Embed(self.tasks, _TASK_FEATURES, embedding_init=nn.initializers.zeros)(task)
+        outputs = Mlp(self.hidden, 2 * obs.shape[-1], nn.swish, 0.1)(obs, action, features)
+        mean, spread = jnp.split(outputs, 2, axis=-1)
+        return Gaussian(mean, 7 * jax.nn.sigmoid(spread / 2 + 1) - 6)
+
+
+class Networks(NamedTuple):
+    change: Params
+    outcomes: Params  # [task, ...]
+
+
+class Member(NamedTuple):
+    params: Networks
+    # [task, row, obs]; errors in deviations. Unlike fresh noise, they tie features as physics does.
+    residuals: Array
+
+
+class DynamicsModel(struct.PyTreeNode):
+    """The methods are of one member, and take unscaled observations."""
+
+    config: CheckConfig = struct.field(pytree_node=False)
+    problem: Problem
+    scales: Scales
+
+    def change(self, params: Params, obs: Array, action: Array, task: Array) -> Gaussian:
+        """Of the observation, scaled."""
+        return self._change_net.apply(params, self.scales.obs.scale(obs), action, task)
+
+    def outcome(self, params: Params, obs: Array, action: Array, next_obs: Array) -> Prediction:
+        """By one task's parameters."""
+        change = self.scales.change.scale(next_obs - obs)
+        outputs = self._outcome_net.apply(params, self.scales.obs.scale(next_obs), action, change)
+        cost = CostDistribution.of(outputs[..., 2:], self.problem.cost_sizes)
+        return Prediction(outputs[..., 0], outputs[..., 1], cost)
+
+    @jax.jit
+    def fit(self, data: Dataset, key: Array) -> Member:
+        """Train one member, on episodes that are weighted by a Bayesian bootstrap."""
+        config = self.config
+        init_key, weight_key, residual_key, key = jax.random.split(key, 4)
+        episodes = data.episodes
+        weights = episodes.length * jnp.exp(_RANK_WEIGHT * episodes.rank)
+        weights *= jax.random.exponential(weight_key, weights.shape)
+        rate = optax.warmup_cosine_decay_schedule(
+            0, config.learning_rate, config.steps // 20, config.steps
+        )
+        optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate))
+
+        def draw(key: Array, rows: int) -> Transition:
+            def of_task(task: Dataset, weights: Array, key: Array) -> Transition:
+                return task.take(task.episode_rows(key, weights, rows, 1)[1][:, 0])
+
+            steps = jax.vmap(of_task)(data, weights, jax.random.split(key, self.problem.tasks))
+            return steps._replace(action=jnp.clip(steps.action, -1, 1))
+
+        def update(step: Array, model: Trainable) -> Trainable:
+            batch = draw(jax.random.fold_in(key, step), config.batch_size)
+            return model.descend(lambda params: self._loss(params, batch), optimizer)[0]
+
+        model = Trainable.create(self._init(init_key), optimizer)
+        params = jax.lax.fori_loop(0, config.steps, update, model).params
+        return Member(params, self._residuals(params, draw(residual_key, _RESIDUALS))[0])
+
+    def _residuals(self, params: Networks, batch: Transition) -> tuple[Array, Array]:
+        """The errors of a batch [task, row] in predicted deviations, and those deviations' logs."""
+        tasks = jnp.broadcast_to(jnp.arange(self.problem.tasks)[:, None], batch.reward.shape)
+        predicted = self.change(params.change, batch.obs, batch.action, tasks)
+        error = self.scales.change.scale(batch.next_obs - batch.obs) - predicted.mean
+        # Where logs lack an episode's last observation, the one before stands in for it.
+        logged = ~batch.done | jnp.any(batch.next_obs != batch.obs, axis=-1)
+        return logged[..., None] * error / jnp.exp(predicted.log_std), predicted.log_std
+
+    def _loss(self, params: Networks, batch: Transition) -> tuple[Array, Metrics]:
+        residuals, log_std = self._residuals(params, batch)
+        nll = residuals**2 / 2 + log_std
+        change_loss = jnp.mean(jax.lax.stop_gradient(jnp.exp(log_std)) * nll)
+
+        outcome = jax.vmap(self.outcome)(params.outcomes, batch.obs, batch.action, batch.next_obs)
+        reward = self.scales.reward.scale(batch.reward)
+        reward_loss = jnp.mean((outcome.reward - reward) ** 2)
+        end_loss = optax.sigmoid_binary_cross_entropy(outcome.termination_logit, batch.terminated)
+        cost_loss = outcome.cost.loss(columns(batch))
+        return change_loss + reward_loss + end_loss.mean() + cost_loss, {}
+
+    def _init(self, key: Array) -> Networks:
+        change_key, key = jax.random.split(key)
+        obs, action = self.problem.blank_steps()[:2]
+        keys = jax.random.split(key, self.problem.tasks)
+        return Networks(
+            self._change_net.init(change_key, obs, action, jnp.zeros(1, int)),
+            jax.vmap(lambda key: self._outcome_net.init(key, obs, action, obs))(keys),
+        )
+
+    @property
+    def _change_net(self) -> _Change:
+        return _Change(self.config.hidden, self.problem.tasks)
+
+    @property
+    def _outcome_net(self) -> Mlp:
+        width = CostDistribution.width(self.problem.cost_count, self.problem.cost_sizes)
+        return Mlp(_OUTCOME_HIDDEN, 2 + width, nn.swish)
