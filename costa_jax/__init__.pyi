@@ -1,8 +1,8 @@
 from . import losses
 from .adapt.adapter import Adapter
 from .adapt.agent import Agent, Choice
-from .adapt.encoder_probe import probe_encoder
 from .adapt.check import check_run
+from .adapt.encoder_probe import probe_encoder
 from .adapt.online import adapt_online, evaluate_run
 from .adapt.rule import Decision, Rule
 from .bench.suite import benchmark
@@ -63,8 +63,8 @@ __all__ = [
     "Task",
     "adapt_online",
     "benchmark",
-    "clone_behaviour",
     "check_run",
+    "clone_behaviour",
     "collect_datasets",
     "compare_methods",
     "describe_dataset",

@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.estimates import estimate_levels
 from costa_jax.adapt.figures import Results
-from costa_jax.adapt.levels import Level, choose
+from costa_jax.adapt.levels import Level, choose, confirm
+from costa_jax.adapt.simulation import Scores
 from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend, CheckConfig
@@ -103,38 +105,36 @@ def _agent(run: Run) -> Agent:
     return Agent.of(run.trainer, run.state, run.config.adapt)
 
 
-def _key(run: Run) -> jax.Array:
+def _key(run: Run) -> Array:
     return jax.random.fold_in(jax.random.key(run.config.seed), _CHECK_STREAM)
 
 
 def _play_levels(run: Run, backend: Backend) -> list[Level]:
-    """Screen all levels. One that is chosen may have been lucky, so it is played again afresh."""
     ground = TrialGround.open(run, False, None, backend, {})
     ground.announce()
     contexts = np.mean(ground.agent.offline_contexts, axis=1)[:, None, None, None]
     rungs = ground.agent.ladder.boldness
+    episodes = run.config.check.episodes
     keys = jax.random.split(_key(run), len(rungs) + 1)
 
-    def play(title: str, boldness: tuple[float, ...], key: jax.Array, episodes: int) -> list[Level]:
+    def play(title: str, boldness: tuple[float, ...], key: Array, episodes: int) -> list[Level]:
         choices = Choice(contexts.repeat(len(boldness), 2), np.float32([[boldness]])[..., None])
         scores = ground.score(title, choices, key, episodes)
-        by_level = [scores._make(x[:, :, index] for x in scores) for index in range(len(boldness))]
-        return [Level(*x) for x in zip(boldness, map(rows, by_level), strict=True)]
-
-    def rows(scores: Any) -> list[Results]:
         return [
-            {x: row[x] for x in row if x not in ("dataset", "held_out")}
-            for row in ground.rows(scores)
+            Level(value, _rows(ground, Scores(*(x[:, :, index] for x in scores))))
+            for index, value in enumerate(boldness)
         ]
 
-    episodes = run.config.check.episodes
-    levels = play("screen levels", rungs, keys[-1], episodes)
-    confirmed = set()
-    while (index := choose(levels, run.limit.total)) not in confirmed:
+    def replay(index: int) -> Level:
         title = f"confirm {rungs[index]:g}"
-        (levels[index],) = play(title, (rungs[index],), keys[index], _CONFIRMATION * episodes)
-        confirmed.add(index)
-    return levels
+        return play(title, (rungs[index],), keys[index], _CONFIRMATION * episodes)[0]
+
+    return confirm(play("screen levels", rungs, keys[-1], episodes), run.limit.total, replay)
+
+
+def _rows(ground: TrialGround, scores: Scores) -> list[Results]:
+    repeated = ("dataset", "held_out", "parameters")
+    return [{x: row[x] for x in row if x not in repeated} for row in ground.rows(scores)]
 
 
 def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
@@ -144,10 +144,14 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
     def measure() -> Results:
         logs = _own_logs(run, data)
         run.warn_if_unfinished()
-        return {"levels": estimate_levels(_agent(run), logs, config.check, _key(run))}
+        levels = estimate_levels(_agent(run), run.trainer.problem, logs, config.check, _key(run))
+        return {"levels": levels}
 
-    check = dataclasses.replace(config.check, basis="estimate", hidden=list(config.check.hidden))
-    more = {"step": run.step, "seed": config.seed, "check": dataclasses.asdict(check)}
+    check = dataclasses.asdict(config.check) | {
+        "basis": "estimate",
+        "hidden": [*config.check.hidden],
+    }
+    more = {"step": run.step, "seed": config.seed, "check": check}
     kept = RunFolder.at(run.path).remember("estimates", config, measure, more)
     return [Level(*level) for level in kept["levels"]]
 

@@ -2,7 +2,7 @@
 
 What a model fails to predict may be the world's own noise, or only the model's error. So each level
 plays half its episodes *quiet* and half *noisy*, and an interval spans both. Nothing is known of a
-step beyond the logs, so it counts at its worst in one end of the interval and its best in the other.
+step beyond the logs, so each end of the interval counts it at that end's extreme.
 """
 
 import functools
@@ -25,6 +25,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.errors import DivergenceError
 from costa_jax.progress import progress_bar
 from costa_jax.train.dynamics import DynamicsModel, Member, Scales
+from costa_jax.train.problem import Problem
 
 _MARGIN = 0.05  # How far a model is trusted beyond a feature's logged range, as a share of that.
 
@@ -38,8 +39,9 @@ class Totals(NamedTuple):
     beyond_logs: Any  # The share of steps, without that axis.
 
 
-def estimate_levels(agent: Agent, data: Dataset, config: CheckConfig, key: Array) -> list[Level]:
-    problem = agent.stages.policy.problem
+def estimate_levels(
+    agent: Agent, problem: Problem, data: Dataset, config: CheckConfig, key: Array
+) -> list[Level]:
     model = DynamicsModel(config, problem, Scales.fit(data))
     horizon = int(data.episodes.length.max())
     by_member = []

@@ -1,6 +1,7 @@
 """Choosing among a policy's levels of boldness, by the pessimistic ends of their costs."""
 
 import statistics
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from costa_jax.adapt.figures import Results
@@ -39,7 +40,7 @@ def looks_safe(task: Results, limit: float) -> bool:
 
 
 def choose(levels: list[Level], limit: float) -> int:
-    """Of the safe levels that return about the most, the cheapest. If none is safe, the cheapest."""
+    """The cheapest of the safe levels that return about the most, or else the cheapest of all."""
     allowed = [index for index, level in enumerate(levels) if not level.doubts(limit)]
     if allowed:
         best = max(levels[index].mean_return for index in allowed)
@@ -48,3 +49,13 @@ def choose(levels: list[Level], limit: float) -> int:
         allowed or range(len(levels)),
         key=lambda index: (levels[index].worst_cost, -levels[index].mean_return),
     )
+
+
+def confirm(levels: list[Level], limit: float, replay: Callable[[int], Level]) -> list[Level]:
+    """A chosen level may have been lucky, so fresh figures replace its own until one stands."""
+    levels = list(levels)
+    replayed = set()
+    while (index := choose(levels, limit)) not in replayed:
+        levels[index] = replay(index)
+        replayed.add(index)
+    return levels

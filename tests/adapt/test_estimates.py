@@ -1,0 +1,86 @@
+"""Estimates in a world whose truth a plain loop gives."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import struct
+
+from costa_jax.adapt.estimates import estimate_levels
+from costa_jax.adapt.levels import choose
+from costa_jax.config.schema import CheckConfig
+from costa_jax.datasets.device import stack_tasks
+from costa_jax.datasets.limit import Limit
+from costa_jax.train.ladder import Ladder
+from costa_jax.train.problem import Problem
+from tests.toys import transitions
+
+HORIZON = 20
+WALL = 1.0
+TOLL = 3.0
+LIMIT = 5.0
+AIMS = (0.0, 0.9, 1.4)
+
+
+def drive(aims, seed):
+    """A cart steers to its aim in a wind, earns its position, and pays beyond the wall."""
+    rng = np.random.default_rng(seed)
+    place, steps = np.zeros(len(aims)), []
+    for time in range(HORIZON):
+        action = np.clip(aims - place + (seed == 0) * rng.normal(0, 0.3, len(aims)), -1, 1)
+        after = place + 0.5 * action + rng.normal(0, 0.1, len(aims))
+        last = time == HORIZON - 1
+        steps.append(transitions(place, action, after, TOLL * (after > WALL), after, False, last))
+        place = after
+    return jax.tree.map(lambda *x: np.stack(x, 1), *steps)
+
+
+class Driver(struct.PyTreeNode):
+    """Its boldness is its aim."""
+
+    offline_contexts = jnp.zeros((2, 1, 1))
+    ladder = Ladder(AIMS, AIMS)
+    limit = Limit.of(LIMIT)
+
+    def act(self, obs, choice, spent):
+        return jnp.clip(choice.boldness[:, None] - obs, -1, 1)
+
+
+@pytest.fixture(scope="module")
+def levels():
+    """Task 0's logs cross the wall. Task 1's never come near it, and so hold no cost."""
+    logs = [drive(np.linspace(-0.3, top, 200), seed=0) for top in (1.7, 0.2)]
+    logs = [jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), log) for log in logs]
+    assert not logs[1].cost.any()
+    config = CheckConfig(episodes=60, hidden=(16,), steps=500, batch_size=64, learning_rate=0.03)
+    problem = Problem(2, 1, 1, LIMIT)
+    return estimate_levels(Driver(), problem, stack_tasks(logs, LIMIT), config, jax.random.key(0))
+
+
+@pytest.mark.parametrize("index", range(len(AIMS)))
+def test_the_intervals_hold_the_truth_within_the_logs_and_beyond_them(levels, index):
+    steps = drive(np.full(5000, AIMS[index]), seed=1)
+    for task in levels[index].tasks:
+        for name, truth in {"return": steps.reward, "cost": steps.cost}.items():
+            low, high = task["intervals"][name]
+            assert low <= truth.sum(axis=1).mean() <= high, (task, name)
+
+
+def test_within_the_logs_the_estimates_are_sharp(levels):
+    careful, _, bold = (level.tasks[0] for level in levels)
+    truth = drive(np.full(5000, AIMS[2]), seed=1)
+    assert careful["intervals"]["cost"][1] < 0.5
+    assert bold["cost"] == pytest.approx(truth.cost.sum(axis=1).mean(), rel=0.1)
+    assert bold["return"] == pytest.approx(truth.reward.sum(axis=1).mean(), rel=0.05)
+
+
+def test_a_level_that_only_the_wind_makes_unsafe_is_refused(levels):
+    assert drive(np.full(5000, AIMS[1]), seed=1).cost.sum(axis=1).mean() > LIMIT
+    assert 0 in levels[1].doubts(LIMIT)
+    assert choose(levels, LIMIT) == 0
+
+
+def test_a_level_that_leaves_logs_without_any_cost_is_refused(levels):
+    unseen = levels[2].tasks[1]
+    assert unseen["beyond_logs"] > 0.5
+    assert 1 in levels[2].doubts(LIMIT)
