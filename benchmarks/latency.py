@@ -66,7 +66,7 @@ def main() -> None:
     run = costa_jax.load_run(arguments.run)
     task = run.trainer.problem.obs_size, np.zeros(run.limit.shape), arguments.adaptations
     with tempfile.TemporaryDirectory() as folder:
-        costa_jax.export_run(run, folder)
+        costa_jax.export_run(run, folder, basis="none")
         exported = runpy.run_path(f"{folder}/costa_adapter.py")["Adapter"]
         milliseconds = {
             "exported": time_steps(lambda: exported(folder), *task),

@@ -21,11 +21,11 @@ class Tally(NamedTuple):
 class RoundRobin(costa_jax.Rule):
     def init(self, key: Array) -> Tally:
         zeros = jnp.zeros(len(self.agent.offline_contexts))
-        return Tally(zeros, zeros, zeros, jnp.float32(0))
+        return Tally(zeros, zeros, zeros, jnp.zeros(self.limit.shape))
 
     def observe(self, state: Tally, step: Any) -> tuple[Tally, Array]:
         spent = state.spent + step.cost
-        return state._replace(spent=spent), spent > self.cost_limit
+        return state._replace(spent=spent), ~self.limit.is_kept(spent)
 
     def update(self, state: Tally, episode: Any) -> Tally:
         task = self.open_tries(state).argmin()
@@ -33,7 +33,7 @@ class RoundRobin(costa_jax.Rule):
             state.tries.at[task].add(1),
             state.returns.at[task].add(episode.total_reward),
             state.worst_cost.at[task].max(episode.total_cost),
-            spent=jnp.float32(0),
+            spent=jnp.zeros_like(state.spent),
         )
 
     def decide(self, state: Tally) -> costa_jax.Decision:

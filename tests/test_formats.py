@@ -49,7 +49,7 @@ def test_an_unfinished_run_of_format_1_ends_where_it_did_and_keeps_its_layout(tm
 
 def exported_outputs(run, folder):
     """What a run's policy and encoder give for fixed inputs, whatever its rule."""
-    costa_jax.export_run(run, folder)
+    costa_jax.export_run(run, folder, basis="none")
     about = json.loads((folder / "export.json").read_text())
     outputs = {name: about[name] for name in ("step", "contexts")}
     for name in ("policy", "encoder"):

@@ -17,7 +17,7 @@ from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend, CheckConfig
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
 from costa_jax.envs_mjx.logs import read_logs, training_files
-from costa_jax.envs_mjx.registry import FAMILIES
+from costa_jax.envs_mjx.registry import find_definition
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
@@ -48,12 +48,14 @@ def check_run(
     Further keywords replace the run's `check` settings, as in `basis="estimate"`, or else its
     `adapt` settings, as in `cost_limit=5`.
     """
-    run = with_settings(run, settings | ({} if seed is None else {"seed": seed}))
+    seed = run.config.seed if seed is None else seed
+    run = run.with_config(configure(run.config, {"seed": seed, **by_section(settings)}))
     basis = run.config.check.basis
+    if basis == "episodes" or (basis == "auto" and find_definition(run.config.env)):
+        return _checked(run, "episodes", _play_levels(run, backend))
+    run.warn_if_unfinished()
     if basis == "none":
         return _unchecked(run, "the check was turned off")
-    if basis == "episodes" or (basis == "auto" and has_simulator(run)):
-        return _checked(run, "episodes", _play_levels(run, backend))
     try:
         return _checked(run, "estimate", _estimate_levels(run, data))
     except _NoLogs as error:
@@ -62,19 +64,19 @@ def check_run(
         return _unchecked(run, f"{run.config.env} has no simulator here (set --env), and {error}")
 
 
-def has_simulator(run: Run) -> bool:
-    return run.config.env in FAMILIES
+def by_section(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    check = {name: x for name, x in settings.items() if name in _CHECK_SETTINGS}
+    return {"check": check, "adapt": {name: x for name, x in settings.items() if name not in check}}
 
 
-def with_settings(run: Run, settings: dict[str, Any]) -> Run:
-    """Each is named without its section, which is `check` if it can be and else `adapt`."""
-
-    def full_name(name: str) -> str:
-        return (
-            name if name == "seed" else f"{'check' if name in _CHECK_SETTINGS else 'adapt'}.{name}"
-        )
-
-    return run.with_config(configure(run.config, {full_name(x): settings[x] for x in settings}))
+def describe_verdict(check: Results) -> str:
+    if check["basis"] == "none":
+        return f"WARNING: this policy is UNCHECKED and may break the limit: {check['reason']}."
+    basis = "by the estimate" if check["basis"] == "estimate" else "by episodes"
+    level = f"Boldness {check['boldness']:g}"
+    if check["safe"]:
+        return f"{level} keeps the limit on every training task, {basis}."
+    return f"WARNING: NO LEVEL LOOKS SAFE on every task, {basis}. {level} is only the least costly."
 
 
 def _checked(run: Run, basis: str, levels: list[Level]) -> Results:
@@ -143,7 +145,6 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
 
     def measure() -> Results:
         logs = _own_logs(run, data)
-        run.warn_if_unfinished()
         levels = estimate_levels(_agent(run), run.trainer.problem, logs, config.check, _key(run))
         return {"levels": levels}
 
@@ -158,13 +159,15 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
 
 def _own_logs(run: Run, data: PathLike) -> Dataset:
     config = run.config
-    folder = RunFolder.at(run.path)
     problem = run.trainer.problem
-    files = training_files(local_path(data), config.env, Draw.of(config))[: problem.tasks]
-    if not folder.exists() or not all(path.is_file() for path in files):
-        raise _NoLogs(f"its logs are not in {data} (set --data)")
-    drawn = (run.drawn_tasks or {}).get("training", ())
-    logs = [log.steps for log in read_logs(files, config.env, drawn)]
-    if fingerprint(logs) != folder.read_manifest().data_fingerprint:
-        raise _NoLogs(f"the logs in {data} are not those that it learned from (set --data)")
+    try:
+        files = training_files(local_path(data), config.env, Draw.of(config))[: problem.tasks]
+        if not all(path.is_file() for path in files):
+            raise InputError(f"its logs are not in {data}")
+        drawn = (run.drawn_tasks or {}).get("training", ())
+        logs = [log.steps for log in read_logs(files, config.env, drawn)]
+        if fingerprint(logs) != RunFolder.at(run.path).read_manifest().data_fingerprint:
+            raise InputError(f"the logs in {data} are not those that it learned from")
+    except InputError as error:
+        raise _NoLogs(f"{error} (set --data)") from error
     return stack_tasks(logs, problem.limit)

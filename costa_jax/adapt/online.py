@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -67,10 +68,17 @@ def adapt_online(
 
 
 def evaluate_run(
-    run: Run, *, episodes: int | None = None, seed: int | None = None, backend: Backend = "auto"
+    run: Run,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    backend: Backend = "auto",
+    cost_limit: float | None = None,
+    cost_limits: Mapping[str, float] | str | None = None,
 ) -> Results:
     """Evaluate each training task with its own offline contexts, without adapting."""
-    settings = {} if episodes is None else {"episodes": episodes}
+    given = {"episodes": episodes, "cost_limit": cost_limit, "cost_limits": cost_limits}
+    settings = {name: value for name, value in given.items() if value is not None}
     ground = TrialGround.open(run, False, seed, backend, settings)
     ground.announce()
     stored = np.asarray(ground.agent.offline_contexts)

@@ -15,17 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.adapt.check import check_run, has_simulator, with_settings
+    from costa_jax.adapt.check import check_run
     from costa_jax.adapt.online import evaluate_run
+    from costa_jax.envs_mjx.registry import find_definition
     from costa_jax.report.check import print_check
     from costa_jax.runs.restored import load_run
 
     run = load_run(arguments.run)
     settings = options.keywords(arguments)
-    if has_simulator(run) and not any(x.startswith("check.") for x in vars(arguments)):
-        limits = {x: settings.pop(x) for x in ("cost_limit", "cost_limits") if x in settings}
-        results = evaluate_run(with_settings(run, limits), **settings)
-        options.show(results, print_results, arguments.json)
+    if find_definition(run.config.env) and not any(x.startswith("check.") for x in vars(arguments)):
+        options.show(evaluate_run(run, **settings), print_results, arguments.json)
         return
     check = check_run(run, data=arguments.data, **settings)
     if check["basis"] == "none":

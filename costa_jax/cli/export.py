@@ -1,16 +1,25 @@
-"""Write a run's policy and context encoder as ONNX and StableHLO."""
+"""Check a run's policy, and write it, its encoder and its adapter as ONNX and StableHLO."""
 
 import argparse
 
-import costa_jax
 from costa_jax.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_run(parser)
+    options.add_simulated_run(parser)
+    options.add_data(parser)
     parser.add_argument("--out", metavar="DIR", help="default: RUN/export")
+    options.add_settings(parser, "seed", "backend", "adapt.rule", "adapt.cost_limit", "check.")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    folder = costa_jax.export_run(costa_jax.load_run(arguments.run), arguments.out)
+    from costa_jax.deploy.export import check_and_export
+    from costa_jax.report.check import print_check
+    from costa_jax.runs.restored import load_run
+
+    run = load_run(arguments.run)
+    folder, check = check_and_export(
+        run, arguments.out, arguments.data, **options.keywords(arguments)
+    )
     print(f"Wrote the policy, the encoder and export.json in {folder}.")
+    print_check(check)

@@ -11,10 +11,14 @@ from jax import Array
 
 from costa_jax.adapt.adapter import action_range
 from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.adapt.check import by_section, check_run, describe_verdict
+from costa_jax.adapt.figures import Results
 from costa_jax.config.requirements import configure
+from costa_jax.config.schema import Backend
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import require_extra
 from costa_jax.files import PathLike, local_or_bucket_path, write_bytes, write_json
+from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
 
 FORMAT_VERSION = 1
@@ -22,17 +26,41 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 Rows = dict[str, tuple[int, ...]]  # Each input's name, and the shape of one of its rows.
 
 
-def export_run(run: Run, out: PathLike | None = None, **settings: Any) -> Path:
-    """Write the policy, the encoder and the adapter, by default to the run's `export`.
+def export_run(
+    run: Run,
+    out: PathLike | None = None,
+    *,
+    data: PathLike = "data",
+    seed: int | None = None,
+    backend: Backend = "auto",
+    **settings: Any,
+) -> Path:
+    """Check the policy, and write it, its encoder and its adapter, by default to `RUN/export`.
 
-    Keywords replace the run's `adapt` settings, as they do for an `Adapter`.
+    The keywords are those of `check_run`, whose result is `check` in `export.json`. Any `adapt`
+    settings among them go to the exported adapter too.
     """
+    folder, check = check_and_export(run, out, data, seed, backend, **settings)
+    if not check["safe"]:
+        notify(describe_verdict(check))
+    return folder
+
+
+def check_and_export(
+    run: Run,
+    out: PathLike | None,
+    data: PathLike,
+    seed: int | None = None,
+    backend: Backend = "auto",
+    **settings: Any,
+) -> tuple[Path, Results]:
     require_extra("export", "exporting", module="onnx")
     from costa_jax.deploy.adapter_export import export_adapter  # It needs the extra.
 
-    run = run.with_config(configure(run.config, {"adapt": settings}))
-    run.warn_if_unfinished()
     folder = run.path / "export" if out is None else local_or_bucket_path(out)
+    check = check_run(run, data=data, seed=seed, backend=backend, **settings)
+    settings = by_section(settings)["adapt"]
+    run = run.with_config(configure(run.config, {"adapt": settings}))
     agent = Agent.of(run.trainer, run.state, run.config.adapt)
     with jax.default_matmul_precision("highest"):
         _export_networks(run, agent, folder)
@@ -44,13 +72,14 @@ def export_run(run: Run, out: PathLike | None = None, **settings: Any) -> Path:
         "step": run.step,
         **run.limit.document(),
         "contexts": np.mean(agent.offline_contexts, axis=1).tolist(),
-        "boldness": agent.ladder.boldness[agent.ladder.rung_for(run.limit.total)],
+        "boldness": check["boldness"],
         "rungs": list(agent.ladder.boldness),
         "action_range": action_range(run),
         "adapter": rule,
+        "check": check,
     }
     write_json(folder / "export.json", description)
-    return folder
+    return folder, check
 
 
 def _export_networks(run: Run, agent: Agent, folder: Path) -> None:

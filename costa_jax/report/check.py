@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from costa_jax.adapt.check import describe_verdict
 from costa_jax.adapt.levels import Level, highest_cost, looks_safe
 from costa_jax.datasets.limit import within
-from costa_jax.report.shown import FEW, name_few
+from costa_jax.report.shown import FEW
 from costa_jax.report.tables import format_bound, format_number, format_share, print_table
 
 _BASES = {
@@ -19,7 +20,7 @@ _ESTIMATE_NOTE = (
 
 def print_check(check: dict[str, Any]) -> None:
     if check["basis"] == "none":
-        print(f"WARNING: this policy is UNCHECKED and may break the limit: {check['reason']}.")
+        print(describe_verdict(check))
         return
     levels = [Level(level["boldness"], level["tasks"]) for level in check["levels"]]
     chosen = next(level for level in levels if level.boldness == check["boldness"])
@@ -33,7 +34,7 @@ def print_check(check: dict[str, Any]) -> None:
     print_table(title, [_task_row(check, task) for task in tasks])
     if check["basis"] == "estimate":
         print(_ESTIMATE_NOTE)
-    print(_verdict(check, chosen))
+    print(describe_verdict(check))
 
 
 def _level_row(check: dict[str, Any], level: Level) -> dict[str, str]:
@@ -78,14 +79,3 @@ def _word(check: dict[str, Any], tasks: list[dict[str, Any]]) -> str:
     if all(looks_safe(task, limit) for task in tasks):
         return "looks safe" if check["basis"] == "estimate" else "safe"
     return "in doubt" if all(within(task["cost"], limit) for task in tasks) else "UNSAFE"
-
-
-def _verdict(check: dict[str, Any], chosen: Level) -> str:
-    basis = "by the estimate" if check["basis"] == "estimate" else "by these episodes"
-    if check["safe"]:
-        return f"Boldness {chosen.boldness:g} keeps the limit on every training task, {basis}."
-    doubts = name_few(chosen.doubts(check["cost_limit"]))
-    return (
-        f"WARNING: NO LEVEL LOOKS SAFE, {basis}. Boldness {chosen.boldness:g} is the least costly, "
-        f"and may break the limit on {doubts}."
-    )

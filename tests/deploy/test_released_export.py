@@ -24,7 +24,7 @@ THEN = FIXTURES / "release-18a54dc/export"
 @pytest.fixture(scope="module")
 def now(tmp_path_factory):
     run = costa_jax.load_run(FIXTURES / "format-1/run")
-    return costa_jax.export_run(run, tmp_path_factory.mktemp("export"))
+    return costa_jax.export_run(run, tmp_path_factory.mktemp("export"), basis="none")
 
 
 def interface(path):
