@@ -113,8 +113,11 @@ def _imagine(
         signals = jnp.concatenate([steps.reward[..., None], columns(steps)], axis=-1)
         beyond = episodes.valid & _is_beyond(log, steps)
         ends = (jnp.where(beyond[..., None], end, signals) for end in (least, most))
-        totals = (x.sum(axis=-2).mean(axis=-2) for x in (signals, *ends))
-        return Totals(*totals, jnp.mean(beyond, axis=(-1, -2), where=episodes.valid))
+        predicted, lowest, highest = (x.sum(axis=-2).mean(axis=-2) for x in (signals, *ends))
+        # A model that ends episodes too soon must not make them cheap.
+        shortfall = log.size / logged.sum() / episodes.valid.sum(axis=-1).mean(axis=-1)
+        highest = highest.at[..., 1:].multiply(jnp.maximum(shortfall, 1)[..., None])
+        return Totals(predicted, lowest, highest, beyond.mean(axis=(-1, -2), where=episodes.valid))
 
     tasks = model.problem.tasks
     return jax.lax.map(

@@ -53,9 +53,7 @@ class ModelEnv(Env):
         model = self._model
         keys, residuals, threshold = jax.vmap(draw)(state.keys)
         change = model.change(self._change, state.obs, action, jnp.full(len(keys), self._task))
-        obs = state.obs + model.scales.change.restore(
-            change.sample(tasks.noisy[:, None] * residuals)
-        )
+        obs = model.scales.advance(state.obs, change.sample(tasks.noisy[:, None] * residuals))
         predicted = model.outcome(self._outcomes, state.obs, action, obs)
         reward = model.scales.reward.restore(predicted.reward)
         cost = predicted.cost.mean(model.scales.cost.high).reshape(-1, *self.spec.limit.shape)

@@ -28,6 +28,7 @@ from costa_jax.train.problem import Problem
 _TASK_FEATURES = 4
 _OUTCOME_HIDDEN = (64, 32)
 _RESIDUALS = 4096
+_STOP_SHARE = 0.01  # A feature that so often sits at its extreme has a stop there.
 _RANK_WEIGHT = 2.0  # A policy visits what the best episodes did, so those are drawn more often.
 
 
@@ -53,18 +54,53 @@ class Scale(NamedTuple):
         return jnp.clip(self.mean + self.std * scaled, self.low, self.high)
 
 
+class Stops(NamedTuple):
+    """The ends that a saturating sensor cannot pass, and the features that are only ever at one."""
+
+    low: Array
+    high: Array
+    is_flag: Array
+
+    @classmethod
+    def fit(cls, values: Array, valid: Array) -> Self:
+        over = {"axis": (0, 1), "where": valid[..., None]}
+        _, _, low, high = Scale.fit(values, valid)
+        is_flag = jnp.all((values == low) | (values == high), **over)
+
+        def stop(end: Array, otherwise: float) -> Array:
+            is_stop = is_flag | (jnp.mean(values == end, **over) >= _STOP_SHARE)
+            return jnp.where(is_stop, end, otherwise)
+
+        return cls(stop(low, -jnp.inf), stop(high, jnp.inf), is_flag)
+
+    def hold(self, values: Array) -> Array:
+        nearer = jnp.where(values - self.low < self.high - values, self.low, self.high)
+        return jnp.where(self.is_flag, nearer, jnp.clip(values, self.low, self.high))
+
+
 class Scales(NamedTuple):
     obs: Scale
     change: Scale
     reward: Scale
     cost: Scale
+    stops: Stops
+    termination_rate: Array
 
     @classmethod
     def fit(cls, data: Dataset) -> Self:
         steps = data.steps
         valid = jnp.arange(steps.reward.shape[1]) < data.size[:, None]
-        parts = steps.obs, steps.next_obs - steps.obs, steps.reward[..., None], columns(steps)
-        return cls(*(Scale.fit(part, valid) for part in parts))
+        return cls(
+            obs=Scale.fit(steps.obs, valid),
+            change=Scale.fit(steps.next_obs - steps.obs, valid),
+            reward=Scale.fit(steps.reward[..., None], valid),
+            cost=Scale.fit(columns(steps), valid),
+            stops=Stops.fit(steps.next_obs, valid),
+            termination_rate=jnp.mean(steps.terminated, where=valid),
+        )
+
+    def advance(self, obs: Array, scaled_change: Array) -> Array:
+        return self.stops.hold(obs + self.change.restore(scaled_change))
 
 
 class Prediction(NamedTuple):
@@ -114,7 +150,9 @@ class DynamicsModel(struct.PyTreeNode):
         change = self.scales.change.scale(next_obs - obs)
         outputs = self._outcome_net.apply(params, self.scales.obs.scale(next_obs), action, change)
         cost = CostDistribution.of(outputs[..., 2:], self.problem.cost_sizes)
-        return Prediction(outputs[..., 0], outputs[..., 1], cost)
+        # From an even chance, it would take long to learn that episodes seldom or never end.
+        usual = jax.scipy.special.logit(jnp.clip(self.scales.termination_rate, 1e-12, 0.5))
+        return Prediction(outputs[..., 0], outputs[..., 1] + usual, cost)
 
     @jax.jit
     def fit(self, data: Dataset, key: Array) -> Member:
