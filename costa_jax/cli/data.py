@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     info = add_tool("info", _info)
     plot = add_tool("plot", _plot)
     for sub in (info, plot):
-        sub.add_argument("path", nargs="+", metavar="PATH", help=_PATH)
+        sub.add_argument("path", metavar="PATH", help=_PATH)
+        sub.add_argument("more", nargs="*", default=(), metavar="PATH", help="any others")
     plot.add_argument("--out", default="dataset.png", metavar="FILE", help="default: %(default)s")
 
     into = add_tool("import", _import, costs_nargs="+")
@@ -94,7 +95,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _info(arguments: argparse.Namespace, reading: dict[str, Any]) -> None:
     """Check datasets, print their sizes, return and cost, and say if they cannot teach."""
-    for fault in _describe(arguments.path, arguments, **reading):
+    for fault in _describe([arguments.path, *arguments.more], arguments, **reading):
         notify(f"Warning: {fault}")
 
 
@@ -102,7 +103,8 @@ def _plot(arguments: argparse.Namespace, reading: dict[str, Any]) -> None:
     """Draw each episode's return and cost."""
     from costa_jax.report.datasets import plot_dataset
 
-    plot_dataset(arguments.path, arguments.out, cost_limit=_cost_limit(arguments), **reading)
+    paths = [arguments.path, *arguments.more]
+    plot_dataset(paths, arguments.out, cost_limit=_cost_limit(arguments), **reading)
     _wrote(arguments)
 
 
