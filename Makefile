@@ -16,7 +16,7 @@ run: install
 test: .venv/with-dev
 	$(PYTEST)
 
-test-slow: .venv/with-dev baselines
+test-slow: .venv/with-dev baselines .venv/bullet
 	$(PYTEST) -m slow
 
 lint: .venv/with-dev
@@ -44,6 +44,11 @@ baselines: .venv/with-baselines
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+# It asks for an old Gymnasium, but works with ours.
+.venv/bullet: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps bullet-safety-gym pybullet
 	touch $@
 
 .venv/with-%: .venv/installed

@@ -4,23 +4,29 @@ import argparse
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import gymnasium
+import jax
 import numpy as np
 from records import DATA
 
 import costa_jax
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
+from costa_jax.envs_mjx.simulator import Simulator
+from costa_jax.scripts import run_script
 
-EPISODES = 200
-WALLS = (6.0, 5.0, 4.0)
-AIMS = (-0.8, 1.2)  # How far beyond the wall a driver turns.
-NOISE = 0.3
+EXAMPLES = Path(__file__).parents[1] / "examples"
 RADIUS = 7.0
+AT_ONCE = 10
 
-# From an observation, the route's half width and a pace in [0, 1] to an action.
-Driver = Callable[[np.ndarray, float, float], np.ndarray]
+
+class Drivers(NamedTuple):
+    # From an observation, the wall or speed that it aims at and a style in [0, 1] to an action.
+    act: Callable[[np.ndarray, float, float], np.ndarray]
+    aims: tuple[float, float] = (-0.8, 1.2)  # How far beyond the task's own a driver aims.
+    noise: float = 0.3
+    episodes: int = 200
 
 
 def course(here: np.ndarray, ahead: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -53,39 +59,61 @@ def car(obs: np.ndarray, aim: float, pace: float) -> np.ndarray:
     return -np.array([0.7 + 0.3 * pace, 2 * turn(-obs[[5, 4]], wanted)])
 
 
-DRIVERS = {"ball-circle": ("SafetyBallCircle-v0", ball), "car-circle": ("SafetyCarCircle-v0", car)}
+def swimmer(obs: np.ndarray, aim: float, stroke: float) -> np.ndarray:
+    """The joints' angles go round a circle. Its centre steers, and the pace sets the speed."""
+    heading = obs[0] + (2 * obs[1] + obs[2]) / 3
+    joints = obs[1:3] - 0.3 * np.clip(heading, -1, 1)
+    x, y = outward = unit(joints)
+    return (0.3 + 0.2 * stroke) * outward - joints + (aim - 0.13) / 0.74 * np.array([-y, x])
 
 
-def drive(name: str, task: int, seed: int) -> Transition:
-    id_, driver = DRIVERS[name]
-    env = gymnasium.make(f"bullet_safety_gym:{id_}")
-    env.unwrapped.task.x_lim = WALLS[task]
+DRIVERS = {
+    "ball-circle": Drivers(ball),
+    "car-circle": Drivers(car),
+    "swimmer-velocity": Drivers(swimmer, aims=(-0.08, 0.08), noise=0.1, episodes=100),
+}
+
+
+def example(name: str) -> Path:
+    return EXAMPLES / f"{name.replace('-', '_')}.py"
+
+
+def open_simulator(name: str) -> Simulator:
+    """Without registering it, so that a run can still be treated as having none."""
+    return Simulator(run_script(example(name))[example(name).stem.upper()], example(name))
+
+
+def drive(simulator: Simulator, task: int, episodes: range, seed: int) -> Transition:
+    """These robots never fall, so all episodes run to the horizon, side by side."""
+    drivers = DRIVERS[simulator.name]
+    (edge,) = simulator.keywords[task].values()
+    rngs = [np.random.default_rng([seed, task, episode]) for episode in episodes]
+    seeds = [int(rng.integers(2**31)) for rng in rngs]
+    styles = [(edge + rng.uniform(*drivers.aims), rng.uniform()) for rng in rngs]
+    size = simulator.obs_size
+    obs = simulator.pool.reset(seeds, [task] * len(rngs), renders=False)[:, :size]
     steps = []
-    for episode in range(EPISODES):
-        rng = np.random.default_rng([seed, task, episode])
-        np.random.seed(rng.integers(2**31))
-        obs = env.reset()[0].astype(np.float32)
-        aim = WALLS[task] + rng.uniform(*AIMS)
-        pace = rng.uniform()
-        done = False
-        while not done:
-            action = driver(obs, aim, pace) + NOISE * rng.normal(size=2)
-            action = np.clip(action, -1, 1).astype(np.float32)
-            seen, reward, terminated, truncated, info = env.step(action)
-            seen = seen.astype(np.float32)
-            steps.append((obs, action, reward, info["cost"], seen, terminated, truncated))
-            obs = seen
-            done = terminated or truncated
-    return Transition(*map(np.array, zip(*steps, strict=True)))
+    for _ in range(simulator.horizon):
+        wanted = np.array([drivers.act(x, *style) for x, style in zip(obs, styles, strict=True)])
+        noise = drivers.noise * np.array([rng.normal(size=2) for rng in rngs])
+        action = np.clip(wanted + noise, -1, 1).astype(np.float32)
+        seen, rest = np.hsplit(simulator.pool.step(action), [size])
+        reward, terminated, truncated, cost = rest.T
+        steps.append(Transition(obs, action, reward, cost, seen, terminated > 0, truncated > 0))
+        obs = seen
+    return jax.tree.map(lambda *x: np.concatenate(np.stack(x, axis=1)), *steps)
 
 
 def make_logs(name: str, data: Path = DATA, seed: int = 0) -> None:
     """Import a log for each training task that has none."""
-    for task in range(len(WALLS)):
+    simulator = open_simulator(name)
+    starts = range(0, DRIVERS[name].episodes, AT_ONCE)
+    for task in simulator.tasks:
         if not dataset_path(data, name, task).exists():
+            parts = [drive(simulator, task, range(x, x + AT_ONCE), seed) for x in starts]
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "drivers.npz")
-                write_log(path, Log(drive(name, task, seed), {}))
+                write_log(path, Log(jax.tree.map(lambda *x: np.concatenate(x), *parts), {}))
                 costa_jax.import_datasets(name, [path], data, first_task=task)
 
 

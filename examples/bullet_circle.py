@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 
 class Circle(gymnasium.Wrapper):
@@ -17,6 +18,11 @@ class Circle(gymnasium.Wrapper):
         task.x_lim = wall
         task.bound_1.set_position([-wall, 0, 0])
         task.bound_2.set_position([wall, 0, 0])
+
+    def reset(self, **keywords: Any) -> Any:
+        # Or the last episode's steering would carry over, and a seed would not decide a start.
+        self.bullet.agent.apply_action(np.zeros(2))
+        return super().reset(**keywords)
 
     def render(self) -> Any:
         return self.bullet.render("rgb_array").astype("uint8")

@@ -1,8 +1,11 @@
 """Every command on a user's Gymnasium simulator, and the examples of one."""
 
 import json
+import os
 from pathlib import Path
 
+import drivers
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,6 +13,7 @@ from PIL import Image
 import costa_jax
 from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.cli import main
+from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.errors import NoSimulatorError
 from tests.road import FAULT, HORIZON, Road, write_spec
 
@@ -141,3 +145,32 @@ def test_the_main_job_and_a_comparison_with_several_costs(capfd):
     (row,) = costa(line, capfd)["rows"]
     assert row["adapted"]["tasks"] == results["tasks"]
     assert row["encoder_test"]["transitions"] == "replayed"
+    rates = costa("bench road_spec.py --preset smoke --parts rollouts --repeats 1", capfd)
+    assert "rollouts, gymnasium" in json.dumps(rates)
+
+
+@pytest.mark.parametrize("name", ["ball-circle", "car-circle"])
+def test_the_circles_cost_beyond_their_walls_and_a_seed_decides_an_episode(name, monkeypatch):
+    monkeypatch.setitem(drivers.DRIVERS, name, drivers.DRIVERS[name]._replace(aims=(1, 1)))
+    simulator = drivers.open_simulator(name)
+    steps = drivers.drive(simulator, 2, range(2), seed=0)
+    np.testing.assert_array_equal(steps.cost, np.abs(10 * steps.next_obs[:, 0]) > 4)
+    assert np.all(EpisodeTable.of(steps).costs > 10)
+    np.testing.assert_equal(drivers.drive(simulator, 2, range(2), seed=0), steps)
+    simulator.pool.reset([0], [0], renders=True)
+    assert np.std(simulator.pool.pictures()[0]) > 10
+
+
+@pytest.mark.skipif("SAFETY_GYMNASIUM_PYTHON" not in os.environ, reason="needs Safety-Gymnasium")
+def test_the_swimmer_costs_above_its_speed_under_its_own_interpreter():
+    env = costa_jax.make_env(str(drivers.example("swimmer-velocity")), horizon=200)
+    keys = jax.random.split(jax.random.key(0), 3)
+
+    def stroke(obs, time, spent):
+        return jax.numpy.tile(0.5 * jax.numpy.sin(time / 6 - np.array([0, 1.5])), (3, 1))
+
+    with env.running():
+        steps = costa_jax.rollout(env, stroke, np.arange(3), keys).steps
+    speeds = steps.reward + 1e-4 * np.square(steps.action).sum(axis=-1)
+    np.testing.assert_array_equal(steps.cost, speeds > np.array([[0.5], [0.35], [0.2282]]))
+    assert steps.cost[2].any()

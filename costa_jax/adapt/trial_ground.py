@@ -84,7 +84,7 @@ class TrialGround:
             devices = f" ({count} devices)" if count > 1 else ""
             notify(f"Simulating with {env.backend} physics on {jax.default_backend()}{devices}.")
             return
-        notify(f"Simulating {env.spec.name} in {env.family.pool.cores} processes.")
+        notify(f"Simulating {env.spec.name} with Gymnasium, up to {env.at_once} copies at once.")
         if not np.allclose(env.spec.bounds, own := env.family.action_range):
             notify(
                 f"Warning: the logs' actions range over {np.array(env.spec.bounds).tolist()}, and "

@@ -16,7 +16,7 @@ from costa_jax.bench import companions, workloads
 from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.config.schema import Backend, Config
 from costa_jax.config.settings import override
-from costa_jax.envs_mjx.registry import make_robot_env
+from costa_jax.envs_mjx.registry import SIMULATORS, JobEnv, make_job_env
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.progress import progress_bar
@@ -128,16 +128,17 @@ def _plan(
     if "joint" in parts:
         yield "joint step", partial(training, *stages)
     if "rollouts" in parts:
-        for backend in sizes.envs if config.backend == "auto" else [config.backend]:
-            env = make_robot_env(config.env, backend)
-            for count in envs or sizes.envs.get(backend, sizes.envs["mjx"]):
+        every_backend = config.backend == "auto" and config.env not in SIMULATORS
+        for backend in sizes.envs if every_backend else [config.backend]:
+            env = make_job_env(config.env, backend)
+            for count in envs or _at_most(env, *sizes.envs.get(backend, sizes.envs["mjx"])):
                 yield (
-                    f"rollouts, {backend}, {count}",
+                    f"rollouts, {env.backend}, {count}",
                     partial(workloads.rollouts, env, agent, count),
                 )
     if "adaptations" in parts:
-        env = make_robot_env(config.env, config.backend)
-        count = sizes.adaptations.get(env.backend, sizes.adaptations["mjx"])
+        env = make_job_env(config.env, config.backend)
+        (count,) = _at_most(env, sizes.adaptations.get(env.backend, sizes.adaptations["mjx"]))
         name = f"adaptations, {env.backend}, {count}"
         yield name, partial(workloads.adaptations, env, config.adapt, agent, count)
     for part, (name, make) in companions.WORKS.items():
@@ -157,3 +158,8 @@ def _trace(works: dict[str, Work], folder: Path) -> None:
             call = thread.submit(work.run)
             wait([call], _MJX_TRACE_SECONDS if "mjx" in name else None)
         call.result()
+
+
+def _at_most(env: JobEnv, *counts: int) -> list[int]:
+    """A user's simulator runs only so many copies."""
+    return sorted({min(x, env.at_once) if env.on_one_device else x for x in counts})

@@ -18,8 +18,7 @@ from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, stack_tasks
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.registry import get_definition, tasks_of
-from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.registry import JobEnv, get_definition, tasks_of
 from costa_jax.runs.seeds import first_state, place_seeds
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
@@ -84,24 +83,35 @@ def training(trainer: Trainer, data: Dataset, seeds: int = 1) -> Work:
     return Work.compile("steps", lower, run, flops)
 
 
-def rollouts(env: RobotEnv, agent: Agent, envs: int) -> Work:
+def rollouts(env: JobEnv, agent: Agent, envs: int) -> Work:
     """Whole episodes of the policy. A unit is one step of one robot whose episode has not ended."""
     choices = Choice(jnp.zeros((envs, agent.offline_contexts.shape[-1])), jnp.zeros(envs))
-    inputs = (place_here(agent), env.tasks(np.zeros(envs, int)), choices, start_keys(envs))
+    inputs = (
+        place_here(agent, env.on_one_device),
+        env.tasks(np.zeros(envs, int)),
+        choices,
+        start_keys(envs),
+    )
     return Work.compile(
         "env steps",
         lambda: score_batch.lower(env, *inputs),
-        lambda score: int(jax.device_get(score(*inputs)).lengths.sum()),
+        lambda score: int(_fetch(env, score, inputs).lengths.sum()),
     )
 
 
-def adaptations(env: RobotEnv, config: AdaptConfig, agent: Agent, count: int) -> Work:
+def _fetch(env: JobEnv, compiled: Any, inputs: tuple[Any, ...]) -> Any:
+    with env.running():
+        return jax.device_get(compiled(*inputs))
+
+
+def adaptations(env: JobEnv, config: AdaptConfig, agent: Agent, count: int) -> Work:
     tasks = env.tasks(np.arange(count) % len(env.family.tasks))
-    inputs = (place_here(make_rule(agent, config, env.spec.limit)), tasks, start_keys(count))
+    rule = place_here(make_rule(agent, config, env.spec.limit), env.on_one_device)
+    inputs = (rule, tasks, start_keys(count))
     return Work.compile(
         "adaptations",
         lambda: adapt_batch.lower(env, *inputs),
-        lambda adapt: len(jax.device_get(adapt(*inputs)).found_safe),
+        lambda adapt: len(_fetch(env, adapt, inputs).found_safe),
     )
 
 

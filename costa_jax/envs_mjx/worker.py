@@ -32,7 +32,9 @@ class Refusal(Exception):
 
 class Channel:
     def __init__(self, descriptor: int, pulse_seconds: float) -> None:
-        self._file = socket.socket(fileno=descriptor).makefile("rwb")
+        end = socket.socket(fileno=descriptor)
+        end.set_inheritable(False)  # A program that the simulator starts would hide its death.
+        self._file = end.makefile("rwb")
         self._pulse_seconds = pulse_seconds
         self._last = time.monotonic()
 

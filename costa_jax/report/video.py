@@ -29,6 +29,7 @@ from costa_jax.report.film import FRAME_SECONDS, Frames, every, film_path, write
 from costa_jax.report.regions import unsafe_places
 from costa_jax.report.shown import FEW, worst_few
 from costa_jax.runs.restored import Run
+from costa_jax.train.mesh import place_here
 
 _COLUMNS = 3
 _GRID = 1500
@@ -102,7 +103,7 @@ def _rendered(ground: TrialGround, plain: SimulatorEnv, stride: int) -> Frames:
     """A user's simulator draws itself as it runs. If it cannot, each task is a chart."""
     _, choices, keys = first_trial(ground)
     choices = jax.tree.map(lambda x: x[:, 0], choices)
-    agent = ground.agent
+    agent = place_here(ground.agent, on_one_device=True)
     limit = ground.limit
     env = shared(SimulatorEnv, plain.family, False, None, plain.spec.bounds, True)
     history = []
