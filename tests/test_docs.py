@@ -36,9 +36,8 @@ def test_the_python_examples_run(workspace):
 
 def test_the_rollout_example_runs():
     names = {}
-    exec(
-        re.search(r"```python\n(.*?)```", PAGES[ROOT / "docs/environments.md"], re.DOTALL)[1], names
-    )
+    page = PAGES[ROOT / "docs/environments.md"]
+    exec(re.search(r"```python\n(import .*?)```", page, re.DOTALL)[1], names)
     assert names["fixed"].shape == names["drawn"].shape == (3,)
 
 

@@ -1,24 +1,30 @@
 """Finding the mistakes in a user's environment before any work starts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
+import mujoco
 import numpy as np
 
 from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.family import Family
-from costa_jax.envs_mjx.robot import VARIABLE_FIELDS
+from costa_jax.envs_mjx.instruments import Probe
+from costa_jax.envs_mjx.robot import VARIABLE_FIELDS, Robot
 from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.errors import InputError, first_line
+from costa_jax.progress import notify
 from costa_jax.scripts import describe_error
+
+_FEW = 4
+_ROUNDING = 1e-5
 
 
 def check_spec(spec: EnvSpec) -> None:
     training = spec.training_tasks
     if not training or training != list(range(len(training))):
         raise InputError(f"{spec.name} needs training tasks, listed before any held-out ones")
-    motion = spec.at_rest()
+    motion = Probe(spec.robot).motion
     for index, task in enumerate(spec.tasks):
         _check_rule(f"{spec.name}: task {index}'s reward", task.reward, motion)
         _check_cost(f"{spec.name}: task {index}'s cost", spec, task.cost, motion)
@@ -29,13 +35,62 @@ def check_family(family: Family) -> None:
     horizon = family.horizon
     if not (isinstance(horizon, int) and horizon > 0):
         raise InputError(f"{name} needs a whole horizon above 0")
-    motion = family.robot.at_rest()
+    motion = Probe(family.robot).motion
     task = _check_tasks(family)
     _check_rule(f"{name}: observe", family.observe, motion.after, axes=1)
     _check_rule(f"{name}: has_fallen", family.robot.has_fallen, motion.after)
     _check_rule(f"{name}: reward", family.reward, task, motion)
     _check_cost(f"{name}: cost", family, family.cost, task, motion)
     _check_fields(family, _trace(f"{name}: model", family.model, task))
+    family.at_rest()  # Its model may not take the sensors that the rules need.
+    for warning in (*_start_warnings(family.robot), *_control_warnings(family)):
+        notify(f"{name}: {warning}.")
+
+
+def _start_warnings(robot: Robot) -> Iterator[str]:
+    model = robot.model
+    qpos = robot.resting_pose.qpos
+    noise = robot._noise[0]
+    outside = []
+    may_be = []
+    for joint in np.flatnonzero(model.jnt_limited):
+        first = model.jnt_qposadr[joint]
+        low, high = model.jnt_range[joint]
+        position = qpos[first]
+        reach = noise[first]
+        if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_BALL:  # Its range is of one angle.
+            low = -np.inf
+            position = 2 * np.arccos(min(abs(position), 1))
+            reach = 2 * np.arcsin(min(2 * reach, 1))
+        room = min(position - low, high - position) + _ROUNDING
+        if room < reach:
+            (outside if room < 0 else may_be).append(model.joint(joint).name or f"joint {joint}")
+    if outside:
+        keys = [repr(model.key(key).name or key) for key in range(model.nkey)]
+        fix = f"set Robot(keyframe=...) to one of {_few(keys)}" if keys else "give it a keyframe"
+        fix = fix if robot.keyframe is None else "correct its keyframe"
+        yield f"the robot starts outside the range of {_few(outside)}; {fix}"
+    if may_be:
+        yield f"start_noise can start the robot outside the range of {_few(may_be)}"
+
+
+def _control_warnings(family: Family) -> Iterator[str]:
+    model = family.robot.model
+    low, high = family.action_range
+    least, most = model.actuator_ctrlrange.T
+    beyond = model.actuator_ctrllimited & (np.maximum(least - low, high - most) > _ROUNDING)
+    if family.robot.action_scale is not None and beyond.any():
+        owners = np.arange(model.nactuator).repeat(model.actuator_ctrlnum)[beyond]
+        names = [model.actuator(x).name or f"actuator {x}" for x in np.unique(owners)]
+        yield (
+            f"action_scale reaches past the ctrlrange of {_few(names)}; MuJoCo clamps such "
+            "controls, and an exported policy does not"
+        )
+
+
+def _few(names: list[str]) -> str:
+    more = f" and {len(names) - _FEW} more" if len(names) > _FEW else ""
+    return ", ".join(names[:_FEW]) + more
 
 
 def _check_tasks(family: Family) -> Any:
@@ -100,5 +155,7 @@ def _check_shape(name: str, value: Any, axes: int) -> None:
 def _trace(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return jax.eval_shape(function, *arguments)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
     except Exception as error:  # The function is the user's, and may raise anything.
         raise InputError(f"{name} cannot be compiled: {describe_error(error)}") from error

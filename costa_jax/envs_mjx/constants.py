@@ -10,6 +10,7 @@ from jax import Array
 
 from costa_jax.envs_mjx.newton import solve_positive
 from costa_jax.envs_mjx.robot import Fields, Robot
+from costa_jax.errors import InputError
 
 _INERTIAL_FIELDS = ("body_mass", "body_inertia", "dof_armature")
 
@@ -19,6 +20,10 @@ def with_constants(robot: Robot, fields: Fields) -> Fields:
 
     Constraints are as soft as their inverse weights say, so with stale ones contacts would differ.
     """
+    muscles = mujoco.mjtGain.mjGAIN_MUSCLE in robot.model.actuator_gaintype
+    if muscles and not fields.keys().isdisjoint((*_INERTIAL_FIELDS, "actuator_gear")):
+        # A muscle's strength follows from the load that it moves, through `actuator_acc0`.
+        raise InputError("only --backend native can vary the inertia or gear that muscles move")
     if fields.keys().isdisjoint(_INERTIAL_FIELDS):
         return fields
     with jax.default_matmul_precision("highest"):

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
+from costa_jax.envs_mjx.instruments import Instruments, Probe
 from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
 
 
@@ -46,7 +47,28 @@ class Family:
 
     @functools.cached_property
     def obs_size(self) -> int:
-        return len(jax.eval_shape(self.observe, self.robot.at_rest().after))
+        return len(jax.eval_shape(self.observe, Probe(self.robot).motion.after))
+
+    @functools.cached_property
+    def _instruments(self) -> Instruments:
+        """For whatever the rules read when they are traced."""
+
+        def rules(task: Any, motion: Motion) -> None:
+            self.observe(motion.after)
+            self.robot.has_fallen(motion.after)
+            self.reward(task, motion)
+            self.cost(task, motion)
+
+        probe = Probe(self.robot)
+        jax.eval_shape(rules, self.task_shape, probe.motion)
+        return Instruments(self.robot, probe.readings)
+
+    def at_rest(self) -> Motion:
+        """A step in which the robot stays in its start pose, with all that the rules read."""
+        data = self._instruments.start()
+        data.qvel = 0
+        state = self._instruments.held(data)
+        return Motion(state, jnp.zeros(self.robot.action_size), state)
 
     @property
     def action_size(self) -> int:

@@ -14,7 +14,7 @@ from PIL import Image
 from costa_jax.config.schema import Backend
 from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec
 from costa_jax.envs_mjx.physics import make_physics
-from costa_jax.envs_mjx.robot import PhysicsState, Robot
+from costa_jax.envs_mjx.robot import Edit, PhysicsState, Robot
 from costa_jax.trees import where_rows
 
 Cell = tuple[int, int]  # Row and column.
@@ -83,7 +83,9 @@ MAZES = {"u-maze": U_MAZE, "u-maze-pictures": U_MAZE, "medium-maze": MEDIUM_MAZE
 class _Ball(Robot):
     maze: Maze
 
-    def _compile(self) -> mujoco.MjModel:
+    _torso_lags = True  # Nothing reads it.
+
+    def _compile(self, edits: list[Edit]) -> mujoco.MjModel:
         centres = self.maze.centre(np.argwhere(self.maze.walls))
         walls = [f'<geom type="box" size=".5 .5 .2" pos="{x} {y} 0.2"/>' for x, y in centres]
         return mujoco.MjModel.from_xml_string(_MODEL.format(walls="".join(walls)))

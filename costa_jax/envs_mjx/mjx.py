@@ -1,16 +1,28 @@
 """MJX: physics inside the compiled graph, the fast back end on a GPU or TPU."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 from jax import Array
 
 from costa_jax.envs_mjx import mjx_step
 from costa_jax.envs_mjx.constants import with_constants
-from costa_jax.envs_mjx.mjx_model import mjx, put_model
-from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
+from costa_jax.envs_mjx.delays import Delays
+from costa_jax.envs_mjx.instruments import Instruments
+from costa_jax.envs_mjx.mjx_model import (
+    contact_force_dim,
+    engine_fields,
+    mjx,
+    prepared_model,
+    refusing,
+)
+from costa_jax.envs_mjx.robot import Fields
+from costa_jax.envs_mjx.state import Extras, PhysicsState, extras_of
 from costa_jax.progress import notify
 
 # On a CPU, jaxlib splits a batched factorisation of 200,000 operations or more over its thread
@@ -23,58 +35,115 @@ _FEW_SEARCH_PASSES = 8
 class MjxPhysics:
     """Runs at the highest matrix precision: an accelerator's default lets the simulation drift."""
 
-    def __init__(self, robot: Robot) -> None:
-        model = robot.model
-        self._robot = robot
-        self._torso = robot.torso_id
-        self._substeps = robot.substeps
-        self._model = put_model(robot, "jax")
-        self._blank = mjx.make_data(model, impl="jax")
+    def __init__(self, instruments: Instruments) -> None:
+        self._instruments = instruments
+        model = prepared_model(instruments, "jax")
+        with refusing(instruments, "jax"):
+            self._model = mjx.put_model(model, impl="jax")
+            self._blank = mjx.make_data(model, impl="jax")
+        self._delays = Delays(instruments.model, instruments.robot.substeps)
         self._cpu_group = max(_CPU_OPERATIONS_PER_GROUP // model.nv**3, 1)
-        self._substep = mjx_step.step if mjx_step.serves(model) else mjx_step.stock_step
+        self._engine: Any = mjx_step if mjx_step.serves(model) else mjx
         if causes := _slowing(model, self._blank):
-            notify(f"MJX is slow on {robot.model_file} because of {' and '.join(causes)}.")
+            file = instruments.robot.model_file
+            notify(f"MJX is slow on {file} because of {' and '.join(causes)}.")
 
-    def place(self, qpos: Array, qvel: Array) -> PhysicsState:
-        def place_one(qpos: Array, qvel: Array) -> PhysicsState:
-            data = self._blank.replace(qpos=qpos, qvel=qvel)
-            torso = mjx.kinematics(self._model, data).xpos[self._torso]
-            return PhysicsState(qpos, qvel, jnp.zeros_like(qvel), torso)
-
-        with jax.default_matmul_precision("highest"):
-            return jax.vmap(place_one)(qpos, qvel)
+    def place(self, qpos: Array, qvel: Array, fields: Fields | None = None) -> PhysicsState:
+        state, controls = self._instruments.unmeasured(qpos, qvel)
+        extras = {**extras_of(state), "memory": self._delays.first(controls)}
+        return self._in_groups(self._measure, state, controls, dict(fields or {}), extras)
 
     def step(
         self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
     ) -> PhysicsState:
-        robots = (state, controls, dict(fields or {}))
+        acting, past = self._delays.hold(extras_of(state).get("memory"), controls)
+        return self._in_groups(self._advance, state, acting, dict(fields or {}), {"memory": past})
+
+    def _in_groups(self, simulate: Callable[..., PhysicsState], *inputs: Any) -> PhysicsState:
+        """`simulate` takes one robot's model, state, controls and extras."""
+
+        def at_once(
+            state: PhysicsState, controls: Array, fields: Fields, extras: Extras
+        ) -> PhysicsState:
+            def one(fields: Fields, *rest: Any) -> PhysicsState:
+                return simulate(self._model.replace(**fields), *rest)
+
+            fields = with_constants(self._instruments.robot, fields)
+            return jax.vmap(one)(fields, state, controls, extras)
+
+        def by_group(*inputs: Any) -> PhysicsState:
+            groups = math.ceil(robots / self._cpu_group)
+            shape = (groups, math.ceil(robots / groups))
+            rows = np.resize(np.arange(robots), shape)
+            after = jax.lax.map(lambda x: at_once(*x), jax.tree.map(lambda x: x[rows], inputs))
+            return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[:robots], after)
+
+        robots = len(inputs[1])
         with jax.default_matmul_precision("highest"):
-            if len(controls) <= self._cpu_group:
-                return self._step_group(*robots)
-            return jax.lax.platform_dependent(
-                *robots, cpu=self._step_in_groups, default=self._step_group
-            )
+            if robots <= self._cpu_group:
+                return at_once(*inputs)
+            return jax.lax.platform_dependent(*inputs, cpu=by_group, default=at_once)
 
-    def _step_in_groups(self, state: PhysicsState, controls: Array, fields: Fields) -> PhysicsState:
-        robots = len(controls)
-        groups = math.ceil(robots / self._cpu_group)
-        shape = (groups, math.ceil(robots / groups))
-        inputs = (state, controls, fields)
-        grouped = jax.tree.map(lambda x: jnp.resize(x, (*shape, *x.shape[1:])), inputs)
-        after = jax.lax.map(lambda group: self._step_group(*group), grouped)
-        return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[:robots], after)
+    def _advance(
+        self, model: mjx.Model, state: PhysicsState, acting: Array, extras: Extras
+    ) -> PhysicsState:
+        instruments = self._instruments
+        staged = model.opt.integrator == mjx.IntegratorType.RK4
 
-    def _step_group(self, state: PhysicsState, controls: Array, fields: Fields) -> PhysicsState:
-        fields = with_constants(self._robot, fields)
+        def substep(state: PhysicsState, controls: Array) -> tuple[PhysicsState, Array]:
+            start = self._data(state, controls)
+            data = self._engine.step(model, start)
+            # A staged step leaves the contacts of its last stage, and not those of its start.
+            measured = self._engine.forward(model, start) if staged and instruments.during else data
+            basics = (data.qpos, data.qvel, data.qacc_warmstart, data.xpos[instruments.torso_id])
+            during = self._sense(model, measured, instruments.during)
+            return instruments.state(basics, act=data.act), during
 
-        @jax.vmap
-        def substep(state: PhysicsState, controls: Array, fields: Fields) -> PhysicsState:
-            model = self._model.replace(**fields)
-            return self._substep(model, self._blank, self._torso, state, controls)
+        state, during = jax.lax.scan(substep, instruments.state(state, act=state.act), acting[:-1])
+        if not instruments.is_current:
+            return instruments.state(state, act=state.act, **extras)
+        return self._measure(model, state, acting[-1], {**extras, "during": during.ravel()})
 
-        return jax.lax.fori_loop(
-            0, self._substeps, lambda _, state: substep(state, controls, fields), state
-        )
+    def _measure(
+        self, model: mjx.Model, state: PhysicsState, controls: Array, extras: Extras
+    ) -> PhysicsState:
+        """The state with its torso and its readings brought up to date, and with these extras."""
+        instruments = self._instruments
+        derive = self._engine.forward if instruments.now else mjx.kinematics
+        data = derive(model, self._data(state, controls))
+        basics = (*state[:3], data.xpos[instruments.torso_id])
+        now = self._sense(model, data, instruments.now)
+        return instruments.state(basics, **{**extras, "act": state.act, "now": now})
+
+    def _data(self, state: PhysicsState, controls: Array) -> mjx.Data:
+        return self._blank.replace(**engine_fields(state), ctrl=controls)
+
+    def _sense(self, model: mjx.Model, data: mjx.Data, columns: list[int]) -> Array:
+        if not columns:
+            return jnp.zeros(0)
+        fitted = self._instruments.model
+        sensed = data.sensordata
+        if data._impl.ncon and self._instruments.contact_sensors:
+            forces = _contact_forces(model, data)
+            for sensor in self._instruments.contact_sensors:
+                of_body = fitted.sensor_reftype[sensor] == mujoco.mjtObj.mjOBJ_BODY
+                owners = fitted.geom_bodyid if of_body else np.arange(fitted.ngeom)
+                touches = jnp.asarray(owners == fitted.sensor_refid[sensor])[
+                    data._impl.contact.geom
+                ]
+                net = (touches[:, 1].astype(int) - touches[:, 0]) @ forces
+                sensed = sensed.at[fitted.sensor_adr[sensor] + np.arange(3)].set(net)
+        return sensed[np.array(columns)]
+
+
+def _contact_forces(model: mjx.Model, data: mjx.Data) -> Array:
+    """The force [contact, 3] on each contact's second geom, in the world's axes."""
+    contact = data._impl.contact
+    forces = jnp.zeros((data._impl.ncon, 3))
+    for dim in set(contact.dim):
+        wrenches, contacts = contact_force_dim(model, data, dim)
+        forces = forces.at[contacts].set(wrenches[:, :3])
+    return jnp.einsum("ci,cij->cj", forces, contact.frame)
 
 
 def _slowing(model: mujoco.MjModel, blank: mjx.Data) -> list[str]:

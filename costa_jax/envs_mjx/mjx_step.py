@@ -11,7 +11,6 @@ from jax import Array
 
 from costa_jax.envs_mjx import newton
 from costa_jax.envs_mjx.mjx_model import mjx
-from costa_jax.envs_mjx.robot import PhysicsState
 
 Stage = tuple[Array, Array, Array]  # The rate of position, qacc and xpos.
 
@@ -22,44 +21,37 @@ _LEAST_ITERATIONS = 4  # With fewer, an answer depends on the solver's path as w
 
 
 def serves(model: mujoco.MjModel) -> bool:
-    """Whether `step` can simulate this model. Any other takes `stock_step`."""
+    """Whether `step` can simulate this model. Any other takes MJX's own."""
     return (
         model.opt.cone == mujoco.mjtCone.mjCONE_PYRAMIDAL
         and not model.ncap
+        and not (model.na and model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4)
         and model.nv <= _MOST_DOFS
         and model.opt.iterations >= _LEAST_ITERATIONS
     )
 
 
-def stock_step(
-    model: mjx.Model, blank: mjx.Data, torso: int, state: PhysicsState, controls: Array
-) -> PhysicsState:
-    data = blank.replace(
-        qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=controls
-    )
-    data = mjx.step(model, data)
-    return PhysicsState(data.qpos, data.qvel, data.qacc_warmstart, data.xpos[torso])
+def forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    """As `mjx.forward`."""
+    data = _forward(model, data.replace(qacc=data.qacc_warmstart))
+    return mjx.sensor_acc(model, mjx.sensor_vel(model, mjx.sensor_pos(model, data)))
 
 
-def step(
-    model: mjx.Model, blank: mjx.Data, torso: int, state: PhysicsState, controls: Array
-) -> PhysicsState:
-    data = blank.replace(qpos=state.qpos, qvel=state.qvel, qacc=state.warm_start, ctrl=controls)
+def step(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    """As `mjx.step`, but under RK4 it derives nothing but `xpos`."""
     integrate = _runge_kutta if model.opt.integrator == mjx.IntegratorType.RK4 else _euler
-    qpos, qvel, qacc, xpos = integrate(model, data)
-    return PhysicsState(qpos, qvel, qacc, xpos[torso])
+    return integrate(model, data)
 
 
-def _euler(model: mjx.Model, data: mjx.Data) -> tuple[Array, Array, Array, Array]:
+def _euler(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     """Semi-implicit, and implicit in the forces that depend on velocity."""
-    data = _forward(model, data)
+    data = forward(model, data)
     qacc = data.qacc
     seconds = model.opt.timestep
     if (derivative := _implicit_derivative(model, data)) is not None:
         mass = mjx.full_m(model, data)
         qacc = newton.solve_positive(mass - seconds * derivative, mass @ qacc)
-    qvel = data.qvel + seconds * qacc
-    return _moved(model, data, qvel), qvel, data.qacc, data.xpos
+    return _coasted(model, data, data.qvel + seconds * qacc).replace(qacc_warmstart=data.qacc)
 
 
 def _implicit_derivative(model: mjx.Model, data: mjx.Data) -> Array | None:
@@ -69,21 +61,23 @@ def _implicit_derivative(model: mjx.Model, data: mjx.Data) -> Array | None:
     return None if model.opt.disableflags & explicit else -jnp.diag(model.dof_damping)
 
 
-def _runge_kutta(model: mjx.Model, start: mjx.Data) -> tuple[Array, Array, Array, Array]:
+def _runge_kutta(model: mjx.Model, start: mjx.Data) -> mjx.Data:
     seconds = model.opt.timestep
 
     def stage(carry: Stage, share: Array) -> tuple[Stage, Array]:
         rate, qacc, _ = carry
         qvel = start.qvel + share * seconds * qacc
-        data = start.replace(qpos=_moved(model, start, share * rate), qvel=qvel, qacc=qacc)
-        data = _forward(model, data)
+        qpos = _coasted(model, start, share * rate).qpos
+        data = _forward(model, start.replace(qpos=qpos, qvel=qvel, qacc=qacc))
         rate = _position_rate(model, share * seconds * rate, qvel)
         return (rate, data.qacc, data.xpos), jnp.stack([rate, data.qacc])
 
     shares, weights = _RK4_STAGES.T
-    (_, last_qacc, xpos), slopes = jax.lax.scan(stage, (start.qvel, start.qacc, start.xpos), shares)
+    first = (start.qvel, start.qacc_warmstart, start.xpos)
+    (_, last_qacc, xpos), slopes = jax.lax.scan(stage, first, shares)
     rate, qacc = jnp.tensordot(weights, slopes, 1)
-    return _moved(model, start, rate), start.qvel + seconds * qacc, last_qacc, xpos
+    qvel = start.qvel + seconds * qacc
+    return _coasted(model, start, rate).replace(qvel=qvel, qacc_warmstart=last_qacc, xpos=xpos)
 
 
 def _position_rate(model: mjx.Model, moved: Array, qvel: Array) -> Array:
@@ -95,11 +89,13 @@ def _position_rate(model: mjx.Model, moved: Array, qvel: Array) -> Array:
     return qvel.at[turning].add(twist / 2 + jnp.cross(moved[turning], twist) / 12)
 
 
-def _moved(model: mjx.Model, data: mjx.Data, qvel: Array) -> Array:
-    """The position after one time step at this velocity."""
+def _coasted(model: mjx.Model, data: mjx.Data, qvel: Array) -> mjx.Data:
+    """Positions and activations after one time step at this velocity."""
     flags = model.opt.disableflags | mjx.DisableBit.EULERDAMP
     coasting = data.replace(qvel=qvel, qacc=jnp.zeros_like(qvel))
-    return mjx.euler(model.tree_replace({"opt.disableflags": flags}), coasting).qpos
+    return mjx.euler(model.tree_replace({"opt.disableflags": flags}), coasting).replace(
+        qacc=data.qacc
+    )
 
 
 def _forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
@@ -109,7 +105,9 @@ def _forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     force = data.qfrc_passive + data.qfrc_actuator - data.qfrc_bias
     mass = mjx.full_m(model, data)
     rows = _constraints(data)
-    return data.replace(qacc=newton.solve(mass, force, rows, data.qacc, model.opt.iterations))
+    qacc = newton.solve(mass, force, rows, data.qacc, model.opt.iterations)
+    forces, _ = rows.respond(qacc @ rows.jacobian - rows.reference)
+    return data.tree_replace({"qacc": qacc, "_impl.efc_force": forces})
 
 
 def _constraints(data: mjx.Data) -> newton.Constraints:

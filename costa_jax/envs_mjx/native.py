@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,28 @@ from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 from numpy.typing import ArrayLike
 
-from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
+from costa_jax.envs_mjx.instruments import Instruments
+from costa_jax.envs_mjx.robot import Fields
+from costa_jax.envs_mjx.state import PhysicsState, extras_of
 
 _Names = tuple[str, ...]
+# Runs the engine on the active rows, and gives the readings [row, substep * column] on the way.
+_Run = Callable[[Batch, np.ndarray], np.ndarray]
+_POSITIONS = int(mujoco.mjtStage.mjSTAGE_POS)
 _BLOW_UPS = [
     int(mujoco.mjtWarning.mjWARN_BADQPOS),
     int(mujoco.mjtWarning.mjWARN_BADQVEL),
     int(mujoco.mjtWarning.mjWARN_BADQACC),
 ]
+
+
+class _Engine(NamedTuple):
+    """A batch, and live views [row, ...] of it."""
+
+    batch: Batch
+    kept: list[np.ndarray]  # qpos, qvel, the warm start and act.
+    remembered: list[np.ndarray]
+    torso: np.ndarray
 
 
 class NativePhysics:
@@ -29,76 +44,149 @@ class NativePhysics:
     Every operand of a callback costs a transfer, so states travel as one packed array.
     """
 
-    def __init__(self, robot: Robot) -> None:
-        self._model = model = robot.model
-        self._torso = robot.torso_id
-        self._substeps = robot.substeps
-        self._ends = np.cumsum([model.nq, model.nv, model.nv]).tolist()
-        self._columns = list(map(slice, [0, *self._ends], [*self._ends, None]))
-        self._batches: dict[tuple[int, _Names], tuple[Batch, list[np.ndarray]]] = {}
+    def __init__(self, instruments: Instruments) -> None:
+        self._instruments = instruments
+        self._model = model = instruments.model
+        self._torso = instruments.torso_id
+        self._substeps = instruments.robot.substeps
+        self._stage = _last_stage(instruments)
+        self._remembered = _remembered(model)
+        start = instruments.start()
+        memory = [np.reshape(getattr(start, name), (1, -1)) for name in self._remembered]
+        self._first_memory = _to_digits(memory, 1)
+        kept = [model.nq, model.nv, model.nv, model.na, self._first_memory.size]
+        derived = [3, len(instruments.now), instruments.during_size]
+        self._ends = np.cumsum(kept + derived).tolist()
+        self._columns = list(map(slice, [0, *self._ends[:5]], [*self._ends[:5], None]))
+        self._batches: dict[tuple[int, _Names], _Engine] = {}
         self._lock = threading.Lock()  # A Batch must not be used from two threads at once.
 
-    def place(self, qpos: Array, qvel: Array) -> PhysicsState:
-        return self._on_host(_forward, (), qpos, qvel, jnp.zeros_like(qvel))
+    def place(self, qpos: Array, qvel: Array, fields: Fields | None = None) -> PhysicsState:
+        state, controls = self._instruments.unmeasured(qpos, qvel)
+        memory = np.tile(self._first_memory, (len(qpos), 1))
+        active = np.ones((len(qpos), 1))
+        return self._on_host(self._settle, fields, *state[:3], state.act, memory, active, controls)
 
     def step(
         self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
     ) -> PhysicsState:
+        extras = extras_of(state)
+        more = [extras[name] for name in ("act", "memory") if name in extras]
+        return self._on_host(self._advance, fields, *state[:3], *more, active[:, None], controls)
+
+    def _on_host(self, run: _Run, fields: Fields | None, *columns: Any) -> PhysicsState:
+        """The columns are the kept state, whether a row is active, and the controls."""
         fields = fields or {}
         names = tuple(fields)
-        values = [fields[name].reshape(len(active), -1) for name in names]
-        columns = (state.qpos, state.qvel, state.warm_start, active[:, None], controls, *values)
-        return self._on_host(functools.partial(_advance, self._substeps, names), names, *columns)
-
-    def _on_host(
-        self, run: Callable[[Batch, np.ndarray], None], names: _Names, *columns: Array
-    ) -> PhysicsState:
-        def simulate(packed: ArrayLike) -> np.ndarray:
-            rows = np.asarray(packed)
-            *state, rest = (rows[:, columns] for columns in self._columns)
-            with self._lock:
-                batch, views = self._batch(len(rows), names)
-                for view, values in zip(views[:-1], state, strict=True):
-                    view[...] = values
-                run(batch, rest)
-                return np.concatenate(views, axis=1, dtype=np.float32)
+        values = [fields[name].reshape(len(columns[0]), -1) for name in names]
 
         def simulate_in_place(_: object, out: ArrayLike, packed: ArrayLike) -> None:
-            np.asarray(out)[...] = simulate(packed)
+            np.asarray(out)[...] = self._simulate(run, names, packed)
 
-        packed = jnp.concatenate(columns, axis=1, dtype=jnp.float32)
-        result = jax.ShapeDtypeStruct((len(packed), self._ends[-1] + 3), jnp.float32)
+        packed = jnp.concatenate([*columns, *values], axis=1, dtype=jnp.float32)
+        result = jax.ShapeDtypeStruct((len(packed), self._ends[-1]), jnp.float32)
+        simulate = functools.partial(self._simulate, run, names)
         # `pure_callback` makes JAX arrays of its operands, which costs several robots' steps.
         state = jax.lax.platform_dependent(
             packed,
             cpu=buffer_callback(simulate_in_place, result),
             default=functools.partial(jax.pure_callback, simulate, result),
         )
-        return PhysicsState(*jnp.split(state, self._ends, 1))
+        qpos, qvel, warm_start, act, memory, torso, now, during = jnp.split(
+            state, self._ends[:-1], 1
+        )
+        basics = (qpos, qvel, warm_start, torso)
+        return self._instruments.state(basics, act=act, memory=memory, now=now, during=during)
 
-    def _batch(self, size: int, names: _Names) -> tuple[Batch, list[np.ndarray]]:
-        """The engine for so many robots that differ so, and live views of their `PhysicsState`."""
+    def _simulate(self, run: _Run, names: _Names, packed: ArrayLike) -> np.ndarray:
+        rows = np.asarray(packed)
+        *state, memory, inputs = (rows[:, columns] for columns in self._columns)
+        controls_end = 1 + self._model.nu
+        with self._lock:
+            batch, kept, remembered, torso = self._batch(len(rows), names)
+            for view, values in zip(kept, state, strict=True):
+                view[...] = values
+            if remembered:
+                _from_digits(memory, remembered)
+            if names:
+                _vary(batch, names, inputs[:, controls_end:])
+            batch.ctrl = inputs[:, 1:controls_end]
+            during = run(batch, inputs[:, 0] > 0)
+            parts = [*kept, _to_digits(remembered, len(rows)) if remembered else memory, torso]
+            if self._instruments.readings:
+                parts += [batch.sensordata[:, self._instruments.now], during]
+            return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    def _settle(self, batch: Batch, _: np.ndarray) -> np.ndarray:
+        batch.forward(stage=max(self._stage, _POSITIONS))
+        return self._nothing_during(batch)
+
+    def _advance(self, batch: Batch, active: np.ndarray) -> np.ndarray:
+        batch.warning[...] = 0
+        during = self._nothing_during(batch)
+        if columns := self._instruments.during:
+            sensed = batch.rollout(self._substeps, record=["sensordata"], ids=active)["sensordata"]
+            during[active] = sensed[..., columns].reshape(-1, during.shape[1])
+            faults = batch.warning[..., 1]  # A rollout stops at any warning.
+            batch.forward(active, self._stage)
+        else:
+            batch.step(active, self._substeps, self._stage)
+            faults = batch.warning[:, _BLOW_UPS, 1]
+        # The engine resets a simulation that blows up, which would pass for an ordinary step.
+        batch.qpos[faults.any(axis=1)] = np.nan
+        return during
+
+    def _nothing_during(self, batch: Batch) -> np.ndarray:
+        return np.zeros((batch.nsim, self._instruments.during_size))
+
+    def _batch(self, size: int, names: _Names) -> _Engine:
+        """For so many robots that differ so."""
         if (size, names) not in self._batches:
             batch = Batch(self._model, size)
-            views = [batch.qpos, batch.qvel, batch.qacc_warmstart, batch.xpos[:, self._torso]]
-            self._batches[size, names] = batch, views
+            if self._instruments.readings:
+                batch.bind("sensordata")  # A batch fills only what was bound before its call.
+            self._batches[size, names] = _Engine(
+                batch,
+                [batch.qpos, batch.qvel, batch.qacc_warmstart, batch.act],
+                [batch.bind(name).reshape(size, -1) for name in self._remembered],
+                batch.xpos[:, self._torso],
+            )
         return self._batches[size, names]
 
 
-def _forward(batch: Batch, _: np.ndarray) -> None:
-    batch.forward(stage=mujoco.mjtStage.mjSTAGE_POS)
+def _last_stage(instruments: Instruments) -> int:
+    """How much of a forward pass a step ends with."""
+    if not instruments.is_current:
+        return int(mujoco.mjtStage.mjSTAGE_NONE)
+    model = instruments.model
+    stages = model.sensor_needstage.repeat(model.sensor_dim)[instruments.now]
+    return int(stages.max(initial=_POSITIONS))
 
 
-def _advance(substeps: int, names: _Names, batch: Batch, inputs: np.ndarray) -> None:
-    """A row of `inputs` is whether it is active, the controls, and the named fields' values."""
-    controls_end = 1 + batch.model.nu
-    if names:
-        _vary(batch, names, inputs[:, controls_end:])
-    batch.ctrl = inputs[:, 1:controls_end]
-    batch.warning[...] = 0
-    batch.step(inputs[:, 0] > 0, nstep=substeps)
-    # The engine resets a simulation that blows up, which would pass for an ordinary step.
-    batch.qpos[batch.warning[:, _BLOW_UPS, 1].any(axis=1)] = np.nan
+def _remembered(model: mujoco.MjModel) -> _Names:
+    """What else of the engine's state a step of this model depends on."""
+    sizes = {
+        "history": model.nhistory,
+        "plugin_state": model.npluginstate,
+        "plastic": model.nplastic,
+    }
+    names = tuple(name for name, size in sizes.items() if size)
+    timed = names or model.nplugin or mujoco.mjtSensor.mjSENS_CLOCK in model.sensor_type
+    return ("time", *names) if timed else ()
+
+
+def _to_digits(views: list[np.ndarray], rows: int) -> np.ndarray:
+    """Each float64 as four 16-bit digits, which float32 holds exactly.
+
+    The engine finds a delayed sample by comparing times, so rounding them would move the delay.
+    """
+    return np.hstack([np.zeros((rows, 0)), *views]).view(np.uint16)
+
+
+def _from_digits(digits: np.ndarray, views: list[np.ndarray]) -> None:
+    numbers = digits.astype(np.uint16, order="C").view(np.float64)
+    for view in views:
+        view[...], numbers = np.hsplit(numbers, [view.shape[1]])
 
 
 def _vary(batch: Batch, names: _Names, values: np.ndarray) -> None:

@@ -7,6 +7,7 @@ from jax import Array
 
 from costa_jax.config.schema import Backend
 from costa_jax.config.settings import SETTINGS
+from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.native import NativePhysics
 from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
 from costa_jax.errors import require_extra
@@ -15,8 +16,8 @@ from costa_jax.errors import require_extra
 class Physics(Protocol):
     """Pure functions over one leading axis of robots."""
 
-    def place(self, qpos: Array, qvel: Array) -> PhysicsState:
-        """The state at these positions and velocities."""
+    def place(self, qpos: Array, qvel: Array, fields: Fields | None = None) -> PhysicsState:
+        """The state at these positions and velocities, with actuators and delays as at a start."""
 
     def step(
         self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
@@ -27,17 +28,19 @@ class Physics(Protocol):
         """
 
 
-def make_physics(robot: Robot, backend: Backend) -> Physics:
+def make_physics(robot: Robot, backend: Backend, instruments: Instruments | None = None) -> Physics:
+    """Without `instruments`, its states have no readings."""
+    instruments = instruments or Instruments(robot)
     if backend == "native":
-        return NativePhysics(robot)
+        return NativePhysics(instruments)
     if backend == "warp":
         require_extra("warp", "--backend warp")
         from costa_jax.envs_mjx.warp import WarpPhysics
 
-        return WarpPhysics(robot)
+        return WarpPhysics(instruments)
     from costa_jax.envs_mjx.mjx import MjxPhysics  # Slow to import, and rarely used on a CPU.
 
-    return MjxPhysics(robot)
+    return MjxPhysics(instruments)
 
 
 def resolve_backend(backend: Backend) -> Backend:

@@ -2,10 +2,11 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from fnmatch import fnmatchcase
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import mujoco
@@ -13,7 +14,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from costa_jax.envs_mjx.state import Motion, PhysicsState
 from costa_jax.errors import InputError
+from costa_jax.scripts import describe_error
 
 STEP_SECONDS = 0.05  # Of the built-in robots.
 Fields = Mapping[str, Any]  # Arrays that replace the model's own, under MuJoCo's names.
@@ -30,48 +33,40 @@ VARIABLE_FIELDS = (
     "jnt_stiffness",
     "pair_friction",
 )
-
-
-class PhysicsState(NamedTuple):
-    """One robot between steps."""
-
-    qpos: Array
-    qvel: Array
-    warm_start: Array  # The solver's last acceleration.
-    torso: Array  # As the engine leaves it after the last substep, with no extra forward pass.
-
-
-class Motion(NamedTuple):
-    """One step of one robot."""
-
-    before: PhysicsState
-    action: Array
-    after: PhysicsState
+Edit = Callable[[mujoco.MjSpec], object]
+PerPart = float | Sequence[float] | Mapping[str, float]
+_IPC = int(mujoco.mjtEnableBit.mjENBL_IPC)
+_SLEEP = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
 
 
 @dataclass(frozen=True)
 class Robot:
-    """The model in an MJCF file. An action in [-1, 1] spans each actuator's `ctrlrange`."""
+    """The model in an MJCF file. An action in [-1, 1] spans each actuator's `ctrlrange`.
+
+    With an `action_scale`, it is an offset of up to that much from the controls of the start pose.
+    That and `start_noise` take one number, a list, or a dictionary whose keys may have wildcards.
+    """
 
     model_file: str | os.PathLike[str]
     _: KW_ONLY
     torso: str | int = 1  # The body whose position the rules see. Number 0 is the world.
     substeps: int = 5
-    start_noise: float = 0.1
+    start_noise: PerPart = field(default=0.1, hash=False)  # By joint.
     has_fallen: Callable[[PhysicsState], ArrayLike] = lambda _: False
+    keyframe: str | int | None = None  # The start pose; without one, `qpos0`.
+    action_scale: PerPart | None = field(default=None, hash=False)  # By actuator.
+    edit: Edit | None = None  # Changes the model's `MjSpec` before it is compiled.
+
+    # Whether `torso` is left as the engine's last substep found it, with no pass to update it.
+    _torso_lags: ClassVar[bool] = False
 
     @functools.cached_property
     def model(self) -> mujoco.MjModel:
-        try:
-            model = self._compile()
-            model.body(self.torso)
-        except (ValueError, KeyError, IndexError) as error:
-            raise InputError(f"cannot use the model {self.model_file}: {error}") from error
-        # A `PhysicsState` is all that is kept between steps.
+        model = self._build()
         faults = {
             "has no actuators": not model.nu,
-            "has actuators with dynamics, which are not supported": model.na,
             "has mocap bodies, which are not supported": model.nmocap,
+            "has IPC contacts, which are not supported": model.opt.enableflags & _IPC,
             f"needs at least 1 substep, not {self.substeps}": self.substeps < 1,
         }
         for fault, present in faults.items():
@@ -93,31 +88,129 @@ class Robot:
 
     @property
     def resting_pose(self) -> mujoco.MjData:
-        data = mujoco.MjData(self.model)
+        data = self._posed(self.model)
         mujoco.mj_kinematics(self.model, data)
         return data
 
     def at_rest(self) -> Motion:
-        """A step in which the robot stays in the model's own pose."""
+        """A step in which the robot stays in its start pose. It has no readings."""
         still = jnp.zeros(self.model.nv)
-        torso = jnp.float32(self.resting_pose.xpos[self.torso_id])
-        state = PhysicsState(jnp.float32(self.model.qpos0), still, still, torso)
+        pose = self.resting_pose
+        torso = jnp.float32(pose.xpos[self.torso_id])
+        state = PhysicsState(jnp.float32(pose.qpos), still, still, torso)
         return Motion(state, jnp.zeros(self.model.nu), state)
 
     def controls(self, action: Array) -> Array:
+        if self.action_scale is not None:
+            return np.float32(self._resting_controls) + self._action_scales * action
         limited = self.model.actuator_ctrllimited.astype(bool)[:, None]
         low, high = np.where(limited, self.model.actuator_ctrlrange, [-1, 1]).T.astype(np.float32)
         return (high + low) / 2 + (high - low) / 2 * action
 
-    def _compile(self) -> mujoco.MjModel:
-        return mujoco.MjModel.from_xml_path(os.fspath(self.model_file))
+    @functools.cached_property
+    def _action_scales(self) -> np.ndarray:
+        """[control]"""
+        model = self.model
+        names = [model.actuator(number).name for number in range(model.nactuator)]
+        scales = _spread("action_scale", self.action_scale, "actuator", names)
+        if not scales.all():
+            unmoved = np.argmin(scales)
+            raise InputError(f"action_scale must be above 0 for {names[unmoved] or unmoved}")
+        return scales.repeat(model.actuator_ctrlnum)
+
+    @functools.cached_property
+    def _noise(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each number in qpos and in qvel."""
+        model = self.model
+        names = [model.joint(number).name for number in range(model.njnt)]
+        noise = _spread("start_noise", self.start_noise, "joint", names)
+        return noise.repeat(np.diff(model.jnt_qposadr, append=model.nq)), noise[model.dof_jntid]
+
+    @functools.cached_property
+    def _resting_controls(self) -> np.ndarray:
+        """The keyframe's controls or, if it has none, those that aim servos at the pose."""
+        model = self.model
+        data = self._posed(model)
+        if data.ctrl.any() or (self.keyframe is None and self.action_scale is None):
+            return data.ctrl
+        mujoco.mj_fwdPosition(model, data)
+        servos = (
+            (model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE)
+            & (model.actuator_dyntype != mujoco.mjtDyn.mjDYN_INTEGRATOR)
+            & (model.actuator_gainprm[:, 0] != 0)
+            & (model.actuator_biasprm[:, 1] != 0)
+        )
+        offset, slope = model.actuator_biasprm[servos, :2].T
+        bias = offset + slope * data.actuator_length[model.actuator_outadr[servos]]
+        data.ctrl[model.actuator_ctrladr[servos]] = -bias / model.actuator_gainprm[servos, 0]
+        return data.ctrl
+
+    def _posed(self, model: mujoco.MjModel) -> mujoco.MjData:
+        data = mujoco.MjData(model)
+        if self.keyframe is not None:
+            mujoco.mj_resetDataKeyframe(model, data, model.key(self.keyframe).id)
+            data.time = 0  # The history of delays counts from 0, whatever the keyframe's time.
+        return data
+
+    def _build(self, *more_edits: Edit) -> mujoco.MjModel:
+        try:
+            model = self._compile([self.edit, *more_edits] if self.edit else [*more_edits])
+            model.body(self.torso)
+            if self.keyframe is not None:
+                model.key(self.keyframe)
+        except (ValueError, KeyError, IndexError) as error:
+            raise InputError(f"cannot use the model {self.model_file}: {error}") from error
+        # Sleep saves time by remembering which bodies rest, and a state does not hold that.
+        model.opt.enableflags &= ~_SLEEP
+        return model
+
+    def _compile(self, edits: list[Edit]) -> mujoco.MjModel:
+        path = os.fspath(self.model_file)
+        if not edits:  # Unlike `MjSpec`, this takes a file with any suffix.
+            return mujoco.MjModel.from_xml_path(path)
+        return _edited(mujoco.MjSpec.from_file(path), edits).compile()
+
+
+def _edited(spec: mujoco.MjSpec, edits: list[Edit]) -> mujoco.MjSpec:
+    for edit in edits:
+        try:
+            edit(spec)
+        except Exception as error:  # The function is the user's, and may raise anything.
+            raise ValueError(f"its edit raised {describe_error(error)}") from error
+    return spec
+
+
+def _spread(setting: str, given: Any, part: str, names: list[str]) -> np.ndarray:
+    """A number for each part. In a dictionary the last key that matches counts, and else 0."""
+    if isinstance(given, Mapping):
+        matches = {
+            key: [fnmatchcase(name, str(key)) or name == key for name in names] for key in given
+        }
+        for key, matched in matches.items():
+            if not any(matched):
+                raise InputError(f"{setting} has {key!r}, which matches no {part}")
+        given = [
+            next((given[key] for key in reversed(matches) if matches[key][index]), 0)
+            for index in range(len(names))
+        ]
+    try:
+        numbers = np.broadcast_to(np.float32(given), len(names))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{setting} needs one number, or one for each of {len(names)} {part}s"
+        ) from error
+    if not np.all(np.isfinite(numbers) & (numbers >= 0)):
+        raise InputError(f"{setting} needs finite numbers from 0")
+    return numbers
 
 
 @dataclass(frozen=True)
 class GymnasiumRobot(Robot):
     """One of Gymnasium's assets, with shortcuts that hold for those alone."""
 
-    def _compile(self) -> mujoco.MjModel:
+    _torso_lags = True  # As in the published environments.
+
+    def _compile(self, edits: list[Edit]) -> mujoco.MjModel:
         xml = files("gymnasium") / "envs/mujoco/assets" / os.fspath(self.model_file)
         spec = mujoco.MjSpec.from_string(xml.read_text("utf-8"))
         _list_floor_contacts(spec)
@@ -126,7 +219,7 @@ class GymnasiumRobot(Robot):
         # MuJoCo warns about this deprecated attribute, so we make the calls that replace it.
         total_mass = spec.compiler.settotalmass
         spec.compiler.settotalmass = -1
-        model = spec.compile()
+        model = _edited(spec, edits).compile()
         if total_mass > 0:
             mujoco.mj_setTotalmass(model, total_mass)
             mujoco.mj_setConst(model, mujoco.MjData(model))

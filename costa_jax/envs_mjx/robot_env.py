@@ -30,7 +30,7 @@ class RobotEnv(Env):
         self.filmed = filmed
         self.backend = backend
         self.model = family.robot.model
-        self.physics = make_physics(family.robot, backend)
+        self.physics = make_physics(family.robot, backend, family._instruments)
         self.step_seconds = family.robot.step_seconds
         self.spec = Spec(
             family.name,
@@ -49,16 +49,23 @@ class RobotEnv(Env):
         return jax.tree.map(lambda column: jnp.asarray(column)[jnp.asarray(numbers)], rows)
 
     def reset(self, keys: Array, tasks: Tasks = None) -> PhysicsState:
-        """All tasks start alike."""
-        noise = self.family.robot.start_noise
+        """All tasks start alike, but for readings that depend on a task's model."""
+        pose = self.family.robot.resting_pose
+        reach, deviation = self.family.robot._noise
 
         def draw(key: Array) -> tuple[Array, Array]:
             position_key, velocity_key = jax.random.split(key)
-            offset = jax.random.uniform(position_key, (self.model.nq,), float, -noise, noise)
-            qvel = noise * jax.random.normal(velocity_key, (self.model.nv,))
-            return self.model.qpos0 + offset, qvel
+            offset = jax.random.uniform(position_key, (self.model.nq,), float, -reach, reach)
+            qvel = deviation * jax.random.normal(velocity_key, (self.model.nv,))
+            return pose.qpos + offset, pose.qvel + qvel
 
-        return self.physics.place(*jax.vmap(draw)(keys))
+        return self.place(*jax.vmap(draw)(keys), tasks)
+
+    def place(self, qpos: Array, qvel: Array, tasks: Tasks = None) -> PhysicsState:
+        """An episode's first state, at these positions and velocities."""
+        measured = tasks is not None and self.family._instruments.now
+        fields = jax.vmap(self.family.model)(tasks) if measured else None
+        return self.physics.place(qpos, qvel, fields)
 
     def observe(self, state: PhysicsState) -> Array:
         return jax.vmap(self.family.observe)(state).astype(jnp.float32)
@@ -91,7 +98,9 @@ class RobotEnv(Env):
         fallen = family.robot.has_fallen(motion.after)
         cost = family.charge(task, motion, fallen)
         observed = family.observe(motion.after)
-        numbers = jnp.hstack([motion.action, *motion.after, observed, reward, cost])
+        numbers = jnp.hstack(
+            [motion.action, *jax.tree.leaves(motion.after), observed, reward, cost]
+        )
         failed = active & ~jnp.all(jnp.abs(numbers) < mujoco.mjMAXVAL)
         moved = active & ~failed
         state = jax.tree.map(functools.partial(jnp.where, moved), motion.after, motion.before)

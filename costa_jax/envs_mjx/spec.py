@@ -72,8 +72,8 @@ class EnvSpec:
         return [index for index, task in enumerate(self.tasks) if task.held_out]
 
     def at_rest(self) -> Motion:
-        """A step in which the robot stays in the model's own pose."""
-        return self.robot.at_rest()
+        """A step in which the robot stays in its start pose, with all that the rules read."""
+        return self.family.at_rest()
 
     def costs(self, motion: Motion, terminated: ArrayLike = False) -> Array:
         """What a step costs in each task. One that terminates costs at least 1."""

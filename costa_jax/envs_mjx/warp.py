@@ -1,14 +1,20 @@
 """MuJoCo Warp, through MJX: physics in kernels written for NVIDIA GPUs. It also runs on a CPU."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import warp
 from jax import Array
 from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
 from costa_jax.envs_mjx.constants import with_constants
-from costa_jax.envs_mjx.mjx_model import mjx, put_model
-from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
+from costa_jax.envs_mjx.delays import Delays
+from costa_jax.envs_mjx.instruments import Instruments
+from costa_jax.envs_mjx.mjx_model import engine_fields, mjx, prepared_model, refusing
+from costa_jax.envs_mjx.robot import Fields
+from costa_jax.envs_mjx.state import Extras, PhysicsState, extras_of
 from costa_jax.errors import InputError
 
 # A solver that stops early, or a blow-up, has lost no contact.
@@ -23,48 +29,67 @@ class WarpPhysics:
     A model's `<size nconmax njmax>` sets their sizes for one robot. Robots pool their contacts.
     """
 
-    def __init__(self, robot: Robot) -> None:
+    def __init__(self, instruments: Instruments) -> None:
         if jax.default_backend() == "tpu":
             raise InputError("Warp does not run on a TPU; use --backend mjx")
         warp.config.log_level = warp.LOG_WARNING  # It logs to standard output.
-        model = robot.model
-        self._robot = robot
-        self._model = put_model(robot, "warp").tree_replace({"opt._impl.warn_overflow": 0})
+        self._instruments = instruments
+        self._robot = instruments.robot
+        self._prepared = model = prepared_model(instruments, "warp")
+        with refusing(instruments, "warp"):
+            put = mjx.put_model(model, impl="warp")
+        self._model = put.tree_replace({"opt._impl.warn_overflow": 0})
+        self._delays = Delays(instruments.model, self._robot.substeps)
         self._contacts = model.nconmax if model.nconmax > 0 else max(2 * model.ngeom, 16)
         rows = 4 * self._contacts + 2 * (model.nv + model.ntendon) + 6 * model.neq
         self._rows = model.njmax if model.njmax > 0 else rows
 
-    def place(self, qpos: Array, qvel: Array) -> PhysicsState:
-        data = jax.vmap(mjx.kinematics, (None, 0))(self._model, self._data(qpos=qpos))
-        return PhysicsState(qpos, qvel, jnp.zeros_like(qvel), data.xpos[:, self._robot.torso_id])
+    def place(self, qpos: Array, qvel: Array, fields: Fields | None = None) -> PhysicsState:
+        state, controls = self._instruments.unmeasured(qpos, qvel)
+        fields = with_constants(self._robot, fields or {})
+        data = self._derived(fields, self._data(state, controls))
+        extras = {**extras_of(state), "memory": self._delays.first(controls)}
+        return self._state(state[:3], data, extras)
 
     def step(
         self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
     ) -> PhysicsState:
         fields = with_constants(self._robot, fields or {})
+        acting, past = self._delays.hold(extras_of(state).get("memory"), controls)
+        columns = np.array(self._instruments.during, int)
 
-        def step_one(fields: Fields, data: mjx.Data) -> mjx.Data:
-            return mjx.step(self._model.replace(**fields), data)
+        def substep(data: mjx.Data, controls: Array) -> tuple[mjx.Data, Array]:
+            data = self._on_each(mjx.step, fields, data.replace(ctrl=controls))
+            return data, data.sensordata[:, columns]
 
-        def substep(_: Array, data: mjx.Data) -> mjx.Data:
-            return jax.vmap(step_one)(fields, data)
-
-        data = self._data(
-            qpos=state.qpos, qvel=state.qvel, qacc_warmstart=state.warm_start, ctrl=controls
-        )
-        data = jax.lax.fori_loop(0, self._robot.substeps, substep, data)
-        lost = jnp.any(active & (data._impl.overflow & int(_LOST) != 0))
+        start = self._data(state, controls)
+        data, during = jax.lax.scan(substep, start, acting[:, :-1].swapaxes(0, 1))
+        kept = (data.qpos, data.qvel, data.qacc_warmstart)
+        overflow = data._impl.overflow
+        if self._instruments.is_current:
+            data = self._derived(fields, data.replace(ctrl=acting[:, -1]))
+        lost = jnp.any(active & ((overflow | data._impl.overflow) & int(_LOST) != 0))
         jax.lax.cond(lost, lambda: jax.debug.callback(self._refuse), lambda: None)
-        torso = data.xpos[:, self._robot.torso_id]
-        return PhysicsState(data.qpos, data.qvel, data.qacc_warmstart, torso)
+        during = jax.lax.collapse(during.swapaxes(0, 1), 1)
+        return self._state(kept, data, {"memory": past, "during": during})
 
-    def _data(self, **fields: Array) -> mjx.Data:
-        contacts = self._contacts * len(fields["qpos"])
+    def _derived(self, fields: Fields, data: mjx.Data) -> mjx.Data:
+        return self._on_each(mjx.forward if self._instruments.now else mjx.kinematics, fields, data)
+
+    def _on_each(self, run: Callable[..., mjx.Data], fields: Fields, data: mjx.Data) -> mjx.Data:
+        return jax.vmap(lambda own, row: run(self._model.replace(**own), row))(fields, data)
+
+    def _state(self, kept: tuple[Array, ...], data: mjx.Data, extras: Extras) -> PhysicsState:
+        instruments = self._instruments
+        now = data.sensordata[:, np.array(instruments.now, int)]
+        basics = (*kept, data.xpos[:, instruments.torso_id])
+        return instruments.state(basics, **{**extras, "act": data.act, "now": now})
+
+    def _data(self, state: PhysicsState, controls: Array) -> mjx.Data:
+        contacts = self._contacts * len(controls)
         with jax.ensure_compile_time_eval():
-            blank = mjx.make_data(
-                self._robot.model, impl="warp", naconmax=contacts, njmax=self._rows
-            )
-        return jax.vmap(lambda row: blank.replace(**row))(fields)
+            blank = mjx.make_data(self._prepared, impl="warp", naconmax=contacts, njmax=self._rows)
+        return jax.vmap(lambda row: blank.replace(**row))(engine_fields(state) | {"ctrl": controls})
 
     def _refuse(self) -> None:
         raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from costa_jax.envs_mjx.mjx import MjxPhysics
+from costa_jax.envs_mjx.physics import make_physics
 from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from tests.marks import slow
@@ -44,7 +44,7 @@ def test_native_matches_the_original(oracle, name):
 
 @functools.cache
 def compiled_mjx(robot):
-    physics = MjxPhysics(robot)
+    physics = make_physics(robot, "mjx")
     return SimpleNamespace(place=jax.jit(physics.place), step=jax.jit(physics.step))
 
 

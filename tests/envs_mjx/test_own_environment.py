@@ -147,7 +147,14 @@ def edit(file, old, new):
         ("rover.py", "jnp.sum(motion.action**2)", "motion.action", "reward must give a number"),
         ("rover.py", "return speed", "return max(speed, 0)", "reward cannot be compiled"),
         ("rover.xml", "<geom type", "<gem type", "cannot use the model"),
-        ("rover.xml", '<motor name="steer"', '<general dyntype="filter"', "with dynamics"),
+        ("rover.xml", "<worldbody>", '<worldbody><body mocap="true"/>', "mocap bodies"),
+        ("rover.py", "substeps=5", 'keyframe="home"', "Invalid name 'home'"),
+        ("rover.py", "substeps=5", 'start_noise={"knee": 1}', "'knee', which matches no joint"),
+        ("rover.py", "substeps=5", "start_noise=[1, 2]", "one for each of 3 joints"),
+        ("rover.py", "substeps=5", 'action_scale={"steer": 1}', "action_scale must be above 0"),
+        ("rover.py", "substeps=5", "edit=lambda spec: 1 / 0", "edit raised"),
+        ("rover.py", "after.torso", 'after.body("chasis").pos', "the nearest are chassis"),
+        ("rover.py", "after.torso", 'after.sensor("gps")', "no sensor 'gps'; it names none"),
     ],
 )
 def test_a_mistake_gets_one_line(file, old, new, cause, capfd):
