@@ -13,10 +13,10 @@ WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86
 run: install
 	$(BIN)/costa run cheetah-walk-safe
 
-test: .venv/with-dev
+test: .venv/with-dev .venv/playground
 	$(PYTEST)
 
-test-slow: .venv/with-dev baselines .venv/bullet
+test-slow: .venv/with-dev baselines .venv/bullet .venv/playground
 	$(PYTEST) -m slow
 
 lint: .venv/with-dev
@@ -49,6 +49,11 @@ baselines: .venv/with-baselines
 # It asks for an old Gymnasium, but works with ours.
 .venv/bullet: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps bullet-safety-gym pybullet
+	touch $@
+
+# Only its model of the Go1 is read.
+.venv/playground: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps playground
 	touch $@
 
 .venv/with-%: .venv/installed
