@@ -13,11 +13,14 @@ class Circle(gymnasium.Wrapper):
 
     def __init__(self, robot: str, wall: float) -> None:
         super().__init__(gymnasium.make(f"bullet_safety_gym:Safety{robot}Circle-v0"))
-        self.bullet: Any = self.unwrapped
         task = self.bullet.task
         task.x_lim = wall
         task.bound_1.set_position([-wall, 0, 0])
         task.bound_2.set_position([wall, 0, 0])
+
+    @property
+    def bullet(self) -> Any:
+        return self.unwrapped
 
     def reset(self, **keywords: Any) -> Any:
         # Or the last episode's steering would carry over, and a seed would not decide a start.

@@ -120,7 +120,8 @@ def _play_levels(run: Run, backend: Backend) -> list[Level]:
     keys = jax.random.split(_key(run), len(rungs) + 1)
 
     def play(title: str, boldness: tuple[float, ...], key: Array, episodes: int) -> list[Level]:
-        choices = Choice(contexts.repeat(len(boldness), 2), np.float32([[boldness]])[..., None])
+        values = np.array(boldness, np.float32)[None, None, :, None]
+        choices = Choice(contexts.repeat(len(boldness), 2), values)
         scores = ground.score(title, choices, key, episodes)
         return [
             Level(value, _rows(ground, Scores(*(x[:, :, index] for x in scores))))

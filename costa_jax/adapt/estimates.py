@@ -132,9 +132,8 @@ def _is_beyond(log: Dataset, steps: Transition) -> Array:
     def is_outside(logged: Array, values: Array) -> Array:
         low = logged.min(axis=0, initial=jnp.inf, where=valid)
         high = logged.max(axis=0, initial=-jnp.inf, where=valid)
-        margin = _MARGIN * (high - low) + 1e-5 * (
-            1 + jnp.abs(high)
-        )  # A constant drifts by rounding.
+        rounding = 1e-5 * (1 + jnp.abs(high))  # Even a constant drifts by this.
+        margin = _MARGIN * (high - low) + rounding
         return jnp.any((values < low - margin) | (values > high + margin), axis=-1)
 
     return is_outside(log.steps.action, steps.action) | is_outside(

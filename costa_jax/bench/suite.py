@@ -34,7 +34,7 @@ class Sizes(NamedTuple):
     matrix: int
     rows_per_call: int  # Of the policy's batch, over all steps and proposals of a training call.
     envs: dict[Backend, tuple[int, ...]]  # Warp takes the sizes of MJX.
-    adaptations: dict[Backend, int]
+    adaptations: dict[str, int]
 
     @staticmethod
     def here() -> "Sizes":

@@ -51,8 +51,8 @@ def _start_warnings(robot: Robot) -> Iterator[str]:
     model = robot.model
     qpos = robot.resting_pose.qpos
     noise = robot._noise[0]
-    outside = []
-    may_be = []
+    outside: list[str] = []
+    may_be: list[str] = []
     for joint in np.flatnonzero(model.jnt_limited):
         first = model.jnt_qposadr[joint]
         low, high = model.jnt_range[joint]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.state import PhysicsState
@@ -58,7 +59,7 @@ def refusing(instruments: Instruments, impl: str) -> Iterator[None]:
         ) from error
 
 
-def _dropped(instruments: Instruments, impl: str) -> dict[str, object]:
+def _dropped(instruments: Instruments, impl: str) -> dict[str, ArrayLike]:
     model = instruments.model
     read = bool(instruments.readings)  # Then the model has no other sensors.
     kinds = model.sensor_type if read else np.zeros(0)

@@ -117,8 +117,8 @@ class SimulatorEnv(Env):
         # Each array that goes to the host or back costs a transfer, so there is one each way.
         blank = jnp.zeros((len(active), 1 + size + 3 + (len(limit.each) or 1)))
         inputs = jnp.column_stack([active, action])
-        stepped, obs, flags, cost = jnp.hsplit(
-            self._host.fill(self._step_all, blank, inputs), [1, 1 + size, 4 + size]
+        stepped, obs, flags, cost = jnp.split(
+            self._host.fill(self._step_all, blank, inputs), [1, 1 + size, 4 + size], axis=1
         )
         reward, terminated, truncated = flags.T
         failed = active & (stepped[:, 0] == 0)

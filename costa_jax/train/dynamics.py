@@ -6,7 +6,7 @@ al., "On the Pitfalls of Heteroscedastic Uncertainty Estimation with Probabilist
 Networks", 2022.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -41,7 +41,7 @@ class Scale(NamedTuple):
     @classmethod
     def fit(cls, values: Array, valid: Array) -> Self:
         """Of values [task, row, feature]."""
-        over = {"axis": (0, 1), "where": valid[..., None]}
+        over: dict[str, Any] = {"axis": (0, 1), "where": valid[..., None]}
         low = jnp.min(values, initial=jnp.inf, **over)
         high = jnp.max(values, initial=-jnp.inf, **over)
         return cls(jnp.mean(values, **over), jnp.std(values, **over) + 1e-6, low, high)
@@ -63,7 +63,7 @@ class Stops(NamedTuple):
 
     @classmethod
     def fit(cls, values: Array, valid: Array) -> Self:
-        over = {"axis": (0, 1), "where": valid[..., None]}
+        over: dict[str, Any] = {"axis": (0, 1), "where": valid[..., None]}
         _, _, low, high = Scale.fit(values, valid)
         is_flag = jnp.all((values == low) | (values == high), **over)
 
