@@ -34,7 +34,9 @@ BALL = """
 
 @pytest.fixture(autouse=True)
 def in_a_copy_of_the_example(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
+    # An example that ran earlier left its folder on the path, ahead of the copy.
+    monkeypatch.setattr(sys, "path", [x for x in sys.path if x != str(EXAMPLES.resolve())])
+    sys.modules.pop("rover", None)
     monkeypatch.chdir(shutil.copytree(EXAMPLES, tmp_path / "lab"))
     before = set(FAMILIES)
     yield
