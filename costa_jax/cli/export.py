@@ -21,5 +21,5 @@ def execute(arguments: argparse.Namespace) -> None:
     folder, check = check_and_export(
         run, arguments.out, arguments.data, **options.keywords(arguments)
     )
-    print(f"Wrote the policy, the encoder and export.json in {folder}.")
+    print(f"Wrote the export in {folder}.")
     print_check(check)
