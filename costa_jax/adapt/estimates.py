@@ -112,6 +112,8 @@ def _imagine(
         steps = episodes.steps
         signals = jnp.concatenate([steps.reward[..., None], columns(steps)], axis=-1)
         beyond = episodes.valid & _is_beyond(log, steps)
+        # One noisy step alone may be outside by nothing but the error that was added to it.
+        beyond &= ~setup.noisy[..., None] | jnp.roll(beyond, 1, axis=-1).at[..., 0].set(False)
         ends = (jnp.where(beyond[..., None], end, signals) for end in (least, most))
         predicted, lowest, highest = (x.sum(axis=-2).mean(axis=-2) for x in (signals, *ends))
         # A model that ends episodes too soon must not make them cheap.

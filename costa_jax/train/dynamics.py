@@ -3,7 +3,8 @@
 Its members are probabilistic networks on resampled logs: Chua et al., "Deep Reinforcement Learning
 in a Handful of Trials using Probabilistic Dynamics Models", 2018. Their loss is β-NLL: Seitzer et
 al., "On the Pitfalls of Heteroscedastic Uncertainty Estimation with Probabilistic Neural
-Networks", 2022.
+Networks", 2022. Their inputs are jittered, so that a rollout that drifts is drawn back:
+Sanchez-Gonzalez et al., "Learning to Simulate Complex Physics with Graph Networks", 2020.
 """
 
 from typing import Any, NamedTuple, Self
@@ -28,6 +29,7 @@ from costa_jax.train.problem import Problem
 _TASK_FEATURES = 4
 _OUTCOME_HIDDEN = (64, 32)
 _RESIDUALS = 4096
+_JITTER = 0.08  # Its mean deviation, as a share of that of a step's change.
 _STOP_SHARE = 0.01  # A feature that so often sits at its extreme has a stop there.
 _RANK_WEIGHT = 2.0  # A policy visits what the best episodes did, so those are drawn more often.
 
@@ -175,24 +177,31 @@ class DynamicsModel(struct.PyTreeNode):
             return steps._replace(action=jnp.clip(steps.action, -1, 1))
 
         def update(step: Array, model: Trainable) -> Trainable:
-            batch = draw(jax.random.fold_in(key, step), config.batch_size)
-            return model.descend(lambda params: self._loss(params, batch), optimizer)[0]
+            batch_key, loss_key = jax.random.split(jax.random.fold_in(key, step))
+            batch = draw(batch_key, config.batch_size)
+            return model.descend(lambda params: self._loss(params, batch, loss_key), optimizer)[0]
 
         model = Trainable.create(self._init(init_key), optimizer)
         params = jax.lax.fori_loop(0, config.steps, update, model).params
         return Member(params, self._residuals(params, draw(residual_key, _RESIDUALS))[0])
 
-    def _residuals(self, params: Networks, batch: Transition) -> tuple[Array, Array]:
+    def _residuals(
+        self, params: Networks, batch: Transition, jitter: Array | float = 0.0
+    ) -> tuple[Array, Array]:
         """The errors of a batch [task, row] in predicted deviations, and those deviations' logs."""
         tasks = jnp.broadcast_to(jnp.arange(self.problem.tasks)[:, None], batch.reward.shape)
-        predicted = self.change(params.change, batch.obs, batch.action, tasks)
-        error = self.scales.change.scale(batch.next_obs - batch.obs) - predicted.mean
+        obs = batch.obs + jitter * self.scales.change.std
+        predicted = self.change(params.change, obs, batch.action, tasks)
+        error = self.scales.change.scale(batch.next_obs - obs) - predicted.mean
         # Where logs lack an episode's last observation, the one before stands in for it.
         logged = ~batch.done | jnp.any(batch.next_obs != batch.obs, axis=-1)
         return logged[..., None] * error / jnp.exp(predicted.log_std), predicted.log_std
 
-    def _loss(self, params: Networks, batch: Transition) -> tuple[Array, Metrics]:
-        residuals, log_std = self._residuals(params, batch)
+    def _loss(self, params: Networks, batch: Transition, key: Array) -> tuple[Array, Metrics]:
+        size_key, key = jax.random.split(key)
+        size = _JITTER * jax.random.exponential(size_key, (*batch.reward.shape, 1))
+        jitter = size * jax.random.normal(key, batch.obs.shape)
+        residuals, log_std = self._residuals(params, batch, jitter)
         nll = residuals**2 / 2 + log_std
         change_loss = jnp.mean(jax.lax.stop_gradient(jnp.exp(log_std)) * nll)
 
