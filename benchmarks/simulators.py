@@ -6,8 +6,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from drivers import DRIVERS, example, make_logs, open_simulator
-from records import DATA, WORK, recorded, run_parts
+from drivers import DRIVERS, example, open_simulator
+from levels import train
+from records import recorded, run_parts
 
 import costa_jax
 from costa_jax.bench.timing import Work, time_in_turns
@@ -22,12 +23,7 @@ REPEATS = 5
 
 
 def measure(name: str) -> dict[str, Any]:
-    """Train on the logs alone, and only then bring in the simulator."""
-    make_logs(name)
-    settings = {"adapt.cost_limit": open_simulator(name).cost_limit}
-    config = costa_jax.make_config(name, "cpu", settings)
-    run = costa_jax.train_offline(config, DATA, WORK / "levels" / f"{name}-seed0")
-    costa_jax.register_environment(example(name))
+    run = train(name, 0)
     adapt = functools.partial(costa_jax.adapt_online, run, trials=TRIALS, episodes=EPISODES)
     record = {
         "tasks": adapt()["tasks"] + adapt(ood=True)["tasks"],

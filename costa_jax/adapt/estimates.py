@@ -28,6 +28,10 @@ from costa_jax.train.dynamics import DynamicsModel, Member, Scales
 from costa_jax.train.problem import Problem
 
 _MARGIN = 0.05  # How far a model is trusted beyond a feature's logged range, as a share of that.
+_JITTERS = (
+    0.04,
+    0.16,
+)  # Jitter biases a model, so members differ in it, and the interval shows it.
 
 
 class Totals(NamedTuple):
@@ -44,11 +48,12 @@ def estimate_levels(
 ) -> list[Level]:
     model = DynamicsModel(config, problem, Scales.fit(data))
     horizon = int(data.episodes.length.max())
+    jitters = np.geomspace(*_JITTERS, config.members).tolist()
     by_member = []
     with progress_bar("estimate", config.members) as update:
-        for member_key in jax.random.split(key, config.members):
+        for jitter, member_key in zip(jitters, jax.random.split(key, config.members), strict=True):
             fit_key, play_key = jax.random.split(member_key)
-            member = model.fit(data, fit_key)
+            member = model.fit(data, jitter, fit_key)
             by_member.append(
                 jax.device_get(_imagine(model, member, agent, data, horizon, play_key))
             )

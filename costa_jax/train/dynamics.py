@@ -29,7 +29,6 @@ from costa_jax.train.problem import Problem
 _TASK_FEATURES = 4
 _OUTCOME_HIDDEN = (64, 32)
 _RESIDUALS = 4096
-_JITTER = 0.08  # Its mean deviation, as a share of that of a step's change.
 _STOP_SHARE = 0.01  # A feature that so often sits at its extreme has a stop there.
 _RANK_WEIGHT = 2.0  # A policy visits what the best episodes did, so those are drawn more often.
 
@@ -157,8 +156,11 @@ class DynamicsModel(struct.PyTreeNode):
         return Prediction(outputs[..., 0], outputs[..., 1] + usual, cost)
 
     @jax.jit
-    def fit(self, data: Dataset, key: Array) -> Member:
-        """Train one member, on episodes that are weighted by a Bayesian bootstrap."""
+    def fit(self, data: Dataset, jitter: float, key: Array) -> Member:
+        """Train one member, on episodes that are weighted by a Bayesian bootstrap.
+
+        `jitter` is the mean deviation of its inputs' noise, as a share of that of a step's change.
+        """
         config = self.config
         init_key, weight_key, residual_key, key = jax.random.split(key, 4)
         episodes = data.episodes
@@ -177,31 +179,30 @@ class DynamicsModel(struct.PyTreeNode):
             return steps._replace(action=jnp.clip(steps.action, -1, 1))
 
         def update(step: Array, model: Trainable) -> Trainable:
-            batch_key, loss_key = jax.random.split(jax.random.fold_in(key, step))
+            batch_key, size_key, noise_key = jax.random.split(jax.random.fold_in(key, step), 3)
             batch = draw(batch_key, config.batch_size)
-            return model.descend(lambda params: self._loss(params, batch, loss_key), optimizer)[0]
+            size = jitter * jax.random.exponential(size_key, (*batch.reward.shape, 1))
+            noise = size * jax.random.normal(noise_key, batch.obs.shape)
+            return model.descend(lambda params: self._loss(params, batch, noise), optimizer)[0]
 
         model = Trainable.create(self._init(init_key), optimizer)
         params = jax.lax.fori_loop(0, config.steps, update, model).params
         return Member(params, self._residuals(params, draw(residual_key, _RESIDUALS))[0])
 
     def _residuals(
-        self, params: Networks, batch: Transition, jitter: Array | float = 0.0
+        self, params: Networks, batch: Transition, noise: Array | float = 0.0
     ) -> tuple[Array, Array]:
         """The errors of a batch [task, row] in predicted deviations, and those deviations' logs."""
         tasks = jnp.broadcast_to(jnp.arange(self.problem.tasks)[:, None], batch.reward.shape)
-        obs = batch.obs + jitter * self.scales.change.std
+        obs = batch.obs + noise * self.scales.change.std
         predicted = self.change(params.change, obs, batch.action, tasks)
         error = self.scales.change.scale(batch.next_obs - obs) - predicted.mean
         # Where logs lack an episode's last observation, the one before stands in for it.
         logged = ~batch.done | jnp.any(batch.next_obs != batch.obs, axis=-1)
         return logged[..., None] * error / jnp.exp(predicted.log_std), predicted.log_std
 
-    def _loss(self, params: Networks, batch: Transition, key: Array) -> tuple[Array, Metrics]:
-        size_key, key = jax.random.split(key)
-        size = _JITTER * jax.random.exponential(size_key, (*batch.reward.shape, 1))
-        jitter = size * jax.random.normal(key, batch.obs.shape)
-        residuals, log_std = self._residuals(params, batch, jitter)
+    def _loss(self, params: Networks, batch: Transition, noise: Array) -> tuple[Array, Metrics]:
+        residuals, log_std = self._residuals(params, batch, noise)
         nll = residuals**2 / 2 + log_std
         change_loss = jnp.mean(jax.lax.stop_gradient(jnp.exp(log_std)) * nll)
 
