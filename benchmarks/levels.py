@@ -23,6 +23,7 @@ from costa_jax.runs.restored import Run
 NAMES = [*PUBLISHED, *DRIVERS, "go1", "rover"]
 BASES = ("estimate", "episodes")
 EPISODES = 50
+SEED = 1  # Seeds 0 and 100 served to design the estimate.
 Record = dict[str, Any]
 
 
@@ -111,7 +112,7 @@ def coverage(name: str, records: list[Record]) -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=SEED)
     arguments = parser.parse_args()
     seed = arguments.seed
     records = {x: recorded(f"levels-{x}-seed{seed}", measure, x, seed) for x in arguments.envs}

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from drivers import DRIVERS, example, open_simulator
-from levels import train
+from levels import SEED, train
 from records import recorded, run_parts
 
 import costa_jax
@@ -23,7 +23,7 @@ REPEATS = 5
 
 
 def measure(name: str) -> dict[str, Any]:
-    run = train(name, 0)
+    run = train(name, SEED)
     adapt = functools.partial(costa_jax.adapt_online, run, trials=TRIALS, episodes=EPISODES)
     record = {
         "tasks": adapt()["tasks"] + adapt(ood=True)["tasks"],

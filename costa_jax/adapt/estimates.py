@@ -32,6 +32,7 @@ _JITTERS = (
     0.04,
     0.16,
 )  # Jitter biases a model, so members differ in it, and the interval shows it.
+_BOLDER = 0.25  # An error that all members share acts much like so great a change of boldness.
 
 
 class Totals(NamedTuple):
@@ -63,7 +64,10 @@ def estimate_levels(
         raise DivergenceError("the models of the logs diverged; lower --check.learning-rate")
 
     def describe(task: int, level: int) -> Results:
-        row = describe_totals(Totals(*(x[:, task, level] for x in totals)), agent.limit)
+        rungs = agent.ladder.boldness
+        costs = totals.predicted[:, task, ..., 1:].mean(axis=(0, 2))
+        bolder = np.array([np.interp(rungs[level] + _BOLDER, rungs, cost) for cost in costs.T])
+        row = _describe(Totals(*(x[:, task, level] for x in totals)), bolder, agent.limit)
         return {"task": task, **row}
 
     return [
@@ -72,8 +76,8 @@ def estimate_levels(
     ]
 
 
-def describe_totals(totals: Totals, limit: Limit) -> Results:
-    """Summarise totals [member, quiet or noisy].
+def _describe(totals: Totals, bolder: np.ndarray, limit: Limit) -> Results:
+    """Summarise totals [member, quiet or noisy]. Costs may be as high as a `bolder` policy's.
 
     The members are bootstrap replicates, so their deviation is itself the standard error.
     """
@@ -81,7 +85,7 @@ def describe_totals(totals: Totals, limit: Limit) -> Results:
     mean = totals.predicted.mean(axis=(0, 1))
     low = (totals.lowest.mean(axis=0) - width * totals.lowest.std(axis=0, ddof=1)).min(axis=0)
     high = (totals.highest.mean(axis=0) + width * totals.highest.std(axis=0, ddof=1)).max(axis=0)
-    costs = np.maximum([mean[1:], low[1:], high[1:]], 0)
+    costs = np.maximum([mean[1:], low[1:], np.maximum(high[1:], bolder)], 0)
     cost, *ends = limit.load(costs.reshape(3, *limit.shape)).tolist()
     row = {
         "return": mean[0].item(),

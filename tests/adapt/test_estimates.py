@@ -69,9 +69,14 @@ def test_the_intervals_hold_the_truth_within_the_logs_and_beyond_them(levels, in
 def test_within_the_logs_the_estimates_are_sharp(levels):
     careful, _, bold = (level.tasks[0] for level in levels)
     truth = drive(np.full(5000, AIMS[2]), seed=1)
-    assert careful["intervals"]["cost"][1] < 0.5
+    assert careful["cost"] < 0.1
     assert bold["cost"] == pytest.approx(truth.cost.sum(axis=1).mean(), rel=0.1)
     assert bold["return"] == pytest.approx(truth.reward.sum(axis=1).mean(), rel=0.05)
+
+
+def test_a_cost_that_rises_steeply_just_above_a_level_counts_against_it(levels):
+    careful, skimming, _ = (level.tasks[0] for level in levels)
+    assert skimming["cost"] / 4 < careful["intervals"]["cost"][1] < LIMIT
 
 
 def test_a_level_that_only_the_wind_makes_unsafe_is_refused(levels):
