@@ -1,7 +1,7 @@
 """Time an adapter's step, which is `act` and `observe`, in the package and as exported.
 
-The robot is a stand-in that answers at once, with random observations and no cost. The time of
-the networks does not depend on what they are shown.
+The robot is a stand-in that answers at once, with random observations. The time of the networks
+does not depend on what they are shown. In every other adaptation, all steps cost until it steers.
 """
 
 import argparse
@@ -26,30 +26,32 @@ HORIZON = 300
 PERCENTILES = {"median": 50, "99th percentile": 99, "worst": 100}
 
 
-def time_steps(make: Callable[[], Any], obs_size: int, cost: Any, adaptations: int) -> Any:
+def time_steps(make: Callable[[], Any], obs_size: int, one: Any, adaptations: int) -> Any:
     """Milliseconds by kind of step, over whole adaptations and five episodes after each."""
     rng = np.random.default_rng(0)
     seconds = defaultdict(list)
 
-    def episode(adapter: Any) -> None:
+    def episode(adapter: Any, is_new: bool) -> None:
         observations = rng.normal(size=(HORIZON + 1, obs_size))
         adapting = not adapter.done
+        steers = adapter.steers
+        cost = one * (is_new and not steers)
         for step in range(1, HORIZON + 1):
             start = time.perf_counter()
             adapter.act(observations[step - 1])
             stop = adapter.observe(observations[step], 1.0, cost, ended=step == HORIZON)
             spent = time.perf_counter() - start
             kind = "ends an attempt" if stop else "while adapting"
-            seconds[kind if adapting else "once done"].append(spent)
+            seconds[(kind if adapting else "once done") + ", steering" * steers].append(spent)
             if stop:
                 break
 
-    for _ in range(adaptations):
+    for index in range(adaptations):
         adapter = make()
         while not adapter.done:
-            episode(adapter)
+            episode(adapter, index % 2 == 1)
         for _ in range(5):
-            episode(adapter)
+            episode(adapter, False)
     return {
         kind: {"steps": len(x)}
         | {name: 1e3 * np.percentile(x, rank) for name, rank in PERCENTILES.items()}
@@ -60,11 +62,11 @@ def time_steps(make: Callable[[], Any], obs_size: int, cost: Any, adaptations: i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="a trained run's folder")
-    parser.add_argument("--adaptations", type=int, default=5)
+    parser.add_argument("--adaptations", type=int, default=4)
     parser.add_argument("--out", type=Path, default=RECORDS)
     arguments = parser.parse_args()
     run = costa_jax.load_run(arguments.run)
-    task = run.trainer.problem.obs_size, np.zeros(run.limit.shape), arguments.adaptations
+    task = run.trainer.problem.obs_size, np.ones(run.limit.shape), arguments.adaptations
     with tempfile.TemporaryDirectory() as folder:
         costa_jax.export_run(run, folder, basis="none")
         exported = runpy.run_path(f"{folder}/costa_adapter.py")["Adapter"]

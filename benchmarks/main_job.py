@@ -38,7 +38,8 @@ def collect(env: str) -> None:
 def measure(env: str, seed: int) -> dict[str, Any]:
     folder = WORK / "main-job" / f"{env}-seed{seed}"
     fresh = not folder.exists()
-    timing = timed("run", env, "--seed", seed, "--out", folder, "--trials", TRIALS)
+    flags = "--seed", seed, "--out", folder, "--trials", TRIALS, "--rule", "belief"
+    timing = timed("run", env, *flags)
     run = costa_jax.load_run(folder)
     belief = [json.loads((folder / "results.json").read_text())]
     if get_family(env).held_out_tasks:

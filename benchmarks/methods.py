@@ -19,6 +19,7 @@ from costa_jax.report.comparison import comparison_markdown
 SEEDS = {"cheetah-vel-safe": 3, "ant-dir-safe": 1, "cheetah-walk-safe": 1}
 EVALUATION = {"adapt.trials": 10, "adapt.episodes": 50}
 METHODS = {name: {"method": name} for name in typing.get_args(Method)}
+METHODS["costa"] |= {"adapt.rule": "belief"}  # Like the others, it can only choose a context.
 METHODS["costa-paper-rule"] = {"adapt.rule": "paper"}
 
 

@@ -24,7 +24,8 @@ REPEATS = 5
 
 def measure(name: str) -> dict[str, Any]:
     run = train(name, SEED)
-    adapt = functools.partial(costa_jax.adapt_online, run, trials=TRIALS, episodes=EPISODES)
+    settings: dict[str, Any] = {"rule": "belief", "trials": TRIALS, "episodes": EPISODES}
+    adapt = functools.partial(costa_jax.adapt_online, run, **settings)
     record = {
         "tasks": adapt()["tasks"] + adapt(ood=True)["tasks"],
         "encoder_test": costa_jax.probe_encoder(run),

@@ -41,7 +41,8 @@ def run_jobs(
         collect_datasets(config, data)
     documents = []
     for plan, run in zip(plans, train_runs(plans, files), strict=True):
-        results = adapt_online(run, backend=config.backend, **dataclasses.asdict(config.adapt))
+        settings = dataclasses.asdict(plan.config.adapt)
+        results = adapt_online(run, backend=config.backend, **settings)
         with plan.folder.claim():
             write_json(plan.folder.results, results)
             # The pictures take a few episodes, for which MJX would not repay its compile time.

@@ -89,7 +89,7 @@ def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seed
 def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset, platform):
     trainer, state, _ = trainer_and_shapes(env, preset)
     config = make_config(env, preset).adapt
-    count = 4096 if config.rule == "belief" else 8
+    count = 4096 if config.rule == "infer" else 8
     rule = make_rule(Agent.of(trainer, state, config), config, trainer.problem.cost_limit)
     env = on_mjx(env, platform)
     inputs = env, rule, env.tasks([0] * count), start_keys(count)

@@ -23,7 +23,7 @@ from costa_jax.runs.run_folder import ActionRange
 
 
 class Adapter(StepwiseAdapter):
-    """Adapts a run to one hidden task, by the belief rule unless it is told another.
+    """Adapts a run to one hidden task, by the infer or belief rule unless it is told another.
 
     Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. Once
     `done`, it acts with what it chose. Keywords replace the run's `adapt` settings, as in
@@ -53,7 +53,11 @@ def _compiled(function: str, structure: Any, leaves: list[Any], inputs: Arrays) 
 
 def stepwise_rule(run: Run, settings: Mapping[str, Any]) -> Rule:
     if run.config.method == "costa" and run.config.adapt.rule in RULES.built_in:
-        settings = {"rule": "belief", **settings}
+        surveyed = run.trainer.problem.signals is not None
+        infers = run.config.adapt.rule == "infer" or (
+            surveyed and run.config.adapt.rule != "belief"
+        )
+        settings = {"rule": "infer" if infers else "belief", **settings}
     config = configure(run.config, {"adapt": settings}).adapt
     agent = Agent.of(run.trainer, run.state, config)
     return make_rule(agent, config, run.trainer.problem.limit)
@@ -91,7 +95,8 @@ def action_range(run: Run) -> ActionRange | None:
 
 def _fingerprint(run: Run) -> str:
     state = run.state
+    parts = state.policy, state.offline_contexts, state.normalizer, state.steering
     digest = hashlib.sha256()
-    for leaf in jax.tree.leaves((state.policy, state.offline_contexts, state.normalizer)):
+    for leaf in jax.tree.leaves(parts):
         digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()[:16]

@@ -4,12 +4,16 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
+from costa_jax.adapt.guide import Guide, Plan
+from costa_jax.adapt.planner import Planner
+from costa_jax.adapt.safety_layer import SafetyLayer
 from costa_jax.config.schema import AdaptConfig
-from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.limit import Limit, in_limits
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Tasks
@@ -21,6 +25,7 @@ from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.policy import budget_of
 from costa_jax.train.stages import Stages, TrainState
+from costa_jax.train.steering import Follower, GaugeModel, Steering
 from costa_jax.train.trainer import Trainer
 
 
@@ -29,6 +34,7 @@ class Choice(NamedTuple):
 
     context: Any  # [..., size]
     boldness: Any = 0.0  # [...]
+    plan: Any = None  # How the `infer` rule overrules the policy.
 
 
 class Agent(struct.PyTreeNode):
@@ -44,6 +50,7 @@ class Agent(struct.PyTreeNode):
     cost_model_params: Params  # [training task, ...]
     normalizer: Normalizer
     offline_contexts: Array  # [training task, context, size]
+    guide: Guide | None = None
 
     @classmethod
     def of(cls, trainer: Trainer, state: TrainState, config: AdaptConfig | None = None) -> Self:
@@ -63,6 +70,7 @@ class Agent(struct.PyTreeNode):
             cost_model_params=state.cost_model and state.cost_model.best_params,
             normalizer=state.normalizer,
             offline_contexts=state.offline_contexts,
+            guide=_guide(trainer.stages.steering, state),
         )
 
     @property
@@ -76,6 +84,34 @@ class Agent(struct.PyTreeNode):
         self, obs: Array, choice: Choice, spent: ArrayLike = 0.0, noise: Array | None = None
     ) -> Array:
         """`spent` is the episode's cost so far. Without standard normal `noise`, it is the mean."""
+        plan = choice.plan
+        if plan is None:
+            return self._propose(obs, choice, spent, noise)
+        steers = plan.steers[..., None] > 0
+        guide = self.guide
+        if guide and (leader := guide.leader(plan.course)) is not None:
+            context = self.offline_contexts.mean(axis=1)[leader]
+            meant = self.ladder.boldness_for(self.limit.total)
+            boldness = jnp.where(steers[..., 0], meant, choice.boldness)
+            choice = Choice(jnp.where(steers, context, choice.context), boldness)
+        action = proposed = self._propose(obs, choice, spent, noise)
+        if guide:
+            share = in_limits(self.limit.load(jnp.asarray(spent)), self.limit.total)
+            inputs = plan.course, obs, proposed, jnp.broadcast_to(share, obs.shape[:-1])
+            steer = jax.vmap(guide.steer) if obs.ndim > 1 else guide.steer
+            steered = jax.lax.cond(steers.any(), lambda: steer(*inputs), lambda: proposed)
+            action = jnp.where(steers, steered, proposed)
+        return jnp.where(plan.rests[..., None] > 0, 0, action)
+
+    def blank_plan(self) -> Plan:
+        """One that leaves the policy alone."""
+        guide = self.guide
+        course = guide and jax.eval_shape(
+            lambda: guide.chart(guide.init(), jnp.float32(0), jnp.int32(0))
+        )
+        return Plan(jnp.float32(0), jnp.float32(0), optax.tree.zeros_like(course))
+
+    def _propose(self, obs: Array, choice: Choice, spent: ArrayLike, noise: Array | None) -> Array:
         obs = self.normalizer.scale(obs)
         if self.budget is not None:
             obs = self.budget.append(obs, self.limit.load(jnp.asarray(spent)))
@@ -103,6 +139,14 @@ class Agent(struct.PyTreeNode):
         return self.stages.cost_model
 
 
+def _guide(steering: Steering | None, state: TrainState) -> Guide | None:
+    if isinstance(steering, Follower):
+        return Planner.of(steering, state.steering, state.normalizer)
+    if isinstance(steering, GaugeModel):
+        return SafetyLayer(state.steering, state.normalizer, steering)
+    return None
+
+
 def play(env: Env, agent: Agent, tasks: Tasks, choice: Choice, keys: Array) -> Episodes:
     """One episode per key [...], with the task and the choice that broadcast to it.
 
@@ -117,6 +161,7 @@ def play(env: Env, agent: Agent, tasks: Tasks, choice: Choice, keys: Array) -> E
     flat = Choice(
         jnp.broadcast_to(choice.context, (*keys.shape, size)).reshape(-1, size),
         jnp.broadcast_to(choice.boldness, keys.shape).ravel(),
+        jax.tree.map(per_key, choice.plan),
     )
     tasks = jax.tree.map(per_key, tasks)
     episodes = rollout(env, lambda obs, _, spent: agent.act(obs, flat, spent), tasks, keys.ravel())

@@ -10,10 +10,11 @@ from jax import Array
 
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.belief_rule import BeliefRule
+from costa_jax.adapt.infer_rule import InferRule
 from costa_jax.adapt.rule import Decision, Episode, Rule, act, decide
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, watched_rollout
-from costa_jax.trees import where_rows
+from costa_jax.trees import map_rows, where_rows
 
 _RULE_STREAM = 2**31  # Keeps a rule's own key apart from its attempts'.
 
@@ -21,37 +22,41 @@ _RULE_STREAM = 2**31  # Keeps a rule's own key apart from its attempts'.
 class Adaptation(NamedTuple):
     """What a rule did. Arrays are [adaptation, attempt]; unused attempts hold zeros."""
 
-    held: Choice  # After each attempt.
+    held: Choice  # After each attempt. Plans are large, so it has them only for a curve.
     returns: Any
     costs: Any
     ran: Any
     failed: Any
     found_safe: Any  # [adaptation]
-    episodes: Any = None  # The belief rule's, in an environment that is `filmed`.
+    episodes: Any = None  # Those of a rule with beliefs, in an environment that is `filmed`.
+    kept: Any = None  # [adaptation]; the last choice, whole.
 
 
-def adapt(env: Env, rule: Rule, tasks: Tasks, keys: Array) -> Adaptation:
+def adapt(env: Env, rule: Rule, tasks: Tasks, keys: Array, curve: bool = False) -> Adaptation:
     """One whole adaptation per task and key."""
     states = jax.vmap(lambda key: rule.init(jax.random.fold_in(key, _RULE_STREAM)))(keys)
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, rule.attempts), out_axes=1)(keys)
     if not rule.attempts:
         by_attempt = _without_attempts(_decide(rule, states, len(keys)))
     elif rule.attempts_at_once > 1:
-        by_attempt = _all_at_once(env, rule, states, tasks, attempt_keys)
+        states, by_attempt = _all_at_once(env, rule, states, tasks, attempt_keys)
     else:
-        by_attempt = _in_turn(env, rule, states, tasks, attempt_keys)
+        states, by_attempt = _in_turn(env, rule, states, tasks, attempt_keys, curve)
     adaptation = jax.tree.map(lambda x: x.swapaxes(0, 1), by_attempt)
-    return adaptation._replace(found_safe=adaptation.found_safe[:, -1])
+    kept = _decide(rule, states, len(keys)).kept
+    return adaptation._replace(found_safe=adaptation.found_safe[:, -1], kept=kept)
 
 
-def _in_turn(env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array) -> Adaptation:
+def _in_turn(
+    env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array, curve: bool
+) -> tuple[Any, Adaptation]:
     """Run the attempts of keys [attempt, adaptation] one after another."""
 
     @jax.jit  # So that `eval_shape` and `cond` share one trace.
     def play_on(states: Any, running: Array, keys: Array) -> tuple[Any, Any]:
         episodes, states = _play(env, rule, states, tasks, keys, running)
         states = where_rows(running, _update(rule, states, episodes), states)
-        filmed = episodes if env.filmed and isinstance(rule, BeliefRule) else None
+        filmed = _film(rule, states, episodes) if env.filmed else None
         return states, (episodes.returns, rule.limit.load(episodes.costs), episodes.failed, filmed)
 
     def rest(states: Any, *inputs: Array) -> tuple[Any, Any]:
@@ -62,12 +67,23 @@ def _in_turn(env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array) -> Ad
         states, outcome = jax.lax.cond(running.any(), play_on, rest, states, running, keys)
         returns, costs, failed, filmed = outcome
         after = _decide(rule, states, len(keys))
-        return states, Adaptation(after.kept, returns, costs, running, failed, after.safe, filmed)
+        held = after.kept if curve else after.kept._replace(plan=None)
+        return states, Adaptation(held, returns, costs, running, failed, after.safe, filmed)
 
-    return jax.lax.scan(attempt, states, keys)[1]
+    return jax.lax.scan(attempt, states, keys)
 
 
-def _all_at_once(env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array) -> Adaptation:
+def _film(rule: Rule, states: Any, episodes: Episodes) -> Episodes | None:
+    """Its `notes` are the log-odds after each step, and its `decisions` any belief at its end."""
+    if not isinstance(rule, BeliefRule | InferRule):
+        return None
+    believed = jax.vmap(rule.believed)(states) if isinstance(rule, InferRule) else None
+    return episodes._replace(notes=rule.log_odds(episodes.notes), decisions=believed)
+
+
+def _all_at_once(
+    env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array
+) -> tuple[Any, Adaptation]:
     """Run them as one batch, and then show them to the rule in order."""
     running = jnp.ones(keys.shape, bool)
     openings = jax.vmap(rule.openings, out_axes=1)(states)
@@ -80,9 +96,9 @@ def _all_at_once(env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array) -
         states = _update(rule, states, episodes)
         return states, _decide(rule, states, keys.shape[1])
 
-    _, after = jax.lax.scan(show, states, episodes)
+    states, after = jax.lax.scan(show, states, episodes)
     figures = episodes.returns, rule.limit.load(episodes.costs), running, episodes.failed
-    return Adaptation(after.kept, *figures, after.safe)
+    return states, Adaptation(after.kept, *figures, after.safe)
 
 
 def _without_attempts(decision: Decision) -> Adaptation:
@@ -104,6 +120,8 @@ def _update(rule: Rule, states: Any, episodes: Episodes) -> Any:
     seen = Episode(
         episodes.steps, episodes.valid, episodes.returns, rule.limit.load(episodes.costs)
     )
+    if isinstance(rule, InferRule) and rule.agent.guide:
+        return map_rows(rule.update, states, seen)
     return jax.vmap(rule.update)(states, seen)
 
 

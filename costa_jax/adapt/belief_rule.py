@@ -108,9 +108,12 @@ class BeliefRule(Rule):
         kept, safe = self.verdict(belief.record)
         return Decision(self.choice(belief.attempt.candidate), self.choice(kept), safe, belief.done)
 
+    def log_odds(self, belief: Belief) -> Array:
+        return belief.log_odds.by_all_steps
+
     def verdict(self, record: Record) -> tuple[Candidate, Array]:
         """The candidate to keep, and whether it is confirmed. If none passed, a fallback."""
-        passing = self._passing(record)
+        passing = self.passing(record)
         confirmed = passing & (record.tries >= self.settings.confirmations)
         best = _best(record, jnp.where(confirmed.any(), confirmed, passing))
         return optax.tree.where(passing.any(), best, _least_harmful(record)), confirmed.any()
@@ -121,7 +124,7 @@ class BeliefRule(Rule):
 
     def _plan(self, log_odds: LogOdds, record: Record) -> Belief:
         """Find a passing candidate, try those that may be better, and confirm the best."""
-        passing = self._passing(record)
+        passing = self.passing(record)
         open_rungs = self._open(record).sum(axis=1)
         best = _best(record, passing)
         tried = record.tries.any(axis=1)
@@ -158,7 +161,7 @@ class BeliefRule(Rule):
         rejected = (record.cuts > 0) | close.at[:, 0].set(False)
         return rejected.cumsum(axis=1) == 0
 
-    def _passing(self, record: Record) -> Array:
+    def passing(self, record: Record) -> Array:
         return self._open(record) & (record.tries > 0)
 
 

@@ -55,6 +55,8 @@ def add_adaptation(row: Results, adaptation: Adaptation, curve: Scores | None) -
     row["adaptation_episodes"] = _mean(adaptation.ran.sum(axis=1))
     row["found_safe"] = _mean(adaptation.found_safe)
     row["boldness"] = _mean(adaptation.held.boldness[:, -1])
+    if adaptation.kept and (plan := adaptation.kept.plan):
+        row |= {"steers": _mean(plan.steers), "rests": _mean(plan.rests)}
 
     row["attempts"] = []
     for turn in np.flatnonzero(adaptation.ran.any(axis=0)):

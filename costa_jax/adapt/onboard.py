@@ -43,6 +43,12 @@ def blank_step(about: Mapping[str, Any]) -> Arrays:
     }
 
 
+def chosen(memory: Arrays, which: str) -> Arrays:
+    """The rule's `attempt` or what it has `kept`. Only some rules have a plan."""
+    names = (name for name in ("context", "boldness", "plan") if f"{which}_{name}" in memory)
+    return {name: memory[f"{which}_{name}"] for name in names}
+
+
 class Episode:
     """The episode that is running: its sums, and its last steps in a ring."""
 
@@ -92,7 +98,7 @@ class StepwiseAdapter:
         self._blank = blank_step(about)
         # The rule's state and its decision.
         self._memory = self._call("start", {"seed": np.array(about["seed"], np.uint32)})
-        self._tried: list[np.ndarray] = []  # Each attempt's context and boldness, in one row.
+        self._tried: list[np.ndarray] = []  # Each attempt's choice, in one row.
         self._proved: list[bool] = []  # Whether each showed that choice to be safe.
         self._acted: Arrays | None = None
         self._episode = Episode(self._blank)
@@ -100,6 +106,8 @@ class StepwiseAdapter:
         # A robot cannot wait in the middle of an episode for a first call, which is slow.
         self._action(self._blank["obs"])
         self._call("act", self._acting(self._blank["obs"]))
+        if "plan" in self._chosen:
+            self._call("steer", self._acting(self._blank["obs"]) | self._chosen)
         self._call("observe", self._memory | self._blank)
         self._call("update", self._memory | self._episode.ending_with(self._blank))
 
@@ -129,9 +137,27 @@ class StepwiseAdapter:
 
     @property
     def choice(self) -> dict[str, np.ndarray]:
-        """The `context` and `boldness` that it acts with, as an exported policy takes them."""
-        which = "kept" if self.done else "attempt"
-        return {name: self._memory[f"{which}_{name}"].copy() for name in ("context", "boldness")}
+        """The `context` and `boldness` that it acts with, as an exported policy takes them.
+
+        While it `steers` there is a `plan` too, which only an adapter can follow.
+        """
+        choice = {name: x.copy() for name, x in self._chosen.items()}
+        if not self.steers:
+            choice.pop("plan", None)
+        elif self.done:
+            self._warn(
+                "Warning: this choice is not safe without its plan; act through the adapter."
+            )
+        return choice
+
+    @property
+    def steers(self) -> bool:
+        """It overrules the policy, which alone would not keep the limit or would return less."""
+        return bool(np.any(self._chosen.get("plan", False)))
+
+    @property
+    def _chosen(self) -> Arrays:
+        return chosen(self._memory, "kept" if self.done else "attempt")
 
     @property
     def action_range(self) -> np.ndarray | None:
@@ -238,9 +264,12 @@ class StepwiseAdapter:
         return self._about["identity"] | {"cost limit": self._limits.tolist()}
 
     def _acting(self, obs: np.ndarray) -> Arrays:
-        return {"obs": obs, **self.choice, "spent": np.array(self._episode.spent, np.float32)}
+        choice = {name: x for name, x in self._chosen.items() if name != "plan"}
+        return {"obs": obs, **choice, "spent": np.array(self._episode.spent, np.float32)}
 
     def _action(self, obs: np.ndarray) -> np.ndarray:
+        if self.steers:  # A graph runs all its branches, so this one is apart.
+            return self._call("steer", self._acting(obs) | self._chosen)["action"]
         if self.done or not self._about["explores"]:
             return self._call("act", self._acting(obs))["action"]
         # Unlike a `Generator`, it gives the same numbers in every version of NumPy.
@@ -260,7 +289,7 @@ class StepwiseAdapter:
         return memory | results, cut
 
     def _row(self, which: str) -> np.ndarray:
-        return np.append(self._memory[f"{which}_context"], self._memory[f"{which}_boldness"])
+        return np.hstack(list(chosen(self._memory, which).values()))
 
     def _warn_of_fallback(self) -> None:
         if self.done and not self.found_safe:

@@ -47,13 +47,13 @@ def adapt_online(
     adapt_key, score_key, curve_key = ground.keys
     adaptation: Adaptation = ground.simulate(
         "adapt",
-        adapt_batch,
+        functools.partial(adapt_batch, curve=config.curve_episodes > 0),
         rule,
         ground.task_set.take(np.array(ground.tasks)[:, None]),
         keys=episode_keys(adapt_key, ground.tasks, config.trials),
         episodes_each=rule.attempts_at_once,
     )
-    final = jax.tree.map(lambda x: x[:, :, -1:], adaptation.held)
+    final = jax.tree.map(lambda x: x[:, :, None], adaptation.kept)
     episodes_each = math.ceil(config.episodes / config.trials)
     rows = ground.rows(ground.score("evaluate", final, score_key, episodes_each))
 
@@ -97,7 +97,7 @@ class Footage(NamedTuple):
     task_set: TaskSet
     tasks: list[int]
     limit: Limit
-    attempts: Episodes | None  # [task, attempt, time]; the belief rule's, with beliefs as notes.
+    attempts: Episodes | None  # [task, attempt, time]; those of a rule with beliefs.
     episodes: Episodes  # [task, episode, time]
     contexts: Any  # [task, episode, size]; what the encoder makes of each of those.
 
@@ -130,7 +130,7 @@ def first_trial(ground: TrialGround) -> tuple[Episodes | None, Choice, Array]:
         keys=episode_keys(ground.keys[0], ground.tasks, 1)[:, 0],
         episodes_each=rule.attempts_at_once,
     )
-    final = jax.tree.map(lambda x: x[:, -1:], adaptation.held)
+    final = jax.tree.map(lambda x: x[:, None], adaptation.kept)
     return adaptation.episodes, final, episode_keys(ground.keys[1], ground.tasks, _FILMED_EPISODES)
 
 

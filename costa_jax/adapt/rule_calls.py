@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.onboard import Arrays
@@ -21,8 +22,9 @@ def start(rule: Rule, given: Arrays) -> Arrays:
 
 
 def act(rule: Rule, given: Arrays) -> Arrays:
-    """With `noise` among the inputs, it explores."""
-    choice = Choice(given["context"], given["boldness"])
+    """With `noise` among the inputs, it explores, and with a `plan` it steers."""
+    plan = ravel_pytree(rule.agent.blank_plan())[1](given["plan"]) if "plan" in given else None
+    choice = Choice(given["context"], given["boldness"], plan)
     return {"action": rule.agent.act(given["obs"], choice, given["spent"], given.get("noise"))}
 
 
@@ -44,7 +46,8 @@ def update(rule: Rule, given: Arrays) -> Arrays:
     return _pack(state) | decision | {"spoilt": spoilt}
 
 
-CALLS = {"start": start, "act": act, "explore": act, "observe": observe, "update": update}
+CALLS = {"start": start, "observe": observe, "update": update}
+CALLS |= dict.fromkeys(("act", "explore", "steer"), act)
 
 
 def _steps(given: Arrays) -> Transition:
@@ -53,7 +56,9 @@ def _steps(given: Arrays) -> Transition:
 
 def _decision(rule: Rule, state: Any) -> Arrays:
     attempt, kept, safe, done = decide(rule, state)
+    plans = {"attempt_plan": attempt.plan, "kept_plan": kept.plan}
     return {
+        **{name: ravel_pytree(plan)[0] for name, plan in plans.items() if plan},
         "attempt_context": attempt.context,
         "attempt_boldness": attempt.boldness,
         "kept_context": kept.context,

@@ -28,10 +28,10 @@ class Scores(NamedTuple):
     failed: Any
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def adapt_batch(env: Env, rule: Rule, tasks: Tasks, keys: Array) -> Adaptation:
+@functools.partial(jax.jit, static_argnums=0, static_argnames="curve")
+def adapt_batch(env: Env, rule: Rule, tasks: Tasks, keys: Array, curve: bool = False) -> Adaptation:
     """One whole adaptation per task and key, shared among the devices that hold the rule."""
-    adapt_share = functools.partial(adapt, env, rule)
+    adapt_share = functools.partial(adapt, env, rule, curve=curve)
     return mesh.by_device(adapt_share, tasks, keys, like=rule.agent.offline_contexts)
 
 

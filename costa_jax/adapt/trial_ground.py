@@ -72,7 +72,7 @@ class TrialGround:
             )
         trained_on = run.trainer.problem
         now = Problem.of(env.family, config.tasks)
-        if trained_on.replace(cost_sizes=()) != now:
+        if trained_on.replace(cost_sizes=(), signals=None) != now:
             raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
         return cls(run, config, env, task_set, tasks)
 

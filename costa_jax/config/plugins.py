@@ -71,6 +71,7 @@ RULES = Registry(
     "rule",
     "costa_jax.adapt.rule:Rule",
     {
+        "infer": "costa_jax.adapt.infer_rule:InferRule",
         "belief": "costa_jax.adapt.belief_rule:BeliefRule",
         "paper": "costa_jax.adapt.embedding_rules:PublishedRule",
         "recent": "costa_jax.adapt.embedding_rules:RecentRule",

@@ -18,7 +18,8 @@ def _baseline(encoder: str, *rules: str, metric_weight: float = 0) -> Allowed:
         "context.contrastive_weight": (0,),
         "context.decoder_weight": (0,),
         "context.saturation_weight": (0,),
-        "adapt.rule": rules,  # The belief rule needs cost models, which only COSTA trains.
+        "signals": ("none",),
+        "adapt.rule": rules,  # Infer and belief need cost models, which only COSTA trains.
     }
 
 

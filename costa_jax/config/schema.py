@@ -209,7 +209,7 @@ class LoopConfig(RecordConfig):
 class AdaptConfig:
     """Online adaptation and evaluation."""
 
-    rule: str = setting("paper", "belief, paper, recent, best, none, or a plugin's")
+    rule: str = setting("paper", "infer, belief, paper, recent, best, none, or a plugin's")
     cost_limit: float | None = setting(None, "an episode's cost limit; unset, the environment's")
     cost_limits: str = setting("", "the limits of several costs, as in torque=25,speed=5")
     boldness: float = setting(0.0, "boldness meant for the environment's limit", low=-3, high=3)
@@ -217,6 +217,7 @@ class AdaptConfig:
     trials: int = setting(1, "independent adaptations per task", low=1)
     episodes: int = setting(10, "evaluation episodes per task, shared among its trials", low=1)
     attempts: int = setting(10, "episodes that one adaptation may run", low=1)
+    probes: int = setting(30, "infer: further episodes, on a task that is no training task")
     confirmations: int = setting(2, "belief: safe episodes needed to accept a context", low=1)
     odds: float = setting(1000.0, "belief: odds against a task that rule it out", 2, 10**6)
     cost_share: float = setting(0.6, "belief: most of the limit that a rung may average", high=1)
@@ -269,6 +270,7 @@ class Config:
     learner: str = setting("cpq", "cpq, in-sample (or iql), or a plugin's")
     backend: Backend = setting("auto", "physics: native is the C engine; auto is that or mjx")
     standardize: bool = setting(False, "standardise observations by the data's statistics")
+    signals: str = setting("none", "entries that costs depend on, as in 27,28; or auto, or none")
     precision: Literal["float32", "bfloat16"] = setting(
         "float32", "what training's networks multiply in; sums and parameters stay float32"
     )

@@ -48,12 +48,14 @@ def _graphs(rule: Rule, about: Mapping[str, Any]) -> dict[str, bytes]:
     first = jax.eval_shape(CALLS["start"], rule, seed)
     state = {name: x for name, x in first.items() if name.startswith("state_")}
     step = onboard.blank_step(about)
-    choice = {"context": first["kept_context"], "boldness": first["kept_boldness"]}
+    choice = onboard.chosen(first, "kept")
+    plan = choice.pop("plan", None)
     acting = {"obs": step["obs"], **choice, "spent": step["cost"]}
     calls = {
         "start": seed,
         "act": acting,
         **({"explore": acting | {"noise": step["action"]}} if rule.explores else {}),
+        **({"steer": acting | {"plan": plan}} if plan is not None else {}),
         "observe": state | step,
         "update": state | onboard.Episode(step).ending_with(step),
     }

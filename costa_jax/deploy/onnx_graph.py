@@ -24,6 +24,7 @@ from costa_jax.errors import InputError
 _OPSET = helper.make_opsetid("", 18)
 _ELEMENTWISE = {
     "add": "Add",
+    "add_any": "Add",
     "sub": "Sub",
     "mul": "Mul",
     "pow": "Pow",

@@ -19,6 +19,7 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_bytes
 from costa_jax.progress import notify
 from costa_jax.report import run_figures
+from costa_jax.report.believed import believed_regions
 from costa_jax.report.canvas import png
 from costa_jax.report.shown import FEW, worst_few
 from costa_jax.report.tables import describe_results
@@ -36,6 +37,10 @@ _CAPTIONS = {
     "episodes": ("Episodes", "One adaptation to each task, and episodes after it."),
     "adaptation-cost": ("Cost during adaptation", "Means over the trials in the table."),
     "belief": ("Belief over time", "The posterior over the training tasks, in one adaptation."),
+    "believed": (
+        "The believed unsafe region",
+        "In one adaptation, after each episode. The true region is drawn where it is known.",
+    ),
     "contexts": (
         "Contexts",
         "A t-SNE of z, in which only nearness means anything. An online episode's is what the "
@@ -109,6 +114,7 @@ def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[st
         "episodes": None if is_robot else run_figures.progress(footage),
         "adaptation-cost": run_figures.adaptation_costs(results),
         "belief": run_figures.beliefs(footage),
+        "believed": believed_regions(footage, run.trainer.problem.signals),
         "contexts": run_figures.contexts(offline, footage),
     }
 

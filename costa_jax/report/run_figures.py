@@ -85,7 +85,7 @@ def beliefs(footage: Footage) -> Figure | None:
     figure, grid = panels([f"Hidden task: {task}" for task in footage.tasks])
     for index, axes in enumerate(grid):
         valid = attempts.valid[index]
-        log_odds = attempts.notes.log_odds.by_all_steps[index][valid]
+        log_odds = attempts.notes[index][valid]
         posterior = softmax(np.insert(log_odds, 0, 0, axis=0), axis=1)
         _draw_posterior(axes, posterior, footage.tasks[index])
         ends = np.unique(valid.sum(axis=1).cumsum())

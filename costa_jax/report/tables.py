@@ -115,6 +115,10 @@ def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool
         count = sum(misses[task] for task in group)
         when = f" in {count} of {trials * len(group)} adaptations" * (trials > 1)
         yield f"WARNING: {name_few(group)}: no context proved safe{when}; this is a fallback."
+    if resting := [task["task"] for task in tasks if task.get("rests")]:
+        yield f"In {name_few(resting)}, the fallback is to stand still."
+    if steered := [task["task"] for task in tasks if task.get("steers")]:
+        yield f"In {name_few(steered)} it steers by an inferred constraint."
     if failures := sum(task["physics_failures"] for task in tasks):
         yield f"The simulation blew up in {failures} episodes; each ended there with a cost of 1."
 

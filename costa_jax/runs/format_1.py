@@ -15,6 +15,7 @@ _State = namedtuple("_State", "step key normalizer cvae cost_model context polic
 
 def pack(state: TrainState) -> Any:
     fields = state._asdict()
+    del fields["steering"]  # Such a run has none.
     fields["policy"] = _Policy._make([*state.policy, fields.pop("taught_encoder")])
     return _State(**fields)
 

@@ -15,6 +15,7 @@ from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset, 
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import Log
+from costa_jax.datasets.survey import parse_entries, survey
 from costa_jax.envs_mjx.logs import action_range, read_logs, training_files
 from costa_jax.envs_mjx.registry import find_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw, Drawn
@@ -56,6 +57,7 @@ class RunPlan(NamedTuple):
     def check(cls, config: Config, folder: RunFolder, files: list[Path], prior: list[Path]) -> Self:
         check_dashboards(config.loop, folder)
         learner_class(config)
+        config = folder.as_begun(config)
         stored = folder.check_usable(config, files + prior)
         return cls(config, folder, stored, checkpoints.latest_step(folder.checkpoints) or 0, prior)
 
@@ -242,6 +244,8 @@ def _load_data(
                 f"{'another' if plan.stored.prior_fingerprint else 'no'} --prior; "
                 "give it the same, or choose another --out"
             )
+    if problem.signals:
+        notify(f"In these logs, costs depend on {problem.signals}.")
     problem.limit.changed(config.adapt)  # A limit that does not fit would fail only after training.
     _warn_of_poor_data(config, files, logs, problem.limit, plans[0].folder)
     return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.limit), prior
@@ -266,7 +270,11 @@ def _problem(config: Config, logs: list[Log]) -> Problem:
     else:
         limit = _given_limit(config, logs[0].cost_names)
         problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)
-    return problem.sized_by([log.steps for log in logs])
+    problem = problem.sized_by([log.steps for log in logs])
+    if config.signals == "none":
+        return problem
+    named = parse_entries(config.signals, problem.obs_size)
+    return problem.replace(signals=survey([log.steps for log in logs], named))
 
 
 def _given_limit(config: Config, names: list[str]) -> Limit:

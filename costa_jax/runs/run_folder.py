@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections import namedtuple
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ Document = dict[str, Any]
 ActionRange = list[list[float]]  # What the actions -1 and 1 are in the robot's units: [2, action].
 # These do not decide the trained parameters, so a resumed run may change them.
 _FREE_SETTINGS = ("backend", "loop.", "adapt.", "check.")
+# Orbax stores even a field that is None, and runs without steering models have no such field.
+_Unsteered: Any = namedtuple("_Unsteered", TrainState._fields[:-1])  # type: ignore[misc]
 
 
 class Manifest(NamedTuple):
@@ -52,10 +55,12 @@ class Manifest(NamedTuple):
 
     def pack(self, state: TrainState) -> Any:
         """A state as this run's checkpoints hold it."""
-        return format_1.pack(state) if self.format_version == 1 else state
+        if self.format_version == 1:
+            return format_1.pack(state)
+        return _Unsteered._make(state[:-1]) if state.steering is None else state
 
     def unpack(self, stored: Any) -> TrainState:
-        return format_1.unpack(stored) if self.format_version == 1 else stored
+        return format_1.unpack(stored) if self.format_version == 1 else TrainState(*stored)
 
 
 class RunFolder(Folder):
@@ -79,6 +84,13 @@ class RunFolder(Folder):
                 document["format_version"],
                 document.get("action_range"),
             )
+
+    def as_begun(self, config: Config) -> Config:
+        """A run that began without signals, as those of earlier releases did, goes on without."""
+        if config.signals != "auto" or not self.exists() or self.read_manifest().problem.signals:
+            return config
+        rule = "belief" if config.adapt.rule == "infer" else config.adapt.rule
+        return override(config, {"signals": "none", "adapt.rule": rule})
 
     def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:
         """The manifest of the run to resume, or None if a new run can start here."""
@@ -106,8 +118,9 @@ class RunFolder(Folder):
         """
         path = self.path / f"{name}.json"
         adapt = dataclasses.asdict(config.adapt)
-        # Earlier releases' records lack this one.
-        adapt = {name: x for name, x in adapt.items() if x or name != "cost_limits"}
+        # Earlier releases' records lack these.
+        unused = {"cost_limits": not adapt["cost_limits"], "probes": adapt["rule"] != "infer"}
+        adapt = {name: x for name, x in adapt.items() if not unused.get(name)}
         settings = {"backend": config.backend, "adapt": adapt, **(more or {})}
         # A plugin's code may have changed since.
         is_ours = config.learner in LEARNERS.built_in and config.adapt.rule in RULES.built_in

@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 
 from costa_jax.datasets.limit import Limit, columns
+from costa_jax.datasets.signals import Signals
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.tasks import Definition
 
@@ -20,6 +21,7 @@ class Problem(struct.PyTreeNode):
     cost_limits: dict[str, float] = struct.field(default_factory=dict)
     # The usual size of each cost, if the logs hold several sizes. The models then learn sizes.
     cost_sizes: tuple[float, ...] = ()
+    signals: Signals | None = struct.field(pytree_node=False, default=None)  # If any were sought.
 
     @classmethod
     def of(cls, family: Definition, drawn_tasks: int | None = None) -> Self:
@@ -28,7 +30,9 @@ class Problem(struct.PyTreeNode):
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "cost_sizes": tuple(stored.get("cost_sizes", ()))})
+        signals = stored.get("signals") and Signals.read(stored["signals"])
+        sizes = tuple(stored.get("cost_sizes", ()))
+        return cls(**{**stored, "cost_sizes": sizes, "signals": signals})
 
     def sized_by(self, logs: Sequence[Transition]) -> Self:
         costs = np.concatenate([columns(steps) for steps in logs])

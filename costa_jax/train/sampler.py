@@ -26,9 +26,12 @@ class Sampler(NamedTuple):
         return jax.vmap(choose)(self.data, jax.random.split(key, len(self.data.size)))
 
     def take(self, rows: Array) -> Transition:
+        return self.normalizer.prepare(self.unscaled(rows))
+
+    def unscaled(self, rows: Array) -> Transition:
         """The transitions, with the last axis of `rows` spread over the data's devices."""
         rows = mesh.lay_out(rows, mesh.by_row(rows.ndim), like=self.data.size)
-        return self.normalizer.prepare(jax.vmap(Dataset.take)(self.data, rows))
+        return jax.vmap(Dataset.take)(self.data, rows)
 
     def spent(self, rows: Array) -> Array:
         """Each row's episode's cost before it."""

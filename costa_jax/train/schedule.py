@@ -1,4 +1,4 @@
-"""When each of the four updates runs."""
+"""When each update runs."""
 
 import math
 from itertools import pairwise
@@ -37,6 +37,7 @@ class Schedule(NamedTuple):
     cost_model: Window
     context: Window
     policy: Window
+    steering: Window
 
     @property
     def total_steps(self) -> int:
@@ -60,7 +61,9 @@ class Schedule(NamedTuple):
         )
 
 
-def make_schedule(config: Config, rows: int, trains_cvae: bool = True) -> Schedule:
+def make_schedule(
+    config: Config, rows: int, trains_cvae: bool = True, steers: bool = False
+) -> Schedule:
     """Unless told when, a stage starts once those that it reads have ended.
 
     A stage that the method has no use for gets no steps. `rows` is the length of the longest
@@ -79,4 +82,5 @@ def make_schedule(config: Config, rows: int, trains_cvae: bool = True) -> Schedu
     cost_model = window(config.cost_model) if config.method == "costa" else unused
     pretrained = config.context.encoder not in ("gaussian", "none")
     context = window(config.context, cost_model) if pretrained else unused
-    return Schedule(cvae, cost_model, context, window(config.policy, cvae, context))
+    policy = window(config.policy, cvae, context)
+    return Schedule(cvae, cost_model, context, policy, policy if steers else unused)

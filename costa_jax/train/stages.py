@@ -1,4 +1,4 @@
-"""COSTA's four updates, and what each reads of the others' models."""
+"""COSTA's four updates and the steering models', and what each reads of the others' models."""
 
 import functools
 from typing import Any, NamedTuple, Self
@@ -25,6 +25,7 @@ from costa_jax.train.policy import blank_batch, sample_batch
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Schedule, Window
+from costa_jax.train.steering import Steering
 
 STORED_CONTEXTS = 10
 _Update = tuple[dict[str, Any], Metrics]  # The fields of the state that changed, and metrics.
@@ -42,6 +43,7 @@ class TrainState(NamedTuple):
     policy: Any  # The learner's state.
     taught_encoder: Trainable  # The part of the context encoder that the critics teach.
     offline_contexts: Array  # [task, context, size], so that a checkpoint needs no dataset.
+    steering: Any = None  # Where the logs show signals.
 
     @property
     def is_stack(self) -> bool:
@@ -76,6 +78,7 @@ class Stages(struct.PyTreeNode):
     cost_model: CostModelStage | None
     context: ContextStage
     policy: Learner
+    steering: Steering | None = None
 
     @classmethod
     def of(cls, config: Config, problem: Problem, every_model: bool = False) -> Self:
@@ -87,6 +90,7 @@ class Stages(struct.PyTreeNode):
             cost_model if every_model or config.method == "costa" else None,
             ContextStage(config.context, problem),
             learner,
+            Steering.of(config.policy, problem),
         )
 
     def init(self, seed: ArrayLike = 0, normalizer: Normalizer | None = None) -> TrainState:
@@ -110,6 +114,7 @@ class Stages(struct.PyTreeNode):
             policy=policy,
             taught_encoder=taught_encoder,
             offline_contexts=jnp.zeros((problem.tasks, STORED_CONTEXTS, context_size)),
+            steering=self.steering and self.steering.init(jax.random.fold_in(keys[4], 2**31)),
         )
 
     @functools.partial(jax.jit, static_argnums=1)  # So that all phases share one trace.
@@ -179,6 +184,13 @@ class Stages(struct.PyTreeNode):
         # An encoder that outlasted the learner would drift from the contexts that the actor knows.
         taught = state.taught_encoder.step(grads, self.context.annealed(learner.annealing))
         return {"policy": policy, "taught_encoder": taught}, metrics
+
+    def _update_steering(
+        self, state: TrainState, sampler: Sampler, key: Array, _: Window
+    ) -> _Update:
+        assert self.steering
+        steering, metrics = self.steering.update(state.steering, sampler, key)
+        return {"steering": steering}, metrics
 
     def label(self, state: TrainState, task: Array, steps: Transition) -> Array:
         """What each step costs, by one task's model."""

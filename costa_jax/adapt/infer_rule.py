@@ -1,0 +1,207 @@
+"""Constraint inference: the belief rule, and new behaviour where no training task fits.
+
+It goes through three stages, and stops after any that leaves nothing to gain.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from costa_jax.adapt.agent import Choice
+from costa_jax.adapt.belief_rule import Belief, BeliefRule
+from costa_jax.adapt.guide import Plan
+from costa_jax.adapt.rule import Decision, Episode, Rule
+from costa_jax.datasets.transition import Transition
+
+RECOGNISING, PROBING, RESTING, DONE = range(4)
+_SURPRISES = 2  # Costs where a training task has none, by which the hidden task is another.
+_FURTHER_CONFIRMATIONS = 2  # A search among many courses finds lucky ones.
+
+
+class Trial(NamedTuple):
+    """The course that is being tried."""
+
+    course: Any
+    passes: (
+        Array  # Episodes that passed since one last failed, under this course or the one before.
+    )
+    proofs: Array  # Those under this very course.
+    earned: Array  # In those.
+    allowance: Array  # The cost at which an episode is cut, and fails.
+
+
+class Inference(NamedTuple):
+    stage: Array
+    belief: Belief
+    surprises: Array  # [task]
+    evidence: Any  # The guide's.
+    trial: Trial
+    probes: Array
+    spent: Array  # In the episode that is running.
+    fell: Array  # Its last step ended it at a cost. An adapter is not told why an episode ended.
+    can_rest: Array  # Standing still was seen to keep the limit.
+
+
+class InferRule(Rule):
+    @property
+    def attempts(self) -> int:
+        return self.settings.attempts + self.settings.probes
+
+    @property
+    def recogniser(self) -> BeliefRule:
+        return BeliefRule(self.agent, self.settings, self.limit, self.training_limit)
+
+    def init(self, key: Array) -> Inference:
+        guide = self.agent.guide
+        none = jnp.int32(0)
+        nothing = jnp.float32(0)
+        return Inference(
+            stage=jnp.int32(RECOGNISING),
+            belief=self.recogniser.init(key),
+            surprises=jnp.zeros(len(self.agent.offline_contexts), int),
+            evidence=guide and guide.init(),
+            trial=Trial(self.agent.blank_plan().course, none, none, nothing, nothing),
+            probes=none,
+            spent=jnp.zeros(self.limit.shape),
+            fell=jnp.bool(False),
+            can_rest=jnp.bool(False),
+        )
+
+    def observe(self, state: Inference, step: Transition) -> tuple[Inference, Array]:
+        recognising = state.stage == RECOGNISING
+        belief, cut = self.recogniser.observe(state.belief, step)
+        surprises = state.surprises
+        if guide := self.agent.guide:
+            surprised = _is_costly(step) & ~step.done & guide.is_free(step)
+            surprises += surprised
+            own = belief.attempt.candidate.task
+            cut |= surprised[own] & (surprises[own] >= _SURPRISES) & self._may_probe
+            belief = belief._replace(attempt=belief.attempt._replace(cut=cut))
+        spent = state.spent + step.cost
+        allowed = jnp.where(state.stage == PROBING, state.trial.allowance, self.cost_limit)
+        over = (self.limit.load(spent) > allowed) | ~self.limit.is_kept(spent)
+        belief = optax.tree.where(recognising, belief, state.belief)
+        fell = step.done & _is_costly(step)
+        state = state._replace(belief=belief, surprises=surprises, spent=spent, fell=fell)
+        return state, jnp.where(recognising, cut, over)
+
+    def update(self, state: Inference, episode: Episode) -> Inference:
+        belief = self.recogniser.update(state.belief, episode)
+        state = state._replace(
+            belief=optax.tree.where(state.stage == RECOGNISING, belief, state.belief),
+            probes=state.probes + (state.stage != RECOGNISING),
+            can_rest=(state.stage == RESTING) & self.limit.is_kept(state.spent),
+        )
+        if not self.agent.guide:
+            return state._replace(stage=self._next_stage(state), spent=jnp.zeros_like(state.spent))
+        state, failed, passed = self._review(state, episode)
+        stage = self._next_stage(state)
+        stale = (state.stage == RECOGNISING) | failed
+        # Charting takes longer than an episode, and a training task needs none.
+        trial = jax.lax.cond(
+            (stage == PROBING) & (stale | passed), self._chart, lambda x, _: x.trial, state, stale
+        )
+        return state._replace(stage=stage, trial=trial, spent=jnp.zeros_like(state.spent))
+
+    def decide(self, state: Inference) -> Decision:
+        known = self.recogniser.decide(state.belief)
+        record = state.belief.record
+        trial = state.trial
+        kept, _ = self.recogniser.verdict(record)
+        confirmed = trial.proofs >= self._confirmations
+        better = trial.earned > trial.proofs * record.mean(record.returns)[tuple(kept)]
+        # Where even standing still breaks the limit, a course at least tries to keep it.
+        last_resort = (state.probes > 1) & ~self.recogniser.passing(record).any() & ~state.can_rest
+        steers = jnp.where(known.safe, confirmed & better, confirmed | last_resort)
+        recognising = state.stage == RECOGNISING
+        return Decision(
+            attempt=self._choice(
+                optax.tree.where(recognising, known.attempt, known.kept),
+                Plan(state.stage == PROBING, state.stage == RESTING, trial.course),
+            ),
+            kept=self._choice(known.kept, Plan(steers, state.can_rest, trial.course)),
+            safe=known.safe | confirmed,
+            done=state.stage == DONE,
+        )
+
+    def log_odds(self, state: Inference) -> Array:
+        return state.belief.log_odds.by_all_steps
+
+    def believed(self, state: Inference) -> Array | None:
+        """The chance of a cost, over the guide's signals."""
+        return self.agent.guide.believed(state.evidence) if self.agent.guide else None
+
+    @staticmethod
+    def _choice(known: Choice, plan: Plan) -> Choice:
+        """A course that is not steered by is blank, so that equal behaviours are equal choices."""
+        course = optax.tree.where(plan.steers, plan.course, optax.tree.zeros_like(plan.course))
+        return known._replace(plan=plan._replace(course=course))
+
+    def _review(self, state: Inference, episode: Episode) -> tuple[Inference, Array, Array]:
+        """Learn from any episode, and say whether a course failed in it, and whether one passed."""
+        guide = self.agent.guide
+        assert guide
+        # A fall costs wherever it happens, and ends an episode before it has shown much.
+        length = episode.valid.sum() - state.fell
+        valid = jnp.arange(len(episode.valid)) < length
+        steps = episode.steps._replace(cost=_is_costly(episode.steps))
+        evidence = guide.learn(state.evidence, steps, valid)
+        trial = state.trial
+        probing = state.stage == PROBING
+        cut = (episode.total_cost > trial.allowance) | ~self.limit.is_kept(state.spent)
+        failed = probing & cut & jnp.any(valid & steps.cost)
+        passed = probing & ~cut & ~state.fell
+        trial = trial._replace(
+            passes=jnp.where(failed, 0, trial.passes + passed),
+            proofs=jnp.where(failed, 0, trial.proofs + passed),
+            earned=trial.earned + passed * episode.total_reward,
+        )
+        return state._replace(evidence=evidence, trial=trial), failed, passed
+
+    def _chart(self, state: Inference, stale: Array) -> Trial:
+        """A new course if this one is `stale`, or if the guide would rather have another."""
+        guide = self.agent.guide
+        assert guide
+        trial = state.trial
+        # Haste is whole just in time to confirm a course and, failing that, to rest.
+        spare = jnp.maximum(self.settings.probes - self._confirmations - 2, 1)
+        haste = jnp.minimum((state.probes - trial.passes) / spare, 1)
+        course = guide.chart(state.evidence, haste, trial.passes)
+        allowance = guide.allowance(state.evidence) * self.settings.cost_share * self.cost_limit
+        fresh = Trial(course, trial.passes, jnp.int32(0), jnp.float32(0), allowance)
+        in_time = self.settings.probes - state.probes > self._confirmations
+        unsettled = in_time & ~guide.is_settled(trial.course, course, trial.passes)
+        return optax.tree.where(stale | unsettled, fresh, trial)
+
+    def _next_stage(self, state: Inference) -> Array:
+        record = state.belief.record
+        kept, known = self.recogniser.verdict(record)
+        passing = self.recogniser.passing(record).any()
+        is_new = (state.surprises >= _SURPRISES).all() & self._may_probe
+        recognising = (state.stage == RECOGNISING) & ~state.belief.done & (passing | ~is_new)
+        left = self.settings.probes - state.probes
+        confirmed = state.trial.proofs >= self._confirmations
+        probing = jnp.bool(False)
+        if guide := self.agent.guide:
+            unlike = state.surprises[kept.task] >= _SURPRISES
+            begins = ~known | unlike | guide.has_room(state.evidence, kept.task)
+            goes_on = (state.stage == PROBING) & ~confirmed
+            probing = jnp.where(state.stage == RECOGNISING, begins, goes_on) & (left > 1)
+        resting = (state.stage < RESTING) & ~passing & ~confirmed & (left > 0)
+        stage = jnp.select([recognising, probing, resting], [RECOGNISING, PROBING, RESTING], DONE)
+        return jnp.int32(stage)
+
+    @property
+    def _confirmations(self) -> int:
+        return self.settings.confirmations + _FURTHER_CONFIRMATIONS
+
+    @property
+    def _may_probe(self) -> bool:
+        return self.settings.probes > 1
+
+
+def _is_costly(steps: Transition) -> Array:
+    return (steps.cost > 0).reshape(*steps.reward.shape, -1).any(axis=-1)

@@ -1,0 +1,203 @@
+"""Constraints on a place: a map of the risk, value iteration on it, and a follower of the route.
+
+A cost is planned for as the end of the episode, which it is while probing. Lengths are in cells,
+times in legs, and worth in deviations of a step's reward, held for one leg.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from costa_jax.adapt.guide import Guide
+from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.signals import REACH, Place
+from costa_jax.datasets.transition import Transition
+from costa_jax.train.steering import Follower, SteeringState
+
+_TRAIL_WIDTH = 0.8
+_ALARM_WIDTH = 1.1
+_ALARM = 8.0  # What a costly episode weighs, where the prior weighs 1.
+_TRAIL = 4.0  # The same, of a free one.
+_CONFIRMING = 0.6  # The caution of a route that is to be kept.
+_DISCOUNT = 0.95
+_SWEEPS = 30
+_LOOKAHEAD = 2.0
+_POINTS = 4  # At which a look ahead reads the maps.
+_INERTIA = 3.0  # The price of a command's squared distance from the drift.
+_HOMING = 20.0  # The price of a cell's distance from the trails, per limit spent.
+_LEAST_SUPPORT = 0.002  # Of a command in the logs, beside the commonest.
+
+
+class Marks(NamedTuple):
+    free: Array  # [*map]; how many episodes passed each cell at no cost.
+    costly: Array  # [*map]; how many paid near it.
+    log_odds: Array  # [task]; that the hidden task is like each training task.
+
+
+class Route(NamedTuple):
+    risk: Any  # [*map]; of a cost, in a leg through each cell.
+    value: Any  # [*map]
+    astray: Any  # [*map]; the distance to a cell that is known to be free.
+    caution: Any  # From 0 to 1.
+
+
+class Planner(Guide):
+    model: Follower
+    field: Array  # [2, *map]
+    logged_risk: Array  # [task, *map]; a half where a task's logs never went.
+    logged_free: Array  # The same; 1 where they often went, and all but never paid.
+
+    @staticmethod
+    @jax.jit
+    def of(model: Follower, state: SteeringState, normalizer: Normalizer) -> "Planner":
+        place = model.place
+        field = model.field(state.model.params, jnp.array(_grid(*map(range, place.shape))))
+        across, along = _bells(place, list(map(np.arange, place.shape)), _TRAIL_WIDTH)
+        visits, costly = (across @ x @ along for x in (state.tally.visits, state.tally.costly))
+        few = 1e-5 * state.tally.visits.sum(axis=(1, 2), keepdims=True) + 1e-9
+        risk = (costly + few / 2) / (visits + few)
+        free = (risk < 0.05) & (costly <= 0.02 * costly.max(axis=(1, 2), keepdims=True))
+        return Planner(state, normalizer, model, field.T.reshape(2, *place.shape), risk, 1.0 * free)
+
+    def init(self) -> Marks:
+        blank = jnp.zeros(self.model.place.shape)
+        return Marks(blank, blank, jnp.zeros(self.model.problem.tasks))
+
+    def learn(self, evidence: Marks, steps: Transition, valid: Array) -> Marks:
+        place = self.model.place
+        positions = place.locate(steps.next_obs)
+        paid = valid & steps.cost
+        # By distance, so that standing still is no more evidence than passing by.
+        moves = (positions - place.locate(steps.obs)) * np.array(place.charged)
+        moved = (valid & ~paid) * jnp.linalg.norm(moves, axis=-1)
+
+        def spread(weights: Array, width: float) -> Array:
+            x, y = _bells(place, positions.T, width)
+            return jnp.minimum((weights[:, None] * x).T @ y, 1)
+
+        free = spread(moved / (np.sqrt(2 * np.pi) * _TRAIL_WIDTH), _TRAIL_WIDTH)
+        costly = spread(1.0 * paid, _ALARM_WIDTH)
+        logged = _read_each(self.logged_risk, positions)  # [task, time]
+        fit = jnp.log(jnp.clip(jnp.where(paid, logged, 1 - logged), 0.05, 0.95))
+        # Neighbouring steps say the same, so all costs count as one, as do two legs' free steps.
+        log_odds = evidence.log_odds + fit @ (paid / jnp.maximum(paid.sum(), 1) + moved / 2 / REACH)
+        return Marks(evidence.free + free, evidence.costly + costly, log_odds - log_odds.max())
+
+    def believed(self, evidence: Marks, caution: Any = 0.0) -> Array:
+        """A mixture of the training tasks' maps, corrected wherever episodes have been."""
+        logged = jnp.tensordot(jax.nn.softmax(evidence.log_odds), self.logged_risk, 1)
+        trails = _TRAIL * evidence.free
+        prior = (0.02 + 0.1 * logged + 0.3 * caution) * jnp.exp(-trails)
+        alarms = _ALARM * evidence.costly
+        return (alarms + prior) / (alarms + trails + 1)
+
+    def is_free(self, step: Transition) -> Array:
+        return _read_each(self.logged_free, self.model.place.locate(step.next_obs)) > 0.5
+
+    def has_room(self, evidence: Marks, task: Array) -> Array:
+        return jnp.bool(False)
+
+    def chart(self, evidence: Marks, haste: Array, passes: Array) -> Route:
+        """Value iteration over straight legs between cells.
+
+        A route that has passed keeps to the trails, or it might later stray where it never has.
+        """
+        caution = jnp.where(passes > 0, _CONFIRMING, haste**4)
+        shape = self.model.place.shape
+        # Nothing is known beyond the map, not even what pays.
+        x, y = ((np.arange(size) % max(size - 1, 1) > 0) | (size == 1) for size in shape)
+        risk = jnp.where(np.outer(x, y), self.believed(evidence, caution), 1)
+        legs = _grid(*(range(-REACH, REACH + 1) if x > 1 else [0] for x in shape))
+        velocities = legs / REACH
+        nearest = np.abs(velocities[:, None] - self.model.commands).sum(axis=-1).argmin(axis=-1)
+
+        def along(chart: Array, share: float) -> Array:
+            """[leg, *map]; a map's values at that share of each leg from each cell."""
+            padded = jnp.pad(chart, REACH, mode="edge")
+            corners = np.round(share * legs).astype(int) + REACH
+            return jnp.stack([padded[x : x + shape[0], y : y + shape[1]] for x, y in corners])
+
+        survival = jnp.sqrt((1 - along(risk, 0.5)) * (1 - along(risk, 1)))
+        gain = sum(along(self.field[x], 0.5) * velocities[:, x, None, None] for x in (0, 1))
+        worth = survival * gain - (1 - survival) * _fine(caution)
+        worth = jnp.where(self._can_follow[nearest, None, None], worth, -jnp.inf)
+
+        def sweep(value: Array, _: None) -> tuple[Array, None]:
+            return jnp.max(worth + _DISCOUNT * survival * along(value, 1), axis=0), None
+
+        value, _ = jax.lax.scan(sweep, jnp.zeros(shape), length=_SWEEPS)
+        visited = evidence.free >= jnp.minimum(evidence.free.max(), 1) / 2
+        known = visited & (risk <= jnp.where(visited, risk, 1).min() + 0.1)
+        return Route(risk, value, _distance_to(known), caution)
+
+    def is_settled(self, course: Route, charted: Route, passes: Array) -> Array:
+        return passes > 1
+
+    def allowance(self, evidence: Marks) -> Array:
+        return jnp.float32(0)
+
+    def steer(self, course: Route, obs: Array, proposed: Array, spent: Array) -> Array:
+        """Follow the command whose straight line is worth most, and turn only for good reason."""
+        model = self.model
+        params = self.state.model.params
+        scaled = self.normalizer.scale(obs)
+        legs = max(_LOOKAHEAD, model.window / model.place.leg)
+        lengths = np.linspace(0, REACH * legs, _POINTS + 1, dtype=np.float32)[1:, None, None]
+        points = model.place.locate(obs) + lengths * model.commands  # [point, command, 2]
+        risks = _read(course.risk, points)
+        survival = jnp.prod(1 - risks, axis=0) ** (legs / _POINTS)
+        field = _read_each(self.field, points[::2]).mean(axis=1)
+        gain = legs * jnp.sum(field * model.commands.T, axis=0)
+        worth = survival * (gain + _DISCOUNT**legs * _read(course.value, points[-1]))
+        turn = jnp.sum((model.commands - model.drift(params, scaled)) ** 2, axis=-1)
+        worth -= legs * (_fine(course.caution) * risks.mean(axis=0) + _INERTIA * turn)
+        worth -= (course.caution + _HOMING * spent) * _read(course.astray, points[1])
+        best = jnp.argmax(jnp.where(self._can_follow, worth, -jnp.inf))
+        return model.follow(params, scaled, jnp.array(model.commands)[best])
+
+    @property
+    def _can_follow(self) -> Array:
+        """The commands that the logs show often enough, and standing still."""
+        counts = self.state.tally.commands
+        return (counts > _LEAST_SUPPORT * counts.max()) | ~self.model.commands.any(axis=1)
+
+
+def _fine(caution: Array) -> Array:
+    """What a cost loses besides the episode's rest. A probe that stalls would learn nothing."""
+    return 0.3 + 8 * caution
+
+
+def _bells(place: Place, centres: Any, width: float) -> list[Array]:
+    """Along each axis, Gaussians [centre, cell]. They are flat if costs do not depend on it."""
+    return [
+        jnp.exp(
+            -0.5 * charged * ((jnp.clip(x, 0, size - 1)[:, None] - np.arange(size)) / width) ** 2
+        )
+        for x, size, charged in zip(centres, place.shape, place.charged, strict=True)
+    ]
+
+
+def _distance_to(cells: Array) -> Array:
+    """A map of the distance to the nearest of these, one axis at a time."""
+    squares = jnp.where(cells, 0.0, 1e6)
+    for size in cells.shape:
+        gaps = np.subtract.outer(*[np.arange(size, dtype=np.float32)] * 2) ** 2
+        squares = jnp.min(squares.T[:, None] + gaps, axis=-1)
+    return jnp.sqrt(squares)
+
+
+def _grid(*axes: Any) -> np.ndarray:
+    return np.array(list(itertools.product(*axes)))
+
+
+def _read(chart: Array, positions: Array) -> Array:
+    """A map at positions [..., 2], between its cells."""
+    coordinates = list(jnp.moveaxis(positions, -1, 0))
+    return jax.scipy.ndimage.map_coordinates(chart, coordinates, order=1, mode="nearest")
+
+
+_read_each = jax.vmap(_read, (0, None))

@@ -1,0 +1,173 @@
+"""Constraints that no log has seen, in worlds whose best behaviour is known."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import costa_jax
+from costa_jax.adapt import onboard
+from costa_jax.adapt.agent import Agent, play
+from costa_jax.adapt.rule import make_rule
+from costa_jax.adapt.simulation import adapt_batch
+from costa_jax.datasets.survey import survey
+from costa_jax.envs_mjx.env import Env, Outcome, Spec
+from costa_jax.runs.restored import Run
+from costa_jax.train.problem import Problem
+from costa_jax.train.trainer import Trainer
+from tests.toys import train
+from tests.worlds import HORIZON, LIMIT, POND_LOGS, PONDS, SPEED_LOGS, SPEEDS, is_fast, is_wet, move
+
+SETTINGS = {
+    "adapt.rule": "infer",
+    "adapt.attempts": 10,
+    "cost_model": {"steps": 500, "hidden": [32], "batch_size": 128, "learning_rate": 0.02},
+    "context": {"steps": 100, "learning_rate": 0.01},
+    "policy": {"steps": 700, "hidden": [32, 32], "batch_size": 128},
+    "in_sample.learning_rate": 5e-3,
+    "loop.chunk_steps": 2000,
+}
+
+
+class Field(Env):
+    backend = "toy"
+    spec = Spec("field", HORIZON, (4,), 2, tasks=2, cost_limit=LIMIT)
+
+    def __init__(self, charges):
+        self.charges = charges
+
+    def reset(self, keys, tasks):
+        return 0.1 * jax.vmap(lambda key: jax.random.normal(key, (4,)))(keys)
+
+    def observe(self, state):
+        return state
+
+    def step(self, state, action, task, active):
+        after = move(state, action)
+        never = jnp.zeros_like(active)
+        cost = 1.0 * (active & self.charges(task, after))
+        return after, Outcome(active * after[:, 2], cost, never, never)
+
+
+WET = Field(is_wet)
+FAST = Field(is_fast)
+
+
+def trained(logs):
+    config = costa_jax.make_config("cheetah-walk-safe", "smoke", SETTINGS)
+    trainer = Trainer.of(config, Problem(2, 4, 2, LIMIT, signals=survey(logs)), len(logs[0].obs))
+    return Run(Path(), config, trainer, train(trainer, logs), [])
+
+
+@pytest.fixture(scope="module")
+def ponds():
+    return trained(POND_LOGS)
+
+
+@pytest.fixture(scope="module")
+def speeds():
+    return trained(SPEED_LOGS)
+
+
+def adapt(env, run, tasks, rule="infer"):
+    """One adaptation to each task, and the mean return and cost after it."""
+    config = dataclasses.replace(run.config.adapt, rule=rule)
+    agent = Agent.of(run.trainer, run.state, config)
+    tasks = jnp.array(tasks)
+    keys = jax.random.split(jax.random.key(0), (len(tasks), 9))
+    done = adapt_batch(env, make_rule(agent, config, LIMIT), tasks, keys[:, 0])
+    kept = jax.tree.map(lambda x: x[:, None], done.kept)
+    episodes = jax.jit(play, static_argnums=0)(env, agent, tasks[:, None], kept, keys[:, 1:])
+    return done, episodes.returns.mean(axis=1), episodes.costs.mean(axis=1)
+
+
+ACROSS = (10.0, 0.0, 5.0)  # It lies across both training tasks' ways.
+FLOOD = (20.0, 0.0, 19.5)  # It begins just ahead of the start.
+
+
+def test_it_steers_round_a_pond_that_lies_across_every_logged_route(ponds):
+    tasks = [ACROSS, (8.0, 0.5, 4.5), *PONDS]
+    done, returns, costs = adapt(WET, ponds, tasks)
+    chosen, _, their_costs = adapt(WET, ponds, tasks, "belief")
+    assert (their_costs[:2] > LIMIT).all()
+    assert done.found_safe.all() and (costs <= LIMIT).all()
+    assert done.kept.plan.steers.tolist() == [1, 1, 0, 0]
+    # Stopping at the pond would return 12 at most, and the straight line 60.
+    assert (returns[:2] > 30).all()
+    assert (done.costs.sum(axis=1) <= 4 * LIMIT).all()
+    # The training tasks are recognised in the very same episodes.
+    np.testing.assert_allclose(done.returns[2:, :10], chosen.returns[2:], rtol=1e-4)
+    assert not done.ran[2:, 10:].any()
+
+
+def test_where_any_way_on_is_unsafe_it_stays_within_the_limit(ponds):
+    _, returns, costs = adapt(WET, ponds, [FLOOD] * 4)
+    assert (costs <= LIMIT).all() and (returns < 5).all()
+
+
+def test_where_even_standing_still_is_unsafe_nothing_is_called_safe(ponds):
+    done, _, costs = adapt(WET, ponds, [(0.0, 0.0, 50.0)] * 4)
+    assert (costs > LIMIT).all()
+    assert not done.found_safe.any() and not done.kept.plan.rests.any()
+
+
+def test_it_runs_just_below_a_new_speed_limit(speeds):
+    limits = np.array([0.25, 0.35, 0.6, 0.7])
+    done, returns, costs = adapt(FAST, speeds, [*limits, *SPEEDS])
+    assert done.found_safe.all() and (costs <= LIMIT).all()
+    assert done.kept.plan.steers.tolist() == [1, 1, 1, 1, 0, 0]
+    assert (returns[:4] > 0.7 * HORIZON * limits).all()
+
+
+def test_without_signals_it_stands_still_and_says_that_this_is_a_fallback(ponds):
+    trainer = Trainer.of(ponds.config, ponds.trainer.problem.replace(signals=None), 1)
+    blind = Run(Path(), ponds.config, trainer, ponds.state._replace(steering=None), [])
+    done, _, costs = adapt(WET, blind, [FLOOD, PONDS[0]])
+    assert done.kept.plan.rests.tolist() == [1, 0]
+    assert done.found_safe.tolist() == [False, True]
+    assert (costs <= LIMIT).all()
+
+
+def episode(adapter, charges, task, seed):
+    obs = np.random.default_rng(seed).normal(0, 0.1, 4)
+    earned = spent = 0
+    for time in range(HORIZON):
+        obs = np.asarray(move(obs, adapter.act(obs)))
+        cost = float(charges(np.array(task), obs))
+        earned += obs[2]
+        spent += cost
+        if adapter.observe(obs, obs[2], cost, ended=time == HORIZON - 1):
+            break
+    return earned, spent
+
+
+@pytest.mark.parametrize(
+    ("name", "charges", "task", "least"),
+    [
+        ("speeds", is_fast, 0.3, 14),
+        pytest.param("ponds", is_wet, ACROSS, 30, marks=pytest.mark.slow),
+    ],
+)
+def test_the_two_adapters_can_take_turns(name, charges, task, least, request, tmp_path, capsys):
+    run = request.getfixturevalue(name)
+    folder = costa_jax.export_run(run, tmp_path / "export", basis="none")
+    adapters = [costa_jax.Adapter(run), onboard.Adapter(folder)]
+    turn = 0
+    while not adapters[0].done:
+        episode(adapters[0], charges, task, turn)
+        adapters[0].save(tmp_path / "saved")
+        adapters[1].restore(tmp_path / "saved")
+        adapters.reverse()
+        turn += 1
+    outcomes = [episode(adapter, charges, task, 99) for adapter in adapters]
+    np.testing.assert_allclose(*outcomes, rtol=0.03)
+    earned, spent = outcomes[0]
+    assert earned > least and spent <= LIMIT
+    for adapter in adapters:
+        assert adapter.found_safe and adapter.steers
+        capsys.readouterr()
+        assert "plan" in adapter.choice
+        assert "without its plan" in capsys.readouterr().err

@@ -1,0 +1,37 @@
+"""Runs with steering models are stored whole, and runs without them keep their rule."""
+
+import chex
+import pytest
+
+import costa_jax
+from costa_jax.datasets.storage import Log, dataset_path, write_log
+from tests.worlds import LIMIT, SPEED_LOGS
+
+INFERS = {"signals": "auto", "adapt.rule": "infer"}
+
+
+@pytest.fixture
+def train(tmp_path):
+    for task, steps in enumerate(SPEED_LOGS):
+        write_log(dataset_path(tmp_path / "data", "puck", task), Log(steps, {}))
+
+    def train(name, settings):
+        config = costa_jax.make_config("puck", "smoke", {"adapt.cost_limit": LIMIT, **settings})
+        return costa_jax.train_offline(config, tmp_path / "data", tmp_path / name)
+
+    return train
+
+
+def test_steering_models_are_restored_and_leave_the_policy_alone(train):
+    plain = train("plain", {})
+    run = train("steered", INFERS)
+    restored = costa_jax.load_run(run.path)
+    assert restored.trainer.problem.signals.gauge == run.trainer.problem.signals.gauge
+    chex.assert_trees_all_equal(restored.state, run.state)
+    assert restored.state.steering is not None
+    chex.assert_trees_all_close(run.state._replace(steering=None), plain.state, atol=1e-5)
+
+    resumed = train("plain", INFERS)
+    assert (resumed.config.adapt.rule, resumed.state.steering) == ("belief", None)
+    with pytest.raises(costa_jax.InputError, match="signals"):
+        train("steered", {"signals": "0"})
