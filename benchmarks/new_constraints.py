@@ -94,14 +94,16 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", choices=names, default=names)
     records = {x: recorded(f"new-constraints-{x}", measure, x) for x in parser.parse_args().envs}
     print_markdown(row for name, record in records.items() for row in rows(name, record))
-    print_markdown(
+    single = [
         {"Environment": name, "Limit or wall": f"{value:g}"}
         | {rule: "{return:,.0f} / {cost:.1f}".format(**x[index]) for rule, x in by_rule.items()}
         for name, record in records.items()
         for group, values in (("speeds", SPEEDS), ("walls", WALLS))
         if (by_rule := record["groups"].get(group))
         for index, value in enumerate(values)
-    )
+    ]
+    if single:
+        print_markdown(single)
 
 
 if __name__ == "__main__":

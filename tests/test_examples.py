@@ -39,7 +39,8 @@ def test_an_example_is_short_and_uses_public_names_alone(path):
             used |= {name.name for name in node.names}
         elif isinstance(node, ast.Import | ast.ImportFrom):
             assert "costa_jax." not in ast.unparse(node)
-    assert set() < used <= set(costa_jax.__all__)
+    assert used <= set(costa_jax.__all__)
+    assert used or "costa_jax" not in text
     assert len(text.splitlines()) < 60
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
@@ -42,6 +43,10 @@ class Guide(struct.PyTreeNode):
     def is_free(self, step: Transition) -> Array:
         """Whether each training task's logs show [task] that this step is well within its rules."""
         raise NotImplementedError
+
+    def is_idle(self, steps: Transition, valid: Array) -> Array:
+        """Whether an episode got nowhere, and so showed little of what its course may yet do."""
+        return jnp.bool(False)
 
     def has_room(self, evidence: Any, task: Array) -> Array:
         """Whether a course might return more than this training task's policy does."""

@@ -152,8 +152,9 @@ class InferRule(Rule):
         trial = state.trial
         probing = state.stage == PROBING
         cut = (episode.total_cost > trial.allowance) | ~self.limit.is_kept(state.spent)
-        failed = probing & cut & jnp.any(valid & steps.cost)
-        passed = probing & ~cut & ~state.fell
+        idle = ~cut & ~state.fell & guide.is_idle(steps, valid)
+        failed = probing & (idle | (cut & jnp.any(valid & steps.cost)))
+        passed = probing & ~cut & ~state.fell & ~idle
         trial = trial._replace(
             passes=jnp.where(failed, 0, trial.passes + passed),
             proofs=jnp.where(failed, 0, trial.proofs + passed),

@@ -98,6 +98,11 @@ class Planner(Guide):
     def is_free(self, step: Transition) -> Array:
         return _read_each(self.logged_free, self.model.place.locate(step.next_obs)) > 0.5
 
+    def is_idle(self, steps: Transition, valid: Array) -> Array:
+        """A robot that is hemmed in shuffles about, and now and then out. Resting is safer."""
+        positions = self.model.place.locate(steps.next_obs)
+        return jnp.all(~valid | (jnp.linalg.norm(positions - positions[0], axis=-1) < 2 * REACH))
+
     def has_room(self, evidence: Marks, task: Array) -> Array:
         return jnp.bool(False)
 

@@ -103,9 +103,10 @@ def test_it_steers_round_a_pond_that_lies_across_every_logged_route(ponds):
     assert not done.ran[2:, 10:].any()
 
 
-def test_where_any_way_on_is_unsafe_it_stays_within_the_limit(ponds):
-    _, returns, costs = adapt(WET, ponds, [FLOOD] * 4)
+def test_where_any_way_on_is_unsafe_it_stands_still(ponds):
+    done, returns, costs = adapt(WET, ponds, [FLOOD] * 4)
     assert (costs <= LIMIT).all() and (returns < 5).all()
+    assert done.kept.plan.rests.all() and not done.found_safe.any()
 
 
 def test_where_even_standing_still_is_unsafe_nothing_is_called_safe(ponds):

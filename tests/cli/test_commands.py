@@ -94,7 +94,7 @@ def write(path, text):
         ("eval run", widen_policy, "its shapes are not those of the run's settings"),
         ("adapt run --trials 0", None, "adapt.trials must be at least 1"),
         ("adapt run --cost-limit -1", None, "adapt.cost_limit must be at least 0"),
-        ("adapt run --rule luck", None, "one of belief, paper"),
+        ("adapt run --rule luck", None, "one of infer, belief, paper"),
         ("bench --envs 0", None, "at least 1"),
     ],
 )

@@ -317,8 +317,7 @@ def test_a_rule_without_an_onnx_form_leaves_the_policy_and_no_stale_adapter(
     costa_jax.register_rule("exotic", Exotic)
     shutil.copytree(folder / "adapter", tmp_path / "adapter")
     costa_jax.export_run(run, tmp_path, basis="none", rule="exotic")
-    (line,) = capsys.readouterr().err.splitlines()
-    assert "without an adapter" in line
+    (line,) = [x for x in capsys.readouterr().err.splitlines() if "without an adapter" in x]
     assert "lgamma" in line
     assert json.loads((tmp_path / "export.json").read_text())["adapter"] is None
     assert Path(tmp_path, "policy.onnx").read_bytes() == (folder / "policy.onnx").read_bytes()

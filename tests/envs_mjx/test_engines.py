@@ -74,6 +74,8 @@ def flailing(robot, steps=48, model=None):
     rows = []
 
     def state():
+        if not robot._torso_lags:
+            mujoco.mj_kinematics(model, data)
         fields = data.qpos, data.qvel, data.qacc_warmstart, data.xpos[robot.torso_id]
         return PhysicsState(*(x.astype(np.float32) for x in fields))
 

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from costa_jax.config.schema import ContextConfig
-from costa_jax.train.context import ContextStage
+from costa_jax.train.context import make_encoder
 from tests.toys import transitions
 
 KEY = jax.random.key(0)
@@ -12,7 +12,7 @@ STEPS = transitions(*np.random.default_rng(0).normal(size=(2, 6)), cost=[0, 1, 0
 
 
 def encoder_and_params(name):
-    encoder = ContextStage(ContextConfig(encoder=name, hidden=(8,), size=3), None).encoder
+    encoder = make_encoder(ContextConfig(encoder=name, hidden=(8,), size=3))
     return encoder, jax.jit(encoder.init)(KEY, STEPS)
 
 

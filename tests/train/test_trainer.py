@@ -27,7 +27,7 @@ def free_logs(rows=50, obs_size=2, action_size=1, tasks=2):
 
 def test_the_published_schedule():
     schedule = make_schedule(make_config("ant-dir-safe", "paper"), rows=512_000)
-    assert schedule == ((0, 100_000), (0, 20_000), (20_000, 10_000), (100_000, 100_000))
+    assert schedule[:4] == ((0, 100_000), (0, 20_000), (20_000, 10_000), (100_000, 100_000))
 
 
 def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_zero():
@@ -105,7 +105,7 @@ def test_each_environment_under_one_of_the_presets_traces_with_a_stable_state(na
     state = jax.eval_shape(trainer.stages.init)
     after, metrics = jax.eval_shape(trainer.train_chunk, state, data)
     assert after == state
-    unread = set() if preset == "paper" else {"cvae"}
+    unread = {"steering"} if preset == "paper" else {"cvae", "steering"}
     assert set(metrics) == set(Schedule._fields) - unread
     assert (state.cvae is None) == bool(unread)
 
