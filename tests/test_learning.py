@@ -4,10 +4,10 @@ import pytest
 
 import costa_jax
 
-# The cpu preset's algorithm, with about an eighth of its steps and narrower networks.
+# The cpu preset's algorithm, with about a quarter of its steps and narrower networks.
 SIZES = {
     "collect": {
-        "steps": 144_000,
+        "steps": 360_000,
         "episodes_per_iteration": 4,
         "kept_episodes": 120,
         "hidden": [32, 32],
@@ -16,7 +16,7 @@ SIZES = {
     "cvae": {"steps": 1, "hidden": [8]},
     "cost_model": {"steps": 200, "hidden": [32], "members": 2, "validations": 1},
     "context": {"steps": 50, "transitions": 32, "hidden": [32]},
-    "policy": {"steps": 1000, "hidden": [64, 64], "batch_size": 128},
+    "policy": {"steps": 2000, "hidden": [64, 64], "batch_size": 128},
     "adapt": {"episodes": 10},
 }
 TEN_METRES = 200  # Of return, which is 20 for each metre away from the start.

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from costa_jax.adapt.agent import Choice
-from costa_jax.adapt.belief_rule import Belief, BeliefRule
+from costa_jax.adapt.belief_rule import Belief, BeliefRule, Candidate
 from costa_jax.adapt.guide import Plan
 from costa_jax.adapt.rule import Decision, Episode, Rule
 from costa_jax.datasets.transition import Transition
@@ -110,12 +110,12 @@ class InferRule(Rule):
         known = self.recogniser.decide(state.belief)
         record = state.belief.record
         trial = state.trial
-        kept, _ = self.recogniser.verdict(record)
+        kept, recognised = self._recognised(state)
         confirmed = trial.proofs >= self._confirmations
         better = trial.earned > trial.proofs * record.mean(record.returns)[tuple(kept)]
         # Where even standing still breaks the limit, a course at least tries to keep it.
         last_resort = (state.probes > 1) & ~self.recogniser.passing(record).any() & ~state.can_rest
-        steers = jnp.where(known.safe, confirmed & better, confirmed | last_resort)
+        steers = jnp.where(recognised, confirmed & better, confirmed | last_resort)
         recognising = state.stage == RECOGNISING
         return Decision(
             attempt=self._choice(
@@ -123,7 +123,7 @@ class InferRule(Rule):
                 Plan(state.stage == PROBING, state.stage == RESTING, trial.course),
             ),
             kept=self._choice(known.kept, Plan(steers, state.can_rest, trial.course)),
-            safe=known.safe | confirmed,
+            safe=recognised | confirmed,
             done=state.stage == DONE,
         )
 
@@ -177,9 +177,17 @@ class InferRule(Rule):
         unsettled = in_time & ~guide.is_settled(trial.course, course, trial.passes)
         return optax.tree.where(stale | unsettled, fresh, trial)
 
+    def _recognised(self, state: Inference) -> tuple[Candidate, Array]:
+        """The context to keep, and whether it counts as safe.
+
+        That of a task which is ruled out may have passed its few episodes by luck.
+        """
+        kept, confirmed = self.recogniser.verdict(state.belief.record)
+        return kept, confirmed & ~((state.surprises[kept.task] >= _SURPRISES) & self._may_probe)
+
     def _next_stage(self, state: Inference) -> Array:
         record = state.belief.record
-        kept, known = self.recogniser.verdict(record)
+        kept, recognised = self._recognised(state)
         passing = self.recogniser.passing(record).any()
         is_new = (state.surprises >= _SURPRISES).all() & self._may_probe
         recognising = (state.stage == RECOGNISING) & ~state.belief.done & (passing | ~is_new)
@@ -187,8 +195,7 @@ class InferRule(Rule):
         confirmed = state.trial.proofs >= self._confirmations
         probing = jnp.bool(False)
         if guide := self.agent.guide:
-            unlike = state.surprises[kept.task] >= _SURPRISES
-            begins = ~known | unlike | guide.has_room(state.evidence, kept.task)
+            begins = ~recognised | guide.has_room(state.evidence, kept.task)
             goes_on = (state.stage == PROBING) & ~confirmed
             probing = jnp.where(state.stage == RECOGNISING, begins, goes_on) & (left > 1)
         resting = (state.stage < RESTING) & ~passing & ~confirmed & (left > 0)

@@ -21,6 +21,15 @@ from costa_jax.errors import InputError
 _LOST = OverflowType.ALL & ~(
     OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS | OverflowType.BADQACC
 )
+_SENSOR_MASKS = ("sensor_plain_types", "sensor_maybe_plain_types")
+
+
+def _as_int32(mask: int) -> int:
+    """MJX passes masks of sensor types in 32 bits. A negative one has all the higher bits set.
+
+    They only let Warp skip work, so too many bits do no harm.
+    """
+    return mask if mask < 2**31 else mask % 2**31 - 2**31
 
 
 class WarpPhysics:
@@ -38,7 +47,8 @@ class WarpPhysics:
         self._prepared = model = prepared_model(instruments, "warp")
         with refusing(instruments, "warp"):
             put = mjx.put_model(model, impl="warp")
-        self._model = put.tree_replace({"opt._impl.warn_overflow": 0})
+        masks = {f"_impl.{name}": _as_int32(getattr(put._impl, name)) for name in _SENSOR_MASKS}
+        self._model = put.tree_replace({"opt._impl.warn_overflow": 0, **masks})
         self._delays = Delays(instruments.model, self._robot.substeps)
         self._contacts = model.nconmax if model.nconmax > 0 else max(2 * model.ngeom, 16)
         rows = 4 * self._contacts + 2 * (model.nv + model.ntendon) + 6 * model.neq

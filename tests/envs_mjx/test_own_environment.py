@@ -87,7 +87,7 @@ def test_the_example_runs_from_collection_to_adaptation_with_its_own_horizon_and
 
     edit("rover.py", "x, y, jnp.cos", "x, jnp.cos")
     assert main(["eval", "run", "--env", "rover.py"]) == 2
-    assert "obs_size=7" in capsys.readouterr().err
+    assert "with 7 observations" in capsys.readouterr().err
 
 
 def test_a_users_family_charges_and_weighs_each_row_by_its_own_task():
