@@ -107,7 +107,7 @@ def test_each_environment_under_one_of_the_presets_traces_with_a_stable_state(na
     assert after == state
     unread = {"steering"} if preset == "paper" else {"cvae", "steering"}
     assert set(metrics) == set(Schedule._fields) - unread
-    assert (state.cvae is None) == bool(unread)
+    assert (state.cvae is None) == ("cvae" in unread)
 
 
 def other_numbers(settings):
