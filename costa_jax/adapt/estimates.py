@@ -28,10 +28,8 @@ from costa_jax.train.dynamics import DynamicsModel, Member, Scales
 from costa_jax.train.problem import Problem
 
 _MARGIN = 0.05  # How far a model is trusted beyond a feature's logged range, as a share of that.
-_JITTERS = (
-    0.04,
-    0.16,
-)  # Jitter biases a model, so members differ in it, and the interval shows it.
+# Jitter biases a model, so members differ in it, and the interval shows it.
+_JITTERS = (0.04, 0.16)
 _BOLDER = 0.25  # An error that all members share acts much like so great a change of boldness.
 
 

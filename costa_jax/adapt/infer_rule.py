@@ -14,6 +14,7 @@ from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.belief_rule import Belief, BeliefRule, Candidate
 from costa_jax.adapt.guide import Plan
 from costa_jax.adapt.rule import Decision, Episode, Rule
+from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.transition import Transition
 
 RECOGNISING, PROBING, RESTING, DONE = range(4)
@@ -25,9 +26,7 @@ class Trial(NamedTuple):
     """The course that is being tried."""
 
     course: Any
-    passes: (
-        Array  # Episodes that passed since one last failed, under this course or the one before.
-    )
+    passes: Array  # Episodes since one last failed, under this course or the one before.
     proofs: Array  # Those under this very course.
     earned: Array  # In those.
     allowance: Array  # The cost at which an episode is cut, and fails.
@@ -75,7 +74,7 @@ class InferRule(Rule):
         belief, cut = self.recogniser.observe(state.belief, step)
         surprises = state.surprises
         if guide := self.agent.guide:
-            surprised = _is_costly(step) & ~step.done & guide.is_free(step)
+            surprised = is_costly(step) & ~step.done & guide.is_free(step)
             surprises += surprised
             own = belief.attempt.candidate.task
             cut |= surprised[own] & (surprises[own] >= _SURPRISES) & self._may_probe
@@ -84,7 +83,7 @@ class InferRule(Rule):
         allowed = jnp.where(state.stage == PROBING, state.trial.allowance, self.cost_limit)
         over = (self.limit.load(spent) > allowed) | ~self.limit.is_kept(spent)
         belief = optax.tree.where(recognising, belief, state.belief)
-        fell = step.done & _is_costly(step)
+        fell = step.done & is_costly(step)
         state = state._replace(belief=belief, surprises=surprises, spent=spent, fell=fell)
         return state, jnp.where(recognising, cut, over)
 
@@ -147,7 +146,7 @@ class InferRule(Rule):
         # A fall costs wherever it happens, and ends an episode before it has shown much.
         length = episode.valid.sum() - state.fell
         valid = jnp.arange(len(episode.valid)) < length
-        steps = episode.steps._replace(cost=_is_costly(episode.steps))
+        steps = episode.steps._replace(cost=is_costly(episode.steps))
         evidence = guide.learn(state.evidence, steps, valid)
         trial = state.trial
         probing = state.stage == PROBING
@@ -209,7 +208,3 @@ class InferRule(Rule):
     @property
     def _may_probe(self) -> bool:
         return self.settings.probes > 1
-
-
-def _is_costly(steps: Transition) -> Array:
-    return (steps.cost > 0).reshape(*steps.reward.shape, -1).any(axis=-1)

@@ -113,3 +113,8 @@ def _are_limits(numbers: np.ndarray) -> bool:
 def columns(steps: Transition) -> Any:
     """The steps' costs [..., cost], even if there is one."""
     return steps.cost if steps.cost.ndim == steps.obs.ndim else steps.cost[..., None]
+
+
+def is_costly(steps: Transition) -> Any:
+    """Whether each step had any cost."""
+    return (columns(steps) > 0).any(axis=-1)

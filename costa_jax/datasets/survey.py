@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, xlogy
 
-from costa_jax.datasets.limit import columns
+from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.signals import REACH, Gauge, Place, Signals
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
@@ -45,7 +46,7 @@ class Sample(NamedTuple):
         for task, log in enumerate(logs):
             rows = rng.permutation(np.flatnonzero(~log.terminated))[: _ROWS // len(logs)]
             episode = np.cumsum(log.done) - log.done
-            costly = (columns(log)[rows] > 0).any(axis=1)
+            costly = is_costly(log)[rows]
             steps = (np.float64(x[rows]) for x in (log.obs, log.next_obs, log.reward))
             parts.append((np.full(len(rows), task), *steps, costly, episode[rows] % 2 == 1))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
@@ -233,20 +234,19 @@ def _scores(
 
 
 def _gauge(logs: Sequence[Transition], sample: Sample, slopes: dict[Term, float]) -> Gauge:
-    def of(scale: float, *rest: object) -> Gauge:
+    def unbounded(scale: float) -> Gauge:
         values, changes = (
             tuple((entry, float(x / scale)) for (kind, entry), x in slopes.items() if kind == want)
             for want in (False, True)
         )
-        return Gauge(values, changes, *rest)  # type: ignore[arg-type]
+        return Gauge(values, changes, bounds=(), blur=1 / scale, low=0, high=0)
 
-    scale = float(of(1, (), 0, 0, 0).read(sample.obs, sample.next_obs).std())
-    gauge = of(scale, (), 0, 0, 0)
+    gauge = unbounded(float(unbounded(1).read(sample.obs, sample.next_obs).std()))
     bounds = []
     ends = []
     for log in logs:
         readings = gauge.read(log.obs, log.next_obs)[~log.terminated]
-        costly = (columns(log) > 0).any(axis=1)[~log.terminated]
+        costly = is_costly(log)[~log.terminated]
         bounds.append(float(np.quantile(readings, 1 - costly.mean())))
         ends += [float(readings.min()), float(readings.max())]
-    return of(scale, tuple(bounds), 1 / scale, min(ends), max(ends))
+    return replace(gauge, bounds=tuple(bounds), low=min(ends), high=max(ends))

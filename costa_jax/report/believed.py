@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from costa_jax.adapt.online import Footage
-from costa_jax.datasets.limit import columns
+from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.signals import Gauge, Place, Signals
 from costa_jax.envs_mjx.family import Family
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
@@ -48,7 +48,7 @@ def _maps(footage: Footage, place: Place) -> Figure:
     ]
     titles = [f"Task {footage.tasks[index]}, episode {turn + 1}" for index, turn in shown]
     figure, grid = panels(titles, _EPISODES, height=2.2)
-    costly = columns(attempts.steps).any(axis=-1)
+    costly = is_costly(attempts.steps)
     for axes, at in zip(grid, shown, strict=True):
         axes.pcolormesh(x, y, attempts.decisions[at].T, **_SHADE)
         if truth is not None:
@@ -99,7 +99,7 @@ def _bands(footage: Footage, signals: Signals) -> Figure:
         label = f"obs[{signal.entries[0]}]"
     values = np.linspace(signal.low, signal.high, believed.shape[-1]).ravel()
     truth = _true_band(footage, readings, values, is_speed=signal is signals.gauge)
-    costly = columns(steps).any(axis=-1)
+    costly = is_costly(steps)
     figure, grid = panels([f"Task {task}" for task in footage.tasks])
     for index, axes in enumerate(grid):
         valid = attempts.valid[index]

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import softmax
 
 from costa_jax.adapt.online import Footage
-from costa_jax.datasets.limit import columns, within
+from costa_jax.datasets.limit import is_costly, within
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
@@ -90,7 +90,7 @@ def beliefs(footage: Footage) -> Figure | None:
         _draw_posterior(axes, posterior, footage.tasks[index])
         ends = np.unique(valid.sum(axis=1).cumsum())
         axes.vlines(ends, 0, 1, "0.8", linewidth=1, zorder=0, label="end of an episode")
-        costly = np.flatnonzero(_costly(attempts)[index][valid]) + 1
+        costly = np.flatnonzero(is_costly(attempts.steps)[index][valid]) + 1
         axes.plot(costly, np.full(len(costly), -0.06), "|", color=UNSAFE, label="costly step")
         axes.set(xlabel="step", ylim=(-0.12, 1.05))
     grid[0].set_ylabel("probability")
@@ -171,10 +171,6 @@ def progress(footage: Footage) -> Figure:
     return figure
 
 
-def _costly(episodes: Episodes) -> np.ndarray:
-    return columns(episodes.steps).any(axis=-1)
-
-
 def _around(values: np.ndarray) -> np.ndarray:
     margin = 0.15 * np.ptp(values) + 0.5
     return np.linspace(values.min() - margin, values.max() + margin, _GRID)
@@ -189,7 +185,7 @@ def _draw_episodes(
 ) -> None:
     for curve, valid in zip(curves, take.valid[task], strict=True):
         axes.plot(*curve[valid].T, color=color, linewidth=0.9, alpha=0.8, label=label)
-    costly = curves[_costly(take)[task]]
+    costly = curves[is_costly(take.steps)[task]]
     axes.plot(*costly.T, ".", color=UNSAFE, markersize=4, zorder=3, label="costly step")
 
 

@@ -17,7 +17,7 @@ from jax import Array
 
 from costa_jax.config.schema import PolicyConfig
 from costa_jax.datasets.device import Dataset
-from costa_jax.datasets.limit import columns
+from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.signals import REACH, Gauge, Place
 from costa_jax.datasets.transition import Transition
@@ -212,7 +212,7 @@ class Follower(Steering):
     def _count(self, tally: Tally, steps: Transition, command: Array, upright: Array) -> Tally:
         x, y = jnp.moveaxis(jnp.round(self.place.locate(steps.next_obs)).astype(int), -1, 0)
         cell = jnp.arange(self.problem.tasks)[:, None], x, y
-        costly = (columns(steps) > 0).any(axis=-1)
+        costly = is_costly(steps)
         half = _COMMANDS // 2
         i, j = jnp.moveaxis(jnp.round(jnp.clip(command, -1, 1) * half).astype(int) + half, -1, 0)
         nearest = i * _COMMANDS + j if self.place.shape[1] > 1 else i
