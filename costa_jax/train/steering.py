@@ -60,10 +60,8 @@ class Steering(struct.PyTreeNode):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        def rate(count: Any) -> Array:
-            return _LEARNING_RATE * jnp.cos(jnp.pi / 2 * count / self.config.steps) ** 2
-
-        return optax.adam(rate)
+        rate = optax.cosine_decay_schedule(_LEARNING_RATE, 1)  # It takes no traced length.
+        return optax.adam(lambda count: rate(count / self.config.steps))
 
     def init(self, key: Array) -> SteeringState:
         raise NotImplementedError
