@@ -1,6 +1,7 @@
 """Resolving a config from the packaged TOML files and the user's settings."""
 
 import functools
+import math
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
@@ -9,11 +10,20 @@ from typing import Any
 
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config, Preset
-from costa_jax.config.settings import SETTINGS, AnyConfig, check_settings, override
+from costa_jax.config.settings import SETTINGS, AnyConfig, as_settings, check_settings, override
 from costa_jax.errors import InputError
 
 _CONFIGS = Path(__file__).parent.parent / "configs"
 ENVIRONMENT_NAMES = tuple(sorted(path.stem for path in (_CONFIGS / "envs").glob("*.toml")))
+_WHOLE_TASKS = 6
+# Sizes that count for each task, and the least that they shrink to.
+_PER_TASK = {
+    "collect.steps": 1,
+    "collect.episodes_per_iteration": 2,
+    "collect.kept_episodes": 20,
+    "cvae.batch_size": 32,
+    "policy.batch_size": 32,
+}
 Table = Mapping[str, Any]  # Settings, nested or with dotted names.
 
 
@@ -65,13 +75,26 @@ def make_config(
             yield methods.get(chosen.method, {})
             yield algos.get(chosen.collect.algo, {})
 
-    config = configure(layered(Config(env, preset), layers, chosen_tables, settings), settings)
+    config = layered(Config(env, preset), layers, chosen_tables, settings)
+    if shared_sizes := _shared_sizes(config):
+        config = override(override(config, shared_sizes), settings)
+    config = configure(config, settings)
     if (config.env, config.preset) != (env, preset):
         raise InputError(
             f"the settings are for {config.env} with preset {config.preset}, but the job is "
             f"{env} with preset {preset}; remove env and preset from them"
         )
     return config
+
+
+def _shared_sizes(config: Config) -> Table:
+    """On a CPU, many drawn tasks share the work of a few, and one collector serves them all."""
+    if config.preset != "cpu" or not config.tasks or config.tasks <= _WHOLE_TASKS:
+        return {}
+    sizes = as_settings(config)
+    share = _WHOLE_TASKS / config.tasks
+    shrunk = {name: max(math.ceil(share * sizes[name]), least) for name, least in _PER_TASK.items()}
+    return shrunk | {"collect.shared": True}
 
 
 def _preset_layers(preset: str, tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
