@@ -138,6 +138,7 @@ def _measure(point: Point, config: Config, plan: RunPlan, runs: dict[Path, Run])
     row = {"settings": point, "seed": plan.config.seed, "run": str(plan.folder.path)}
     if (run := runs.get(plan.folder.path)) is None:
         return row | {"adapted": None}
+    config = plan.folder.as_begun(config)
     trained = run.with_config(override(config, {"seed": plan.config.seed}))
     kept = plan.folder.remember(
         f"swept-{_label(point, adapting=True)}",

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.onboard import FORMAT_VERSION, Arrays, StepwiseAdapter
 from costa_jax.adapt.rule import UNREAD_SETTINGS, Rule, make_rule
 from costa_jax.adapt.rule_calls import CALLS
@@ -27,13 +28,14 @@ class Adapter(StepwiseAdapter):
 
     Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. Once
     `done`, it acts with what it chose. Keywords replace the run's `adapt` settings, as in
-    `cost_limit=10`.
+    `cost_limit=10`. With `constraint(obs, next_obs)`, which says where a step costs, it does not
+    probe; the costs that it observes still decide what is `found_safe`.
     """
 
     _error = InputError
 
-    def __init__(self, run: Run, **settings: Any) -> None:
-        rule = stepwise_rule(run, settings)
+    def __init__(self, run: Run, *, constraint: Constraint | None = None, **settings: Any) -> None:
+        rule = stepwise_rule(run, settings, constraint)
         # Flattening the rule at every call would take longer than the networks do.
         self._leaves, self._structure = jax.tree.flatten(jax.device_put(rule))
         super().__init__(describe(run, rule))
@@ -51,7 +53,9 @@ def _compiled(function: str, structure: Any, leaves: list[Any], inputs: Arrays) 
     return CALLS[function](structure.unflatten(leaves), inputs)
 
 
-def stepwise_rule(run: Run, settings: Mapping[str, Any]) -> Rule:
+def stepwise_rule(
+    run: Run, settings: Mapping[str, Any], constraint: Constraint | None = None
+) -> Rule:
     if run.config.method == "costa" and run.config.adapt.rule in RULES.built_in:
         surveyed = run.trainer.problem.signals is not None
         infers = run.config.adapt.rule == "infer" or (
@@ -60,7 +64,7 @@ def stepwise_rule(run: Run, settings: Mapping[str, Any]) -> Rule:
         settings = {"rule": "infer" if infers else "belief", **settings}
     config = configure(run.config, {"adapt": settings}).adapt
     agent = Agent.of(run.trainer, run.state, config)
-    return make_rule(agent, config, run.trainer.problem.limit)
+    return make_rule(agent, config, run.trainer.problem.limit, constraint)
 
 
 def describe(run: Run, rule: Rule) -> dict[str, Any]:
@@ -69,6 +73,8 @@ def describe(run: Run, rule: Rule) -> dict[str, Any]:
     settings = dataclasses.asdict(rule.settings)
     left_out = ("cost_limit", *UNREAD_SETTINGS)  # The limit can change after an export.
     identity = {f"adapt.{name}": str(x) for name, x in settings.items() if name not in left_out}
+    stated = rule.agent.guide and rule.agent.guide.stated
+    identity["constraint"] = "none" if stated is None else _digest(np.round(stated, 2))
     source = RULES.fingerprint(rule.settings.rule)
     return {
         "format_version": FORMAT_VERSION,
@@ -95,7 +101,10 @@ def action_range(run: Run) -> ActionRange | None:
 
 def _fingerprint(run: Run) -> str:
     state = run.state
-    parts = state.policy, state.offline_contexts, state.normalizer, state.steering
+    return _digest((state.policy, state.offline_contexts, state.normalizer, state.steering))
+
+
+def _digest(parts: Any) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(parts):
         digest.update(np.asarray(leaf).tobytes())

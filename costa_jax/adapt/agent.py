@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.guide import Guide, Plan
 from costa_jax.adapt.planner import Planner
 from costa_jax.adapt.safety_layer import SafetyLayer
@@ -24,6 +25,7 @@ from costa_jax.train.budget import Budget
 from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.policy import budget_of
+from costa_jax.train.reward_model import RewardModelState
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.steering import Follower, GaugeModel, Steering
 from costa_jax.train.trainer import Trainer
@@ -51,6 +53,7 @@ class Agent(struct.PyTreeNode):
     normalizer: Normalizer
     offline_contexts: Array  # [training task, context, size]
     guide: Guide | None = None
+    reward_model: RewardModelState | None = None  # Where tasks differ in their rewards.
 
     @classmethod
     def of(cls, trainer: Trainer, state: TrainState, config: AdaptConfig | None = None) -> Self:
@@ -71,7 +74,17 @@ class Agent(struct.PyTreeNode):
             normalizer=state.normalizer,
             offline_contexts=state.offline_contexts,
             guide=_guide(trainer.stages.steering, state),
+            reward_model=state.reward_model,
         )
+
+    def told(self, constraint: Constraint) -> Self:
+        """The agent, knowing where its hidden task costs."""
+        if self.guide is None:
+            raise InputError(
+                "this run cannot keep a stated constraint, since it has no signals to steer by; "
+                "train one with --signals auto, or name them"
+            )
+        return self.replace(guide=self.guide.told(constraint))
 
     @property
     def action_size(self) -> int:
@@ -132,6 +145,24 @@ class Agent(struct.PyTreeNode):
         """How well [training task, ...] each task's model foresees each step's costs, up to 1."""
         return self._cost_models.foresee(self.cost_model_params, self.normalizer.prepare(steps))
 
+    def weigh_reward(self, step: Transition) -> Array:
+        """The log-likelihood [training task] of one step's reward, up to a constant."""
+        if self.stages.reward_model is None or self.reward_model is None:
+            return jnp.zeros(len(self.offline_contexts))
+        scaled = self.normalizer.prepare(step)
+        return self.stages.reward_model.log_likelihood(self.reward_model, scaled)
+
+    def promise(self, chances: Array) -> Array | None:
+        """A rank [training task] of what each one's best episodes would return in the hidden task.
+
+        `chances` are that the hidden task is each of them. Runs without a survey cannot tell.
+        """
+        if self.stages.reward_model and (state := self.reward_model):
+            weights = chances @ self.stages.reward_model.weights(state.model.params)
+            return state.best_features @ weights
+        payoffs = self.stages.policy.problem.payoffs
+        return jnp.array(payoffs.returns) if payoffs else None
+
     @property
     def _cost_models(self) -> CostModelStage:
         if self.stages.cost_model is None:
@@ -143,7 +174,7 @@ def _guide(steering: Steering | None, state: TrainState) -> Guide | None:
     if isinstance(steering, Follower):
         return Planner.of(steering, state.steering, state.normalizer)
     if isinstance(steering, GaugeModel):
-        return SafetyLayer(state.steering, state.normalizer, steering)
+        return SafetyLayer(state.steering, state.normalizer, None, steering)
     return None
 
 

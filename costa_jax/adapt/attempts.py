@@ -9,8 +9,6 @@ import optax
 from jax import Array
 
 from costa_jax.adapt.agent import Choice
-from costa_jax.adapt.belief_rule import BeliefRule
-from costa_jax.adapt.infer_rule import InferRule
 from costa_jax.adapt.rule import Decision, Episode, Rule, act, decide
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, watched_rollout
@@ -30,6 +28,7 @@ class Adaptation(NamedTuple):
     found_safe: Any  # [adaptation]
     episodes: Any = None  # Those of a rule with beliefs, in an environment that is `filmed`.
     kept: Any = None  # [adaptation]; the last choice, whole.
+    stopped_short: Any = None  # [adaptation]
 
 
 def adapt(env: Env, rule: Rule, tasks: Tasks, keys: Array, curve: bool = False) -> Adaptation:
@@ -43,8 +42,10 @@ def adapt(env: Env, rule: Rule, tasks: Tasks, keys: Array, curve: bool = False) 
     else:
         states, by_attempt = _in_turn(env, rule, states, tasks, attempt_keys, curve)
     adaptation = jax.tree.map(lambda x: x.swapaxes(0, 1), by_attempt)
-    kept = _decide(rule, states, len(keys)).kept
-    return adaptation._replace(found_safe=adaptation.found_safe[:, -1], kept=kept)
+    last = _decide(rule, states, len(keys))
+    return adaptation._replace(
+        found_safe=adaptation.found_safe[:, -1], kept=last.kept, stopped_short=last.stopped_short
+    )
 
 
 def _in_turn(
@@ -75,10 +76,9 @@ def _in_turn(
 
 def _film(rule: Rule, states: Any, episodes: Episodes) -> Episodes | None:
     """Its `notes` are the log-odds after each step, and its `decisions` any belief at its end."""
-    if not isinstance(rule, BeliefRule | InferRule):
+    if (log_odds := rule.log_odds(episodes.notes)) is None:
         return None
-    believed = jax.vmap(rule.believed)(states) if isinstance(rule, InferRule) else None
-    return episodes._replace(notes=rule.log_odds(episodes.notes), decisions=believed)
+    return episodes._replace(notes=log_odds, decisions=jax.vmap(rule.believed)(states))
 
 
 def _all_at_once(
@@ -120,7 +120,7 @@ def _update(rule: Rule, states: Any, episodes: Episodes) -> Any:
     seen = Episode(
         episodes.steps, episodes.valid, episodes.returns, rule.limit.load(episodes.costs)
     )
-    if isinstance(rule, InferRule) and rule.agent.guide:
+    if rule.updates_branch:
         return map_rows(rule.update, states, seen)
     return jax.vmap(rule.update)(states, seen)
 

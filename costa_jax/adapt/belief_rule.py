@@ -1,13 +1,15 @@
-"""Belief adaptation: a Bayes filter over the training tasks, whose likelihoods are the cost models.
+"""Belief adaptation: a Bayes filter over the training tasks, by their costs and rewards.
 
 A *candidate* is one training task's context on one rung of the ladder.
 """
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Decision, Episode, Rule
@@ -54,11 +56,14 @@ class LogOdds(NamedTuple):
     """Of each training task against the most probable one. Arrays are [task]."""
 
     by_all_steps: Array
-    by_costly_steps: Array
+    by_costly_steps: Array  # And by every step's reward.
 
-    def after(self, foreseen: Array, costly: Array) -> "LogOdds":
+    def after(self, foreseen: Array, costly: Array, by_reward: ArrayLike = 0.0) -> "LogOdds":
         evidence = jnp.log(jnp.clip(foreseen, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
-        totals = self.by_all_steps + evidence, self.by_costly_steps + costly * evidence
+        totals = (
+            self.by_all_steps + by_reward + evidence,
+            self.by_costly_steps + by_reward + costly * evidence,
+        )
         return LogOdds(*(jnp.maximum(total - total.max(), _LEAST_LOG_ODDS) for total in totals))
 
 
@@ -78,11 +83,11 @@ class BeliefRule(Rule):
         return self._plan(LogOdds(*jnp.zeros((2, shape[0]))), record)
 
     def observe(self, belief: Belief, step: Transition) -> tuple[Belief, Array]:
-        """Weigh one step's cost against each task's model, and say whether to cut the episode."""
+        """Weigh one step against each task's models, and say whether to cut the episode."""
         attempt = belief.attempt
         costly = jnp.any(step.cost > 0)
         foreseen = self.agent.foresee(step)
-        log_odds = belief.log_odds.after(foreseen, costly)
+        log_odds = belief.log_odds.after(foreseen, costly, self.agent.weigh_reward(step))
 
         # On a held-out task every model is wrong somewhere. So an improbable context goes on for
         # as long as it meets only the costs that it was trained to ration.
@@ -106,7 +111,9 @@ class BeliefRule(Rule):
 
     def decide(self, belief: Belief) -> Decision:
         kept, safe = self.verdict(belief.record)
-        return Decision(self.choice(belief.attempt.candidate), self.choice(kept), safe, belief.done)
+        choices = self.choice(belief.attempt.candidate), self.choice(kept)
+        short = belief.done & self._fresh(belief.log_odds, belief.record).any()
+        return Decision(*choices, safe, belief.done, short)
 
     def log_odds(self, belief: Belief) -> Array:
         return belief.log_odds.by_all_steps
@@ -133,10 +140,8 @@ class BeliefRule(Rule):
         # A context starts on the rung meant for the limit, and halves it after each failure.
         meant = self.agent.ladder.rung_for(self.cost_limit)
         first = jnp.where(tried, (open_rungs - 1) // 2, meant)
-        # Models raise false alarms on other tasks' gaits, so only costs rule a context out untried.
-        fresh = ~tried & self._plausible(log_odds.by_costly_steps)
-        unsettled = jnp.where(passing.any(), fresh, open_rungs > 0)
-        task = jnp.argmax(jnp.where(unsettled, log_odds.by_all_steps, -jnp.inf))
+        unsettled = jnp.where(passing.any(), self._fresh(log_odds, record), open_rungs > 0)
+        task = self._next_task(log_odds, unsettled)
 
         cheap = record.mean(record.costs)[best] <= self.settings.climb_below * self.cost_limit
         time_to_confirm = left >= self.settings.confirmations
@@ -151,6 +156,34 @@ class BeliefRule(Rule):
         following = optax.tree.where(search, *options)
         attempt = Attempt.of(optax.tree.where(done, kept, following), self.limit)
         return Belief(log_odds, record, attempt, done)
+
+    def _fresh(self, log_odds: LogOdds, record: Record) -> Array:
+        """The untried contexts [task] that may be safe, and better than any that has passed."""
+        # Models raise false alarms on other tasks' gaits, so free steps rule out no context.
+        fresh = ~record.tries.any(axis=1) & self._plausible(log_odds.by_costly_steps)
+        if (promise := self._promise(log_odds)) is None:
+            return fresh
+        return fresh & (
+            promise > jnp.where(self.passing(record).any(axis=1), promise, -jnp.inf).max()
+        )
+
+    def _next_task(self, log_odds: LogOdds, unsettled: Array) -> Array:
+        """The most probable. Of many that are as probable, one of middling promise.
+
+        Whether that one passes or fails, about half of the others then need no trial.
+        """
+        merit = jnp.where(unsettled, log_odds.by_all_steps, -jnp.inf)
+        if (promise := self._promise(log_odds)) is None:
+            return merit.argmax()
+        chances = jax.nn.softmax(jnp.maximum(merit / 2, -1e9))
+        squares = (promise - chances @ promise) ** 2
+        return jnp.argmax(merit / 2 - squares / (chances @ squares + 1e-9))
+
+    def _promise(self, log_odds: LogOdds) -> Array | None:
+        """None if there are attempts enough to try every context."""
+        if len(log_odds.by_all_steps) <= self.settings.attempts // 2:
+            return None
+        return self.agent.promise(jax.nn.softmax(log_odds.by_all_steps))
 
     def _plausible(self, log_odds: Array) -> Array:
         return log_odds > -jnp.log(self.settings.odds)

@@ -54,6 +54,8 @@ def add_adaptation(row: Results, adaptation: Adaptation, curve: Scores | None) -
     row["adaptation_cost"] = _mean(totals)
     row["adaptation_episodes"] = _mean(adaptation.ran.sum(axis=1))
     row["found_safe"] = _mean(adaptation.found_safe)
+    if np.any(adaptation.stopped_short):
+        row["stopped_short"] = _mean(adaptation.stopped_short)
     row["boldness"] = _mean(adaptation.held.boldness[:, -1])
     if adaptation.kept and (plan := adaptation.kept.plan):
         row |= {"steers": _mean(plan.steers), "rests": _mean(plan.rests)}

@@ -1,11 +1,12 @@
 """What a rule needs of a way to behave anew."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.train.steering import SteeringState
@@ -27,6 +28,11 @@ class Guide(struct.PyTreeNode):
 
     state: SteeringState
     normalizer: Normalizer
+    stated: Array | None  # What it was `told`.
+
+    def told(self, constraint: Constraint) -> Self:
+        """The guide, with a belief that needs no probing. Costs can still correct it."""
+        raise NotImplementedError
 
     def init(self) -> Any:
         """The evidence before any step."""

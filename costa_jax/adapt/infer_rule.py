@@ -45,6 +45,8 @@ class Inference(NamedTuple):
 
 
 class InferRule(Rule):
+    updates_branch = True
+
     @property
     def attempts(self) -> int:
         return self.settings.attempts + self.settings.probes
@@ -57,7 +59,7 @@ class InferRule(Rule):
         guide = self.agent.guide
         none = jnp.int32(0)
         nothing = jnp.float32(0)
-        return Inference(
+        state = Inference(
             stage=jnp.int32(RECOGNISING),
             belief=self.recogniser.init(key),
             surprises=jnp.zeros(len(self.agent.offline_contexts), int),
@@ -68,6 +70,9 @@ class InferRule(Rule):
             fell=jnp.bool(False),
             can_rest=jnp.bool(False),
         )
+        if guide is None or guide.stated is None:
+            return state
+        return state._replace(stage=jnp.int32(PROBING), trial=self._chart(state, jnp.bool(True)))
 
     def observe(self, state: Inference, step: Transition) -> tuple[Inference, Array]:
         recognising = state.stage == RECOGNISING
@@ -124,6 +129,7 @@ class InferRule(Rule):
             kept=self._choice(known.kept, Plan(steers, state.can_rest, trial.course)),
             safe=recognised | confirmed,
             done=state.stage == DONE,
+            stopped_short=(state.stage == DONE) & known.stopped_short & ~steers,
         )
 
     def log_odds(self, state: Inference) -> Array:

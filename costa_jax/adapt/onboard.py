@@ -136,6 +136,11 @@ class StepwiseAdapter:
         return bool(self._memory["safe"] and trials.all() and enough)
 
     @property
+    def stopped_short(self) -> bool:
+        """Its attempts ran out before it had tried all that may be better than what it keeps."""
+        return bool(self._memory["stopped_short"])
+
+    @property
     def choice(self) -> dict[str, np.ndarray]:
         """The `context` and `boldness` that it acts with, as an exported policy takes them.
 
@@ -211,7 +216,7 @@ class StepwiseAdapter:
                 self._tried.append(self._row("attempt"))
                 self._proved.append(whole and kept_limit and not self._about["explores"])
             self._memory = memory
-            self._warn_of_fallback()
+            self._warn_of_outcome()
         self._acted = None
         episode.advance(step)
         if stop:
@@ -257,7 +262,7 @@ class StepwiseAdapter:
         self._proved = saved.pop("proved").tolist()
         self._memory = saved
         self._episode = Episode(self._blank)
-        self._warn_of_fallback()
+        self._warn_of_outcome()
 
     def _identity(self) -> dict[str, Any]:
         """What must be the same for earlier attempts to count."""
@@ -291,9 +296,11 @@ class StepwiseAdapter:
     def _row(self, which: str) -> np.ndarray:
         return np.hstack(list(chosen(self._memory, which).values()))
 
-    def _warn_of_fallback(self) -> None:
+    def _warn_of_outcome(self) -> None:
         if self.done and not self.found_safe:
             self._warn("Warning: no context proved safe; acting with a fallback.")
+        if self.stopped_short:
+            self._warn("Warning: the search stopped short; raise adapt.attempts to go on.")
 
     def _outcome(self, next_obs: Any, reward: Any, cost: Any, ended: Any) -> Arrays:
         if self._cost_names and isinstance(cost, Mapping):

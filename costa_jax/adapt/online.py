@@ -13,6 +13,7 @@ from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.adapt.attempts import Adaptation
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.figures import Results, add_adaptation
 from costa_jax.adapt.simulation import adapt_batch, episode_keys
 from costa_jax.adapt.trial_ground import TrialGround
@@ -32,16 +33,22 @@ def adapt_online(
     ood: bool = False,
     seed: int | None = None,
     backend: Backend = "auto",
+    constraint: Constraint | None = None,
     **settings: Any,
 ) -> Results:
     """Adapt to each task with its identity hidden, then evaluate on fresh episodes.
 
     `ood` takes the held-out tasks in place of the training tasks. Further keywords replace the
-    run's `adapt` settings, as in `trials=8`, and `held_out_tasks=20` draws so many for `ood`. The
-    result has the shape of `results.json`.
+    run's `adapt` settings, as in `trials=8`, and `held_out_tasks=20` draws so many for `ood`. With
+    `constraint(obs, next_obs)`, which says where a step costs, it does not probe. The result has
+    the shape of `results.json`.
     """
     ground = TrialGround.open(run, ood, seed, backend, settings)
     ground.announce()
+    return adapt_on(replace(ground, constraint=constraint))
+
+
+def adapt_on(ground: TrialGround) -> Results:
     config = ground.config.adapt
     rule = ground.rule
     adapt_key, score_key, curve_key = ground.keys

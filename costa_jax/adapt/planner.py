@@ -5,14 +5,16 @@ times in legs, and worth in deviations of a step's reward, held for one leg.
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from costa_jax.adapt.constraint import Constraint, forbidden_cells
 from costa_jax.adapt.guide import Guide
+from costa_jax.adapt.pay import Earnings, Pay
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.signals import REACH, Place
 from costa_jax.datasets.transition import Transition
@@ -30,12 +32,14 @@ _POINTS = 4  # At which a look ahead reads the maps.
 _INERTIA = 3.0  # The price of a command's squared distance from the drift.
 _HOMING = 20.0  # The price of a cell's distance from the trails, per limit spent.
 _LEAST_SUPPORT = 0.002  # Of a command in the logs, beside the commonest.
+K = dict(sw=1.0)
 
 
 class Marks(NamedTuple):
     free: Array  # [*map]; how many episodes passed each cell at no cost.
     costly: Array  # [*map]; how many paid near it.
     log_odds: Array  # [task]; that the hidden task is like each training task.
+    earnings: Earnings
 
 
 class Route(NamedTuple):
@@ -43,6 +47,7 @@ class Route(NamedTuple):
     value: Any  # [*map]
     astray: Any  # [*map]; the distance to a cell that is known to be free.
     caution: Any  # From 0 to 1.
+    pay: Pay
 
 
 class Planner(Guide):
@@ -61,11 +66,19 @@ class Planner(Guide):
         few = 1e-5 * state.tally.visits.sum(axis=(1, 2), keepdims=True) + 1e-9
         risk = (costly + few / 2) / (visits + few)
         free = (risk < 0.05) & (costly <= 0.02 * costly.max(axis=(1, 2), keepdims=True))
-        return Planner(state, normalizer, model, field.T.reshape(2, *place.shape), risk, 1.0 * free)
+        field = field.T.reshape(2, *place.shape)
+        return Planner(state, normalizer, None, model, field, risk, 1.0 * free)
+
+    def told(self, constraint: Constraint) -> Self:
+        """The risk is whole in each cell that the constraint touches, and fades round them."""
+        place = self.model.place
+        forbidden = forbidden_cells(constraint, place, self.normalizer)
+        distance = _distance_to(jnp.array(forbidden))
+        return self.replace(stated=jnp.exp(-0.5 * (distance / K["sw"]) ** 2))
 
     def init(self) -> Marks:
         blank = jnp.zeros(self.model.place.shape)
-        return Marks(blank, blank, jnp.zeros(self.model.problem.tasks))
+        return Marks(blank, blank, jnp.zeros(self.model.problem.tasks), Earnings.none())
 
     def learn(self, evidence: Marks, steps: Transition, valid: Array) -> Marks:
         place = self.model.place
@@ -85,7 +98,11 @@ class Planner(Guide):
         fit = jnp.log(jnp.clip(jnp.where(paid, logged, 1 - logged), 0.05, 0.95))
         # Neighbouring steps say the same, so all costs count as one, as do two legs' free steps.
         log_odds = evidence.log_odds + fit @ (paid / jnp.maximum(paid.sum(), 1) + moved / 2 / REACH)
-        return Marks(evidence.free + free, evidence.costly + costly, log_odds - log_odds.max())
+        velocity = self.model.velocity(steps.obs, steps.next_obs)
+        work = jnp.sum(_read_each(self.field, positions).T * velocity, axis=-1)
+        earnings = evidence.earnings.after(work, velocity, steps.reward / place.reward_scale, valid)
+        log_odds -= log_odds.max()
+        return Marks(evidence.free + free, evidence.costly + costly, log_odds, earnings)
 
     def believed(self, evidence: Marks, caution: Any = 0.0) -> Array:
         """A mixture of the training tasks' maps, corrected wherever episodes have been."""
@@ -93,6 +110,8 @@ class Planner(Guide):
         trails = _TRAIL * evidence.free
         prior = (0.02 + 0.1 * logged + 0.3 * caution) * jnp.exp(-trails)
         alarms = _ALARM * evidence.costly
+        if self.stated is not None:
+            return jnp.maximum(self.stated, alarms / (alarms + trails + 1))
         return (alarms + prior) / (alarms + trails + 1)
 
     def is_free(self, step: Transition) -> Array:
@@ -112,6 +131,10 @@ class Planner(Guide):
         A route that has passed keeps to the trails, or it might later stray where it never has.
         """
         caution = jnp.where(passes > 0, _CONFIRMING, haste**4)
+        if self.stated is not None:  # There is nothing to find out by daring.
+            caution = jnp.maximum(haste, _CONFIRMING)
+        pay = evidence.earnings.fit()
+        field = pay.of(self.field)
         shape = self.model.place.shape
         # Nothing is known beyond the map, not even what pays.
         x, y = ((np.arange(size) % max(size - 1, 1) > 0) | (size == 1) for size in shape)
@@ -127,7 +150,7 @@ class Planner(Guide):
             return jnp.stack([padded[x : x + shape[0], y : y + shape[1]] for x, y in corners])
 
         survival = jnp.sqrt((1 - along(risk, 0.5)) * (1 - along(risk, 1)))
-        gain = sum(along(self.field[x], 0.5) * velocities[:, x, None, None] for x in (0, 1))
+        gain = sum(along(field[x], 0.5) * velocities[:, x, None, None] for x in (0, 1))
         worth = survival * gain - (1 - survival) * _fine(caution)
         worth = jnp.where(self._can_follow[nearest, None, None], worth, -jnp.inf)
 
@@ -137,10 +160,12 @@ class Planner(Guide):
         value, _ = jax.lax.scan(sweep, jnp.zeros(shape), length=_SWEEPS)
         visited = evidence.free >= jnp.minimum(evidence.free.max(), 1) / 2
         known = visited & (risk <= jnp.where(visited, risk, 1).min() + 0.1)
-        return Route(risk, value, _distance_to(known), caution)
+        if self.stated is not None:
+            known = risk <= risk.min() + 0.1
+        return Route(risk, value, _distance_to(known), caution, pay)
 
     def is_settled(self, course: Route, charted: Route, passes: Array) -> Array:
-        return passes > 1
+        return passes > (1 if self.stated is None else 0)
 
     def allowance(self, evidence: Marks) -> Array:
         return jnp.float32(0)
@@ -155,7 +180,7 @@ class Planner(Guide):
         points = model.place.locate(obs) + lengths * model.commands  # [point, command, 2]
         risks = _read(course.risk, points)
         survival = jnp.prod(1 - risks, axis=0) ** (legs / _POINTS)
-        field = _read_each(self.field, points[::2]).mean(axis=1)
+        field = course.pay.of(_read_each(self.field, points[::2]).mean(axis=1))
         gain = legs * jnp.sum(field * model.commands.T, axis=0)
         worth = survival * (gain + _DISCOUNT**legs * _read(course.value, points[-1]))
         turn = jnp.sum((model.commands - model.drift(params, scaled)) ** 2, axis=-1)

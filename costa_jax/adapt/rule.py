@@ -9,10 +9,12 @@ from flax import struct
 from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
+from costa_jax.errors import InputError
 
 UNREAD_SETTINGS = ("trials", "episodes", "curve_episodes", "parallel_episodes", "cost_limits")
 _NOISE_STREAM = 2**31  # Keeps the noise apart from the keys that the start state splits off.
@@ -34,6 +36,7 @@ class Decision(NamedTuple):
     kept: Choice  # What to keep, if adaptation ended now.
     safe: Any = False  # The attempts behind `kept` met the limit.
     done: Any = False  # Otherwise it ends after `adapt.attempts` episodes.
+    stopped_short: Any = False  # It is done, and left untried what might have been better.
 
 
 class Rule(struct.PyTreeNode):
@@ -45,6 +48,7 @@ class Rule(struct.PyTreeNode):
 
     REQUIRED: ClassVar = ("init", "update", "decide")
     explores: ClassVar[bool] = False  # Whether its attempts act with noise.
+    updates_branch: ClassVar[bool] = False  # So a CPU does better to take them in turn.
 
     agent: Agent
     settings: AdaptConfig
@@ -65,6 +69,14 @@ class Rule(struct.PyTreeNode):
 
     def decide(self, state: Any) -> Decision:
         raise NotImplementedError
+
+    def log_odds(self, state: Any) -> Array | None:
+        """For the report: those [training task] that the hidden task is each, if it keeps any."""
+        return None
+
+    def believed(self, state: Any) -> Array | None:
+        """For the report: the chance of a cost over the run's signals, if it infers that."""
+        return None
 
     @property
     def cost_limit(self) -> float:
@@ -90,7 +102,18 @@ class Rule(struct.PyTreeNode):
         raise NotImplementedError
 
 
-def make_rule(agent: Agent, settings: AdaptConfig, training_limit: Limit | float) -> Rule:
+def make_rule(
+    agent: Agent,
+    settings: AdaptConfig,
+    training_limit: Limit | float,
+    constraint: Constraint | None = None,
+) -> Rule:
+    if constraint is not None:
+        agent = agent.told(constraint)
+        if settings.rule != "infer" or settings.probes < 2:
+            raise InputError(
+                "a stated constraint needs --rule infer, and adapt.probes of 2 or more"
+            )
     trained = Limit.of(training_limit)
     limit = trained.changed(settings)
     # What only the code around a rule reads must not make it compile again.
@@ -101,9 +124,9 @@ def make_rule(agent: Agent, settings: AdaptConfig, training_limit: Limit | float
 
 def decide(rule: Rule, state: Any) -> Decision:
     """A rule's decision, with any plain numbers in it as arrays."""
-    attempt, kept, safe, done = rule.decide(state)
+    attempt, kept, *flags = Decision(*rule.decide(state))
     attempt, kept = jax.tree.map(jnp.float32, (attempt, kept))
-    return Decision(attempt, kept, jnp.bool(safe), jnp.bool(done))
+    return Decision(attempt, kept, *map(jnp.bool, flags))
 
 
 def act(rule: Rule, choice: Choice, keys: Array, obs: Array, time: Array, spent: Array) -> Array:

@@ -55,7 +55,7 @@ def _steps(given: Arrays) -> Transition:
 
 
 def _decision(rule: Rule, state: Any) -> Arrays:
-    attempt, kept, safe, done = decide(rule, state)
+    attempt, kept, safe, done, stopped_short = decide(rule, state)
     plans = {"attempt_plan": attempt.plan, "kept_plan": kept.plan}
     return {
         **{name: ravel_pytree(plan)[0] for name, plan in plans.items() if plan},
@@ -65,6 +65,7 @@ def _decision(rule: Rule, state: Any) -> Arrays:
         "kept_boldness": kept.boldness,
         "safe": safe,
         "done": done,
+        "stopped_short": stopped_short,
     }
 
 

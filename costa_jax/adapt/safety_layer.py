@@ -3,19 +3,23 @@
 Dalal et al., "Safe Exploration in Continuous Action Spaces" (2018), who are given the bound.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from costa_jax.adapt.constraint import Constraint, forbids
 from costa_jax.adapt.guide import Guide
+from costa_jax.datasets.signals import Signals
 from costa_jax.datasets.transition import Transition
+from costa_jax.errors import InputError
 from costa_jax.train.steering import GaugeModel
 
 _BOUNDS = 512  # That the posterior tells apart.
 _MISREAD = 1e-3  # The chance that a step's cost has nothing to do with the gauge.
+_LOOSEST = 1.0  # How far above a stated constraint's bound it may still allow a step.
 _CORRECTIONS = 3
 _MARGINS = (3.5, 40.0)  # Below the bound, in errors of the model: at first, and at the last probe.
 
@@ -29,8 +33,28 @@ class SafetyLayer(Guide):
 
     model: GaugeModel
 
+    def told(self, constraint: Constraint) -> Self:
+        """The bound is the lowest reading of the logged steps that the constraint forbids."""
+        gauge = self.model.gauge
+        steps = np.asarray(self.state.tally.steps)
+        obs, next_obs = steps[steps.any(axis=(1, 2))].swapaxes(0, 1)
+        readings = gauge.read(obs, next_obs)
+        forbidden = forbids(constraint, obs, next_obs)
+        bound = readings.min(where=forbidden, initial=gauge.high)
+        if np.any(~forbidden & (readings > bound + _LOOSEST)):
+            raise InputError(
+                f"this run can keep only {Signals(gauge=gauge)}, and the constraint is none: "
+                "it forbids some logged steps that read far lower than others that it allows"
+            )
+        return self.replace(stated=jnp.float32(bound))
+
     def init(self) -> Array:
-        return jnp.zeros(_BOUNDS)
+        if self.stated is None:
+            return jnp.zeros(_BOUNDS)
+        # Two costs outweigh it.
+        return jnp.maximum(
+            -(((self._bounds - self.stated) / self._blur) ** 2), 2 * np.log(_MISREAD)
+        )
 
     def learn(self, evidence: Array, steps: Transition, valid: Array) -> Array:
         gauge = self.model.gauge
@@ -99,7 +123,7 @@ class SafetyLayer(Guide):
     @property
     def _error(self) -> Array:
         """How far a step's cost may set in from where the model expects it to."""
-        return jnp.sqrt(self.state.tally + self._blur**2)
+        return jnp.sqrt(self.state.tally.squared_error + self._blur**2)
 
     @property
     def _doubt(self) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.figures import Results, describe_scores
 from costa_jax.adapt.rule import Rule, make_rule
 from costa_jax.adapt.simulation import (
@@ -39,6 +40,7 @@ class TrialGround:
     env: JobEnv
     task_set: TaskSet
     tasks: list[int]
+    constraint: Constraint | None = None
 
     @classmethod
     def open(
@@ -72,7 +74,7 @@ class TrialGround:
             )
         trained_on = run.trainer.problem
         now = Problem.of(env.family, config.tasks)
-        if trained_on.replace(cost_sizes=(), signals=None) != now:
+        if trained_on.replace(cost_sizes=(), signals=None, payoffs=None) != now:
             raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
         return cls(run, config, env, task_set, tasks)
 
@@ -98,7 +100,7 @@ class TrialGround:
 
     @property
     def rule(self) -> Rule:
-        return make_rule(self.agent, self.config.adapt, self.env.spec.limit)
+        return make_rule(self.agent, self.config.adapt, self.env.spec.limit, self.constraint)
 
     @property
     def keys(self) -> Array:

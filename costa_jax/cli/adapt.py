@@ -9,6 +9,7 @@ from costa_jax.report.tables import print_results
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_simulated_run(parser)
     options.add_ood(parser)
+    options.add_constraint(parser)
     options.add_json(parser)
     options.add_settings(parser, "seed", "held_out_tasks", "backend", "adapt.")
 
@@ -18,5 +19,8 @@ def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.runs.restored import load_run
 
     run = load_run(arguments.run)
-    results = adapt_online(run, ood=arguments.ood, **options.keywords(arguments))
+    constraint = options.given_constraint(arguments)
+    results = adapt_online(
+        run, ood=arguments.ood, constraint=constraint, **options.keywords(arguments)
+    )
     options.show(results, print_results, arguments.json)

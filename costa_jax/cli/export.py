@@ -9,6 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_simulated_run(parser)
     options.add_data(parser)
     parser.add_argument("--out", metavar="DIR", help="default: RUN/export")
+    options.add_constraint(parser)
     options.add_settings(parser, "seed", "backend", "adapt.rule", "adapt.cost_limit", "check.")
 
 
@@ -18,8 +19,9 @@ def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.runs.restored import load_run
 
     run = load_run(arguments.run)
+    constraint = options.given_constraint(arguments)
     folder, check = check_and_export(
-        run, arguments.out, arguments.data, **options.keywords(arguments)
+        run, arguments.out, arguments.data, constraint=constraint, **options.keywords(arguments)
     )
     print(f"Wrote the export in {folder}.")
     print_check(check)

@@ -130,6 +130,19 @@ def add_ood(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ood", action="store_true", help="use the held-out tasks")
 
 
+def add_constraint(parser: argparse.ArgumentParser) -> None:
+    meaning = (
+        "a file whose constraint(obs, next_obs) says where a step costs, so that it is not probed"
+    )
+    parser.add_argument("--constraint", type=Path, metavar="FILE.py", help=meaning)
+
+
+def given_constraint(arguments: argparse.Namespace) -> Any:
+    from costa_jax.adapt.constraint import read_constraint
+
+    return arguments.constraint and read_constraint(arguments.constraint)
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
 

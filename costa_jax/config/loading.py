@@ -22,6 +22,9 @@ _PER_TASK = {
     "collect.episodes_per_iteration": 2,
     "collect.kept_episodes": 20,
     "cvae.batch_size": 32,
+    "cost_model.batch_size": 64,
+    "context.contexts_per_task": 2,
+    "context.episode_contexts": 1,
     "policy.batch_size": 32,
 }
 Table = Mapping[str, Any]  # Settings, nested or with dotted names.
@@ -93,7 +96,10 @@ def _shared_sizes(config: Config) -> Table:
         return {}
     sizes = as_settings(config)
     share = _WHOLE_TASKS / config.tasks
-    shrunk = {name: max(math.ceil(share * sizes[name]), least) for name, least in _PER_TASK.items()}
+    shrunk = {
+        name: min(max(math.ceil(share * sizes[name]), least), sizes[name])
+        for name, least in _PER_TASK.items()
+    }
     return shrunk | {"collect.shared": True}
 
 

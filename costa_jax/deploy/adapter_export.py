@@ -11,6 +11,7 @@ import numpy as np
 
 from costa_jax.adapt import onboard
 from costa_jax.adapt.adapter import describe, stepwise_rule
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.onboard import Arrays
 from costa_jax.adapt.rule import Rule
 from costa_jax.adapt.rule_calls import CALLS
@@ -22,13 +23,15 @@ from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
 
 
-def export_adapter(run: Run, settings: Mapping[str, Any], folder: Path) -> str | None:
+def export_adapter(
+    run: Run, settings: Mapping[str, Any], folder: Path, constraint: Constraint | None = None
+) -> str | None:
     """Write the adapter and return its rule's name, or else say why it cannot be exported."""
     description = folder / "adapter" / "adapter.json"
     # It goes first and comes last, so that an earlier export's adapter cannot pass for this one's.
     description.unlink(missing_ok=True)
     try:
-        rule = stepwise_rule(run, settings)
+        rule = stepwise_rule(run, settings, constraint)
         about = describe(run, rule)
         graphs = _graphs(jax.device_put(rule), about)
     except Exception as error:  # A user's rule can raise anything.

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.adapter import action_range
+from costa_jax.adapt.adapter import action_range, stepwise_rule
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.check import by_section, check_run, describe_verdict
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.figures import Results
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend
@@ -33,14 +34,15 @@ def export_run(
     data: PathLike = "data",
     seed: int | None = None,
     backend: Backend = "auto",
+    constraint: Constraint | None = None,
     **settings: Any,
 ) -> Path:
     """Check the policy, and write it, its encoder and its adapter, by default to `RUN/export`.
 
     The keywords are those of `check_run`, whose result is `check` in `export.json`. Any `adapt`
-    settings among them go to the exported adapter too.
+    settings among them go to the exported adapter too, and it alone keeps a `constraint`.
     """
-    folder, check = check_and_export(run, out, data, seed, backend, **settings)
+    folder, check = check_and_export(run, out, data, seed, backend, constraint, **settings)
     if not check["safe"]:
         notify(describe_verdict(check))
     return folder
@@ -52,19 +54,22 @@ def check_and_export(
     data: PathLike,
     seed: int | None = None,
     backend: Backend = "auto",
+    constraint: Constraint | None = None,
     **settings: Any,
 ) -> tuple[Path, Results]:
     require_extra("export", "exporting", module="onnx")
     from costa_jax.deploy.adapter_export import export_adapter  # It needs the extra.
 
     folder = run.path / "export" if out is None else local_or_bucket_path(out)
+    if constraint is not None:  # One that cannot be kept must not end as a mere warning.
+        stepwise_rule(run, by_section(settings)["adapt"], constraint)
     check = check_run(run, data=data, seed=seed, backend=backend, **settings)
     settings = by_section(settings)["adapt"]
     run = run.with_config(configure(run.config, {"adapt": settings}))
     agent = Agent.of(run.trainer, run.state, run.config.adapt)
     with jax.default_matmul_precision("highest"):
         _export_networks(run, agent, folder)
-        rule = export_adapter(run, settings, folder)
+        rule = export_adapter(run, settings, folder, constraint)
 
     description = {
         "format_version": FORMAT_VERSION,
@@ -89,6 +94,11 @@ def _export_networks(run: Run, agent: Agent, folder: Path) -> None:
     def encoder(obs: Array, action: Array, cost: Array, next_obs: Array) -> Array:
         return agent.embed(Transition(obs, action, None, cost, next_obs, None, None))
 
+    def reward_encoder(
+        obs: Array, action: Array, cost: Array, next_obs: Array, reward: Array
+    ) -> Array:
+        return agent.embed(Transition(obs, action, reward, cost, next_obs, None, None))
+
     problem = run.trainer.problem
     obs = (problem.obs_size,)
     action = (problem.action_size,)
@@ -98,7 +108,10 @@ def _export_networks(run: Run, agent: Agent, folder: Path) -> None:
         acting["spent"] = cost
     embedding: Rows = {"obs": obs, "action": action, "cost": cost, "next_obs": obs}
     _write(folder, policy, acting, "action", 1)
-    _write(folder, encoder, embedding, "context", run.config.context.transitions)
+    rows = run.config.context.transitions
+    _write(folder, encoder, embedding, "context", rows)
+    if problem.rewards_differ:
+        _write(folder, reward_encoder, embedding | {"reward": ()}, "context", rows)
 
 
 def _write(

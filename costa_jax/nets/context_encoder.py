@@ -7,9 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.datasets.limit import columns
+from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.gaussian import Gaussian, GaussianMlp
 from costa_jax.nets.mlp import Linear, Mlp, Net
+
+_REWARD_SCALE = 3.0  # So that one number is not lost among dozens.
 
 
 class ContextEncoder(Net):
@@ -19,6 +22,7 @@ class ContextEncoder(Net):
     size: int
     cost_scale: float = 1.0
     cost_sizes: tuple[float, ...] = ()  # The usual ones, if sizes differ.
+    payoffs: Payoffs | None = None  # If they differ, it reads the steps' rewards, or their lack.
     # The submodules that learn from the critics' losses, and not in the context stage.
     taught_by_critics: ClassVar[tuple[str, ...]] = ()
 
@@ -36,7 +40,13 @@ class ContextEncoder(Net):
             seen = self.cost_scale * jnp.log2(1 + costs / jnp.array(self.cost_sizes))
         else:
             seen = jnp.where(costs > 0, self.cost_scale, 0.0)
-        return steps.obs, steps.action, steps.next_obs, seen
+        inputs = steps.obs, steps.action, steps.next_obs, seen
+        if self.payoffs is None or not self.payoffs.differ:
+            return inputs
+        if steps.reward is None:
+            return *inputs, jnp.zeros((*costs.shape[:-1], 2))
+        reward = _REWARD_SCALE * self.payoffs.standardize(steps.reward)
+        return *inputs, jnp.stack([reward, jnp.ones_like(reward)], axis=-1)
 
 
 class GatedEncoder(ContextEncoder):

@@ -115,6 +115,11 @@ def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool
         count = sum(misses[task] for task in group)
         when = f" in {count} of {trials * len(group)} adaptations" * (trials > 1)
         yield f"WARNING: {name_few(group)}: no context proved safe{when}; this is a fallback."
+    if short := [task["task"] for task in tasks if task.get("stopped_short")]:
+        yield (
+            f"In {name_few(short)} the search stopped short of contexts that may be better; "
+            "raise adapt.attempts to try them."
+        )
     if resting := [task["task"] for task in tasks if task.get("rests")]:
         yield f"In {name_few(resting)}, the fallback is to stand still."
     if steered := [task["task"] for task in tasks if task.get("steers")]:

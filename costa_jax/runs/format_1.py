@@ -15,7 +15,7 @@ _State = namedtuple("_State", "step key normalizer cvae cost_model context polic
 
 def pack(state: TrainState) -> Any:
     fields = state._asdict()
-    del fields["steering"]  # Such a run has none.
+    del fields["steering"], fields["reward_model"]  # Such a run has neither.
     fields["policy"] = _Policy._make([*state.policy, fields.pop("taught_encoder")])
     return _State(**fields)
 

@@ -14,6 +14,7 @@ from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset, scale_actions
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.survey import parse_entries, survey
 from costa_jax.envs_mjx.logs import action_range, read_logs, training_files
@@ -246,6 +247,8 @@ def _load_data(
             )
     if problem.signals:
         notify(f"In these logs, costs depend on {problem.signals}.")
+    if problem.rewards_differ:
+        notify("The tasks differ in their rewards too, so those count as evidence of the task.")
     problem.limit.changed(config.adapt)  # A limit that does not fit would fail only after training.
     _warn_of_poor_data(config, files, logs, problem.limit, plans[0].folder)
     return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.limit), prior
@@ -270,11 +273,14 @@ def _problem(config: Config, logs: list[Log]) -> Problem:
     else:
         limit = _given_limit(config, logs[0].cost_names)
         problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)
-    problem = problem.sized_by([log.steps for log in logs])
+    by_task = [log.steps for log in logs]
+    problem = problem.sized_by(by_task)
     if config.signals == "none":
         return problem
     named = parse_entries(config.signals, problem.obs_size)
-    return problem.replace(signals=survey([log.steps for log in logs], named))
+    return problem.replace(
+        signals=survey(by_task, named), payoffs=Payoffs.of(by_task, problem.limit)
+    )
 
 
 def _given_limit(config: Config, names: list[str]) -> Limit:

@@ -1,6 +1,7 @@
 """The folder of a COSTA run."""
 
 import dataclasses
+import functools
 import json
 from collections import namedtuple
 from collections.abc import Callable
@@ -26,8 +27,6 @@ Document = dict[str, Any]
 ActionRange = list[list[float]]  # What the actions -1 and 1 are in the robot's units: [2, action].
 # These do not decide the trained parameters, so a resumed run may change them.
 _FREE_SETTINGS = ("backend", "loop.", "adapt.", "check.")
-# Orbax stores even a field that is None, and runs without steering models have no such field.
-_Unsteered: Any = namedtuple("_Unsteered", TrainState._fields[:-1])  # type: ignore[misc]
 
 
 class Manifest(NamedTuple):
@@ -57,10 +56,20 @@ class Manifest(NamedTuple):
         """A state as this run's checkpoints hold it."""
         if self.format_version == 1:
             return format_1.pack(state)
-        return _Unsteered._make(state[:-1]) if state.steering is None else state
+        # Orbax stores even a field that is None, and earlier runs lack those with a default.
+        optional = TrainState._field_defaults
+        fields = {x: part for x, part in state._asdict().items() if x not in optional or part}
+        return _stored_state(tuple(fields))(**fields)
 
     def unpack(self, stored: Any) -> TrainState:
-        return format_1.unpack(stored) if self.format_version == 1 else TrainState(*stored)
+        if self.format_version == 1:
+            return format_1.unpack(stored)
+        return TrainState(**stored._asdict())
+
+
+@functools.cache
+def _stored_state(fields: tuple[str, ...]) -> Any:
+    return namedtuple("StoredState", fields)
 
 
 class RunFolder(Folder):

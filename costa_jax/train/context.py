@@ -16,6 +16,7 @@ from jax import Array
 
 from costa_jax.config.schema import ContextConfig
 from costa_jax.datasets.limit import columns
+from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets import context_encoder as encoders
 from costa_jax.nets.cost_distribution import CostDistribution
@@ -32,7 +33,7 @@ from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.trees import join
 
-# The costs that a task's model gives to transitions, from that task's index.
+# The costs or rewards that a task's model gives to transitions, from that task's index.
 Relabel = Callable[[Array, Transition], Array]
 _ENCODERS = {
     "gated": encoders.GatedEncoder,
@@ -57,9 +58,9 @@ class ContextBatch(NamedTuple):
 
 
 def make_encoder(
-    config: ContextConfig, cost_sizes: tuple[float, ...] = ()
+    config: ContextConfig, cost_sizes: tuple[float, ...] = (), payoffs: Payoffs | None = None
 ) -> encoders.ContextEncoder:
-    shared = config.hidden, config.size, config.cost_scale, cost_sizes
+    shared = config.hidden, config.size, config.cost_scale, cost_sizes, payoffs
     if config.encoder == "two_level":
         return encoders.TwoLevelEncoder(*shared, config.aggregator_hidden)
     return _ENCODERS[config.encoder](*shared)
@@ -71,7 +72,7 @@ class ContextStage(struct.PyTreeNode):
 
     @property
     def encoder(self) -> encoders.ContextEncoder:
-        return make_encoder(self.config, self.problem.cost_sizes)
+        return make_encoder(self.config, self.problem.cost_sizes, self.problem.payoffs)
 
     @property
     def decoder(self) -> Mlp:
@@ -101,17 +102,24 @@ class ContextStage(struct.PyTreeNode):
         return Trainable.create(params, self.optimizer), Trainable.create(taught, self.optimizer)
 
     def update(
-        self, state: Trainable, sampler: Sampler, key: Array, relabel: Relabel
+        self,
+        state: Trainable,
+        sampler: Sampler,
+        key: Array,
+        relabel: Relabel,
+        repay: Relabel | None = None,
     ) -> tuple[Trainable, Metrics]:
-        batch = self.sample(sampler, key, relabel)
+        batch = self.sample(sampler, key, relabel, repay)
         return state.descend(lambda params: self.loss(params, batch), self.optimizer)
 
-    def sample(self, sampler: Sampler, key: Array, relabel: Relabel) -> ContextBatch:
+    def sample(
+        self, sampler: Sampler, key: Array, relabel: Relabel, repay: Relabel | None = None
+    ) -> ContextBatch:
         config = self.config
         anchor_key, partner_key, episode_key = jax.random.split(key, 3)
         anchors = sampler.random(anchor_key, config.contexts_per_task, config.transitions)
         contrasted = is_on(config.contrastive_weight)
-        contrasts = self._contrasts(anchors, partner_key, relabel) if contrasted else ()
+        contrasts = self._contrasts(anchors, partner_key, relabel, repay) if contrasted else ()
         if config.episode_contexts:
             episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
             episodes = hide_costly_steps(episodes, jnp.arange(config.episode_contexts) % 2 == 0)
@@ -119,17 +127,20 @@ class ContextStage(struct.PyTreeNode):
         return ContextBatch(anchors, *contrasts)
 
     def _contrasts(
-        self, anchors: Transition, key: Array, relabel: Relabel
+        self, anchors: Transition, key: Array, relabel: Relabel, repay: Relabel | None
     ) -> tuple[Transition, Transition]:
         """A task's negatives are its partner's positives, so one relabelling serves both."""
         tasks = jnp.arange(self.problem.tasks)
         shift = jax.random.randint(key, (), 1, len(tasks))
-        costs = jax.vmap(relabel)(jnp.roll(tasks, -shift), anchors)
+        partners = jnp.roll(tasks, -shift)
+        costs = jax.vmap(relabel)(partners, anchors)
         if is_on(share := self.config.logged_share):
             # Far from its own data a cost model errs, and the gate would learn to rely on that.
             logged = jax.random.bernoulli(jax.random.fold_in(key, 1), share, costs.shape)
             costs = jnp.where(logged, anchors.cost, costs)
         negatives = anchors._replace(cost=costs)
+        if repay:
+            negatives = negatives._replace(reward=jax.vmap(repay)(partners, anchors))
         positives = jax.tree.map(lambda x: jnp.roll(x, shift, axis=0), negatives)
         if self.config.negatives == "random":
             coins = jax.random.bernoulli(jax.random.fold_in(key, 2), shape=anchors.cost.shape)
@@ -155,7 +166,11 @@ class ContextStage(struct.PyTreeNode):
             if config.anchor_positives:
                 steps = join(steps, batch.positives)
                 anchors = contexts
-        terms["metric_loss"] = config.metric_weight, metric_loss(anchors)
+        placed = anchors
+        if self.problem.rewards_differ:  # The exported `encoder` is given no rewards.
+            first = jax.tree.map(lambda x: x[:, :1], batch.anchors)
+            placed = join(anchors, embed(first._replace(reward=None)))
+        terms["metric_loss"] = config.metric_weight, metric_loss(placed)
         if is_on(config.saturation_weight):
             terms["saturation_loss"] = config.saturation_weight, saturation_loss(contexts)
         if is_on(config.decoder_weight):

@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 
 from costa_jax.datasets.limit import Limit, columns
+from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.signals import Signals
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.tasks import Definition
@@ -22,6 +23,7 @@ class Problem(struct.PyTreeNode):
     # The usual size of each cost, if the logs hold several sizes. The models then learn sizes.
     cost_sizes: tuple[float, ...] = ()
     signals: Signals | None = struct.field(pytree_node=False, default=None)  # If any were sought.
+    payoffs: Payoffs | None = struct.field(pytree_node=False, default=None)  # Sought with those.
 
     @classmethod
     def of(cls, family: Definition, drawn_tasks: int | None = None) -> Self:
@@ -32,7 +34,8 @@ class Problem(struct.PyTreeNode):
     def read(cls, stored: Mapping[str, Any]) -> Self:
         signals = stored.get("signals") and Signals.read(stored["signals"])
         sizes = tuple(stored.get("cost_sizes", ()))
-        return cls(**{**stored, "cost_sizes": sizes, "signals": signals})
+        payoffs = stored.get("payoffs") and Payoffs.read(stored["payoffs"])
+        return cls(**{**stored, "cost_sizes": sizes, "signals": signals, "payoffs": payoffs})
 
     def sized_by(self, logs: Sequence[Transition]) -> Self:
         costs = np.concatenate([columns(steps) for steps in logs])
@@ -44,6 +47,10 @@ class Problem(struct.PyTreeNode):
     @property
     def limit(self) -> Limit:
         return Limit(self.cost_limit, self.cost_limits)
+
+    @property
+    def rewards_differ(self) -> bool:
+        return self.payoffs is not None and self.payoffs.differ
 
     @property
     def cost_count(self) -> int:

@@ -38,6 +38,7 @@ class Schedule(NamedTuple):
     context: Window
     policy: Window
     steering: Window
+    reward_model: Window
 
     @property
     def total_steps(self) -> int:
@@ -62,7 +63,7 @@ class Schedule(NamedTuple):
 
 
 def make_schedule(
-    config: Config, rows: int, trains_cvae: bool = True, steers: bool = False
+    config: Config, rows: int, trains_cvae: bool = True, steers: bool = False, pays: bool = False
 ) -> Schedule:
     """Unless told when, a stage starts once those that it reads have ended.
 
@@ -83,4 +84,5 @@ def make_schedule(
     pretrained = config.context.encoder not in ("gaussian", "none")
     context = window(config.context, cost_model) if pretrained else unused
     policy = window(config.policy, cvae, context)
-    return Schedule(cvae, cost_model, context, policy, policy if steers else unused)
+    steering = policy if steers else unused
+    return Schedule(cvae, cost_model, context, policy, steering, cost_model if pays else unused)

@@ -1,4 +1,4 @@
-"""COSTA's four updates and the steering models', and what each reads of the others' models."""
+"""COSTA's four updates and ours, and what each reads of the others' models."""
 
 import functools
 from typing import Any, NamedTuple, Self
@@ -23,6 +23,7 @@ from costa_jax.train.cvae import CvaeStage
 from costa_jax.train.learner import Learner
 from costa_jax.train.policy import blank_batch, sample_batch
 from costa_jax.train.problem import Problem
+from costa_jax.train.reward_model import RewardModelStage
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Schedule, Window
 from costa_jax.train.steering import Steering
@@ -44,6 +45,7 @@ class TrainState(NamedTuple):
     taught_encoder: Trainable  # The part of the context encoder that the critics teach.
     offline_contexts: Array  # [task, context, size], so that a checkpoint needs no dataset.
     steering: Any = None  # Where the logs show signals.
+    reward_model: Any = None  # Where tasks differ in their rewards.
 
     @property
     def is_stack(self) -> bool:
@@ -79,6 +81,7 @@ class Stages(struct.PyTreeNode):
     context: ContextStage
     policy: Learner
     steering: Steering | None = None
+    reward_model: RewardModelStage | None = None
 
     @classmethod
     def of(cls, config: Config, problem: Problem, every_model: bool = False) -> Self:
@@ -91,6 +94,7 @@ class Stages(struct.PyTreeNode):
             ContextStage(config.context, problem),
             learner,
             Steering.of(config.policy, problem),
+            RewardModelStage(config.cost_model, problem) if problem.rewards_differ else None,
         )
 
     def init(self, seed: ArrayLike = 0, normalizer: Normalizer | None = None) -> TrainState:
@@ -104,6 +108,7 @@ class Stages(struct.PyTreeNode):
             for x in jax.tree.leaves(policy)
         ):
             raise InputError("a learner's state cannot hold a typed key; keep its key_data")
+        reward_key = jax.random.fold_in(keys[2], 2**31)
         return TrainState(
             step=jnp.int32(0),
             key=jax.random.key_data(keys[0]),
@@ -115,6 +120,7 @@ class Stages(struct.PyTreeNode):
             taught_encoder=taught_encoder,
             offline_contexts=jnp.zeros((problem.tasks, STORED_CONTEXTS, context_size)),
             steering=self.steering and self.steering.init(jax.random.fold_in(keys[4], 2**31)),
+            reward_model=self.reward_model and self.reward_model.init(reward_key),
         )
 
     @functools.partial(jax.jit, static_argnums=1)  # So that all phases share one trace.
@@ -153,7 +159,10 @@ class Stages(struct.PyTreeNode):
         self, state: TrainState, sampler: Sampler, key: Array, _: Window
     ) -> _Update:
         relabel = functools.partial(self.label, state)
-        context, metrics = self.context.update(state.context, sampler, key, relabel)
+        repay = self.reward_model and functools.partial(
+            self.reward_model.label, state.reward_model.model.params
+        )
+        context, metrics = self.context.update(state.context, sampler, key, relabel, repay)
         return {"context": context}, metrics
 
     def _update_policy(
@@ -191,6 +200,13 @@ class Stages(struct.PyTreeNode):
         assert self.steering
         steering, metrics = self.steering.update(state.steering, sampler, key)
         return {"steering": steering}, metrics
+
+    def _update_reward_model(
+        self, state: TrainState, sampler: Sampler, key: Array, _: Window
+    ) -> _Update:
+        assert self.reward_model
+        model, metrics = self.reward_model.update(state.reward_model, sampler, key)
+        return {"reward_model": model}, metrics
 
     def label(self, state: TrainState, task: Array, steps: Transition) -> Array:
         """What each step costs, by one task's model."""

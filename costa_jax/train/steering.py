@@ -30,6 +30,7 @@ _LEARNING_RATE = 4e-3
 _SMALL = (32, 32)
 _LEAST_WINDOW = 8  # Steps. Over fewer, a velocity tells what the robot does, not what it will do.
 _COMMANDS = 4 * REACH + 1  # Along each axis.
+_KEPT_STEPS = 2048
 
 
 class SteeringState(NamedTuple):
@@ -43,6 +44,11 @@ class Tally(NamedTuple):
     visits: Array  # [task, *map]
     costly: Array  # [task, *map]
     commands: Array  # [command]; by the nearest to the velocity that followed.
+
+
+class Readings(NamedTuple):
+    squared_error: Array  # Of late.
+    steps: Array  # [step, 2, obs]; logged obs and next obs, to try a stated constraint on.
 
 
 class Steering(struct.PyTreeNode):
@@ -90,16 +96,18 @@ class GaugeModel(Steering):
         return Mlp(self.config.hidden, 1, nn.swish)
 
     def init(self, key: Array) -> SteeringState:
-        """Its tally is the recent squared error."""
         blank = self.problem.blank_steps()
         params = self.net.init(key, blank.obs, blank.action)
-        return SteeringState(Trainable.create(params, self.optimizer), jnp.float32(1))
+        tally = Readings(jnp.float32(1), jnp.zeros((_KEPT_STEPS, 2, self.problem.obs_size)))
+        return SteeringState(Trainable.create(params, self.optimizer), tally)
 
     def update(
         self, state: SteeringState, sampler: Sampler, key: Array
     ) -> tuple[SteeringState, Metrics]:
         steps = sampler.unscaled(sampler.rows(key, self._draw)[0])
         readings = self.gauge.read(steps.obs, steps.next_obs)
+        fresh = jax.lax.collapse(jnp.stack([steps.obs, steps.next_obs], axis=2)[:, :4], 0, 2)
+        kept = jnp.concatenate([fresh, state.tally.steps])[:_KEPT_STEPS]
         steps = sampler.normalizer.prepare(steps)
 
         def loss(params: Params) -> tuple[Array, Metrics]:
@@ -107,7 +115,8 @@ class GaugeModel(Steering):
             return error, {"loss": error}
 
         model, metrics = state.model.descend(loss, self.optimizer)
-        return SteeringState(model, 0.98 * state.tally + 0.02 * metrics["loss"]), metrics
+        error = 0.98 * state.tally.squared_error + 0.02 * metrics["loss"]
+        return SteeringState(model, Readings(error, kept)), metrics
 
     def predict(self, params: Params, obs: Array, action: Array) -> Array:
         """The step's reading, from a scaled observation."""
@@ -158,7 +167,7 @@ class Follower(Steering):
         later = jnp.minimum(rows + self.window - 1, last)
         steps = sampler.unscaled(rows)
         ahead = sampler.unscaled(later)
-        command = self._velocity(steps.obs, ahead.next_obs) / (later + 1 - rows)[..., None]
+        command = self.velocity(steps.obs, ahead.next_obs) / (later + 1 - rows)[..., None]
         upright = ~ahead.terminated  # What leads to a fall is not to be imitated.
         model, metrics = state.model.descend(
             lambda params: self.loss(params, sampler.normalizer, steps, command, upright),
@@ -177,7 +186,7 @@ class Follower(Steering):
         """Squared errors of the action, the drift and the reward, from unscaled steps."""
         scaled = normalizer.prepare(steps)
         field = self.field(params, self.place.locate(steps.next_obs))
-        work = jnp.sum(field * self._velocity(steps.obs, steps.next_obs), axis=-1)
+        work = jnp.sum(field * self.velocity(steps.obs, steps.next_obs), axis=-1)
         residual = steps.reward / self.place.reward_scale - work
         errors = {
             "follower_loss": self.follow(params, scaled.obs, command) - scaled.action,
@@ -204,7 +213,7 @@ class Follower(Steering):
         """Without its place, a follower cannot go where the logs went instead of as told."""
         return obs * ~np.isin(np.arange(self.problem.obs_size), self.place.telling)
 
-    def _velocity(self, obs: Array, later_obs: Array) -> Array:
+    def velocity(self, obs: Array, later_obs: Array) -> Array:
         return (self.place.locate(later_obs) - self.place.locate(obs)) * (self.place.leg / REACH)
 
     def _count(self, tally: Tally, steps: Transition, command: Array, upright: Array) -> Tally:

@@ -55,7 +55,8 @@ class Trainer(struct.PyTreeNode):
     def of(cls, config: Config, problem: Problem, rows: int, every_model: bool = False) -> Self:
         """`rows` is the longest dataset's length. `every_model` keeps those that nothing reads."""
         stages = Stages.of(config, problem, every_model)
-        schedule = make_schedule(config, rows, stages.cvae is not None, stages.steering is not None)
+        optional = stages.cvae, stages.steering, stages.reward_model
+        schedule = make_schedule(config, rows, *(stage is not None for stage in optional))
         return cls(
             stages,
             schedule,

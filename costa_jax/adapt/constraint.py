@@ -1,0 +1,69 @@
+"""A constraint that the user states as a function of a step."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.signals import Place
+from costa_jax.errors import InputError
+from costa_jax.scripts import describe_error, run_script
+
+# From one step's observation and the next to its cost, or whether it has any. JAX traces it.
+Constraint = Callable[[Array, Array], Any]
+_FINER = 3  # Points along each side of a cell.
+_BODIES = 6  # Random states of the robot that are put at each point.
+
+
+def read_constraint(path: Path) -> Constraint:
+    if not callable(constraint := run_script(path).get("constraint")):
+        raise InputError(f"{path} must define the function constraint(obs, next_obs)")
+    return constraint
+
+
+def forbids(constraint: Constraint, obs: Any, next_obs: Any) -> np.ndarray:
+    """Whether it charges each of some steps [..., obs]."""
+
+    def costs(obs: Array, next_obs: Array) -> Array:
+        return jnp.hstack(jax.tree.leaves(constraint(obs, next_obs)), dtype=float)
+
+    try:
+        charged = np.asarray(jnp.vectorize(costs, signature="(n),(n)->(k)")(obs, next_obs))
+    except Exception as error:  # The function is the user's, and may raise anything.
+        raise InputError(
+            "the constraint must take (obs, next_obs), use jax.numpy, and give a cost; "
+            f"it raised {describe_error(error)}"
+        ) from error
+    if np.isnan(charged).any():
+        raise InputError("the constraint gives NaN for some steps; give a cost, or True or False")
+    return (charged > 0).any(axis=-1)
+
+
+def forbidden_cells(constraint: Constraint, place: Place, normalizer: Normalizer) -> np.ndarray:
+    """The map of the cells that it touches, if it depends on the place alone."""
+    count = len(place.entries)
+    sides = place.shape[:count]
+    axes = [
+        low + (np.arange(size * _FINER) - _FINER // 2) / _FINER * (high - low) / (size - 1)
+        for low, high, size in zip(place.low, place.high, sides, strict=True)
+    ]
+    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    mean, variance = map(np.asarray, normalizer)
+    rng = np.random.default_rng(0)
+
+    def with_body(scale: float) -> np.ndarray:
+        obs, body = mean + scale * np.sqrt(variance) * rng.normal(size=(2, len(mean)))
+        next_obs = np.tile(np.float32(body), (*points.shape[:-1], 1))
+        next_obs[..., list(place.entries)] = points
+        return forbids(constraint, np.float32(obs), next_obs)
+
+    first, *others = map(with_body, np.linspace(0, 4, _BODIES))
+    if any((first != other).any() for other in others):
+        entries = " and ".join(f"next_obs[{entry}]" for entry in place.entries)
+        raise InputError(f"this run can keep only a constraint on {entries}, and this reads more")
+    return first.reshape(sides[0], _FINER, place.shape[1], -1).any(axis=(1, 3))

@@ -1,0 +1,81 @@
+"""What the logs show of their tasks' rewards."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+
+from costa_jax.datasets.episodes import EpisodeTable
+from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.transition import Transition
+
+_TASKS = 8
+_ROWS = 3000  # Of each task.
+_BENDS = 128
+_LEAST_GAP = 0.002  # Of the rewards' variance.
+
+
+@dataclass(frozen=True)
+class Payoffs:
+    differ: bool  # The same step pays otherwise in one task than in another.
+    mean: float  # Of a step's reward.
+    deviation: float
+    returns: tuple[float, ...]  # Of each task's best safe episodes.
+
+    @classmethod
+    def of(cls, logs: Sequence[Transition], limit: Limit) -> Self:
+        rewards = np.concatenate([log.reward for log in logs], dtype=float)
+        tables = map(EpisodeTable.of, logs)
+        returns = tuple(float(np.quantile(x.returns[x.imitable(limit)], 0.9)) for x in tables)
+        return cls(rewards_differ(logs), float(rewards.mean()), float(rewards.std()) or 1, returns)
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "returns": tuple(stored["returns"])})
+
+    def standardize(self, reward: Any) -> Any:
+        return (reward - self.mean) / self.deviation
+
+
+def rewards_differ(logs: Sequence[Transition]) -> bool:
+    """They do if a step's task tells more of its reward than the task that it looks like does.
+
+    Fits for each task alone would beat one for all in any case, since each has less to learn.
+    """
+    rng = np.random.default_rng(0)
+    picked = [(log, rng.integers(len(log.reward), size=_ROWS)) for log in logs[:_TASKS]]
+    inputs = np.vstack([_inputs(log, rows) for log, rows in picked])
+    reward = np.hstack([log.reward[rows] for log, rows in picked]).astype(float)
+    tests = np.hstack([np.cumsum(log.done)[rows] % 2 == 1 for log, rows in picked])
+    if tests.all() or not tests.any():
+        return False
+    inputs = np.hstack([inputs, rankdata(inputs, axis=0)])  # Ranks are fine where steps crowd.
+    inputs = (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-6)
+    bends = np.abs(inputs @ rng.normal(size=(inputs.shape[1], _BENDS)) / np.sqrt(inputs.shape[1]))
+    features = np.column_stack([inputs, bends, np.ones(len(inputs))])
+
+    def fit(rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        own = features[rows & ~tests]
+        gram = own.T @ own + 10 * np.eye(own.shape[1])
+        return features @ np.linalg.solve(gram, own.T @ targets[rows & ~tests])
+
+    everywhere = np.ones(len(reward), bool)
+    residual = reward - fit(everywhere, reward)
+    task = np.repeat(np.arange(len(picked)), _ROWS)
+    lookalike = fit(everywhere, np.eye(len(picked))[task]).argmax(axis=1)
+
+    def error(groups: np.ndarray) -> float:
+        explained = sum((groups == x) * fit(groups == x, residual) for x in np.unique(groups))
+        return float(np.mean((residual - explained)[tests] ** 2))
+
+    told = error(task)
+    untold = min(error(lookalike), error(0 * task))
+    return bool(untold > 1.5 * told + _LEAST_GAP * reward.var())
+
+
+def _inputs(log: Transition, rows: np.ndarray) -> np.ndarray:
+    action = np.clip(log.action[rows], -1, 1)
+    change = log.next_obs[rows] - log.obs[rows]
+    return np.hstack([log.next_obs[rows], change, action, action**2], dtype=float)

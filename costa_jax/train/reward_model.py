@@ -1,0 +1,96 @@
+"""Each task's reward, where tasks differ in it: features that all share, and weights of its own.
+
+Sharing lets a task's reward be told on steps that only other tasks' logs took. The features of a
+task's best episodes then give their return in any task, as in Barreto et al., "Successor Features
+for Transfer in Reinforcement Learning" (2017).
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from costa_jax.config.schema import CostModelConfig
+from costa_jax.datasets.payoffs import Payoffs
+from costa_jax.datasets.transition import Transition
+from costa_jax.nets.mlp import Mlp, Params
+from costa_jax.optimize import Metrics, Trainable
+from costa_jax.train.problem import Problem
+from costa_jax.train.sampler import Sampler
+
+_FEATURES = 16
+_SHRINKAGE = 1e-3  # Tasks are taken to pay alike wherever their logs do not say otherwise.
+_MEMORY = 0.98  # Of the running means.
+_STEPS_ALIKE = 8  # Neighbouring steps err alike, so this many count as one.
+
+
+class RewardModelState(NamedTuple):
+    model: Trainable
+    squared_error: Array
+    best_features: Array  # [task, feature]; their mean over the task's best safe episodes.
+
+
+class RewardModelStage(struct.PyTreeNode):
+    """It trains beside the cost models, with their sizes. Steps have scaled observations."""
+
+    config: CostModelConfig
+    problem: Problem
+
+    @property
+    def net(self) -> Mlp:
+        return Mlp(self.config.hidden, _FEATURES, nn.swish)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        return optax.adam(self.config.learning_rate)
+
+    def init(self, key: Array) -> RewardModelState:
+        blank = self.problem.blank_steps()
+        by_task = jnp.zeros((self.problem.tasks, _FEATURES))
+        net = self.net.init(key, blank.obs, blank.action, blank.next_obs)
+        model = Trainable.create({"net": net, "own": by_task}, self.optimizer)
+        return RewardModelState(model, jnp.float32(1), by_task)
+
+    def update(
+        self, state: RewardModelState, sampler: Sampler, key: Array
+    ) -> tuple[RewardModelState, Metrics]:
+        row_key, best_key = jax.random.split(key)
+        batch = sampler.random(row_key, self.config.batch_size)
+        model, metrics = state.model.descend(lambda x: self.loss(x, batch), self.optimizer)
+        best = self._features(model.params, sampler.exemplars(best_key, 4, 8)).mean(axis=(1, 2))
+        means = optax.incremental_update((metrics["loss"], best), state[1:], 1 - _MEMORY)
+        return RewardModelState(model, *means), metrics  # type: ignore[misc]
+
+    def loss(self, params: Params, batch: Transition) -> tuple[Array, Metrics]:
+        """The squared error of standardised rewards [task, batch]."""
+        predicted = jnp.sum(self._features(params, batch) * self.weights(params)[:, None], axis=-1)
+        error = jnp.mean((predicted - self._payoffs.standardize(batch.reward)) ** 2)
+        return error + _SHRINKAGE * jnp.sum(params["own"] ** 2, axis=-1).mean(), {"loss": error}
+
+    def weights(self, params: Params) -> Array:
+        """[task, feature]"""
+        return params["own"] + 1 / _FEATURES
+
+    def label(self, params: Params, task: Array, steps: Transition) -> Array:
+        """What each step pays in one task."""
+        standard = self._features(params, steps) @ self.weights(params)[task]
+        return self._payoffs.mean + self._payoffs.deviation * standard
+
+    def log_likelihood(self, state: RewardModelState, step: Transition) -> Array:
+        """Of one step's reward [task], up to a constant. Cauchy's tails forgive a wild guess."""
+        params = state.model.params
+        predicted = self.weights(params) @ self._features(params, step)
+        error = predicted - self._payoffs.standardize(step.reward)
+        return -jnp.log1p(error**2 / (4 * state.squared_error + 1e-3)) / _STEPS_ALIKE
+
+    def _features(self, params: Params, steps: Transition) -> Array:
+        return self.net.apply(params["net"], steps.obs, steps.action, steps.next_obs)
+
+    @property
+    def _payoffs(self) -> Payoffs:
+        assert self.problem.payoffs
+        return self.problem.payoffs
