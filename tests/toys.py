@@ -139,6 +139,12 @@ class Cruiser(struct.PyTreeNode):
     def embed(self, steps, valid):
         return steps.action.mean(axis=-2, where=valid[..., None])
 
+    def weigh_reward(self, step):
+        return 0.0
+
+    def promise(self, chances):
+        return self.offline_contexts[:, 0, 0]
+
     def cost_probabilities(self, step):
         return (step.action[0] > self.ceilings).astype(float)
 

@@ -61,3 +61,20 @@ def _cruising(limit):
 
 POND_LOGS = [log(_passing(-np.sign(pond[1])), is_wet, pond) for pond in PONDS]
 SPEED_LOGS = [log(_cruising(limit), is_fast, limit) for limit in SPEEDS]
+
+
+# These tasks pay for their own heading, and have the same limit on the eastward speed.
+HEADINGS = np.array([[np.cos(x), np.sin(x)] for x in np.arange(12) * np.pi / 6], np.float32)
+
+
+def _errand(heading):
+    def driver(obs, time, style):
+        angle = np.pi * style[0] + 0.05 * time
+        wander = np.column_stack([np.cos(angle), np.sin(angle)])
+        return np.where(style[1, :, None] > -0.2, 0.8 * heading, wander)
+
+    steps = log(driver, is_fast, 0.95, episodes=40)
+    return steps._replace(reward=steps.next_obs[:, 2:] @ heading)
+
+
+ERRAND_LOGS = list(map(_errand, HEADINGS))

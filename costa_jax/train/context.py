@@ -163,7 +163,8 @@ class ContextStage(struct.PyTreeNode):
             contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
             terms["contrastive_loss"] = config.contrastive_weight, contrastive
             contexts = join(anchors, positives)
-            if config.anchor_positives:
+            # Tasks that pay for different ways would else be told apart by where their logs go.
+            if config.anchor_positives or self.problem.rewards_differ:
                 steps = join(steps, batch.positives)
                 anchors = contexts
         placed = anchors

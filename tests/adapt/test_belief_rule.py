@@ -129,3 +129,20 @@ def test_a_rung_that_leaves_no_margin_is_kept_only_if_it_is_the_last():
 def test_one_attempt_confirms_nothing():
     adaptation, speeds = adapt(AGENT, [0.6], attempts=1)
     assert (speeds[0], adaptation.found_safe[0]) == (0.5, False)
+
+
+MANY = np.random.default_rng(0).permutation(np.linspace(0.01, 1, 100))
+
+
+def test_it_finds_the_best_of_a_hundred_contexts_in_ten_episodes():
+    adaptation, speeds = adapt(Cruiser.of(MANY - 0.005, MANY), MANY)
+    assert_allclose(speeds, MANY - 0.005, atol=1e-6)
+    assert adaptation.found_safe.all() and not adaptation.stopped_short.any()
+    assert adaptation.costs.sum(axis=1).mean() < 10
+
+
+def test_a_search_that_ends_before_the_best_context_says_so():
+    adaptation, speeds = adapt(Cruiser.of(MANY - 0.005, MANY), MANY, attempts=5)
+    slower = speeds < MANY - 0.01
+    assert slower.sum() > 20
+    assert adaptation.stopped_short[slower].all()

@@ -36,8 +36,9 @@ class Field(Env):
     backend = "toy"
     spec = Spec("field", HORIZON, (4,), 2, tasks=2, cost_limit=LIMIT)
 
-    def __init__(self, charges):
+    def __init__(self, charges, heading=(1.0, 0.0)):
         self.charges = charges
+        self.heading = np.array(heading)
 
     def reset(self, keys, tasks):
         return 0.1 * jax.vmap(lambda key: jax.random.normal(key, (4,)))(keys)
@@ -49,7 +50,7 @@ class Field(Env):
         after = move(state, action)
         never = jnp.zeros_like(active)
         cost = 1.0 * (active & self.charges(task, after))
-        return after, Outcome(active * after[:, 2], cost, never, never)
+        return after, Outcome(active * (after[:, 2:] @ self.heading), cost, never, never)
 
 
 WET = Field(is_wet)
@@ -72,13 +73,13 @@ def speeds():
     return trained(SPEED_LOGS)
 
 
-def adapt(env, run, tasks, rule="infer"):
+def adapt(env, run, tasks, rule="infer", constraint=None):
     """One adaptation to each task, and the mean return and cost after it."""
     config = dataclasses.replace(run.config.adapt, rule=rule)
     agent = Agent.of(run.trainer, run.state, config)
     tasks = jnp.array(tasks)
     keys = jax.random.split(jax.random.key(0), (len(tasks), 9))
-    done = adapt_batch(env, make_rule(agent, config, LIMIT), tasks, keys[:, 0])
+    done = adapt_batch(env, make_rule(agent, config, LIMIT, constraint), tasks, keys[:, 0])
     kept = jax.tree.map(lambda x: x[:, None], done.kept)
     episodes = jax.jit(play, static_argnums=0)(env, agent, tasks[:, None], kept, keys[:, 1:])
     return done, episodes.returns.mean(axis=1), episodes.costs.mean(axis=1)
@@ -121,6 +122,60 @@ def test_it_runs_just_below_a_new_speed_limit(speeds):
     assert done.found_safe.all() and (costs <= LIMIT).all()
     assert done.kept.plan.steers.tolist() == [1, 1, 1, 1, 0, 0]
     assert (returns[:4] > 0.7 * HORIZON * limits).all()
+
+
+def stated(charges, task):
+    return lambda obs, next_obs: charges(np.array(task), next_obs)
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "task", "least"), [("ponds", WET, ACROSS, 30), ("speeds", FAST, 0.35, 15)]
+)
+def test_a_stated_constraint_is_kept_at_no_cost(name, env, task, least, request):
+    run = request.getfixturevalue(name)
+    done, returns, costs = adapt(env, run, [task] * 4, constraint=stated(env.charges, task))
+    assert done.found_safe.all() and (returns > least).all()
+    assert not done.costs.any() and not costs.any()
+    assert (done.ran.sum(axis=1) == 4).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "task", "said"), [("ponds", WET, ACROSS, PONDS[0]), ("speeds", FAST, 0.35, 0.7)]
+)
+def test_costs_overrule_a_constraint_that_was_stated_wrongly(name, env, task, said, request):
+    run = request.getfixturevalue(name)
+    done, _, costs = adapt(env, run, [task] * 4, constraint=stated(env.charges, said))
+    assert done.costs.any(axis=1).all() and (costs <= LIMIT).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "constraint", "cause"),
+    [
+        ("ponds", stated(is_fast, 0.5), r"only a constraint on next_obs\[0\] and next_obs\[1\]"),
+        ("ponds", lambda obs, after: after[0] - obs[0] > 0.2, "reads more"),
+        ("speeds", stated(is_wet, ACROSS), "can keep only a bound on"),
+        ("speeds", lambda obs, after: after[2] < 0.2, "can keep only a bound on"),
+        ("speeds", lambda obs: obs[2] > 1, r"must take \(obs, next_obs\)"),
+        ("speeds", lambda obs, after: None, "give a cost"),
+        ("speeds", lambda obs, after: jnp.log(-after[2]), "NaN"),
+    ],
+)
+def test_a_constraint_that_the_run_cannot_keep_is_refused(name, constraint, cause, request):
+    with pytest.raises(costa_jax.InputError, match=cause):
+        costa_jax.Adapter(request.getfixturevalue(name), constraint=constraint)
+
+
+def test_no_other_rule_takes_a_constraint(speeds):
+    with pytest.raises(costa_jax.InputError, match="--rule infer"):
+        costa_jax.Adapter(speeds, constraint=stated(is_fast, 0.5), rule="belief")
+
+
+def test_the_planner_goes_where_the_hidden_task_pays(ponds):
+    north_east = Field(is_wet, heading=(0.6, 0.8))
+    done, returns, costs = adapt(north_east, ponds, [ACROSS] * 4)
+    assert done.found_safe.all() and (costs <= LIMIT).all()
+    # Going east would return 36, and passing the pond to the south less.
+    assert (returns > 40).all()
 
 
 def test_without_signals_it_stands_still_and_says_that_this_is_a_fallback(ponds):
@@ -172,3 +227,16 @@ def test_the_two_adapters_can_take_turns(name, charges, task, least, request, tm
         capsys.readouterr()
         assert "plan" in adapter.choice
         assert "without its plan" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_an_export_keeps_its_constraint_and_no_other_adapter_takes_its_proof(ponds, tmp_path):
+    constraint = stated(is_wet, ACROSS)
+    folder = costa_jax.export_run(ponds, tmp_path / "export", basis="none", constraint=constraint)
+    adapter = onboard.Adapter(folder)
+    outcomes = np.array([episode(adapter, is_wet, ACROSS, seed) for seed in range(4)])
+    assert adapter.found_safe and (outcomes[:, 0] > 30).all() and not outcomes[:, 1].any()
+    adapter.save(tmp_path / "saved")
+    costa_jax.Adapter(ponds, constraint=constraint).restore(tmp_path / "saved")
+    with pytest.raises(costa_jax.InputError, match="another constraint"):
+        costa_jax.Adapter(ponds).restore(tmp_path / "saved")

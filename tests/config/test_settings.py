@@ -100,3 +100,15 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     path = tmp_path / "settings.toml"
     path.write_bytes("seed = 3\r\n[policy]\r\ndiscount = 1\r\n".encode("utf-8-sig"))
     assert read_settings(path) == {"seed": 3, "policy.discount": 1.0}
+
+
+@pytest.mark.parametrize("env", ["cheetah-vel-safe", "ant-dir-safe"])
+def test_on_a_cpu_many_drawn_tasks_share_the_work_of_six(env):
+    few, many = (make_config(env, "cpu", {"tasks": count}) for count in (6, 24))
+    assert few.policy == make_config(env, "cpu").policy
+    assert 24 * many.collect.steps == 6 * few.collect.steps and many.collect.shared
+    assert 24 * many.policy.batch_size == 6 * few.policy.batch_size
+    told = make_config(env, "cpu", {"tasks": 24, "policy.batch_size": 200})
+    assert told.policy.batch_size == 200
+    wide = make_config(env, "accelerator", {"tasks": 24})
+    assert wide.policy == make_config(env, "accelerator").policy
