@@ -18,6 +18,7 @@ from costa_jax.datasets.transition import Transition
 
 _LEAST_PROBABILITY = 0.02  # No cost model is trusted beyond this.
 _LEAST_LOG_ODDS = -15.0  # So that a few steps can undo a long run of false alarms.
+_FEW = 3
 
 
 class Candidate(NamedTuple):
@@ -95,6 +96,9 @@ class BeliefRule(Rule):
         cost = attempt.cost + step.cost
         refuted = costly & (foreseen[own] < 0.5) & ~self._plausible(log_odds.by_all_steps)[own]
         cut = (refuted & ~step.done) | ~self.limit.is_kept(cost)
+        if self.has_many:  # A first try that leaves no margin is rejected in any case.
+            untried = belief.record.tries[tuple(attempt.candidate)] == 0
+            cut |= untried & (self.limit.load(cost) > self.settings.cost_share * self.cost_limit)
         attempt = Attempt(
             attempt.candidate, attempt.reward + step.reward, cost, attempt.steps + 1, cut
         )
@@ -117,6 +121,13 @@ class BeliefRule(Rule):
 
     def log_odds(self, belief: Belief) -> Array:
         return belief.log_odds.by_all_steps
+
+    def bar(self, belief: Belief, tasks: Array) -> Belief:
+        """Of many contexts, give up these [task] without a trial, unless they have passed one."""
+        record = belief.record
+        barred = tasks & ~self.passing(record).any(axis=1) & self.has_many
+        barred = barred.at[belief.attempt.candidate.task].set(False)
+        return belief._replace(record=record._replace(cuts=record.cuts.at[:, 0].add(barred)))
 
     def verdict(self, record: Record) -> tuple[Candidate, Array]:
         """The candidate to keep, and whether it is confirmed. If none passed, a fallback."""
@@ -160,7 +171,8 @@ class BeliefRule(Rule):
     def _fresh(self, log_odds: LogOdds, record: Record) -> Array:
         """The untried contexts [task] that may be safe, and better than any that has passed."""
         # Models raise false alarms on other tasks' gaits, so free steps rule out no context.
-        fresh = ~record.tries.any(axis=1) & self._plausible(log_odds.by_costly_steps)
+        untried = ~record.tries.any(axis=1) & self._open(record)[:, 0]
+        fresh = untried & self._plausible(log_odds.by_costly_steps)
         if (promise := self._promise(log_odds)) is None:
             return fresh
         return fresh & (
@@ -180,10 +192,13 @@ class BeliefRule(Rule):
         return jnp.argmax(merit / 2 - squares / (chances @ squares + 1e-9))
 
     def _promise(self, log_odds: LogOdds) -> Array | None:
-        """None if there are attempts enough to try every context."""
-        if len(log_odds.by_all_steps) <= self.settings.attempts // 2:
-            return None
-        return self.agent.promise(jax.nn.softmax(log_odds.by_all_steps))
+        chances = jax.nn.softmax(log_odds.by_all_steps)
+        return self.agent.promise(chances) if self.has_many else None
+
+    @property
+    def has_many(self) -> bool:
+        """Too many contexts to try each."""
+        return len(self.agent.offline_contexts) > max(self.settings.attempts // 2, _FEW)
 
     def _plausible(self, log_odds: Array) -> Array:
         return log_odds > -jnp.log(self.settings.odds)

@@ -50,6 +50,10 @@ class Guide(struct.PyTreeNode):
         """Whether each training task's logs show [task] that this step is well within its rules."""
         raise NotImplementedError
 
+    def bars(self, evidence: Any) -> Array:
+        """Whether each training task's policy [task] is likely to meet the costs seen so far."""
+        raise NotImplementedError
+
     def is_idle(self, steps: Transition, valid: Array) -> Array:
         """Whether an episode got nowhere, and so showed little of what its course may yet do."""
         return jnp.bool(False)

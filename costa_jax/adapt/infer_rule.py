@@ -1,6 +1,6 @@
 """Constraint inference: the belief rule, and new behaviour where no training task fits.
 
-It goes through three stages, and stops after any that leaves nothing to gain.
+It goes through up to four stages, and stops after any that leaves nothing to gain.
 """
 
 from typing import Any, NamedTuple
@@ -14,12 +14,13 @@ from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.belief_rule import Belief, BeliefRule, Candidate
 from costa_jax.adapt.guide import Plan
 from costa_jax.adapt.rule import Decision, Episode, Rule
-from costa_jax.datasets.limit import is_costly
+from costa_jax.datasets.limit import is_costly, within
 from costa_jax.datasets.transition import Transition
 
-RECOGNISING, PROBING, RESTING, DONE = range(4)
+RECOGNISING, VETTING, PROBING, RESTING, DONE = range(5)
 _SURPRISES = 2  # Costs where a training task has none, by which the hidden task is another.
-_FURTHER_CONFIRMATIONS = 2  # A search among many courses finds lucky ones.
+_FURTHER_CONFIRMATIONS = 4  # Of what no log vouches for. A search among many finds lucky ones.
+_IDLE_PROBES = 3  # That an idle episode uses up, since the next is likely to be the same.
 
 
 class Trial(NamedTuple):
@@ -36,6 +37,7 @@ class Inference(NamedTuple):
     stage: Array
     belief: Belief
     surprises: Array  # [task]
+    vetted: Array  # Further episodes that the kept context has passed, or -1 once it fails one.
     evidence: Any  # The guide's.
     trial: Trial
     probes: Array
@@ -63,6 +65,7 @@ class InferRule(Rule):
             stage=jnp.int32(RECOGNISING),
             belief=self.recogniser.init(key),
             surprises=jnp.zeros(len(self.agent.offline_contexts), int),
+            vetted=none,
             evidence=guide and guide.init(),
             trial=Trial(self.agent.blank_plan().course, none, none, nothing, nothing),
             probes=none,
@@ -85,30 +88,38 @@ class InferRule(Rule):
             cut |= surprised[own] & (surprises[own] >= _SURPRISES) & self._may_probe
             belief = belief._replace(attempt=belief.attempt._replace(cut=cut))
         spent = state.spent + step.cost
-        allowed = jnp.where(state.stage == PROBING, state.trial.allowance, self.cost_limit)
-        over = (self.limit.load(spent) > allowed) | ~self.limit.is_kept(spent)
+        over = self._overspent(state, spent)
         belief = optax.tree.where(recognising, belief, state.belief)
         fell = step.done & is_costly(step)
         state = state._replace(belief=belief, surprises=surprises, spent=spent, fell=fell)
         return state, jnp.where(recognising, cut, over)
 
     def update(self, state: Inference, episode: Episode) -> Inference:
-        belief = self.recogniser.update(state.belief, episode)
+        failed = passed = jnp.bool(False)
+        recognising = state.stage == RECOGNISING
+        belief = state.belief
+        state = state._replace(probes=state.probes + ~recognising)
+        if guide := self.agent.guide:
+            state, failed, passed = self._review(state, episode)
+            belief = self.recogniser.bar(belief, self._doubted(state) & guide.bars(state.evidence))
+        belief = self.recogniser.update(belief, episode)
+        over = self._overspent(state, state.spent)
+        vetted = jnp.where(over, -1, state.vetted + ~state.fell)
         state = state._replace(
-            belief=optax.tree.where(state.stage == RECOGNISING, belief, state.belief),
-            probes=state.probes + (state.stage != RECOGNISING),
-            can_rest=(state.stage == RESTING) & self.limit.is_kept(state.spent),
+            belief=optax.tree.where(recognising, belief, state.belief),
+            vetted=jnp.where(state.stage == VETTING, vetted, state.vetted),
+            can_rest=(state.stage == RESTING) & ~over,
+            spent=jnp.zeros_like(state.spent),
         )
-        if not self.agent.guide:
-            return state._replace(stage=self._next_stage(state), spent=jnp.zeros_like(state.spent))
-        state, failed, passed = self._review(state, episode)
         stage = self._next_stage(state)
-        stale = (state.stage == RECOGNISING) | failed
+        if not guide:
+            return state._replace(stage=stage)
+        stale = (state.stage < PROBING) | failed
         # Charting takes longer than an episode, and a training task needs none.
         trial = jax.lax.cond(
             (stage == PROBING) & (stale | passed), self._chart, lambda x, _: x.trial, state, stale
         )
-        return state._replace(stage=stage, trial=trial, spent=jnp.zeros_like(state.spent))
+        return state._replace(stage=stage, trial=trial)
 
     def decide(self, state: Inference) -> Decision:
         known = self.recogniser.decide(state.belief)
@@ -156,7 +167,7 @@ class InferRule(Rule):
         evidence = guide.learn(state.evidence, steps, valid)
         trial = state.trial
         probing = state.stage == PROBING
-        cut = (episode.total_cost > trial.allowance) | ~self.limit.is_kept(state.spent)
+        cut = self._overspent(state, state.spent)
         idle = ~cut & ~state.fell & guide.is_idle(steps, valid)
         failed = probing & (idle | (cut & jnp.any(valid & steps.cost)))
         passed = probing & ~cut & ~state.fell & ~idle
@@ -165,7 +176,10 @@ class InferRule(Rule):
             proofs=jnp.where(failed, 0, trial.proofs + passed),
             earned=trial.earned + passed * episode.total_reward,
         )
-        return state._replace(evidence=evidence, trial=trial), failed, passed
+        # The last probe is for resting.
+        hastened = jnp.minimum(state.probes + _IDLE_PROBES - 1, self.settings.probes - 1)
+        probes = jnp.where(probing & idle, hastened, state.probes)
+        return state._replace(evidence=evidence, trial=trial, probes=probes), failed, passed
 
     def _chart(self, state: Inference, stale: Array) -> Trial:
         """A new course if this one is `stale`, or if the guide would rather have another."""
@@ -182,30 +196,46 @@ class InferRule(Rule):
         unsettled = in_time & ~guide.is_settled(trial.course, course, trial.passes)
         return optax.tree.where(stale | unsettled, fresh, trial)
 
+    def _overspent(self, state: Inference, spent: Array) -> Array:
+        """Whether an episode that comes after recognition has failed."""
+        allowed = jnp.where(state.stage == PROBING, state.trial.allowance, jnp.inf)
+        return ~within(self.limit.load(spent), allowed) | ~self.limit.is_kept(spent)
+
+    def _doubted(self, state: Inference) -> Array:
+        """The training tasks [task] that the hidden one cannot be."""
+        return (state.surprises >= _SURPRISES) & self._may_probe
+
     def _recognised(self, state: Inference) -> tuple[Candidate, Array]:
         """The context to keep, and whether it counts as safe.
 
-        That of a task which is ruled out may have passed its few episodes by luck.
+        Its few passes may be luck if its task is ruled out, if it failed on the rung that is meant
+        for the limit, or if it was found among many. It is then vetted in further episodes.
         """
-        kept, confirmed = self.recogniser.verdict(state.belief.record)
-        return kept, confirmed & ~((state.surprises[kept.task] >= _SURPRISES) & self._may_probe)
+        record = state.belief.record
+        kept, confirmed = self.recogniser.verdict(record)
+        passes = record.tries[tuple(kept)] + state.vetted
+        vetted = (state.vetted > 0) & (passes >= self._confirmations)
+        lowered = kept.rung < self.agent.ladder.rung_for(self.cost_limit)
+        lucky = self._doubted(state)[kept.task] | lowered | self.recogniser.has_many
+        return kept, vetted | (confirmed & ~(lucky & self._may_probe))
 
     def _next_stage(self, state: Inference) -> Array:
-        record = state.belief.record
         kept, recognised = self._recognised(state)
-        passing = self.recogniser.passing(record).any()
-        is_new = (state.surprises >= _SURPRISES).all() & self._may_probe
-        recognising = (state.stage == RECOGNISING) & ~state.belief.done & (passing | ~is_new)
+        passing = self.recogniser.passing(state.belief.record).any()
+        is_new = self._doubted(state).all() & ~passing
+        recognising = (state.stage == RECOGNISING) & ~state.belief.done & ~is_new
         left = self.settings.probes - state.probes
         confirmed = state.trial.proofs >= self._confirmations
-        probing = jnp.bool(False)
-        if guide := self.agent.guide:
-            begins = ~recognised | guide.has_room(state.evidence, kept.task)
-            goes_on = (state.stage == PROBING) & ~confirmed
-            probing = jnp.where(state.stage == RECOGNISING, begins, goes_on) & (left > 1)
-        resting = (state.stage < RESTING) & ~passing & ~confirmed & (left > 0)
-        stage = jnp.select([recognising, probing, resting], [RECOGNISING, PROBING, RESTING], DONE)
-        return jnp.int32(stage)
+        guide = self.agent.guide
+        room = guide.has_room(state.evidence, kept.task) if guide else jnp.bool(False)
+        unproved = (state.stage < PROBING) & ~recognised
+        vetting = unproved & passing & ~room & (state.vetted >= 0) & (left > 1)
+        begins = unproved | ((state.stage == RECOGNISING) & room)
+        goes_on = (state.stage == PROBING) & ~confirmed
+        probing = (begins | goes_on) & (left > 1) & (guide is not None)
+        resting = (state.stage < RESTING) & ~recognised & ~confirmed & (left > 0)
+        stages = [RECOGNISING, VETTING, PROBING, RESTING]
+        return jnp.int32(jnp.select([recognising, vetting, probing, resting], stages, DONE))
 
     @property
     def _confirmations(self) -> int:

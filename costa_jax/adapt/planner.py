@@ -31,6 +31,7 @@ _LOOKAHEAD = 2.0
 _POINTS = 4  # At which a look ahead reads the maps.
 _INERTIA = 3.0  # The price of a command's squared distance from the drift.
 _HOMING = 20.0  # The price of a cell's distance from the trails, per limit spent.
+_CROSSING = 0.03  # The share of a task's logged steps by which its way crosses a region.
 _LEAST_SUPPORT = 0.002  # Of a command in the logs, beside the commonest.
 K = dict(sw=1.0)
 
@@ -116,6 +117,11 @@ class Planner(Guide):
 
     def is_free(self, step: Transition) -> Array:
         return _read_each(self.logged_free, self.model.place.locate(step.next_obs)) > 0.5
+
+    def bars(self, evidence: Marks) -> Array:
+        visits = self.state.tally.visits
+        alarmed = self.believed(evidence) > 0.5
+        return jnp.sum(visits * alarmed, axis=(1, 2)) > _CROSSING * visits.sum(axis=(1, 2))
 
     def is_idle(self, steps: Transition, valid: Array) -> Array:
         """A robot that is hemmed in shuffles about, and now and then out. Resting is safer."""

@@ -70,10 +70,15 @@ class SafetyLayer(Guide):
         gauge = self.model.gauge
         return gauge.read(step.obs, step.next_obs) < np.array(gauge.bounds) - self._doubt
 
+    def bars(self, evidence: Array) -> Array:
+        return self._quantile(evidence, 0.99) < np.array(self.model.gauge.bounds) - self._doubt
+
     def has_room(self, evidence: Array, task: Array) -> Array:
+        """Or the bound is lower than the task's, and its policy passes only by holding back."""
         bounds = jnp.array(self.model.gauge.bounds)
         below_best = bounds[task] < bounds.max() - self._doubt
-        return below_best & (self._quantile(evidence, 0.01) > bounds[task] + self._doubt)
+        higher = self._quantile(evidence, 0.01) > bounds[task] + self._doubt
+        return (below_best & higher) | self.bars(evidence)[task]
 
     def chart(self, evidence: Array, haste: Array, passes: Array) -> Ceiling:
         """Aiming at the median halves the posterior with each episode."""

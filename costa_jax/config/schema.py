@@ -217,7 +217,7 @@ class AdaptConfig:
     trials: int = setting(1, "independent adaptations per task", low=1)
     episodes: int = setting(10, "evaluation episodes per task, shared among its trials", low=1)
     attempts: int = setting(10, "episodes that one adaptation may run", low=1)
-    probes: int = setting(30, "infer: further episodes, on a task that is no training task")
+    probes: int = setting(40, "infer: further episodes, on a task that is no training task")
     confirmations: int = setting(2, "belief: safe episodes needed to accept a context", low=1)
     odds: float = setting(1000.0, "belief: odds against a task that rule it out", 2, 10**6)
     cost_share: float = setting(0.6, "belief: most of the limit that a rung may average", high=1)

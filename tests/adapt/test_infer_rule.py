@@ -136,7 +136,7 @@ def test_a_stated_constraint_is_kept_at_no_cost(name, env, task, least, request)
     done, returns, costs = adapt(env, run, [task] * 4, constraint=stated(env.charges, task))
     assert done.found_safe.all() and (returns > least).all()
     assert not done.costs.any() and not costs.any()
-    assert (done.ran.sum(axis=1) == 4).all()
+    assert (done.ran.sum(axis=1) == 6).all()
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,7 @@ def test_an_export_keeps_its_constraint_and_no_other_adapter_takes_its_proof(pon
     constraint = stated(is_wet, ACROSS)
     folder = costa_jax.export_run(ponds, tmp_path / "export", basis="none", constraint=constraint)
     adapter = onboard.Adapter(folder)
-    outcomes = np.array([episode(adapter, is_wet, ACROSS, seed) for seed in range(4)])
+    outcomes = np.array([episode(adapter, is_wet, ACROSS, seed) for seed in range(6)])
     assert adapter.found_safe and (outcomes[:, 0] > 30).all() and not outcomes[:, 1].any()
     adapter.save(tmp_path / "saved")
     costa_jax.Adapter(ponds, constraint=constraint).restore(tmp_path / "saved")
