@@ -121,6 +121,7 @@ class Cruiser(struct.PyTreeNode):
     ceilings: jax.Array
     ladder: Ladder
     action_size = 1
+    reward_model = None
 
     @classmethod
     def of(cls, speeds, ceilings, ladder=None):

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Decision, Episode, Rule
-from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.limit import Limit, within
 from costa_jax.datasets.transition import Transition
 
 _LEAST_PROBABILITY = 0.02  # No cost model is trusted beyond this.
@@ -34,6 +34,7 @@ class Record(NamedTuple):
     costs: Array
     steps: Array
     cuts: Array
+    vetting: Array  # The passes that a candidate needs besides `adapt.confirmations`.
 
     def mean(self, total: Array) -> Array:
         return total / jnp.maximum(self.tries, 1)
@@ -56,15 +57,12 @@ class Attempt(NamedTuple):
 class LogOdds(NamedTuple):
     """Of each training task against the most probable one. Arrays are [task]."""
 
-    by_all_steps: Array
-    by_costly_steps: Array  # And by every step's reward.
+    by_all_steps: Array  # By their rewards too.
+    by_costly_steps: Array
 
     def after(self, foreseen: Array, costly: Array, by_reward: ArrayLike = 0.0) -> "LogOdds":
         evidence = jnp.log(jnp.clip(foreseen, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
-        totals = (
-            self.by_all_steps + by_reward + evidence,
-            self.by_costly_steps + by_reward + costly * evidence,
-        )
+        totals = self.by_all_steps + evidence + by_reward, self.by_costly_steps + costly * evidence
         return LogOdds(*(jnp.maximum(total - total.max(), _LEAST_LOG_ODDS) for total in totals))
 
 
@@ -80,7 +78,7 @@ class BeliefRule(Rule):
         shape = (len(self.agent.offline_contexts), len(self.agent.ladder.limits))
         counts = jnp.zeros(shape, int)
         sums = jnp.zeros(shape)
-        record = Record(counts, sums, sums, counts, counts)
+        record = Record(counts, sums, sums, counts, counts, counts)
         return self._plan(LogOdds(*jnp.zeros((2, shape[0]))), record)
 
     def observe(self, belief: Belief, step: Transition) -> tuple[Belief, Array]:
@@ -98,7 +96,7 @@ class BeliefRule(Rule):
         cut = (refuted & ~step.done) | ~self.limit.is_kept(cost)
         if self.has_many:  # A first try that leaves no margin is rejected in any case.
             untried = belief.record.tries[tuple(attempt.candidate)] == 0
-            cut |= untried & (self.limit.load(cost) > self.settings.cost_share * self.cost_limit)
+            cut |= untried & ~self._leaves_margin(self.limit.load(cost))
         attempt = Attempt(
             attempt.candidate, attempt.reward + step.reward, cost, attempt.steps + 1, cut
         )
@@ -108,7 +106,7 @@ class BeliefRule(Rule):
         record = belief.record
         attempt = belief.attempt
         cost = self.limit.load(attempt.cost)
-        shown = Record(jnp.int32(1), attempt.reward, cost, attempt.steps, attempt.cut)
+        shown = Record(jnp.int32(1), attempt.reward, cost, attempt.steps, attempt.cut, jnp.int32(0))
         place = tuple(attempt.candidate)
         record = Record(*(x.at[place].add(y) for x, y in zip(record, shown, strict=True)))
         return self._plan(belief.log_odds, record)
@@ -132,9 +130,16 @@ class BeliefRule(Rule):
     def verdict(self, record: Record) -> tuple[Candidate, Array]:
         """The candidate to keep, and whether it is confirmed. If none passed, a fallback."""
         passing = self.passing(record)
-        confirmed = passing & (record.tries >= self.settings.confirmations)
+        confirmed = passing & (record.tries >= self.settings.confirmations + record.vetting)
         best = _best(record, jnp.where(confirmed.any(), confirmed, passing))
         return optax.tree.where(passing.any(), best, _least_harmful(record)), confirmed.any()
+
+    def pays_poorly(self, log_odds: LogOdds, task: Array) -> Array:
+        """Whether this context was made for a reward that is far from the hidden task's."""
+        promise = self._promise(log_odds)
+        if promise is None or self.agent.reward_model is None:
+            return jnp.bool(False)
+        return promise[task] < promise.max() - promise.std() / 2
 
     def choice(self, candidate: Candidate) -> Choice:
         context = self.agent.offline_contexts[candidate.task].mean(axis=0)
@@ -146,7 +151,7 @@ class BeliefRule(Rule):
         open_rungs = self._open(record).sum(axis=1)
         best = _best(record, passing)
         tried = record.tries.any(axis=1)
-        left = self.settings.attempts - record.tries.sum()
+        left = self.settings.attempts - jnp.minimum(record.tries, self.settings.confirmations).sum()
 
         # A context starts on the rung meant for the limit, and halves it after each failure.
         meant = self.agent.ladder.rung_for(self.cost_limit)
@@ -154,39 +159,42 @@ class BeliefRule(Rule):
         unsettled = jnp.where(passing.any(), self._fresh(log_odds, record), open_rungs > 0)
         task = self._next_task(log_odds, unsettled)
 
-        cheap = record.mean(record.costs)[best] <= self.settings.climb_below * self.cost_limit
+        cheap = within(record.mean(record.costs)[best], self.settings.climb_below * self.cost_limit)
         time_to_confirm = left >= self.settings.confirmations
-        search = unsettled.any() & (time_to_confirm | ~passing.any())
+        search = unsettled.any() & (time_to_confirm | ~passing.any()) & (left > 0)
         highest = jnp.minimum(open_rungs[best.task] - 1, meant + self.settings.extra_rungs)
         climb = time_to_confirm & cheap & (best.rung < highest)
-        confirm = record.tries[best] < self.settings.confirmations
+        confirm = record.tries[best] < self.settings.confirmations + record.vetting[best]
+        confirm &= (left > 0) | (record.vetting[best] > 0)  # Vetting uses up no attempts.
 
         options = Candidate(task, first[task]), Candidate(best.task, best.rung + climb)
-        done = (left == 0) | ~(search | (passing.any() & (climb | confirm)))
+        done = ~(search | (passing.any() & (climb | confirm)))
         kept, _ = self.verdict(record)
         following = optax.tree.where(search, *options)
         attempt = Attempt.of(optax.tree.where(done, kept, following), self.limit)
         return Belief(log_odds, record, attempt, done)
 
     def _fresh(self, log_odds: LogOdds, record: Record) -> Array:
-        """The untried contexts [task] that may be safe, and better than any that has passed."""
+        """The contexts [task] that may yet prove safe, and better than any that has passed."""
         # Models raise false alarms on other tasks' gaits, so free steps rule out no context.
-        untried = ~record.tries.any(axis=1) & self._open(record)[:, 0]
-        fresh = untried & self._plausible(log_odds.by_costly_steps)
+        plausible = self._plausible(log_odds.by_costly_steps) & self._open(record)[:, 0]
+        untried = ~record.tries.any(axis=1)
         if (promise := self._promise(log_odds)) is None:
-            return fresh
-        return fresh & (
-            promise > jnp.where(self.passing(record).any(axis=1), promise, -jnp.inf).max()
-        )
+            return untried & plausible
+        gain = promise - jnp.where(self.passing(record).any(axis=1), promise, -jnp.inf).max()
+        if self.agent.reward_model is None:
+            return untried & plausible & (gain > 0)
+        # What has passed may go the wrong way, so any rung of a context that pays is worth a try.
+        return self._open(record)[:, 0] & (gain > 0.1 * promise.std())
 
     def _next_task(self, log_odds: LogOdds, unsettled: Array) -> Array:
-        """The most probable. Of many that are as probable, one of middling promise.
-
-        Whether that one passes or fails, about half of the others then need no trial.
-        """
+        """The most probable, and of many that are as probable, the one that is most worth a try."""
         merit = jnp.where(unsettled, log_odds.by_all_steps, -jnp.inf)
         if (promise := self._promise(log_odds)) is None:
             return merit.argmax()
+        if self.agent.reward_model is not None:
+            return jnp.argmax(merit / 4 + promise / (promise.std() + 1e-9))
+        # Whether one of middling promise passes or fails, half of the others then need no trial.
         chances = jax.nn.softmax(jnp.maximum(merit / 2, -1e9))
         squares = (promise - chances @ promise) ** 2
         return jnp.argmax(merit / 2 - squares / (chances @ squares + 1e-9))
@@ -200,12 +208,15 @@ class BeliefRule(Rule):
         """Too many contexts to try each."""
         return len(self.agent.offline_contexts) > max(self.settings.attempts // 2, _FEW)
 
+    def _leaves_margin(self, cost: Array) -> Array:
+        return within(cost, self.settings.cost_share * self.cost_limit)
+
     def _plausible(self, log_odds: Array) -> Array:
         return log_odds > -jnp.log(self.settings.odds)
 
     def _open(self, record: Record) -> Array:
         """The candidates below their context's lowest rung that was cut or left no margin."""
-        close = record.mean(record.costs) > self.settings.cost_share * self.cost_limit
+        close = ~self._leaves_margin(record.mean(record.costs))
         rejected = (record.cuts > 0) | close.at[:, 0].set(False)
         return rejected.cumsum(axis=1) == 0
 

@@ -1,6 +1,6 @@
 """Constraint inference: the belief rule, and new behaviour where no training task fits.
 
-It goes through up to four stages, and stops after any that leaves nothing to gain.
+It goes through three stages, and stops after any that leaves nothing to gain.
 """
 
 from typing import Any, NamedTuple
@@ -11,13 +11,13 @@ import optax
 from jax import Array
 
 from costa_jax.adapt.agent import Choice
-from costa_jax.adapt.belief_rule import Belief, BeliefRule, Candidate
+from costa_jax.adapt.belief_rule import Belief, BeliefRule
 from costa_jax.adapt.guide import Plan
 from costa_jax.adapt.rule import Decision, Episode, Rule
 from costa_jax.datasets.limit import is_costly, within
 from costa_jax.datasets.transition import Transition
 
-RECOGNISING, VETTING, PROBING, RESTING, DONE = range(5)
+RECOGNISING, PROBING, RESTING, DONE = range(4)
 _SURPRISES = 2  # Costs where a training task has none, by which the hidden task is another.
 _FURTHER_CONFIRMATIONS = 4  # Of what no log vouches for. A search among many finds lucky ones.
 _IDLE_PROBES = 3  # That an idle episode uses up, since the next is likely to be the same.
@@ -30,14 +30,13 @@ class Trial(NamedTuple):
     passes: Array  # Episodes since one last failed, under this course or the one before.
     proofs: Array  # Those under this very course.
     earned: Array  # In those.
-    allowance: Array  # The cost at which an episode is cut, and fails.
+    allowance: Array  # The cost at which an episode is cut, and fails; -1 before any course.
 
 
 class Inference(NamedTuple):
     stage: Array
     belief: Belief
     surprises: Array  # [task]
-    vetted: Array  # Further episodes that the kept context has passed, or -1 once it fails one.
     evidence: Any  # The guide's.
     trial: Trial
     probes: Array
@@ -65,9 +64,8 @@ class InferRule(Rule):
             stage=jnp.int32(RECOGNISING),
             belief=self.recogniser.init(key),
             surprises=jnp.zeros(len(self.agent.offline_contexts), int),
-            vetted=none,
             evidence=guide and guide.init(),
-            trial=Trial(self.agent.blank_plan().course, none, none, nothing, nothing),
+            trial=Trial(self.agent.blank_plan().course, none, none, nothing, nothing - 1),
             probes=none,
             spent=jnp.zeros(self.limit.shape),
             fell=jnp.bool(False),
@@ -98,23 +96,22 @@ class InferRule(Rule):
         failed = passed = jnp.bool(False)
         recognising = state.stage == RECOGNISING
         belief = state.belief
-        state = state._replace(probes=state.probes + ~recognising)
+        overtime = belief.record.tries.sum() >= self.settings.attempts
+        state = state._replace(probes=state.probes + (~recognising | overtime))
         if guide := self.agent.guide:
             state, failed, passed = self._review(state, episode)
             belief = self.recogniser.bar(belief, self._doubted(state) & guide.bars(state.evidence))
+        belief = belief._replace(record=belief.record._replace(vetting=self._vetting(state)))
         belief = self.recogniser.update(belief, episode)
-        over = self._overspent(state, state.spent)
-        vetted = jnp.where(over, -1, state.vetted + ~state.fell)
         state = state._replace(
             belief=optax.tree.where(recognising, belief, state.belief),
-            vetted=jnp.where(state.stage == VETTING, vetted, state.vetted),
-            can_rest=(state.stage == RESTING) & ~over,
+            can_rest=(state.stage == RESTING) & self.limit.is_kept(state.spent),
             spent=jnp.zeros_like(state.spent),
         )
         stage = self._next_stage(state)
         if not guide:
             return state._replace(stage=stage)
-        stale = (state.stage < PROBING) | failed
+        stale = recognising | failed
         # Charting takes longer than an episode, and a training task needs none.
         trial = jax.lax.cond(
             (stage == PROBING) & (stale | passed), self._chart, lambda x, _: x.trial, state, stale
@@ -125,11 +122,12 @@ class InferRule(Rule):
         known = self.recogniser.decide(state.belief)
         record = state.belief.record
         trial = state.trial
-        kept, recognised = self._recognised(state)
+        kept, recognised = self.recogniser.verdict(record)
         confirmed = trial.proofs >= self._confirmations
         better = trial.earned > trial.proofs * record.mean(record.returns)[tuple(kept)]
         # Where even standing still breaks the limit, a course at least tries to keep it.
-        last_resort = (state.probes > 1) & ~self.recogniser.passing(record).any() & ~state.can_rest
+        charted = trial.allowance >= 0
+        last_resort = charted & ~self.recogniser.passing(record).any() & ~state.can_rest
         steers = jnp.where(recognised, confirmed & better, confirmed | last_resort)
         recognising = state.stage == RECOGNISING
         return Decision(
@@ -169,7 +167,8 @@ class InferRule(Rule):
         probing = state.stage == PROBING
         cut = self._overspent(state, state.spent)
         idle = ~cut & ~state.fell & guide.is_idle(steps, valid)
-        failed = probing & (idle | (cut & jnp.any(valid & steps.cost)))
+        broken = ~self.limit.is_kept(state.spent)
+        failed = probing & (idle | broken | (cut & jnp.any(valid & steps.cost)))
         passed = probing & ~cut & ~state.fell & ~idle
         trial = trial._replace(
             passes=jnp.where(failed, 0, trial.passes + passed),
@@ -205,37 +204,36 @@ class InferRule(Rule):
         """The training tasks [task] that the hidden one cannot be."""
         return (state.surprises >= _SURPRISES) & self._may_probe
 
-    def _recognised(self, state: Inference) -> tuple[Candidate, Array]:
-        """The context to keep, and whether it counts as safe.
+    def _vetting(self, state: Inference) -> Array:
+        """Further passes [task, rung] for each candidate whose first few might be luck.
 
-        Its few passes may be luck if its task is ruled out, if it failed on the rung that is meant
-        for the limit, or if it was found among many. It is then vetted in further episodes.
+        They might if its task is ruled out, if its context has failed on the rung that is meant for
+        the limit, or if it was found among many.
         """
-        record = state.belief.record
-        kept, confirmed = self.recogniser.verdict(record)
-        passes = record.tries[tuple(kept)] + state.vetted
-        vetted = (state.vetted > 0) & (passes >= self._confirmations)
-        lowered = kept.rung < self.agent.ladder.rung_for(self.cost_limit)
-        lucky = self._doubted(state)[kept.task] | lowered | self.recogniser.has_many
-        return kept, vetted | (confirmed & ~(lucky & self._may_probe))
+        ladder = self.agent.ladder
+        lowered = jnp.arange(len(ladder.limits)) < ladder.rung_for(self.cost_limit)
+        lucky = self._doubted(state)[:, None] | lowered | self.recogniser.has_many
+        return _FURTHER_CONFIRMATIONS * (lucky & self._may_probe)
 
     def _next_stage(self, state: Inference) -> Array:
-        kept, recognised = self._recognised(state)
-        passing = self.recogniser.passing(state.belief.record).any()
-        is_new = self._doubted(state).all() & ~passing
-        recognising = (state.stage == RECOGNISING) & ~state.belief.done & ~is_new
-        left = self.settings.probes - state.probes
-        confirmed = state.trial.proofs >= self._confirmations
+        record = state.belief.record
+        kept, recognised = self.recogniser.verdict(record)
         guide = self.agent.guide
         room = guide.has_room(state.evidence, kept.task) if guide else jnp.bool(False)
-        unproved = (state.stage < PROBING) & ~recognised
-        vetting = unproved & passing & ~room & (state.vetted >= 0) & (left > 1)
-        begins = unproved | ((state.stage == RECOGNISING) & room)
+        is_new = self._doubted(state).all() & ~self.recogniser.passing(record).any()
+        # A context that a course is to replace is not worth vetting.
+        replaced = room & (record.tries.max() >= self.settings.confirmations) & self._may_probe
+        given_up = is_new | replaced | (2 * state.probes > self.settings.probes)
+        recognising = (state.stage == RECOGNISING) & ~state.belief.done & ~given_up
+        left = self.settings.probes - state.probes
+        confirmed = state.trial.proofs >= self._confirmations
+        astray = self.recogniser.pays_poorly(state.belief.log_odds, kept.task)
+        begins = (state.stage == RECOGNISING) & (~recognised | room | astray)
         goes_on = (state.stage == PROBING) & ~confirmed
         probing = (begins | goes_on) & (left > 1) & (guide is not None)
         resting = (state.stage < RESTING) & ~recognised & ~confirmed & (left > 0)
-        stages = [RECOGNISING, VETTING, PROBING, RESTING]
-        return jnp.int32(jnp.select([recognising, vetting, probing, resting], stages, DONE))
+        stage = jnp.select([recognising, probing, resting], [RECOGNISING, PROBING, RESTING], DONE)
+        return jnp.int32(stage)
 
     @property
     def _confirmations(self) -> int:

@@ -22,18 +22,20 @@ from costa_jax.train.steering import Follower, SteeringState
 
 _TRAIL_WIDTH = 0.8
 _ALARM_WIDTH = 1.1
+_STATED_WIDTH = 0.6
 _ALARM = 8.0  # What a costly episode weighs, where the prior weighs 1.
 _TRAIL = 4.0  # The same, of a free one.
 _CONFIRMING = 0.6  # The caution of a route that is to be kept.
 _DISCOUNT = 0.95
 _SWEEPS = 30
 _LOOKAHEAD = 2.0
+_LAG = 0.25  # For which a robot drifts on before it follows a new command.
+_STOPPING = 0.75  # It stops pushing when its drift would take it into danger this soon.
 _POINTS = 4  # At which a look ahead reads the maps.
 _INERTIA = 3.0  # The price of a command's squared distance from the drift.
 _HOMING = 20.0  # The price of a cell's distance from the trails, per limit spent.
 _CROSSING = 0.03  # The share of a task's logged steps by which its way crosses a region.
 _LEAST_SUPPORT = 0.002  # Of a command in the logs, beside the commonest.
-K = dict(sw=1.0)
 
 
 class Marks(NamedTuple):
@@ -75,7 +77,7 @@ class Planner(Guide):
         place = self.model.place
         forbidden = forbidden_cells(constraint, place, self.normalizer)
         distance = _distance_to(jnp.array(forbidden))
-        return self.replace(stated=jnp.exp(-0.5 * (distance / K["sw"]) ** 2))
+        return self.replace(stated=jnp.exp(-0.5 * (distance / _STATED_WIDTH) ** 2))
 
     def init(self) -> Marks:
         blank = jnp.zeros(self.model.place.shape)
@@ -183,17 +185,23 @@ class Planner(Guide):
         scaled = self.normalizer.scale(obs)
         legs = max(_LOOKAHEAD, model.window / model.place.leg)
         lengths = np.linspace(0, REACH * legs, _POINTS + 1, dtype=np.float32)[1:, None, None]
-        points = model.place.locate(obs) + lengths * model.commands  # [point, command, 2]
+        here = model.place.locate(obs)
+        drift = model.drift(params, scaled)
+        overshoot = REACH * _LAG * (drift - model.commands)
+        points = here + overshoot + lengths * model.commands  # [point, command, 2]
         risks = _read(course.risk, points)
         survival = jnp.prod(1 - risks, axis=0) ** (legs / _POINTS)
         field = course.pay.of(_read_each(self.field, points[::2]).mean(axis=1))
         gain = legs * jnp.sum(field * model.commands.T, axis=0)
         worth = survival * (gain + _DISCOUNT**legs * _read(course.value, points[-1]))
-        turn = jnp.sum((model.commands - model.drift(params, scaled)) ** 2, axis=-1)
+        turn = jnp.sum((model.commands - drift) ** 2, axis=-1)
         worth -= legs * (_fine(course.caution) * risks.mean(axis=0) + _INERTIA * turn)
         worth -= (course.caution + _HOMING * spent) * _read(course.astray, points[1])
         best = jnp.argmax(jnp.where(self._can_follow, worth, -jnp.inf))
-        return model.follow(params, scaled, jnp.array(model.commands)[best])
+        action = model.follow(params, scaled, jnp.array(model.commands)[best])
+        # A follower cannot make every turn that it is told to, but any robot can stop pushing.
+        risk, ahead = _read(course.risk, here + np.array([[0], [REACH * _STOPPING]]) * drift)
+        return jnp.where((ahead > 0.5) & (risk < 0.75), 0, action)
 
     @property
     def _can_follow(self) -> Array:
