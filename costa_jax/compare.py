@@ -16,10 +16,13 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.registry import get_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import InputError
-from costa_jax.files import PathLike, local_path, write_bytes, write_json
+from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
+from costa_jax.report.canvas import OLD_PNG
 from costa_jax.report.comparison import EVALUATIONS, comparison_markdown
 from costa_jax.report.plots import plot_comparison
+from costa_jax.runs.documents import COMPARED
 from costa_jax.runs.offline import plan_runs, train_runs
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder, training_settings
@@ -28,6 +31,7 @@ _SHARED_SETTINGS: tuple[str, ...] = ("env", "seed", "tasks", "held_out_tasks", "
 _SHARED_SETTINGS += ("adapt.cost_limit", "adapt.cost_limits")
 
 
+@jax_defaults()
 def compare_methods(
     configs: Mapping[str, Config],
     seeds: int = 3,
@@ -44,6 +48,8 @@ def compare_methods(
     folder = local_path(out or Path("checkpoints", name))
     if RunFolder(folder).exists():
         raise InputError(f"{folder} is a single run; choose another --out")
+    others = {"comparison.md": "| Method", "comparison.png": OLD_PNG}
+    check_ours_beside(folder / "comparison.json", '"encoder_test"', others)
     # Planning writes nothing, so any conflict with what is there is refused before work starts.
     groups = _group_by_training(configs)
     jobs = [plan_runs(configs[names[0]], data, folder / names[0], seeds) for names in groups]
@@ -125,4 +131,4 @@ def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
             "encoder_test": probe(),
         }
 
-    return RunFolder(run.path).remember(f"compared-{name}", config, measure)
+    return RunFolder(run.path).remember(f"compared-{name}", config, measure, COMPARED)

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from costa_jax.errors import InputError, require_extra
 
 PathLike = str | os.PathLike[str]
+MARK = "Made by costa-jax"  # In each picture, film and graph, so that it is known for ours.
 
 
 def local_path(path: PathLike) -> Path:
@@ -40,6 +41,26 @@ def local_or_bucket_path(path: PathLike) -> Path:
 
 def in_bucket(path: PathLike) -> bool:
     return str(path).startswith("gs://")
+
+
+def check_ours(path: Path, *signatures: str) -> Path:
+    """Refuse to replace a file, unless it is empty or holds `MARK` or one of the `signatures`."""
+    content = path.read_bytes() if path.is_file() else b""
+    if content and not any(text.encode() in content for text in (MARK, *signatures)):
+        raise InputError(
+            f"{path} is not a file that costa-jax wrote; move it away, or choose another --out"
+        )
+    return path
+
+
+def check_ours_beside(path: Path, signature: str, others: Mapping[str, str]) -> None:
+    """The same for a folder's main file, and for `others` by name.
+
+    Earlier releases left no `MARK`, so beside that file a weak signature will do.
+    """
+    vouched = check_ours(path, signature).is_file()
+    for name, weak in others.items():
+        check_ours(path.parent / name, *[weak] * vouched)
 
 
 def check_suffix(path: Path, *suffixes: str) -> Path:
@@ -121,4 +142,6 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_json(path: Path, document: Any) -> None:
-    write_bytes(path, f"{json.dumps(document, indent=2, allow_nan=False)}\n".encode())
+    """NumPy's numbers are written as Python's."""
+    text = json.dumps(document, indent=2, allow_nan=False, default=lambda array: array.tolist())
+    write_bytes(path, f"{text}\n".encode())

@@ -10,6 +10,7 @@ from costa_jax.config.schema import Config
 from costa_jax.datasets.exchange import Paths
 from costa_jax.envs_mjx.registry import tasks_of
 from costa_jax.files import PathLike, write_json
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.report.page import write_report
 from costa_jax.runs.offline import plan_runs, train_runs
@@ -26,6 +27,7 @@ def run_job(
     return run_jobs(config, data, out, prior=prior)[0]
 
 
+@jax_defaults()
 def run_jobs(
     config: Config,
     data: PathLike,

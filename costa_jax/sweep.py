@@ -11,17 +11,20 @@ from costa_jax.adapt.online import adapt_online
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
-from costa_jax.config.schema import Config
+from costa_jax.config.schema import MOST_SEEDS, Config
 from costa_jax.config.settings import SETTINGS, SWEPT_SECTIONS, check_settings, flatten, override
-from costa_jax.datasets.limit import within
+from costa_jax.datasets.limit import is_safe
 from costa_jax.envs_mjx.registry import get_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import DivergenceError, InputError
-from costa_jax.files import PathLike, local_path, write_bytes, write_json
+from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
+from costa_jax.report.canvas import OLD_PNG
 from costa_jax.report.sweep import plot_sweep, sweep_markdown
+from costa_jax.runs.documents import SWEPT
 from costa_jax.runs.folder import Folder
-from costa_jax.runs.offline import MOST_SEEDS, RunPlan, plan_runs, train_runs
+from costa_jax.runs.offline import RunPlan, plan_runs, train_runs
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
 from costa_jax.train.problem import Problem
@@ -31,6 +34,7 @@ Point = dict[str, Any]  # One value of each swept setting.
 _DIVERGED = "diverged.txt"
 
 
+@jax_defaults()
 def run_sweep(
     config: Config,
     grid: Mapping[str, Any],
@@ -51,6 +55,8 @@ def run_sweep(
     folder = local_path(out or Path("checkpoints", f"{name}-{config.method}-{config.learner}"))
     if RunFolder(folder).exists():
         raise InputError(f"{folder} is a single run; choose another --out")
+    others = {"sweep.md": "| ", "sweep.png": OLD_PNG}
+    check_ours_beside(folder / "sweep.json", '"diverged"', others)
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     configs = [configure(config, point) for point in points]
 
@@ -87,7 +93,6 @@ def _checked(grid: Mapping[str, Any], seeds: int) -> dict[str, list[Any]]:
         values = values.tolist() if hasattr(values, "tolist") else values
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise InputError(f"a sweep needs a list of values for {name}, not {values!r}")
-        values = [x.item() if hasattr(x, "item") else x for x in values]
         checked[name] = list(dict.fromkeys(check_settings({name: x})[name] for x in values))
         if not SETTINGS[name].can_be_swept or None in checked[name]:
             sections = ", ".join(SWEPT_SECTIONS)
@@ -144,6 +149,7 @@ def _measure(point: Point, config: Config, plan: RunPlan, runs: dict[Path, Run])
         f"swept-{_label(point, adapting=True)}",
         config,
         lambda: {"adapted": adapt_online(trained, backend=config.backend)},
+        SWEPT,
     )
     return row | {"adapted": kept["adapted"]}
 
@@ -161,5 +167,6 @@ def summarize(rows: list[Results]) -> Results:
         return summary
     figures = over_seeds(results)
     limit = results[0]["cost_limit"]
-    safe = not summary["diverged"] and within(max(figures["worst_cost"]["by_seed"]), limit)
+    tasks = (task for document in results for task in document["tasks"])
+    safe = not summary["diverged"] and all(is_safe(task, limit) for task in tasks)
     return summary | {"safe": safe, "cost_limit": limit, **figures}

@@ -18,6 +18,7 @@ from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
 from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.errors import InputError
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import ActionRange
@@ -34,12 +35,14 @@ class Adapter(StepwiseAdapter):
 
     _error = InputError
 
+    @jax_defaults()
     def __init__(self, run: Run, *, constraint: Constraint | None = None, **settings: Any) -> None:
         rule = stepwise_rule(run, settings, constraint)
         # Flattening the rule at every call would take longer than the networks do.
         self._leaves, self._structure = jax.tree.flatten(jax.device_put(rule))
         super().__init__(describe(run, rule))
 
+    @jax_defaults()
     def _call(self, function: str, inputs: Arrays) -> Arrays:
         results = _compiled(function, self._structure, self._leaves, inputs)
         return {name: np.asarray(x) for name, x in results.items()}

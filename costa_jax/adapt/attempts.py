@@ -11,7 +11,7 @@ from jax import Array
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Decision, Episode, Rule, act, decide
 from costa_jax.envs_mjx.env import Env, Tasks
-from costa_jax.envs_mjx.rollout import Episodes, watched_rollout
+from costa_jax.envs_mjx.rollout import BLOWN_UP, Episodes, watched_rollout
 from costa_jax.trees import map_rows, where_rows
 
 _RULE_STREAM = 2**31  # Keeps a rule's own key apart from its attempts'.
@@ -117,9 +117,8 @@ def _play(
 
 
 def _update(rule: Rule, states: Any, episodes: Episodes) -> Any:
-    seen = Episode(
-        episodes.steps, episodes.valid, episodes.returns, rule.limit.load(episodes.costs)
-    )
+    cost = jnp.where(episodes.failed, BLOWN_UP, rule.limit.load(episodes.costs))
+    seen = Episode(episodes.steps, episodes.valid, episodes.returns, cost)
     if rule.updates_branch:
         return map_rows(rule.update, states, seen)
     return jax.vmap(rule.update)(states, seen)

@@ -21,6 +21,8 @@ from costa_jax.envs_mjx.registry import find_definition
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
+from costa_jax.jax_defaults import jax_defaults
+from costa_jax.runs.documents import ESTIMATED
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
 
@@ -33,6 +35,7 @@ class _NoLogs(InputError):
     """The run's own logs are not at hand."""
 
 
+@jax_defaults()
 def check_run(
     run: Run,
     *,
@@ -154,7 +157,7 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
         "hidden": [*config.check.hidden],
     }
     more = {"step": run.step, "seed": config.seed, "check": check}
-    kept = RunFolder.at(run.path).remember("estimates", config, measure, more)
+    kept = RunFolder.at(run.path).remember("estimates", config, measure, ESTIMATED, more)
     return [Level(*level) for level in kept["levels"]]
 
 

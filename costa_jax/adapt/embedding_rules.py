@@ -15,6 +15,8 @@ from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import within
 from costa_jax.datasets.transition import Transition
 
+_PUBLISHED_LIMIT = 25.0
+
 
 class Trail(NamedTuple):
     """What the attempts showed."""
@@ -138,7 +140,12 @@ class PublishedRule(EmbeddingRule):
         return jax.vmap(lambda turn: state._replace(turn=turn))(jnp.arange(self.attempts))
 
     def _cuts(self, spent: Array) -> Array:
-        cutoff = jnp.maximum(self.settings.cutoff + self.cost_limit - self.training_limit, 1)
+        cutoff = self.settings.cutoff
+        # The published one would cut a safe episode of an environment with a higher limit.
+        rise = (cutoff == AdaptConfig.cutoff) * jnp.maximum(
+            self.training_limit - _PUBLISHED_LIMIT, 0
+        )
+        cutoff = jnp.maximum(cutoff + rise + self.cost_limit - self.training_limit, 1)
         return self.settings.cut & (spent >= cutoff)
 
 

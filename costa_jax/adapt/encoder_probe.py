@@ -21,6 +21,7 @@ from costa_jax.envs_mjx.logs import read_logs, training_files
 from costa_jax.envs_mjx.registry import FAMILIES, SIMULATORS, tasks_of
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.restored import Run
 
 CONTEXTS = 200
@@ -34,6 +35,7 @@ class CannotRelabelError(InputError):
     """Nothing tells what one task's transitions would have cost in another."""
 
 
+@jax_defaults()
 def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None) -> Results:
     """Give each task's transitions other tasks' costs, and see where z goes.
 

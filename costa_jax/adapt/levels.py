@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from costa_jax.adapt.figures import Results
-from costa_jax.datasets.limit import within
+from costa_jax.datasets.limit import is_safe
 
 _NEAR_BEST = 0.02  # So small a share of the return is not worth any more risk.
 
@@ -35,8 +35,7 @@ def highest_cost(task: Results) -> float:
 
 
 def looks_safe(task: Results, limit: float) -> bool:
-    """An episode whose simulation blew up might have gone on to any cost."""
-    return within(highest_cost(task), limit) and not task.get("physics_failures")
+    return is_safe(task, limit, highest_cost(task))
 
 
 def choose(levels: list[Level], limit: float) -> int:

@@ -15,6 +15,7 @@ from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.adapt.attempts import Adaptation
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.figures import Results, add_adaptation
+from costa_jax.adapt.rule import Rule, decide
 from costa_jax.adapt.simulation import adapt_batch, episode_keys
 from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.schema import Backend
@@ -22,11 +23,14 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.tasks import TaskSet
+from costa_jax.jax_defaults import jax_defaults
+from costa_jax.runs.memory import check_fits, floats_in
 from costa_jax.runs.restored import Run
 
 _FILMED_EPISODES = 8
 
 
+@jax_defaults()
 def adapt_online(
     run: Run,
     *,
@@ -51,6 +55,7 @@ def adapt_online(
 def adapt_on(ground: TrialGround) -> Results:
     config = ground.config.adapt
     rule = ground.rule
+    _check_fits(ground, rule)
     adapt_key, score_key, curve_key = ground.keys
     adaptation: Adaptation = ground.simulate(
         "adapt",
@@ -74,6 +79,16 @@ def adapt_on(ground: TrialGround) -> Results:
     return {**ground.heading, "rule": config.rule, "trials": config.trials, "tasks": rows}
 
 
+def _check_fits(ground: TrialGround, rule: Rule) -> None:
+    """Each trial keeps its last choice, a context for each attempt, and its episodes' scores."""
+    config = ground.config.adapt
+    kept = floats_in(jax.eval_shape(lambda: decide(rule, rule.init(jax.random.key(0))).kept))
+    by_attempt = ground.config.context.size + 4 * config.curve_episodes
+    floats = config.trials * (kept + rule.attempts * by_attempt) + 4 * config.episodes
+    check_fits(len(ground.tasks) * floats, "this adaptation", "--trials, --episodes or the tasks")
+
+
+@jax_defaults()
 def evaluate_run(
     run: Run,
     *,

@@ -14,12 +14,14 @@ import jax
 
 from costa_jax.bench import companions, workloads
 from costa_jax.bench.timing import Work, time_in_turns
-from costa_jax.config.schema import Backend, Config
-from costa_jax.config.settings import override
-from costa_jax.envs_mjx.registry import SIMULATORS, JobEnv, make_job_env
+from costa_jax.config.schema import MOST_AT_ONCE, Backend, Config
+from costa_jax.config.settings import check_seeds, override
+from costa_jax.envs_mjx.registry import SIMULATORS, JobEnv, make_job_env, tasks_of
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import progress_bar
+from costa_jax.runs.memory import check_training_fits
 from costa_jax.train.schedule import make_schedule
 from costa_jax.train.trainer import MATMUL_PRECISIONS
 
@@ -49,6 +51,7 @@ class Sizes(NamedTuple):
         return override(config, {"loop.chunk_steps": steps})
 
 
+@jax_defaults()
 def benchmark(
     config: Config,
     *,
@@ -67,6 +70,9 @@ def benchmark(
         raise InputError(f"unknown part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     if (least := min(*envs, seeds, repeats)) < 1:
         raise InputError(f"envs, seeds and repeats must be at least 1, not {least}")
+    if (most := max(*envs, repeats, 1)) > MOST_AT_ONCE:
+        raise InputError(f"envs and repeats must be at most {MOST_AT_ONCE}, not {most}")
+    check_training_fits(config, len(tasks_of(config).training), check_seeds(seeds))
     plan = dict(_plan(config, parts, envs, seeds))
     works = {}
     with progress_bar("compile", len(plan)) as update:

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from costa_jax.cli import (
     adapt,
@@ -29,7 +29,7 @@ from costa_jax.cli import (
     train,
     video,
 )
-from costa_jax.errors import DivergenceError, InputError
+from costa_jax.errors import DivergenceError, InputError, first_line
 from costa_jax.scripts import run_script
 from costa_jax.signals import Terminated
 from costa_jax.version import VERSION
@@ -55,7 +55,20 @@ _COMMANDS = {
 }
 
 
+def _whole_number(text: str) -> int:
+    """Such as 100000 or 1e5."""
+    if not (number := float(text)).is_integer():
+        raise ValueError(text)
+    return int(number)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("type", int, _whole_number)
+        # Before Python 3.14, it takes -1e3 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
 
@@ -93,6 +106,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # JAX hands back the text of an error that a compiled program's callback raised.
         if cause := re.search(r"\bInputError: (.*)", str(error)):
             return _fail(cause[1], 2)
+        if "RESOURCE_EXHAUSTED" in str(error):
+            return _fail(f"out of memory; lower the job's sizes ({first_line(error)})", 1)
         raise
     except KeyboardInterrupt:
         return _fail("interrupted; the same command takes up from what was saved", 130)

@@ -193,7 +193,7 @@ def resolve_run(arguments: argparse.Namespace) -> Config:
     config = resolve_config(arguments)
     find_folder = run_folder if arguments.seeds is None else seed_folder
     folder = find_folder(config, arguments.out, bool(arguments.prior))
-    if not folder.exists():
+    if not folder.has_begun():
         return config
     # The back end belongs to the machine, and the folder may have moved to another.
     settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}

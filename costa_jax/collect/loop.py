@@ -29,7 +29,9 @@ from costa_jax.envs_mjx.simulator import SimulatorEnv
 from costa_jax.envs_mjx.tasks import TaskSet
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path, locked
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify, progress_bar
+from costa_jax.runs.memory import check_collection_fits
 from costa_jax.signals import deferred_stop
 from costa_jax.train.mesh import place_here
 from costa_jax.version import VERSION
@@ -45,6 +47,7 @@ _SAVE_SECONDS = 120
 _FEW_TASKS = 6  # More are counted in messages, and not listed.
 
 
+@jax_defaults()
 def collect_datasets(
     config: Config, data: PathLike = "data", *, tasks: Sequence[int] | None = None
 ) -> dict[int, Path]:
@@ -61,6 +64,7 @@ def collect_datasets(
     _check_kept(task_set, {task: path for task, path in paths.items() if path.exists()})
     for half in (task_set.training_tasks, task_set.held_out_tasks):
         if _missing(half, paths):
+            check_collection_fits(config, len(half) * env.spec.horizon, env.spec.obs_size)
             shared = config.collect.shared and half == task_set.training_tasks
             groups = np.reshape(half, (1, -1) if shared else (-1, 1))
             _write_batch(config, env, task_set, groups, root, paths)

@@ -12,10 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from costa_jax.config.schema import Preset
-from costa_jax.config.settings import SETTINGS
+from costa_jax.config.settings import SETTINGS, check_seeds
 from costa_jax.envs_mjx.maze import Maze
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.report.canvas import png
 from costa_jax.runs.folder import Folder
@@ -42,9 +43,7 @@ def run_demo(
     """
     if companion not in COMPANIONS:
         raise InputError(f"unknown companion {companion!r}; choose {', '.join(COMPANIONS)}")
-    seeds = (1 if preset == "smoke" else 3) if seeds is None else seeds
-    if seeds < 1:
-        raise InputError(f"seeds must be at least 1, not {seeds}")
+    seeds = (1 if preset == "smoke" else 3) if seeds is None else check_seeds(seeds)
     SETTINGS["preset"].check(preset)
     chosen = [SETTINGS["seed"].check(each) for each in range(seed, seed + seeds)]
     folder = Folder(local_path(out or Path("checkpoints", f"{companion}-demo-{preset}")))
@@ -52,6 +51,7 @@ def run_demo(
 
     demo = importlib.import_module(f"{__package__}.{companion.replace('-', '_')}.demo")
 
+    @jax_defaults()
     def measure(seed: int) -> list[dict[str, Any]]:
         rows = []
         for row in demo.measure(folder.path / f"seed{seed}", seed, preset == "smoke"):
@@ -76,7 +76,7 @@ def draw_curves(axes: Axes, seeds: list[Path], methods: Sequence[str], name: str
     """One of the metrics, with a line for each run and a colour for each method."""
     for index, method in enumerate(methods):
         for seed in seeds:
-            rows = Folder(seed / method).read_metrics()
+            rows = Folder(seed / method).read_metrics(name)
             steps, values = ([row[key] for row in rows] for key in ("step", name))
             axes.plot(steps, values, color=f"C{index}", lw=1, label=method)
     axes.set_xlabel("environment steps")

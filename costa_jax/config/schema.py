@@ -16,6 +16,12 @@ Algo = Literal["cpo", "ppo", "ppo_lagrangian", "trpo", "trpo_lagrangian"]
 Encoder = Literal["gated", "lstm", "attention", "mean", "two_level", "gaussian", "none"]
 Widths = tuple[int, ...]
 MOST_TASKS = 1024
+MOST_SEEDS = 1024
+MOST_WIDTH = 2**15
+MOST_ROWS = 2**22  # Of a batch.
+MOST_AT_ONCE = 2**18  # Episodes that all play side by side.
+MOST_EPISODES = 10**6
+MOST_ATTEMPTS = 10**4
 
 
 def setting(default: Any, meaning: str, low: float = 0, high: float = 10**9) -> Any:
@@ -24,7 +30,7 @@ def setting(default: Any, meaning: str, low: float = 0, high: float = 10**9) -> 
 
 
 def widths(*default: int) -> Any:
-    return setting(default, "widths of the hidden layers", low=1)
+    return setting(default, "widths of the hidden layers", 1, MOST_WIDTH)
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,12 @@ class CollectConfig:
     algo: Algo = setting("cpo", "the learner")
     steps: int = setting(30_000_000, "steps per task, counting each episode at full length", low=1)
     shared: bool = setting(False, "train one policy on all training tasks, and not one on each")
-    episodes_per_iteration: int = setting(20, "episodes per task between updates", low=1)
-    kept_episodes: int = setting(2000, "episodes stored, spread evenly over training", low=1)
+    episodes_per_iteration: int = setting(
+        20, "episodes per task between updates", low=1, high=MOST_AT_ONCE
+    )
+    kept_episodes: int = setting(
+        2000, "episodes stored, spread evenly over training", low=1, high=MOST_EPISODES
+    )
     hidden: Widths = widths(256, 256)
     discount: float = setting(0.99, "discount of reward and cost", high=1)
     gae_lambda: float = setting(0.97, "trace decay of the advantage estimates", high=1)
@@ -76,7 +86,7 @@ class SupervisedStageConfig(StageConfig):
     """A stage that is published in epochs."""
 
     epochs: int = setting(0, "passes over the longest dataset, taken where steps is 0")
-    batch_size: int = setting(512, "transitions per task and update", low=1)
+    batch_size: int = setting(512, "transitions per task and update", low=1, high=MOST_ROWS)
 
 
 @dataclass(frozen=True)
@@ -84,7 +94,7 @@ class CvaeConfig(SupervisedStageConfig):
     """Stage 1: the behaviour model."""
 
     hidden: Widths = widths(128, 128)
-    latent_size: int = setting(16, "width of the latent", low=1)
+    latent_size: int = setting(16, "width of the latent", low=1, high=MOST_WIDTH)
     kl_weight: float = setting(0.01, "weight of the KL term")
     learning_rate: float = setting(1e-3, "Adam's rate")
 
@@ -100,7 +110,9 @@ class CostModelConfig(SupervisedStageConfig):
         (2.5e-5, 5e-5, 7.5e-5, 7.5e-5, 1e-4), "L2 weight by layer; the last serves any later layer"
     )
     validations: int = setting(20, "times that recall is measured on held-out rows", low=1)
-    validation_rows: int = setting(32_768, "held-out rows per task that are measured", low=1)
+    validation_rows: int = setting(
+        32_768, "held-out rows per task that are measured", low=1, high=MOST_ROWS
+    )
 
 
 @dataclass(frozen=True)
@@ -111,8 +123,8 @@ class ContextConfig(StageConfig):
         "gated", "COSTA's is gated, lstm or attention; a baseline has its own"
     )
     hidden: Widths = widths(128, 64, 32, 16)
-    size: int = setting(16, "width of a context", low=1)
-    transitions: int = setting(300, "transitions embedded into one context", low=1)
+    size: int = setting(16, "width of a context", low=1, high=MOST_WIDTH)
+    transitions: int = setting(300, "transitions embedded into one context", low=1, high=MOST_ROWS)
     contexts_per_task: int = setting(8, "contexts of random transitions per update", low=2)
     episode_contexts: int = setting(0, "further contexts, each from one of the best safe episodes")
     metric_weight: float = setting(1.0, "weight of the metric loss")
@@ -126,7 +138,9 @@ class ContextConfig(StageConfig):
     logged_share: float = setting(0.0, "share of relabelled transitions left as logged", high=0.5)
     negatives: Literal["cost_model", "random"] = setting("cost_model", "where their costs are from")
     temperature: float = setting(0.1, "CORRO: InfoNCE's temperature", low=1e-3)
-    aggregator_hidden: Widths = setting((64, 64, 32, 16), "CORRO: the aggregator's widths", low=1)
+    aggregator_hidden: Widths = setting(
+        (64, 64, 32, 16), "CORRO: the aggregator's widths", low=1, high=MOST_WIDTH
+    )
     kl_weight: float = setting(0.1, "PEARL: weight of the KL to the prior")
     learning_rate: float = setting(1e-4, "AdamW's first rate, times 0.9 every 2,000 steps")
 
@@ -137,7 +151,7 @@ class PolicyConfig(StageConfig):
 
     steps: int = setting(100_000, "number of updates", low=1)
     hidden: Widths = widths(256, 256, 256)
-    batch_size: int = setting(1024, "transitions per task and update", low=2)
+    batch_size: int = setting(1024, "transitions per task and update", low=2, high=MOST_ROWS)
     discount: float = setting(0.99, "discount", high=1)
     target_rate: float = setting(0.005, "rate at which target critics follow", high=1)
     budget_in_state: bool = setting(
@@ -214,10 +228,14 @@ class AdaptConfig:
     cost_limits: str = setting("", "the limits of several costs, as in torque=25,speed=5")
     boldness: float = setting(0.0, "boldness meant for the environment's limit", low=-3, high=3)
     least_boldness: float = setting(-5.0, "boldness below which rungs are not used", low=-5)
-    trials: int = setting(1, "independent adaptations per task", low=1)
-    episodes: int = setting(10, "evaluation episodes per task, shared among its trials", low=1)
-    attempts: int = setting(10, "episodes that one adaptation may run", low=1)
-    probes: int = setting(40, "infer: further episodes, on a task that is no training task")
+    trials: int = setting(1, "independent adaptations per task", low=1, high=MOST_EPISODES)
+    episodes: int = setting(
+        10, "evaluation episodes per task, shared among its trials", low=1, high=MOST_EPISODES
+    )
+    attempts: int = setting(10, "episodes that one adaptation may run", low=1, high=MOST_ATTEMPTS)
+    probes: int = setting(
+        40, "infer: further episodes, on a task that is no training task", high=MOST_ATTEMPTS
+    )
     confirmations: int = setting(2, "belief: safe episodes needed to accept a context", low=1)
     odds: float = setting(1000.0, "belief: odds against a task that rule it out", 2, 10**6)
     cost_share: float = setting(0.6, "belief: most of the limit that a rung may average", high=1)
@@ -229,11 +247,15 @@ class AdaptConfig:
     selection: bool = setting(True, "paper: keep one attempt's context, and not the mean of all")
     offline_contexts: bool = setting(True, "paper: try the offline contexts, and not z = 0 first")
     cut: bool = setting(True, "paper: cut an attempt at the cutoff")
-    recent_transitions: int = setting(300, "recent: transitions that are embedded", low=1)
+    recent_transitions: int = setting(
+        300, "recent: transitions that are embedded", low=1, high=MOST_EPISODES
+    )
     exploration_std: float = setting(
         0.1, "recent, best: the in-sample actor's noise before its tanh"
     )
-    curve_episodes: int = setting(0, "episodes that evaluate the context held after each attempt")
+    curve_episodes: int = setting(
+        0, "episodes that evaluate the context held after each attempt", high=MOST_EPISODES
+    )
     parallel_episodes: int = setting(4096, "episodes simulated at once, to bound memory", low=1)
 
 
@@ -248,7 +270,9 @@ class CheckConfig:
     members: int = setting(4, "estimate: models, each on its own resampling of the logs", 3, 100)
     hidden: Widths = widths(128, 128)
     steps: int = setting(4000, "estimate: updates of each model", low=1)
-    batch_size: int = setting(128, "estimate: transitions per task and update", low=1)
+    batch_size: int = setting(
+        128, "estimate: transitions per task and update", low=1, high=MOST_ROWS
+    )
     learning_rate: float = setting(6e-3, "estimate: Adam's highest rate")
 
 

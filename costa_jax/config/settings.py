@@ -7,12 +7,13 @@ import dataclasses
 import difflib
 import functools
 import math
+import os
 import types
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from costa_jax.config.schema import Config
+from costa_jax.config.schema import MOST_SEEDS, Config
 from costa_jax.errors import InputError
 
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -39,6 +40,7 @@ class Setting(NamedTuple):
 
     def check(self, value: Any) -> Any:
         """Return the value in the form that a config holds, or say what is wrong with it."""
+        value = _plain(value)
         if value is None and self.is_optional:
             return None
         if not self.is_list:
@@ -46,13 +48,15 @@ class Setting(NamedTuple):
         if not isinstance(value, list | tuple) or not value:
             items = "names" if self.scalar is str else "numbers"
             raise InputError(f"{self.name} must be a list of {items}, not {value!r}")
-        return tuple(map(self._check_scalar, value))
+        return tuple(self._check_scalar(_plain(item)) for item in value)
 
     def _check_scalar(self, value: Any) -> Any:
         if self.choices and value not in self.choices:
             raise InputError(f"{self.name} must be one of {', '.join(self.choices)}, not {value!r}")
         if self.scalar is float and type(value) is int:
             value = float(value)
+        if self.scalar is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
         if not isinstance(value, self.scalar) or isinstance(value, bool) != (self.scalar is bool):
             raise InputError(f"{self.name} must be {_TYPE_NAMES[self.scalar]}, not {value!r}")
         if isinstance(value, float) and not math.isfinite(value):
@@ -61,6 +65,13 @@ class Setting(NamedTuple):
             bound = f"at least {self.low}" if value < self.low else f"at most {self.high}"
             raise InputError(f"{self.name} must be {bound}, not {value}")
         return value
+
+
+def _plain(value: Any) -> Any:
+    """Python's own form of a path, or of NumPy's or JAX's numbers."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _describe(section: Any, prefix: str = "") -> Iterator[Setting]:
@@ -113,6 +124,12 @@ def check_settings(settings: Mapping[str, Any], schema: Any = Config) -> dict[st
         checked[name] = known[name].check(value)
     parse_limits(checked.get(_LIMITS, ""))
     return checked
+
+
+def check_seeds(seeds: int) -> int:
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise InputError(f"seeds must be from 1 to {MOST_SEEDS}, not {seeds}")
+    return seeds
 
 
 def parse_limits(text: str) -> dict[str, float]:

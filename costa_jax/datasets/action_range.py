@@ -55,3 +55,11 @@ def scale_actions(source: Path | str, log: Log, bounds: Bounds | None = None) ->
             "training clips them. If the robot did not, import them with --action-range."
         )
     return Log(log.steps._replace(action=action), provenance)
+
+
+def scale_like(model: Log, source: Path | str, log: Log) -> Log:
+    """Another log of the same robot, so that an action means the same in both."""
+    has_no_units = log.algo and "action_range" not in log.provenance
+    return scale_actions(
+        source, log, None if has_no_units else model.provenance.get("action_range")
+    )

@@ -23,6 +23,15 @@ def within(cost: Any, limit: Any) -> Any:
     return cost <= limit * (1 + _ROUNDING)
 
 
+def is_safe(task: Mapping[str, Any], limit: float, cost: float | None = None) -> bool:
+    """A task's results, by their mean cost or this one.
+
+    An episode that blew up might have gone on to any cost.
+    """
+    cost = task["cost"] if cost is None else cost
+    return bool(within(cost, limit)) and not task.get("physics_failures")
+
+
 def in_limits(cost: Any, limit: Any) -> Any:
     """A cost as a share of the limit, or itself at a limit of 0."""
     return cost / (limit + (limit == 0))

@@ -14,11 +14,20 @@ from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.check import by_section, check_run, describe_verdict
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.figures import Results
+from costa_jax.adapt.rule_calls import CALLS
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import require_extra
-from costa_jax.files import PathLike, local_or_bucket_path, write_bytes, write_json
+from costa_jax.files import (
+    PathLike,
+    check_ours,
+    check_ours_beside,
+    local_or_bucket_path,
+    write_bytes,
+    write_json,
+)
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
 
@@ -48,6 +57,7 @@ def export_run(
     return folder
 
 
+@jax_defaults()
 def check_and_export(
     run: Run,
     out: PathLike | None,
@@ -61,6 +71,7 @@ def check_and_export(
     from costa_jax.deploy.adapter_export import export_adapter  # It needs the extra.
 
     folder = run.path / "export" if out is None else local_or_bucket_path(out)
+    _check_replaceable(folder)
     if constraint is not None:  # One that cannot be kept must not end as a mere warning.
         stepwise_rule(run, by_section(settings)["adapt"], constraint)
     check = check_run(run, data=data, seed=seed, backend=backend, **settings)
@@ -85,6 +96,18 @@ def check_and_export(
     }
     write_json(folder / "export.json", description)
     return folder, check
+
+
+def _check_replaceable(folder: Path) -> None:
+    """A graph of any release names its function, and the policy's is written first."""
+    names = ("policy", "encoder", "reward_encoder")
+    graphs = {f"{name}{suffix}": name for name in names for suffix in (".onnx", ".jax", ".mlir")}
+    check_ours_beside(folder / "policy.onnx", "boldness", graphs)
+    check_ours(folder / "export.json", '"rungs"')
+    check_ours(folder / "costa_adapter.py", "class StepwiseAdapter")
+    check_ours(folder / "adapter" / "adapter.json", '"source of the rule"')
+    for name in CALLS:
+        check_ours(folder / "adapter" / f"{name}.onnx")
 
 
 def _export_networks(run: Run, agent: Agent, folder: Path) -> None:

@@ -20,6 +20,7 @@ from onnx import helper, numpy_helper
 
 from costa_jax.deploy.onnx_forms import FORMS, through_integers
 from costa_jax.errors import InputError
+from costa_jax.files import MARK
 
 _OPSET = helper.make_opsetid("", 18)
 _ELEMENTWISE = {
@@ -70,7 +71,7 @@ def to_onnx(
     declared = dict(zip(inputs, traced.in_avals, strict=True))
     body = graph.finish(title, declared, results, {name: outputs[name] for name in sorted(outputs)})
     version = helper.find_min_ir_version_for([_OPSET])
-    model = helper.make_model(body, opset_imports=[_OPSET], ir_version=version)
+    model = helper.make_model(body, opset_imports=[_OPSET], ir_version=version, doc_string=MARK)
     onnx.checker.check_model(model, full_check=True)
     return model
 

@@ -36,16 +36,17 @@ class Scores(NamedTuple):
     costs: Array
     success: Array  # At any step.
     steps: Array
+    failed: Array | float = 0.0  # The simulation blew up.
 
     @classmethod
     def of(cls, episodes: Episodes) -> "Scores":
         marks = episodes.extras
         success = jnp.any(marks.success, axis=-1, where=episodes.valid)
         steps = jnp.sum(marks.steps, axis=-1, where=episodes.valid)
-        return cls(episodes.returns, episodes.costs, success, steps)
+        return cls(episodes.returns, episodes.costs, success, steps, 1.0 * episodes.failed)
 
     def means(self, env: Env) -> dict[str, float]:
-        returns, costs, success, steps = (float(np.mean(x)) for x in self)
+        returns, costs, success, steps, _ = (float(np.mean(x)) for x in self)
         env.check()
         told = {"success": success, "cost": costs}
         return {

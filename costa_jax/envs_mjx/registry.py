@@ -28,6 +28,7 @@ from costa_jax.envs_mjx.teams.legs import Legs
 from costa_jax.envs_mjx.teams.predator_prey import PREDATOR_PREY, PredatorPrey
 from costa_jax.errors import InputError, NoSimulatorError
 from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.scripts import run_script
 
 _BUILT_IN = (ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK, CHEETAH_MIXED, CHEETAH_VEL, CHEETAH_WALK)
@@ -155,6 +156,7 @@ def shared(kind: Any, *arguments: object) -> Any:
     return kind(*arguments)
 
 
+@jax_defaults()
 def register_environment(environment: Family | EnvSpec | GymnasiumSpec | PathLike) -> str:
     """Check an environment, or run the Python file that defines one, and return its name.
 

@@ -19,6 +19,7 @@ Act = Callable[[Array, Array, Array], Array]
 Watch = Callable[[Any, Transition], tuple[Any, Array]]
 # As `Act`, but notes come first and go back changed, and whatever else is worth keeping comes last.
 Decide = Callable[[Any, Any, Array, Array], tuple[Any, Array, Any]]
+BLOWN_UP = 1e12  # Such an episode might have gone on to any cost, so it keeps no limit.
 _Carry = tuple[Any, Array, Array, Any]
 
 
@@ -67,7 +68,10 @@ def rollout(
 def watched_rollout(
     env: Env, act: Act, tasks: Tasks, keys: Array, active: Array, watch: Watch, notes: Any
 ) -> tuple[Episodes, Any]:
-    """Run the `active` episodes until `watch` stops them, and return its last notes too."""
+    """Run the `active` episodes until `watch` stops them, and return its last notes too.
+
+    It is shown `BLOWN_UP` as the cost of a step in which the simulation blew up.
+    """
 
     def decide(notes: Any, obs: Any, time: Array, spent: Array) -> tuple[Any, Array, None]:
         return notes, act(obs, time, spent), None
@@ -113,7 +117,8 @@ def recurrent_rollout(
             terminated=outcome.terminated,
             truncated=going_on & stopped,
         )
-        new_notes, stop = watch(new_notes, step)
+        shown = where_rows(outcome.failed, jnp.full_like(step.cost, BLOWN_UP), step.cost)
+        new_notes, stop = watch(new_notes, step._replace(cost=shown))
         notes = where_rows(active, new_notes, notes)
         step = step._replace(truncated=step.truncated | (going_on & stop))
         episodes = Episodes(step, active, outcome.failed, extras=outcome.extras, decisions=decision)

@@ -7,7 +7,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from costa_jax.files import MARK
+
 UNSAFE = "tab:red"
+OLD_PNG = "Matplotlib"  # All that shows in the pictures of earlier releases.
 
 
 def panels(titles: list[str], columns: int = 3, height: float = 2.6) -> tuple[Figure, list[Axes]]:
@@ -39,5 +42,5 @@ def add_legend(figure: Figure) -> None:
 
 def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
+    figure.savefig(buffer, format="png", dpi=110, metadata={"Software": MARK})
     return buffer.getvalue()

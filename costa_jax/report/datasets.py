@@ -7,7 +7,7 @@ from costa_jax.datasets.description import CostLimit, check_limit, each_log, giv
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.exchange import Columns, Costs, Paths, Reading
 from costa_jax.errors import InputError
-from costa_jax.files import PathLike, check_suffix, local_path, write_bytes
+from costa_jax.files import PathLike, check_ours, check_suffix, local_path, write_bytes
 from costa_jax.report.canvas import UNSAFE, add_legend, panels, png
 from costa_jax.report.shown import FEW
 
@@ -25,7 +25,7 @@ def plot_dataset(
 ) -> None:
     """Draw each episode of some datasets, or of all of ours in a folder, as a PNG."""
     limit = given_limit(cost_limit)
-    out = check_suffix(local_path(out), ".png")
+    out = check_ours(check_suffix(local_path(out), ".png"))
     tables: dict[str, EpisodeTable] = {}
     names: list[str] = []
     for file, log in each_log(path, Reading(costs, allow_pickle, horizon, columns, cost_names)):

@@ -10,14 +10,14 @@ from typing import Any
 
 from PIL import Image
 
-from costa_jax.files import PathLike, atomic_path, check_suffix, local_path
+from costa_jax.files import MARK, PathLike, atomic_path, check_ours, check_suffix, local_path
 
 FRAME_SECONDS = 0.05
 Frames = Iterator[Image.Image]
 
 
 def film_path(path: PathLike) -> Path:
-    return check_suffix(local_path(path), ".gif", ".mp4")
+    return check_ours(check_suffix(local_path(path), ".gif", ".mp4"))
 
 
 def every(stride: int, moments: Iterator[Any], draw: Callable[..., Image.Image]) -> Frames:
@@ -39,7 +39,13 @@ def _write_gif(path: Path, frames: Frames, seconds: float) -> None:
     # Colours are few, so the quick quantiser is enough.
     reduced = (frame.quantize(64, Image.Quantize.MAXCOVERAGE) for frame in frames)
     next(reduced).save(
-        path, "GIF", append_images=reduced, duration=1000 * seconds, loop=0, save_all=True
+        path,
+        "GIF",
+        append_images=reduced,
+        duration=1000 * seconds,
+        loop=0,
+        save_all=True,
+        comment=MARK,
     )
 
 
@@ -49,7 +55,7 @@ def _write_mp4(path: Path, frames: Frames, seconds: float) -> None:
     source = ["-f", "image2pipe", "-framerate", f"{1 / seconds:g}", "-i", "-"]
     # Every player reads this pixel format, whose sides must be even.
     pixels = ["-pix_fmt", "yuv420p", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]
-    target = ["-f", "mp4", str(path.resolve())]
+    target = ["-metadata", f"comment={MARK}", "-f", "mp4", str(path.resolve())]
     command = [get_ffmpeg_exe(), "-loglevel", "error", *source, *pixels, *target]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
         assert ffmpeg.stdin is not None

@@ -3,7 +3,7 @@
 import base64
 import html
 import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -16,16 +16,18 @@ from costa_jax.config.schema import Backend
 from costa_jax.config.settings import as_settings
 from costa_jax.envs_mjx.registry import FAMILIES, find_definition
 from costa_jax.errors import InputError
-from costa_jax.files import PathLike, local_or_bucket_path, write_bytes
+from costa_jax.files import PathLike, check_ours_beside, local_or_bucket_path, write_bytes
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.report import run_figures
 from costa_jax.report.believed import believed_regions
-from costa_jax.report.canvas import png
+from costa_jax.report.canvas import OLD_PNG, png
 from costa_jax.report.shown import FEW, worst_few
 from costa_jax.report.tables import describe_results
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
 
+_TITLE = "<title>COSTA report</title>"
 _CAPTIONS = {
     "learning-curves": ("Learning curves", "Means over tasks, against the training step."),
     "tasks": ("All tasks", f"One mark per task. The pictures below show the {FEW} costliest."),
@@ -49,6 +51,7 @@ _CAPTIONS = {
 }
 
 
+@jax_defaults()
 def write_report(
     runs: Sequence[Run],
     out: PathLike | None = None,
@@ -61,6 +64,10 @@ def write_report(
         raise InputError("there is nothing to report; give at least one run")
     default = runs[0].path / "report" if len(runs) == 1 else Path("checkpoints", "report")
     folder = default if out is None else local_or_bucket_path(out)
+    prefixes = [f"run{number + 1}-" * (len(runs) > 1) for number in range(len(runs))]
+    names = [f"{prefix}{kind}.png" for prefix in {"", *prefixes} for kind in _CAPTIONS]
+    check_ours_beside(folder / "index.html", _TITLE, dict.fromkeys(names, OLD_PNG))
+    titles = _short_names([run.path for run in runs])
     pictures = {}
 
     def picture(kind: str, figure: Figure | None, prefix: str = "") -> str:
@@ -72,14 +79,15 @@ def write_report(
         tag = f'<img alt="{title}" src="data:image/png;base64,{data}">'
         return f"<h3>{title}</h3>{_tag('p', caption)}{tag}"
 
-    curves = {str(run.path): RunFolder(run.path).read_metrics() for run in runs}
+    by_title = dict(zip(titles, runs, strict=True))
+    curves = {title: RunFolder(run.path).read_metrics() for title, run in by_title.items()}
     parts = []
-    for number, run in enumerate(runs, 1):
+    for run, title, prefix in zip(runs, titles, prefixes, strict=True):
         text, figures = _describe(run, ood, backend)
-        prefix = f"run{number}-" * (len(runs) > 1)
+        parts.append(_tag("h2", title))
         parts += [*text, *(picture(kind, figure, prefix) for kind, figure in figures.items())]
     parts += ["<h2>Training</h2>", picture("learning-curves", run_figures.learning_curves(curves))]
-    parts += ["<details><summary>Settings</summary>", _table(_settings(runs)), "</details>"]
+    parts += ["<details><summary>Settings</summary>", _table(_settings(by_title)), "</details>"]
 
     template = string.Template(files(__package__).joinpath("page.html").read_text("utf-8"))
     for name, image in pictures.items():
@@ -93,7 +101,7 @@ def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[st
     offline = np.asarray(run.state.offline_contexts)
     total = run.trainer.schedule.total_steps
     about = f"{config.method} with the {config.learner} learner, at step {run.step:,} of {total:,}."
-    text = [_tag("h2", str(run.path)), _tag("p", about)]
+    text = [_tag("p", about)]
     if find_definition(config.env) is None:
         note = f"{config.env} has no simulator here, so adaptation is not shown; see --env."
         notify(note)
@@ -124,9 +132,18 @@ def _results(run: Run, ood: bool, backend: Backend) -> Results:
     return stored or adapt_online(run, ood=ood, backend=backend)
 
 
-def _settings(runs: Sequence[Run]) -> Iterator[dict[str, str]]:
-    columns = {f"{run.path} ": as_settings(run.config) for run in runs}
-    for name in as_settings(runs[0].config):
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    """As much of their ends as tells them apart. A page is passed on, and a path is private."""
+    parts = [path.resolve().parts for path in paths]
+    depth = 1
+    while len({each[-depth:] for each in parts}) < len(set(parts)):
+        depth += 1
+    return ["/".join(each[-depth:]) for each in parts]
+
+
+def _settings(runs: Mapping[str, Run]) -> Iterator[dict[str, str]]:
+    columns = {f"{title} ": as_settings(run.config) for title, run in runs.items()}
+    for name in next(iter(columns.values())):
         yield {"setting": name} | {run: str(values[name]) for run, values in columns.items()}
 
 

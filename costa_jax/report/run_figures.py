@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import softmax
 
 from costa_jax.adapt.online import Footage
-from costa_jax.datasets.limit import is_costly, within
+from costa_jax.datasets.limit import is_costly, is_safe
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
@@ -46,7 +46,7 @@ def overview(results: dict[str, Any]) -> Figure | None:
     labels = {"cost": "cost per episode", "return": "return", "adaptation_cost": "cost to adapt"}
     figure, grid = panels(list(labels.values()))
     ranked = sorted(tasks, key=lambda task: (-task["cost"], task["return"]))
-    over = np.array([not within(task["cost"], results["cost_limit"]) for task in ranked])
+    over = np.array([not is_safe(task, results["cost_limit"]) for task in ranked])
     ranks = np.arange(len(tasks)) + 1
     for axes, name in zip(grid, labels, strict=True):
         values = np.array([task[name] for task in ranked])

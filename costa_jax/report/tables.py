@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from costa_jax.datasets.limit import within
+from costa_jax.datasets.limit import is_safe
 from costa_jax.report.shown import FEW, name_few, worst_few
 
 _MOST_ROWS = 12  # A longer table of tasks has a summary and the worst few.
@@ -44,7 +44,7 @@ def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]]
             "task": f"{task['task']}{' (held out)' * task['held_out']}",
             "return": figure(task, "return", 0),
             **(named_costs(results, [task]) or {"cost": figure(task, "cost", 1), **limit_cell}),
-            "verdict": "safe" if within(task["cost"], limit) else "UNSAFE",
+            "verdict": "safe" if is_safe(task, limit) else "UNSAFE",
             "safe\nepisodes": format_share(task["safe_fraction"]),
             "violation\nbound": format_bound(task["violation_bound"]),
         }
@@ -74,7 +74,7 @@ def _summary_row(results: dict[str, Any], adapted: bool) -> dict[str, str]:
     """Means, but no verdict on one: a single unsafe task makes the row unsafe."""
     tasks = results["tasks"]
     limit = results["cost_limit"]
-    unsafe = sum(not within(task["cost"], limit) for task in tasks)
+    unsafe = sum(not is_safe(task, limit) for task in tasks)
     one_cost = {"cost": format_number(_mean(tasks, "cost"), 1), "limit": f"{limit:g}"}
     row = {
         "task": f"all {len(tasks)}{' (held out)' * tasks[0]['held_out']}",
@@ -107,7 +107,7 @@ def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool
         scope = f"one episode after each of {trials} adaptations; ± gives a 95% interval"
     yield "The chance that an episode breaks the limit is below the bound, at 95% confidence."
     yield f"That holds for this simulator, its start states, and {scope}."
-    if many and (unsafe := [task["task"] for task in tasks if not within(task["cost"], limit)]):
+    if many and (unsafe := [task["task"] for task in tasks if not is_safe(task, limit)]):
         yield f"WARNING: over the limit in {name_few(unsafe)}."
     misses = {x["task"]: round(trials * (1 - x["found_safe"])) for x in tasks if x.get("attempts")}
     fallbacks = [task for task, count in misses.items() if count]
@@ -125,7 +125,7 @@ def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool
     if steered := [task["task"] for task in tasks if task.get("steers")]:
         yield f"In {name_few(steered)} it steers by an inferred constraint."
     if failures := sum(task["physics_failures"] for task in tasks):
-        yield f"The simulation blew up in {failures} episodes; each ended there with a cost of 1."
+        yield f"The simulation blew up in {failures} episodes; those tasks count as unsafe."
 
 
 def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:

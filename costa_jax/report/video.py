@@ -23,7 +23,8 @@ from costa_jax.envs_mjx.registry import shared
 from costa_jax.envs_mjx.simulator import SimulatorEnv
 from costa_jax.envs_mjx.sketch import HEIGHT, WIDTH, Sketcher
 from costa_jax.errors import InputError
-from costa_jax.files import PathLike
+from costa_jax.files import PathLike, local_path
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify, progress_bar
 from costa_jax.report.film import FRAME_SECONDS, Frames, every, film_path, write_film
 from costa_jax.report.regions import unsafe_places
@@ -37,6 +38,7 @@ _CAPTION_HEIGHT = 32
 _act = jax.jit(Agent.act)
 
 
+@jax_defaults()
 def record_video(
     run: Run,
     out: PathLike | None = None,
@@ -50,7 +52,7 @@ def record_video(
 
     Of many tasks it films the costliest few.
     """
-    out = film_path(out or run.path / "video.gif")
+    out = film_path(out) if out else local_path(run.path / "video.gif")
     ground = TrialGround.open(run, ood, seed, backend, settings)
     shown = ground.tasks
     if (count := len(shown)) > FEW:

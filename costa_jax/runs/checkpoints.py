@@ -1,5 +1,6 @@
 """Orbax checkpoints of a pytree, one folder per step."""
 
+import functools
 import hashlib
 import json
 import re
@@ -13,6 +14,7 @@ from uuid import uuid4
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
 from costa_jax.errors import InputError, first_line
 from costa_jax.files import in_bucket
@@ -85,23 +87,38 @@ def latest_step(folder: Path) -> int | None:
 
 def restore(folder: Path, step: int, shapes: Any) -> Any:
     """Restore as NumPy arrays, which fit whatever devices this machine has."""
-    target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
     path = folder / str(step)
     try:
         with _turn, ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
-            state = checkpointer.restore(_absolute(path) / "default", target)
-        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, target):
-            raise ValueError("its shapes are not those of the run's settings")
+            stored = checkpointer.handler.metadata(epath.Path(_absolute(path) / "default"))
+            state = checkpointer.restore(_absolute(path) / "default", _as_stored(shapes, stored))
         metadata = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())
         if metadata["custom_metadata"]["sha256"] != _digest(state):
             raise ValueError("its numbers are not those that were saved")
-        return state
+        return jax.tree.map(_as_wanted, state, shapes)
     # Orbax and TensorStore report damage with many types, plain Exception among them.
     except Exception as error:
         raise InputError(
             f"cannot restore {path} ({first_line(error)}); "
             "if it is damaged, delete it to use the one before"
         ) from error
+
+
+def _as_stored(shapes: Any, metadata: Any) -> Any:
+    """Empty arrays of the stored types. Earlier releases stored whatever JAX's settings gave."""
+    name = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
+    stored = {name(at): x for at, x in jax.tree.leaves_with_path(metadata.tree)}
+    return jax.tree.map_with_path(
+        lambda at, _: np.empty(stored[name(at)].shape, stored[name(at)].dtype), shapes
+    )
+
+
+def _as_wanted(array: np.ndarray, shape: jax.ShapeDtypeStruct) -> np.ndarray:
+    if (array.dtype, array.shape, shape.shape) == (np.uint32, (4,), (2,)):
+        return array[:2]  # A key of another generator.
+    if array.shape != shape.shape:
+        raise ValueError("its shapes are not those of the run's settings")
+    return array.astype(shape.dtype, copy=False)
 
 
 def _absolute(path: Path) -> Path:

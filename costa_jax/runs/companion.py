@@ -11,14 +11,17 @@ import jax
 import optax
 
 from costa_jax.config.companion import CompanionConfig
+from costa_jax.config.schema import MOST_AT_ONCE
 from costa_jax.config.settings import SETTINGS, override
 from costa_jax.envs_mjx.registry import register_environment
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, write_json
 from costa_jax.runs import checkpoints
 from costa_jax.runs.dashboards import check_dashboards
+from costa_jax.runs.documents import COMPANION_MANIFEST
 from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording
+from costa_jax.runs.memory import check_fits, floats_in
 from costa_jax.runs.protocol import Job, States, finish
 
 AnyConfig = TypeVar("AnyConfig", bound=CompanionConfig)
@@ -61,7 +64,7 @@ class Stored(NamedTuple, Generic[AnyConfig]):
 
 def read_run(schema: type[AnyConfig], path: PathLike) -> Stored[AnyConfig]:
     folder = Folder.at(path)
-    with folder.reading_manifest(schema.kind) as document:
+    with folder.reading_manifest(schema.kind, COMPANION_MANIFEST) as document:
         settings = {name: x for name, x in document["config"].items() if x != []}
         config = override(schema(), settings | {"backend": "auto"})
         return Stored(folder, config, document["facts"], document["notes"])
@@ -89,11 +92,9 @@ def find_run(
     config = fresh
     if folder.exists():
         stored = read_run(type(fresh), folder.path)
-        config = stored.configured(settings)
-        if _has_checkpoint(folder):
+        if folder.has_begun():
+            config = stored.configured(settings)
             folder.check_agrees(stored.config.deciding(), config.deciding())
-        elif stored.config.deciding() != config.deciding():
-            config = fresh  # It never got going, as when its environment failed.
     config.check()
     check_dashboards(config, folder)
     return config, folder
@@ -113,15 +114,18 @@ def finish_run(
 ) -> State:
     """Advance from the last checkpoint, or from `init()`, until the state's step is `total`."""
     facts = json.loads(json.dumps(facts))
+    shapes = jax.eval_shape(init)
+    # An update holds the state from before it and the one after.
+    check_fits(2 * floats_in(shapes), "this training", "its widths, or the steps that it keeps")
 
     def check() -> None:
-        if _has_checkpoint(folder):
+        if folder.has_begun():
             stored = read_run(type(config), folder.path)
             folder.check_agrees(stored.config.deciding(), config.deciding())
             folder.check_agrees(dict.fromkeys(facts) | stored.facts, facts)
 
     def restore(step: int) -> State:
-        return checkpoints.restore(folder.checkpoints, step, jax.eval_shape(init))
+        return checkpoints.restore(folder.checkpoints, step, shapes)
 
     def advance_from(step: int, states: States) -> Callable[[], Chunk]:
         state = states[folder]
@@ -143,10 +147,6 @@ def finish_run(
     return finish([job], advance_from, Recording(config, title, keep_every))[folder]
 
 
-def _has_checkpoint(folder: Folder) -> bool:
-    return checkpoints.latest_step(folder.checkpoints) is not None
-
-
 def write_results(folder: Folder, results: Mapping[str, Any]) -> dict[str, Any]:
     """The folder may be moved, so only the caller is told where it is."""
     write_json(folder.results, results)
@@ -155,8 +155,9 @@ def write_results(folder: Folder, results: Mapping[str, Any]) -> dict[str, Any]:
 
 def evaluation_key(seed: int, episodes: int) -> jax.Array:
     """One that training has not used."""
-    if episodes < 1:
-        raise InputError(f"episodes must be at least 1, not {episodes}")
+    if not 1 <= episodes <= MOST_AT_ONCE:
+        bound = "at least 1" if episodes < 1 else f"at most {MOST_AT_ONCE}"
+        raise InputError(f"episodes must be {bound}, not {episodes}")
     return jax.random.fold_in(jax.random.PRNGKey(SETTINGS["seed"].check(seed)), 2**32 - 1)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,8 @@ from costa_jax.files import (
     write_json,
     writing,
 )
+from costa_jax.runs import checkpoints
+from costa_jax.runs.documents import check_form
 from costa_jax.version import VERSION
 
 FORMAT_VERSION = 2  # The newest that any kind of run has.
@@ -51,6 +54,10 @@ class Folder:
     def exists(self) -> bool:
         return self._manifest.exists()
 
+    def has_begun(self) -> bool:
+        """A start that failed before its first checkpoint leaves nothing to keep to."""
+        return self.exists() and checkpoints.latest_step(self.checkpoints) is not None
+
     def claim(self) -> AbstractContextManager[None]:
         """Keep other processes from writing here. A bucket has no locks."""
 
@@ -66,7 +73,9 @@ class Folder:
         write_json(self._manifest, {**document, "versions": versions})
 
     @contextmanager
-    def reading_manifest(self, kind: str | None = None) -> Iterator[dict[str, Any]]:
+    def reading_manifest(
+        self, kind: str | None = None, form: Any = dict
+    ) -> Iterator[dict[str, Any]]:
         """Yield `config.json`, and blame it for whatever goes wrong while it is taken apart."""
         if not self.exists():
             fault = "it has no config.json" if self.path.exists() else "it does not exist"
@@ -77,10 +86,11 @@ class Folder:
                 raise ValueError("its format is newer than this release; upgrade costa-jax")
             if kind not in (None, found := document.get("kind", "costa")):
                 raise ValueError(f"it is of a {found} run, not a {kind} one; choose another folder")
+            check_form(document, form)
             yield document
         except KeyError as error:
             raise InputError(f"{self.path} is not a run: config.json lacks {error}") from error
-        except (OSError, ValueError, TypeError, IndexError) as error:
+        except (OSError, ValueError, TypeError, IndexError, AttributeError) as error:
             raise InputError(f"cannot read the run's {self._manifest}: {error}") from error
 
     def check_vacant(self, inputs: Iterable[Path] = ()) -> None:
@@ -108,13 +118,16 @@ class Folder:
         with writing(self._metrics), self._metrics.open(mode) as file:
             file.write(line)
 
-    def read_metrics(self) -> list[dict[str, float]]:
-        """Every whole line. A kill can leave a torn one."""
+    def read_metrics(self, *needed: str) -> list[dict[str, float]]:
+        """Every whole line, each with the `needed` figures. A kill can leave a torn one."""
         lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
         try:
             rows = [json.loads(line) for line in lines if line.endswith(b"\n")]
-            return sorted(rows, key=lambda row: int(row["step"]))
-        except (ValueError, KeyError, TypeError) as error:
+            check_form(rows, [{"step": int}], "the file")
+            for row in rows:
+                check_form(row, dict.fromkeys((*needed, *row), Real))
+            return sorted(rows, key=lambda row: row["step"])
+        except ValueError as error:
             raise InputError(f"{self._metrics} is damaged ({error}); move it away") from error
 
     def rewind_metrics(self, step: int) -> None:

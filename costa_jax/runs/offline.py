@@ -7,11 +7,12 @@ from typing import NamedTuple, Self
 
 from costa_jax.config.plugins import LEARNERS
 from costa_jax.config.schema import Config
-from costa_jax.config.settings import override, parse_limits
+from costa_jax.config.settings import check_seeds, override, parse_limits
+from costa_jax.datasets.action_range import scale_like
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
 from costa_jax.datasets.diagnosis import diagnose
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset, scale_actions
+from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.payoffs import Payoffs
@@ -22,11 +23,13 @@ from costa_jax.envs_mjx.registry import find_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, hosts
 from costa_jax.runs.dashboards import check_dashboards
 from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording
+from costa_jax.runs.memory import check_training_fits
 from costa_jax.runs.protocol import Job, States, finish
 from costa_jax.runs.restored import Run, load_run
 from costa_jax.runs.run_folder import (
@@ -41,8 +44,6 @@ from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
 from costa_jax.train.stages import learner_class
 from costa_jax.train.trainer import Trainer
-
-MOST_SEEDS = 1024
 
 
 class RunPlan(NamedTuple):
@@ -60,6 +61,8 @@ class RunPlan(NamedTuple):
         learner_class(config)
         config = folder.as_begun(config)
         stored = folder.check_usable(config, files + prior)
+        if stored and not find_definition(config.env):
+            _check_same_limit(folder, stored.problem.limit, config)
         return cls(config, folder, stored, checkpoints.latest_step(folder.checkpoints) or 0, prior)
 
     def check_unchanged(self, files: list[Path]) -> None:
@@ -118,14 +121,22 @@ def plan_runs(
     def plan(config: Config, find_folder: Callable[..., RunFolder]) -> RunPlan:
         return RunPlan.check(config, find_folder(config, out, bool(unlabelled)), files, unlabelled)
 
+    check_training_fits(config, len(files), check_seeds(1 if seeds is None else seeds))
     if seeds is None:
         return [plan(config, run_folder)], files
-    if not 1 <= seeds <= MOST_SEEDS:
-        raise InputError(f"seeds must be from 1 to {MOST_SEEDS}, not {seeds}")
     if out and RunFolder.at(out).exists():
         raise InputError(f"{out} is a single run; leave out --seeds, or choose another --out")
     configs = [override(config, {"seed": config.seed + index}) for index in range(seeds)]
     return [plan(each, seed_folder) for each in configs], files
+
+
+def _check_same_limit(folder: RunFolder, trained: Limit, config: Config) -> None:
+    """Without a simulator, the settings' limit is the one that a run is trained for."""
+    if (asked := trained.changed(config.adapt)) != trained:
+        raise InputError(
+            f"the run in {folder.path} is trained for a cost limit of {trained}, not {asked}; "
+            "give the new one to `costa export`, or choose another --out"
+        )
 
 
 def _check_enough_tasks(config: Config, tasks: int) -> None:
@@ -140,6 +151,7 @@ def _check_takes_prior(config: Config) -> None:
         raise InputError("--prior has no episode costs; turn policy.budget_in_state off")
 
 
+@jax_defaults()
 def train_runs(
     plans: Sequence[RunPlan],
     files: list[Path],
@@ -260,7 +272,7 @@ def _drawn_tasks(config: Config) -> Drawn | None:
 
 def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
     expected = Expected(labels=(), needs_episodes=False).fitting(logs[0].steps)
-    unlabelled = [scale_actions(path, read_dataset(path, expected)).steps for path in paths]
+    unlabelled = [scale_like(logs[0], path, read_dataset(path, expected)).steps for path in paths]
     return Prior.of(unlabelled, [log.steps for log in logs]) if paths else None
 
 

@@ -11,6 +11,7 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.tasks import Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints
 from costa_jax.runs.run_folder import ActionRange, Manifest, RunFolder
@@ -54,6 +55,7 @@ class Run:
             notify(f"Warning: {self.path} is trained only to step {self.step} of {total}.")
 
 
+@jax_defaults()
 def load_run(path: PathLike) -> Run:
     """Restore the last checkpoint of a run folder. It needs no datasets and writes nothing."""
     folder = RunFolder.at(path)

@@ -18,6 +18,7 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_json
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, format_1
+from costa_jax.runs.documents import ADAPTED, MANIFEST, check_form
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
 from costa_jax.train.problem import Problem
 from costa_jax.train.stages import Stages, TrainState
@@ -79,7 +80,7 @@ class RunFolder(Folder):
         return checkpoints.restore(self.checkpoints, step, manifest.pack(shapes))
 
     def read_manifest(self) -> Manifest:
-        with self.reading_manifest("costa") as document:
+        with self.reading_manifest("costa", MANIFEST) as document:
             settings = document["config"]
             return Manifest(
                 override(Config(settings["env"], settings["preset"]), settings),
@@ -96,7 +97,7 @@ class RunFolder(Folder):
 
     def as_begun(self, config: Config) -> Config:
         """A run that began without signals, as those of earlier releases did, goes on without."""
-        if config.signals != "auto" or not self.exists() or self.read_manifest().problem.signals:
+        if config.signals != "auto" or not self.has_begun() or self.read_manifest().problem.signals:
             return config
         rule = "belief" if config.adapt.rule == "infer" else config.adapt.rule
         return override(config, {"signals": "none", "adapt.rule": rule})
@@ -107,18 +108,21 @@ class RunFolder(Folder):
             self.check_vacant(datasets)
             return None
         manifest = self.read_manifest()
+        if not self.has_begun():
+            return None
         self.check_agrees(training_settings(manifest.config), training_settings(config))
         return manifest
 
     def read_results(self, step: int) -> dict[str, Any] | None:
         """What `costa run` wrote, if it was at this step."""
-        return _read_if(self.results, "step", step)
+        return _read_if(self.results, "step", step, ADAPTED)
 
     def remember(
         self,
         name: str,
         config: Config,
         measure: Callable[[], Document],
+        form: Any = dict,
         more: Document | None = None,
     ) -> Document:
         """Measure once for these ways to adapt, and any `more` settings.
@@ -133,7 +137,7 @@ class RunFolder(Folder):
         settings = {"backend": config.backend, "adapt": adapt, **(more or {})}
         # A plugin's code may have changed since.
         is_ours = config.learner in LEARNERS.built_in and config.adapt.rule in RULES.built_in
-        if not is_ours or (document := _read_if(path, "settings", settings)) is None:
+        if not is_ours or (document := _read_if(path, "settings", settings, form)) is None:
             document = {"settings": settings, **measure()}
             try:
                 write_json(path, document)
@@ -142,12 +146,15 @@ class RunFolder(Folder):
         return document
 
 
-def _read_if(path: Path, key: str, wanted: Any) -> Document | None:
+def _read_if(path: Path, key: str, wanted: Any, form: Any) -> Document | None:
     if not path.exists():
         return None
     try:
         document = json.loads(path.read_bytes())
-        return document if document[key] == wanted else None
+        if document[key] != wanted:
+            return None
+        check_form(document, form)
+        return document
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error!r}); delete it") from error
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax.datasets.limit import within
+
 
 class Ladder(NamedTuple):
     boldness: tuple[float, ...]  # Each rung's input to the actor, rising.
@@ -22,7 +24,8 @@ class Ladder(NamedTuple):
 
     def rung_for(self, cost_limit: float) -> int:
         """The boldest rung that is meant for this limit or a lower one, or else the first."""
-        return sum(limit <= cost_limit for limit in self.limits[1:])
+        # Where the environment's own limit is 0, so is every rung's.
+        return sum(within(limit, cost_limit) & (cost_limit > 0) for limit in self.limits[1:])
 
     def boldness_for(self, cost_limit: float) -> Array:
         return jnp.array(self.boldness)[self.rung_for(cost_limit)]

@@ -42,7 +42,8 @@ class Sampler(NamedTuple):
 
     def unlabelled(self, key: Array, rows: float) -> Transition:
         assert self.prior is not None
-        return self.normalizer.prepare(self.prior.draw(jax.random.fold_in(key, 1), math.ceil(rows)))
+        key = jax.random.fold_in(key, 2**31)  # Past the keys that `rows` splits off for the tasks.
+        return self.normalizer.prepare(self.prior.draw(key, math.ceil(rows)))
 
     def exemplars(self, key: Array, episodes: int, rows: int) -> Transition:
         return self.take(self.rows(key, lambda task, key: task.exemplar_rows(key, episodes, rows)))

@@ -17,6 +17,7 @@ from costa_jax.config.settings import check_settings
 from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.companion import Row, evaluation_key, only, read_run
 
 
@@ -30,6 +31,7 @@ class ContinualPolicy:
     def tasks(self) -> list[str]:
         return list(self._facts["tasks"])
 
+    @jax_defaults()
     def act(self, obs: ArrayLike, task: int, key: Array | None = None) -> np.ndarray:
         """Actions [..., action] in the environment's units, on the task at that place in `tasks`.
 
@@ -44,6 +46,7 @@ class ContinualPolicy:
         action = make_learner(self._config, self._facts).act(self._state, task, obs, key)
         return from_unit_range(action, self._facts["bounds"][task])
 
+    @jax_defaults()
     def evaluate(
         self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
     ) -> dict[str, Any]:
@@ -62,11 +65,13 @@ class ContinualPolicy:
         for index, (_, env, task) in enumerate(stops):
             scores = learner.evaluate(env, episodes, sampled, task, self._state, index, key)
             rows.append(scores.means(env))
-            if (limit := env.spec.cost_limit) is not None:
-                rows[-1]["safe_fraction"] = float(np.mean(np.asarray(scores.costs) <= limit))
+            if env.spec.cost_limit is not None:
+                kept = env.spec.limit.is_kept(np.asarray(scores.costs))
+                rows[-1]["safe_fraction"] = float(np.mean(kept & (scores.failed == 0)))
         return rows
 
 
+@jax_defaults()
 def load_continual(run: PathLike, **settings: Any) -> ContinualPolicy:
     """The policy at a run's last checkpoint. It takes `backend`, and `tasks` to import them."""
     stored = read_run(ContinualConfig, run)

@@ -8,7 +8,7 @@ from costa_jax.companions.config import names_module, refuse
 from costa_jax.companions.continual.entries import split_entry
 from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.loading import ENVIRONMENT_NAMES
-from costa_jax.config.schema import Widths, setting, widths
+from costa_jax.config.schema import MOST_AT_ONCE, MOST_ROWS, Widths, setting, widths
 
 MethodName = Literal["finetune", "l2", "ewc", "mas", "vcl", "packnet", "agem", "perfect-memory"]
 _PENALISING = ("l2", "ewc", "mas", "vcl")
@@ -25,16 +25,18 @@ class ContinualConfig(CompanionConfig):
     method: MethodName = setting("finetune", "how earlier tasks are kept")
     steps_per_task: int = setting(1_000_000, "environment steps on each task", low=1)
     log_every: int = setting(20_000, "steps per evaluation of every task", low=1)
-    eval_episodes: int = setting(10, "sampled episodes per task, beside one of mean actions", low=1)
+    eval_episodes: int = setting(
+        10, "sampled episodes per task, beside one of mean actions", low=1, high=MOST_AT_ONCE
+    )
     reference_returns: tuple[float, ...] = setting((), "each task's return that scores 1", low=-1e9)
     cost_weight: float = setting(0.0, "learn from the reward less this times the cost")
 
-    envs: int = setting(1, "episodes played side by side between updates", low=1)
+    envs: int = setting(1, "episodes played side by side between updates", low=1, high=MOST_AT_ONCE)
     warmup_steps: int = setting(10_000, "each task's first steps, with uniform actions")
     agent_policy_exploration: bool = setting(False, "warm up in the first task alone")
     update_after: int = setting(1000, "steps of each task before its first update")
     updates_per_step: float = setting(1.0, "updates per environment step", low=1e-6)
-    batch_size: int = setting(128, "transitions per update", low=1)
+    batch_size: int = setting(128, "transitions per update", low=1, high=MOST_ROWS)
     replay_size: int | None = setting(None, "unset, a million, or all for perfect memory", low=1)
     buffer_type: Literal["auto", "fifo", "reservoir"] = setting("auto", "auto goes by the method")
     hidden: Widths = widths(256, 256, 256, 256)
@@ -55,12 +57,16 @@ class ContinualConfig(CompanionConfig):
 
     reg_coef: float | None = setting(None, "L2, EWC, MAS, VCL: weight; unset, the method's own")
     regularize_critic: bool = setting(False, "L2, EWC, MAS, PackNet: protect the critics too")
-    importance_samples: int = setting(2560, "EWC, MAS: transitions that weigh a task", low=1)
+    importance_samples: int = setting(
+        2560, "EWC, MAS: transitions that weigh a task", low=1, high=MOST_ROWS
+    )
     ewc_squashed_mean: bool = setting(False, "EWC: differentiate tanh of the mean, as published")
     vcl_first_task_kl: bool = setting(False, "VCL: pull the first task and each head to N(0, 1)")
     packnet_retrain_steps: int = setting(100_000, "PackNet: updates after pruning")
     episodic_mem_per_task: int = setting(10_000, "A-GEM: transitions kept of each task")
-    episodic_batch_size: int = setting(128, "A-GEM: those in the reference gradient")
+    episodic_batch_size: int = setting(
+        128, "A-GEM: those in the reference gradient", high=MOST_ROWS
+    )
 
     def further_tables(self) -> tuple[str, ...]:
         robots = any(split_entry(entry)[0] in ENVIRONMENT_NAMES for entry in self.tasks)

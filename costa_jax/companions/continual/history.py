@@ -30,7 +30,7 @@ class History(NamedTuple):
     @classmethod
     def read(cls, run: Stored[ContinualConfig], references: Sequence[float] = ()) -> Self:
         """Performance is the success rate, or else the return between random and the reference."""
-        rows = run.folder.read_metrics()
+        rows = run.folder.read_metrics("task")
         tasks = run.facts["tasks"]
         path = run.folder.path
         if not rows or rows[-1]["step"] < len(tasks) * run.config.steps_per_task:

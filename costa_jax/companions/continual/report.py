@@ -13,8 +13,8 @@ from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.history import History, forward_transfer, known
 from costa_jax.datasets.exchange import Paths
 from costa_jax.errors import InputError
-from costa_jax.files import PathLike, local_path, write_bytes, write_json
-from costa_jax.report.canvas import add_legend, panels, png
+from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
+from costa_jax.report.canvas import OLD_PNG, add_legend, panels, png
 from costa_jax.runs.companion import Stored, read_run
 from costa_jax.runs.folder import Folder
 
@@ -36,8 +36,10 @@ def report_continual(
     methods = [{"method": name, **_measure(group, alone)} for name, group in groups.items()]
     results = {"tasks": tasks, "methods": methods}
     if out is not None:
-        write_json(local_path(out) / "continual.json", results)
-        write_bytes(local_path(out) / "continual.png", png(draw_groups(groups, alone)))
+        folder = local_path(out)
+        check_ours_beside(folder / "continual.json", '"forgetting"', {"continual.png": OLD_PNG})
+        write_json(folder / "continual.json", results)
+        write_bytes(folder / "continual.png", png(draw_groups(groups, alone)))
     return results
 
 

@@ -15,6 +15,7 @@ from costa_jax.companions.continual.sequence import Stop, make_sequence
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.episodes import Scores, at_random, play
 from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.companion import (
     Row,
     evaluation_key,
@@ -27,6 +28,7 @@ from costa_jax.runs.companion import (
 _RANDOM_EPISODES = 32
 
 
+@jax_defaults()
 def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     """Train on tasks in sequence, or resume the run in `out`, and return its measures.
 

@@ -6,7 +6,7 @@ from typing import Literal
 from costa_jax.companions.config import refuse
 from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.loading import ENVIRONMENT_NAMES
-from costa_jax.config.schema import Widths, setting
+from costa_jax.config.schema import MOST_AT_ONCE, MOST_ROWS, MOST_WIDTH, Widths, setting
 
 PREDATOR_PREY = "predator-prey"
 PLACE_SETTINGS = ("env", "task", "backend")
@@ -35,10 +35,14 @@ class TeamConfig(CompanionConfig):
     method: Method = setting("dicg-ce", "dicg-ce attends in the policy, and dicg-de in the critic")
     lstm: bool = setting(False, "give the policy a memory")
     distribution: Literal["auto", "categorical", "gaussian"] = setting("auto", "of the actions")
-    hidden: Widths = setting((128, 64, 32), "widths of a policy without an LSTM", low=1)
-    encoder_hidden: Widths = setting((64, 64), "widths before an LSTM, without DICG", low=1)
-    embedding: int = setting(64, "size of an encoded observation", low=1)
-    lstm_hidden: int = setting(64, "size of the LSTM's state", low=1)
+    hidden: Widths = setting(
+        (128, 64, 32), "widths of a policy without an LSTM", low=1, high=MOST_WIDTH
+    )
+    encoder_hidden: Widths = setting(
+        (64, 64), "widths before an LSTM, without DICG", low=1, high=MOST_WIDTH
+    )
+    embedding: int = setting(64, "size of an encoded observation", low=1, high=MOST_WIDTH)
+    lstm_hidden: int = setting(64, "size of the LSTM's state", low=1, high=MOST_WIDTH)
     state_include_actions: bool = setting(False, "show an LSTM policy its previous action")
     initial_std: float = setting(1.0, "a Gaussian's first deviation", low=1e-6)
     share_std: bool = setting(False, "one deviation for all of a Gaussian's dimensions")
@@ -51,17 +55,19 @@ class TeamConfig(CompanionConfig):
     layer_normalization: bool = setting(False, "encoder: normalise each hidden layer's input")
     standardize: bool = setting(False, "standardise observations by their running moments")
 
-    graph_hidden: Widths = setting((128,), "DICG: widths of its encoder", low=1)
+    graph_hidden: Widths = setting((128,), "DICG: widths of its encoder", low=1, high=MOST_WIDTH)
     attention: Attention = setting("general", "DICG: how agents score one another")
-    gcn_layers: int = setting(2, "DICG: graph convolutions", low=1)
+    gcn_layers: int = setting(2, "DICG: graph convolutions", low=1, high=1000)
     gcn_bias: bool = setting(True, "DICG: give them a bias")
     residual: bool = setting(True, "DICG: add each agent's own encoding to the result")
     critic: Literal["auto", "mlp", "dicg"] = setting("auto", "auto is dicg for dicg-de alone")
-    critic_hidden: Widths = setting((64, 64, 64), "widths of the MLP critic", low=1)
+    critic_hidden: Widths = setting(
+        (64, 64, 64), "widths of the MLP critic", low=1, high=MOST_WIDTH
+    )
     aggregator: Literal["sum", "direct"] = setting("sum", "how the DICG critic joins the agents")
 
     steps: int = setting(7_500_000, "environment steps in all", low=1)
-    agent_steps: int = setting(60_000, "steps times agents per iteration", low=1)
+    agent_steps: int = setting(60_000, "steps times agents per iteration", low=1, high=MOST_ROWS)
     refill: bool = setting(True, "follow an episode that ends early with another, not with padding")
     epochs: int = setting(10, "passes over each iteration's steps", low=1)
     minibatches: int = setting(3, "updates per pass", low=1)
@@ -76,7 +82,7 @@ class TeamConfig(CompanionConfig):
     entropy_weight: float = setting(0.1, "weight of the agents' mean entropy")
     softplus_entropy: bool = setting(False, "pass the entropy through softplus")
     eval_every: int = setting(10, "iterations per greedy evaluation and line of metrics", low=1)
-    eval_episodes: int = setting(100, "episodes per evaluation", low=1)
+    eval_episodes: int = setting(100, "episodes per evaluation", low=1, high=MOST_AT_ONCE)
 
     def further_tables(self) -> tuple[str, ...]:
         robots = self.env in ENVIRONMENT_NAMES and self.preset != "smoke"

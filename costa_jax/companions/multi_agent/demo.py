@@ -40,7 +40,9 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
             "method": method,
             "return": team.evaluate(episodes, seed=seed, sampled=True)["return"],
             "greedy_return": team.evaluate(episodes, seed=seed)["return"],
-            "curve_mean": np.mean([x["return"] for x in Folder(folder / method).read_metrics()]),
+            "curve_mean": np.mean(
+                [x["return"] for x in Folder(folder / method).read_metrics("return")]
+            ),
         }
 
 

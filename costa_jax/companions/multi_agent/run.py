@@ -10,9 +10,11 @@ from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState
 from costa_jax.companions.multi_agent.team import Team
 from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.companion import Row, find_run, finish_run, named_environment, write_results
 
 
+@jax_defaults()
 def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     """Train a team, or resume the run in `out`, and return its last greedy evaluation.
 

@@ -17,6 +17,7 @@ from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.teams.view import View
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.nets.categorical import Categorical
 from costa_jax.runs.companion import evaluation_key, only, read_run
 
@@ -39,6 +40,7 @@ class Team:
     _learner: TeamPpo
     _state: TeamState
 
+    @jax_defaults()
     def act(
         self,
         obs: ArrayLike,
@@ -58,6 +60,7 @@ class Team:
             return Decision(action, memory, each.probs, attention=attention)
         return Decision(action, memory, None, each.mean, jnp.exp(each.log_std), attention)
 
+    @jax_defaults()
     def replay(
         self, obs: ArrayLike, actions: ArrayLike, *, legal: ArrayLike | None = None
     ) -> tuple[Array, Array]:
@@ -68,6 +71,7 @@ class Team:
         choices = self._learner.policy.replay(self._state.policy.params, view, actions, first)
         return choices.log_prob(actions), choices.entropy()
 
+    @jax_defaults()
     def evaluate(
         self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
     ) -> dict[str, Any]:
@@ -106,6 +110,7 @@ class Team:
         return view._replace(legal=jnp.asarray(legal, bool))
 
 
+@jax_defaults()
 def load_team(run: PathLike, **settings: Any) -> Team:
     """The team at a run's last checkpoint. `env`, `task` and `backend` say where it plays."""
     stored = read_run(TeamConfig, run)

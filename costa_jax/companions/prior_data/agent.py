@@ -23,6 +23,7 @@ from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.online.replay import Buffer
 from costa_jax.report.film import film_path
 from costa_jax.runs.companion import Stored, evaluation_key, only, read_run
@@ -35,6 +36,7 @@ class CogPolicy:
     _space: Space
     _state: CogState
 
+    @jax_defaults()
     def act(self, obs: ArrayLike, key: Array | None = None) -> np.ndarray:
         """Actions in the environment's units, for an observation or a batch. A key samples."""
         obs = np.asarray(obs)
@@ -46,6 +48,7 @@ class CogPolicy:
         action = from_unit_range(action, self._space.bounds)
         return action.reshape(*obs.shape[: -len(shape)], -1)
 
+    @jax_defaults()
     def evaluate(
         self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
     ) -> dict[str, Any]:
@@ -59,6 +62,7 @@ class CogPolicy:
             **self._play(episodes, seed, sampled)[0].means(env),
         }
 
+    @jax_defaults()
     def film(self, out: PathLike, *, seed: int = 0, sampled: bool = False) -> None:
         """Write one episode as a GIF or an MP4."""
         key = evaluation_key(seed, 1)
@@ -86,6 +90,7 @@ def fitting_env(config: CogConfig, space: Space, renders: bool = False) -> Env:
     return env
 
 
+@jax_defaults()
 def load_cog(run: PathLike, *, checkpoint_epoch: int | None = None, **settings: Any) -> CogPolicy:
     """The policy of a `train`, `finetune` or `clone` run, by default at its last epoch.
 

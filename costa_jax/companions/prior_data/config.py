@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from costa_jax.companions.config import OneEnvConfig
-from costa_jax.config.schema import Widths, setting
+from costa_jax.config.schema import MOST_AT_ONCE, MOST_ROWS, MOST_WIDTH, Widths, setting
 
 Stage = Literal["train", "finetune", "clone"]
 Backup = Literal["deterministic", "entropy", "max"]
@@ -25,12 +25,12 @@ class CogConfig(OneEnvConfig):
     free = ("epochs", "eval_episodes", "eval_actions", "keep_every", "video")
 
     networks: Literal["published", "plain"] = setting("published", "plain has --hidden's widths")
-    hidden: Widths = setting((256, 256), "widths of the plain networks", low=1)
-    channels: int = setting(16, "of each convolution, for pictures", low=1)
+    hidden: Widths = setting((256, 256), "widths of the plain networks", low=1, high=MOST_WIDTH)
+    channels: int = setting(16, "of each convolution, for pictures", low=1, high=MOST_WIDTH)
     standardize: bool = setting(False, "standardise vector observations")
     epochs: int = setting(3000, "epochs in all, each with an evaluation", low=1)
     updates_per_epoch: int = setting(1000, "updates between evaluations", low=1)
-    batch_size: int = setting(256, "transitions per update", low=1)
+    batch_size: int = setting(256, "transitions per update", low=1, high=MOST_ROWS)
     policy_lr: float = setting(1e-4, "Adam's rate for the actor and the temperature")
     critic_lr: float = setting(3e-4, "Adam's rate for the critics and the Lagrange multiplier")
     discount: float = setting(0.99, "discount of the reward", high=1)
@@ -41,15 +41,19 @@ class CogConfig(OneEnvConfig):
     min_q_weight: float = setting(1.0, "weight of the conservative term")
     min_q_version: int = setting(3, "3 corrects for the proposals' densities", low=2, high=3)
     min_q_temperature: float = setting(1.0, "of the term's soft maximum", low=1e-6)
-    min_q_samples: int = setting(1, "actions proposed by each of three sources", low=1)
+    min_q_samples: int = setting(
+        1, "actions proposed by each of three sources", low=1, high=MOST_ROWS
+    )
     lagrange: bool = setting(False, "learn a multiplier that holds the term at the threshold")
     lagrange_threshold: float = setting(5.0, "that threshold", low=-1e9)
     cloning_updates: int = setting(10_000, "first updates, in which the actor copies the data")
     positive_reward: bool = setting(False, "shift rewards of 0 and 1 to 4 and 10")
     replay: Replay = setting("pooled", "draw from all data, the new alone, or half from each")
-    online_episodes: int = setting(10, "episodes collected at first, and in each epoch", low=1)
+    online_episodes: int = setting(
+        10, "episodes collected at first, and in each epoch", low=1, high=MOST_AT_ONCE
+    )
     buffer_episodes: int = setting(5000, "room for collected episodes", low=1)
-    eval_episodes: int = setting(5, "episodes per evaluation", low=1)
+    eval_episodes: int = setting(5, "episodes per evaluation", low=1, high=MOST_AT_ONCE)
     eval_actions: Literal["auto", "mean", "sampled"] = setting("auto", "auto samples a clone's")
     keep_every: int = setting(10, "keep the checkpoint of every Nth epoch; 0 keeps none")
     video: bool = setting(False, "film an episode at each of those epochs, and at the last")

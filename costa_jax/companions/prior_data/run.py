@@ -28,6 +28,7 @@ from costa_jax.datasets.exchange import Paths, find_all_datasets
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, in_bucket
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.online.replay import Buffer
 from costa_jax.runs.companion import (
     Row,
@@ -42,6 +43,7 @@ from costa_jax.runs.folder import Folder
 _add = jax.jit(Buffer.add)
 
 
+@jax_defaults()
 def train_cog(
     task_data: Paths,
     prior: Paths = (),
@@ -57,6 +59,7 @@ def train_cog(
     return _offline("train", task_data, prior, out, allow_pickle, settings)
 
 
+@jax_defaults()
 def clone_behaviour(
     task_data: Paths,
     prior: Paths = (),
@@ -93,6 +96,7 @@ def _offline(
     return job.finish(lambda: epochs.start(job.learner, key, obs), facts, sources.notes())
 
 
+@jax_defaults()
 def finetune_cog(
     run: PathLike,
     out: PathLike | None = None,
@@ -119,7 +123,7 @@ def finetune_cog(
         fresh, settings, out or f"{source.folder.path}-finetune-{fresh.replay}"
     )
     refuse({"fine-tuning needs a min_q_weight above 0": config.min_q_weight == 0})
-    if checkpoint_epoch is None and folder.exists():
+    if checkpoint_epoch is None and folder.has_begun():
         checkpoint_epoch = read_run(CogConfig, folder.path).facts.get("from_epoch")
     _, space, trained = reopen(source, checkpoint_epoch)
     spec = fitting_env(config, space).spec

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from costa_jax.companions.config import OneEnvConfig, refuse
 from costa_jax.config.loading import layered, read_packaged
-from costa_jax.config.schema import Widths, setting, widths
+from costa_jax.config.schema import MOST_AT_ONCE, MOST_ROWS, Widths, setting, widths
 
 Recipe = Literal["none", "antmaze", "kitchen", "hopper", "coinrun"]
 Actions = Literal["subword", "single", "repeated", "random", "continuous"]
@@ -67,9 +67,9 @@ class SkillsConfig(OneEnvConfig):
     noise_size: float = setting(1.0, "length of that disturbance, relative to the action's")
     algorithm: Literal["sac", "ppo"] = setting("sac", "the learner")
     steps: int = setting(10_000_000, "environment steps in all", low=1)
-    envs: int = setting(1, "episodes played side by side between updates", low=1)
+    envs: int = setting(1, "episodes played side by side between updates", low=1, high=MOST_AT_ONCE)
     hidden: Widths = widths(256, 256, 256, 256)
-    batch_size: int = setting(64, "decisions per update", low=1)
+    batch_size: int = setting(64, "decisions per update", low=1, high=MOST_ROWS)
     learning_rate: float = setting(3e-4, "Adam's rate")
     discount: float = setting(0.99, "discount per decision, whatever its length", high=1)
     warmup_steps: int = setting(5000, "SAC: first steps, in which skills are drawn uniformly")
@@ -79,7 +79,7 @@ class SkillsConfig(OneEnvConfig):
     alpha: float = setting(1.0, "SAC: the temperature's first value", low=1e-12)
     temperature: Literal["tuned", "fixed", "decaying"] = setting("tuned", "SAC: how it changes")
     entropy_fraction: float = setting(0.1, "SAC: entropy to tune for, of the most", high=1)
-    rollout_decisions: int = setting(1000, "PPO: decisions per iteration", low=2)
+    rollout_decisions: int = setting(1000, "PPO: decisions per iteration", low=2, high=MOST_ROWS)
     epochs: int = setting(30, "PPO: passes over them", low=1)
     gae_lambda: float = setting(0.95, "PPO: trace decay of the advantage estimates", high=1)
     clip: float = setting(0.2, "PPO: the clip on the probability ratio")
@@ -87,7 +87,7 @@ class SkillsConfig(OneEnvConfig):
     value_weight: float = setting(0.5, "PPO: weight of the value's error")
     max_gradient_norm: float = setting(0.5, "PPO: limit of the gradient", low=1e-9)
     eval_every: int = setting(100_000, "steps per greedy evaluation and line of metrics", low=1)
-    eval_episodes: int = setting(100, "episodes per evaluation", low=1)
+    eval_episodes: int = setting(100, "episodes per evaluation", low=1, high=MOST_AT_ONCE)
 
     def further_tables(self) -> tuple[str, ...]:
         return (self.recipe,)

@@ -21,6 +21,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 
 _MOST_CHOICES = 10_000
@@ -39,6 +40,7 @@ class Steps(NamedTuple):
         return Steps(*(column[rows] for column in self))
 
 
+@jax_defaults()
 def extract_skills(
     data: Paths, out: PathLike = "skills.json", *, allow_pickle: bool = False, **settings: Any
 ) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from costa_jax.envs_mjx.episodes import Scores
 from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.companion import (
     Row,
     Stored,
@@ -36,6 +37,7 @@ _choose = jax.jit(
 )
 
 
+@jax_defaults()
 def train_skills(
     skills: PathLike | None = None, out: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
@@ -47,7 +49,7 @@ def train_skills(
     fresh = SkillsConfig.resolve(settings)
     config, folder = find_run(fresh, settings, out, fresh.env, fresh.actions, fresh.algorithm)
     chosen = None if skills is None else SkillSet.read(local_path(skills))
-    if folder.exists():
+    if folder.has_begun():
         own = stored_skills(read_run(SkillsConfig, folder.path))
         if chosen not in (None, own):
             raise InputError(f"{folder.path} started with other skills; choose another --out")
@@ -87,6 +89,7 @@ class SkillPolicy:
     _env: SkillEnv
     _state: SkillState
 
+    @jax_defaults()
     def act(self, obs: ArrayLike, key: Array | None = None) -> np.ndarray:
         """The actions [step, ...] of the skill for one observation, in the environment's units.
 
@@ -102,6 +105,7 @@ class SkillPolicy:
         skill = np.asarray(actions[0, : lengths[0]])
         return skill if spec.discrete else from_unit_range(skill, spec.bounds)
 
+    @jax_defaults()
     def evaluate(
         self, episodes: int = 100, *, seed: int = 0, sampled: bool = False
     ) -> dict[str, Any]:
@@ -120,6 +124,7 @@ class SkillPolicy:
         return self._learner.evaluate(self._env, self._state.agent, key, count, sampled)
 
 
+@jax_defaults()
 def load_skill_policy(run: PathLike, **settings: Any) -> SkillPolicy:
     """The policy at a run's last checkpoint.
 

@@ -20,8 +20,10 @@ from costa_jax.companions.skills.run import load_skill_policy, stored_skills
 from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.config.settings import override
-from costa_jax.files import PathLike, check_suffix, local_path, write_bytes
+from costa_jax.files import PathLike, check_ours, check_suffix, local_path, write_bytes
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.report.canvas import add_legend, panels, png
+from costa_jax.report.film import film_path
 from costa_jax.runs.companion import evaluation_key, only, read_run
 from costa_jax.runs.folder import Folder
 
@@ -29,6 +31,7 @@ SHOWN_SETTINGS = ("seed", *ENV_SETTINGS, *OF_ACTIONS)
 _LOOP_STEPS = 200
 
 
+@jax_defaults()
 def show_skills(
     source: PathLike,
     out: PathLike = "skills.png",
@@ -42,7 +45,7 @@ def show_skills(
     With an `env`, a file's skills are each looped, and then chosen at random for `episodes`.
     `videos` is a folder for a film of each loop.
     """
-    out = check_suffix(local_path(out), ".png")
+    out = check_ours(check_suffix(local_path(out), ".png"))
     settings = only(settings, SHOWN_SETTINGS)
     folder = Folder.at(source)
     policy = None
@@ -116,7 +119,7 @@ def draw_visits(axes: Axes, paths: Array, extent: Any = None) -> None:
 
 
 def _draw_learning(figure: Figure, axes: Axes, folder: Folder) -> None:
-    rows = folder.read_metrics()
+    rows = folder.read_metrics("return", "greedy_return")
     for name, label in (("return", "while training"), ("greedy_return", "greedy")):
         axes.plot([row["step"] for row in rows], [row[name] for row in rows], ".-", label=label)
     axes.set_xlabel("environment steps")
@@ -130,4 +133,4 @@ def _film_each(skills: SkillSet, config: SkillsConfig, key: Array, folder: Path)
     for number, actions in enumerate(table):
         loop = np.resize(actions[: lengths[number]], (_LOOP_STEPS, 1, *actions.shape[1:]))
         act = lambda _, time, loop=loop: loop[time]  # noqa: E731
-        film(env, act, config.task, key, folder / f"skill{number}.gif")
+        film(env, act, config.task, key, film_path(folder / f"skill{number}.gif"))

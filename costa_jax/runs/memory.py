@@ -1,0 +1,71 @@
+"""Refusing work that cannot fit in memory, before any of it is allocated.
+
+Each estimate is a lower bound, so nothing that would fit is refused.
+"""
+
+import itertools
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from costa_jax.config.schema import Config
+from costa_jax.errors import InputError
+
+_FLOAT_BYTES = 4
+_COPIES = 4  # Of a parameter: itself, its gradient, and Adam's two moments.
+_POLICY_NETS = 3  # An actor and two critics.
+
+
+def check_fits(floats: float, work: str, sizes: str) -> None:
+    needed = _FLOAT_BYTES * floats
+    if needed > (room := memory_bytes()):
+        raise InputError(
+            f"{work} needs at least {needed / 2**30:,.0f} GiB of memory, and there are "
+            f"{room / 2**30:,.0f}; lower {sizes}"
+        )
+
+
+def memory_bytes() -> int:
+    """That of the hosts, or of their accelerators where that is more."""
+    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+    return max(host * jax.process_count(), device * jax.device_count())
+
+
+def floats_in(shapes: Any) -> float:
+    """The size of a pytree of arrays or of their shapes."""
+    sizes = (math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
+    return sum(sizes) / _FLOAT_BYTES
+
+
+def check_training_fits(config: Config, tasks: int, seeds: int = 1) -> None:
+    context = config.context
+    context_rows = tasks * context.contexts_per_task * context.transitions
+    # By section: its networks, their widths, and the rows that each takes in an update.
+    stages = {"policy": (_POLICY_NETS, config.policy.hidden, config.policy.batch_size)}
+    if context.encoder != "none":
+        stages["context"] = (1, (*context.hidden, context.size), context_rows)
+    if config.method == "costa":
+        model = config.cost_model
+        stages["cost_model"] = (tasks * model.members, model.hidden, model.batch_size)
+    if config.learner == "cpq":
+        stages["cvae"] = (tasks, config.cvae.hidden, config.cvae.batch_size)
+        stages["cpq"] = (1, config.policy.hidden, config.policy.batch_size * config.cpq.proposals)
+    for name, (nets, widths, rows) in stages.items():
+        floats = nets * (seeds * _trained(widths) + rows * sum(widths))
+        sizes = f"the sizes in its {name} settings{', or --seeds' * (seeds > 1)}"
+        check_fits(floats, "this training", sizes)
+
+
+def check_collection_fits(config: Config, rows: int, obs_size: int) -> None:
+    """`rows` are those of an episode in each task."""
+    collect = config.collect
+    floats = collect.episodes_per_iteration * rows * 2 * obs_size + _trained(collect.hidden)
+    check_fits(floats, "this collection", "collect.episodes_per_iteration or collect.hidden")
+
+
+def _trained(widths: Sequence[int]) -> int:
+    return _COPIES * sum(left * right for left, right in itertools.pairwise(widths))
