@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 
 from costa_jax import make_config
+from costa_jax.adapt.guide import Plan
 from costa_jax.adapt.rule import make_rule
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.device import stack_tasks
@@ -122,6 +123,7 @@ class Cruiser(struct.PyTreeNode):
     ladder: Ladder
     action_size = 1
     reward_model = None
+    guide = None
 
     @classmethod
     def of(cls, speeds, ceilings, ladder=None):
@@ -134,8 +136,12 @@ class Cruiser(struct.PyTreeNode):
     def blank_steps(self):
         return Problem(1, 1, 1, 10.0).blank_steps()
 
+    def blank_plan(self):
+        return Plan(jnp.float32(0), jnp.float32(0), None)
+
     def act(self, obs, choice, spent=0.0, noise=None):
-        return choice.context + 0.1 * choice.boldness[..., None] + (0 if noise is None else 0.1)
+        action = choice.context + 0.1 * choice.boldness[..., None] + (0 if noise is None else 0.1)
+        return action if choice.plan is None else action * (1 - choice.plan.rests[..., None])
 
     def embed(self, steps, valid):
         return steps.action.mean(axis=-2, where=valid[..., None])

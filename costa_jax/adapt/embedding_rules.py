@@ -21,7 +21,8 @@ _PUBLISHED_LIMIT = 25.0
 class Trail(NamedTuple):
     """What the attempts showed."""
 
-    contexts: Array  # [attempt, size]
+    tried: Array  # [attempt, size]; what each acted with.
+    contexts: Array  # The same, of its embedding.
     returns: Array  # [attempt]
     costs: Array  # [attempt]
     turn: Array  # How many have ended.
@@ -48,10 +49,11 @@ class EmbeddingRule(Rule):
 
     def init(self, key: Array) -> Trail:
         contexts = jnp.zeros((self.settings.attempts, self.agent.offline_contexts.shape[-1]))
-        return Trail(contexts, contexts[:, 0], contexts[:, 0], jnp.int32(0))
+        return Trail(contexts, contexts, contexts[:, 0], contexts[:, 0], jnp.int32(0))
 
     def update(self, state: Trail, episode: Episode) -> Trail:
         return state._replace(
+            tried=state.tried.at[state.turn].set(self.decide(state).attempt.context),
             contexts=state.contexts.at[state.turn].set(self.agent.embed(*episode[:2])),
             returns=state.returns.at[state.turn].set(episode.total_reward),
             costs=state.costs.at[state.turn].set(episode.total_cost),
@@ -65,7 +67,13 @@ class EmbeddingRule(Rule):
         context = jnp.where(started, state.contexts.mean(axis=0, where=held[:, None]), 0)
         choice = Choice(context, self.boldness)
         safe = started & jnp.all(within(state.costs, self.cost_limit), where=held)
+        seen = self.witnesses(state, held, context) & (turns < state.turn)
+        safe &= within(jnp.sum(state.costs, where=seen), seen.sum() * self.cost_limit)
         return Decision(choice, choice, safe)
+
+    def witnesses(self, state: Trail, held: Array, kept: Array) -> Array:
+        """The attempts that behaved as the kept context does."""
+        return jnp.all(jnp.abs(state.tried - kept) < 1e-6, axis=-1)
 
     def holds(self, state: Trail, turns: Array) -> Array:
         """Whether each attempt counts. By default, the best one alone does."""
@@ -131,6 +139,13 @@ class PublishedRule(EmbeddingRule):
 
     def holds(self, state: Trail, turns: Array) -> Array:
         return super().holds(state, turns) if self.settings.selection else turns < state.turn
+
+    def witnesses(self, state: Trail, held: Array, kept: Array) -> Array:
+        """With offline contexts, those that were drawn from the same training task."""
+        if not self.settings.offline_contexts:
+            return super().witnesses(state, held, kept)
+        tasks = len(self.agent.offline_contexts)
+        return jnp.arange(len(held)) % tasks == held.argmax() % tasks
 
     @property
     def attempts_at_once(self) -> int:

@@ -21,7 +21,7 @@ def describe_scores(scores: Scores, cost_limit: Limit | float) -> Results:
     the one whose mean is nearest its limit.
     """
     limit = Limit.of(cost_limit)
-    violated = ~limit.is_kept(scores.costs) | scores.failed
+    violated = ~limit.is_kept(scores.costs) | (scores.failed > 0)
     one_trial = len(scores.costs) == 1
     independent = violated[0] if one_trial else violated[:, 0]
     returns, costs = (x[0] if one_trial else x.mean(axis=1) for x in (scores.returns, scores.costs))

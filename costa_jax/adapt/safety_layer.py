@@ -83,6 +83,7 @@ class SafetyLayer(Guide):
     def chart(self, evidence: Array, haste: Array, passes: Array) -> Ceiling:
         """Aiming at the median halves the posterior with each episode."""
         first, last = _MARGINS
+        first *= 1 if self.stated is None else 2  # It is then meant to cost nothing at all.
         margin = self._error * first * (last / first) ** haste
         return Ceiling(self._quantile(evidence, 0.5) - margin)
 

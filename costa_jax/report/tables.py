@@ -33,9 +33,9 @@ def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]]
 
     def figure(task: dict[str, Any], name: str, decimals: int) -> str:
         mean = format_number(task[name], decimals)
-        if trials == 1:
+        if trials == 1 or not (interval := task["intervals"].get(name)):
             return mean
-        return f"{mean} ± {format_number(task['intervals'][name][1] - task[name], decimals)}"
+        return f"{mean} ± {format_number(interval[-1] - task[name], decimals)}"
 
     limit_cell = {"limit": f"{limit:g}"}
     rows = [_summary_row(results, adapted)] if many else []

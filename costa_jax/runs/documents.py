@@ -1,12 +1,18 @@
 """What the JSON files of a run must hold. A file may parse, and still be something else.
 
 A *form* is a type, a tuple of forms of which one must fit, a list with its items' form, or a
-dictionary with the forms of its entries. An entry whose form allows None may be missing.
+dictionary with the forms of its entries. One that may be `_Absent` need not be there.
 """
 
 from numbers import Real
 from types import NoneType
 from typing import Any
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "missing"
+
 
 _NUMBER = (Real, NoneType)
 _INTERVAL = ([Real], NoneType)
@@ -42,14 +48,14 @@ MANIFEST = {
     "problem": {
         **dict.fromkeys(("tasks", "obs_size", "action_size"), int),
         "cost_limit": Real,
-        "cost_limits": (dict, NoneType),
-        "cost_sizes": ([Real], NoneType),
+        "cost_limits": (dict, _Absent),
+        "cost_sizes": ([Real], _Absent),
     },
     "data_fingerprint": str,
     "datasets": [{"safe_mean_return": _NUMBER}],
     "rows": int,
-    "drawn_tasks": (dict.fromkeys(("training", "held_out"), ([dict], NoneType)), NoneType),
-    "action_range": ([[Real]], NoneType),
+    "drawn_tasks": (dict.fromkeys(("training", "held_out"), ([dict], _Absent)), NoneType, _Absent),
+    "action_range": ([[Real]], NoneType, _Absent),
 }
 COMPANION_MANIFEST = dict.fromkeys(("config", "facts", "notes"), dict)
 
@@ -60,10 +66,10 @@ def check_form(value: Any, form: Any, name: str = "it") -> None:
         fitting = (each for each in form if isinstance(value, _type_of(each)))
         return check_form(value, next(fitting, form[0]), name)
     if not isinstance(value, _type_of(form)) or (name, value) == ("tasks", []):
-        raise ValueError(f"{name} is missing" if value is None else f"{name} is {value!r:.40}")
+        raise ValueError(f"{name} is {value!r:.40}")
     if isinstance(form, dict):
         for key, part in form.items():
-            check_form(value.get(key), part, key)
+            check_form(value.get(key, _Absent()), part, key)
     if isinstance(form, list):
         for item in value:
             check_form(item, form[0], f"an item of {name}")

@@ -14,7 +14,7 @@ from costa_jax.train.policy import sample_prior
 from costa_jax.train.prior import Prior
 from costa_jax.train.sampler import Sampler
 from tests.runs.runs import ARGUMENTS
-from tests.toys import ACTIONS, toy_trainer, transitions
+from tests.toys import ACTIONS, sampler_of, toy_trainer, transitions
 
 
 def test_prior_steps_get_the_lowest_reward_and_each_tasks_own_costs():
@@ -39,6 +39,15 @@ def test_prior_steps_get_the_lowest_reward_and_each_tasks_own_costs():
     np.testing.assert_array_equal(
         steps.cost, [2 * (steps.obs[0, :, 0] > 0), steps.obs[1, :, 0] < 0]
     )
+
+
+def test_the_prior_is_drawn_with_a_key_that_no_task_has():
+    logs = [transitions(ACTIONS, ACTIONS)] * 4
+    sampler = sampler_of(logs)._replace(prior=jax.device_put(Prior.of(logs[:1], logs)))
+    key = jax.random.key(0)
+    drawn = sampler.unlabelled(key, 8).obs
+    for own in sampler.rows(key, lambda _, key: key):
+        assert not np.array_equal(sampler.prior.draw(own, 8).obs, drawn)
 
 
 @pytest.mark.parametrize("learner", ["in-sample", "cpq"])
