@@ -221,8 +221,9 @@ class InferRule(Rule):
         guide = self.agent.guide
         room = guide.has_room(state.evidence, kept.task) if guide else jnp.bool(False)
         is_new = self._doubted(state).all() & ~self.recogniser.passing(record).any()
-        # A context that a course is to replace is not worth vetting.
-        replaced = room & (record.tries.max() >= self.settings.confirmations) & self._may_probe
+        # That of a task which is ruled out is not worth vetting, if a course is to replace it.
+        vetting = record.tries.max() >= self.settings.confirmations
+        replaced = room & vetting & self._doubted(state)[kept.task]
         given_up = is_new | replaced | (2 * state.probes > self.settings.probes)
         recognising = (state.stage == RECOGNISING) & ~state.belief.done & ~given_up
         left = self.settings.probes - state.probes
