@@ -13,7 +13,7 @@ import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settings
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Config
-from costa_jax.config.settings import SETTINGS, Setting, settings_of
+from costa_jax.config.settings import SETTINGS, Setting, as_settings, settings_of
 from costa_jax.errors import InputError
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
@@ -186,8 +186,11 @@ def resolve_config(arguments: argparse.Namespace) -> Config:
     return make_config(environment_name(arguments.env), settings.get("preset"), settings)
 
 
-def resolve_run(arguments: argparse.Namespace) -> Config:
-    """The config of a job. If its run, or its first seed's, exists, unsaid settings are its own."""
+def resolve_run(arguments: argparse.Namespace, unread: tuple[str, ...] = ()) -> Config:
+    """The config of a job. If its run, or its first seed's, exists, unsaid settings are its own.
+
+    This command only stores the `unread` sections, which it cannot do once a run has begun.
+    """
     from costa_jax.runs.run_folder import run_folder, seed_folder
 
     config = resolve_config(arguments)
@@ -197,7 +200,16 @@ def resolve_run(arguments: argparse.Namespace) -> Config:
         return config
     # The back end belongs to the machine, and the folder may have moved to another.
     settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}
-    return configure(folder.read_manifest().config, settings)
+    stored = folder.read_manifest().config
+    config = configure(stored, settings)
+    wanted = as_settings(config)
+    for name, value in as_settings(stored).items():
+        if name in settings and name.startswith(unread) and (asked := wanted[name]) != value:
+            raise InputError(
+                f"the run in {folder.path} has {name} = {value}, not {asked}; give that to "
+                "`costa adapt`, `eval` or `export`, or choose another --out"
+            )
+    return config
 
 
 def show(document: dict[str, Any], table: Callable[[dict[str, Any]], None], as_json: bool) -> None:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.job import run_jobs
 
-    config = options.resolve_run(arguments)
+    config = options.resolve_run(arguments, unread=("check.",))
     for results in run_jobs(
         config, arguments.data, arguments.out, arguments.seeds, arguments.prior
     ):

@@ -1,15 +1,11 @@
 """Train on offline datasets. Run again, it resumes."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 from costa_jax.cli import options
 from costa_jax.config.schema import LoopConfig
-from costa_jax.config.settings import as_settings, check_settings
+from costa_jax.config.settings import check_settings
 from costa_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from costa_jax.runs.offline import RunPlan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,21 +35,8 @@ def execute(arguments: argparse.Namespace) -> None:
         hosts.join(*address, given.get("loop.stall_seconds", LoopConfig.stall_seconds))
     elif any(part is not None for part in address):
         raise InputError("--coordinator, --bind, --processes and --process-id need --distributed")
-    config = options.resolve_run(arguments)
+    config = options.resolve_run(arguments, unread=("adapt.", "check."))
     plans = plan_runs(config, arguments.data, arguments.out, arguments.seeds, arguments.prior)
-    for plan in plans[0]:
-        _refuse_what_is_not_stored(plan)
     for run in train_runs(*plans):
         print(f"Trained {run.path} to step {run.step}.")
     print("`costa eval`, `costa adapt` and `costa export` take a run's folder.")
-
-
-def _refuse_what_is_not_stored(plan: "RunPlan") -> None:
-    """Training reads none of these, and a run keeps those that it began with."""
-    stored = as_settings(plan.stored.config if plan.stored else plan.config)
-    for name, value in as_settings(plan.config).items():
-        if name.startswith(("adapt.", "check.")) and value != stored[name]:
-            raise InputError(
-                f"the run in {plan.folder.path} has {name} = {stored[name]}, not {value}; give "
-                "that to `costa run`, `adapt`, `eval` or `export`, or choose another --out"
-            )

@@ -137,7 +137,9 @@ def test_a_failed_start_does_not_block_the_corrected_command(puck, refusal, monk
     assert RunFolder.at("run").exists()
     assert main(train.split()) == 0
     assert costa_jax.load_run("run").config == puck
-    assert "trained for a cost limit of 5, not 9" in refusal(f"{train} --cost-limit 9")
+    assert "cost_limit = 5.0, not 9.0" in refusal(f"{train} --cost-limit 9")
+    with pytest.raises(InputError, match="trained for a cost limit of 5, not 9"):
+        costa_jax.train_offline(make_config("puck", "smoke", {"adapt.cost_limit": 9}), out="run")
 
 
 def test_runs_do_not_depend_on_jaxs_settings(puck):
