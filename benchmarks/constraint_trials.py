@@ -26,9 +26,10 @@ from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.runs.restored import Run
 from costa_jax.scripts import run_script
 
-# The rule was tuned on seeds 1 and 100, and on the hidden tasks of seeds 0 and 100.
+# The rule was tuned on seeds 1 and 100, and on the hidden tasks of seeds 0, 3 and 100.
 SEED = 2
-TASK_SEED = 3
+TASK_SEED = 4
+SPECIALISTS_SEED = 3
 RULES = ("infer", "belief", "paper")
 DRAWN = 50
 TOLD = 10
@@ -115,7 +116,7 @@ def _by_speed(hidden: Sequence[Any]) -> Record:
 
 def specialists(run: Run) -> Record:
     """On tasks for which another run had logs, and is told which it is in."""
-    other = trained(run.config.env, SPECIALISTS, TASK_SEED)
+    other = trained(run.config.env, SPECIALISTS, SPECIALISTS_SEED)
     told = costa_jax.evaluate_run(other, episodes=20)["tasks"]
     measured = by_rule(run, REPEATED, tasks_of(other.config).training, RULES[:1])
     references = {"reference": "return", "reference_cost": "cost"}

@@ -31,6 +31,7 @@ _SWEEPS = 30
 _LOOKAHEAD = 2.0
 _LAG = 0.25  # For which a robot drifts on before it follows a new command.
 _STOPPING = 0.75  # It stops pushing when its drift would take it into danger this soon.
+_LEEWAY = 2.0  # Beside a trail.
 _POINTS = 4  # At which a look ahead reads the maps.
 _INERTIA = 3.0  # The price of a command's squared distance from the drift.
 _HOMING = 20.0  # The price of a cell's distance from the trails, per limit spent.
@@ -200,14 +201,22 @@ class Planner(Guide):
         best = jnp.argmax(jnp.where(self._can_follow, worth, -jnp.inf))
         action = model.follow(params, scaled, jnp.array(model.commands)[best])
         # A follower cannot make every turn that it is told to, but any robot can stop pushing.
-        risk, ahead = _read(course.risk, here + np.array([[0], [REACH * _STOPPING]]) * drift)
-        return jnp.where((ahead > 0.5) & (risk < 0.75), 0, action)
+        return jnp.where(_drifts_off(course, here, drift), 0, action)
 
     @property
     def _can_follow(self) -> Array:
         """The commands that the logs show often enough, and standing still."""
         counts = self.state.tally.commands
         return (counts > _LEAST_SUPPORT * counts.max()) | ~self.model.commands.any(axis=1)
+
+
+def _drifts_off(course: Route, here: Array, drift: Array) -> Array:
+    """Into danger or, on a route that is to be kept, away from the trails."""
+    points = here + np.array([[0], [REACH * _STOPPING]]) * drift
+    risk, risk_ahead = _read(course.risk, points)
+    astray, astray_ahead = _read(course.astray, points)
+    leaving = astray_ahead > jnp.maximum(_LEEWAY, astray + 0.5)
+    return ((risk_ahead > 0.5) & (risk < 0.75)) | (leaving & (course.caution >= _CONFIRMING))
 
 
 def _fine(caution: Array) -> Array:
