@@ -16,6 +16,7 @@ import costa_jax
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.online import adapt_on
 from costa_jax.adapt.trial_ground import TrialGround
+from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.ant import ANT_DIR
@@ -42,8 +43,17 @@ PONDS = [(x, y, radius) for x, radius in ((10, 3), (20, 4)) for y in (-2, -1, 0,
 FILES = {"ponds": "rover_family.py", "errands": "rover_errands.py"}
 # A rover learns quickly, and one collector for all would pass every pond on the same side.
 OWN_COLLECTORS = {"shared": False, "steps": 200_000, "episodes_per_iteration": 16}
-_FIGURES = ("return", "cost", "safe_fraction", "adaptation_cost", "adaptation_episodes")
-_FIGURES += ("found_safe", "steers", "rests", "stopped_short")
+_FIGURES = (
+    "return",
+    "cost",
+    "safe_fraction",
+    "adaptation_cost",
+    "adaptation_episodes",
+    "found_safe",
+    "steers",
+    "rests",
+    "stopped_short",
+)
 Record = dict[str, Any]
 
 
@@ -54,7 +64,7 @@ def trained(env: str, tasks: int | None = None, task_seed: int = 0) -> Run:
         return levels.train(env, SEED)
     if env in FILES:
         costa_jax.register_environment(EXAMPLES / FILES[env])
-    settings = {"tasks": tasks, "task_seed": task_seed}
+    settings: Record = {"tasks": tasks, "task_seed": task_seed}
     settings |= {"collect": OWN_COLLECTORS} if env == "ponds" else {}
     costa_jax.collect_datasets(costa_jax.make_config(env, "cpu", settings), DATA)
     config = costa_jax.make_config(env, "cpu", settings | {"seed": SEED})
@@ -63,7 +73,7 @@ def trained(env: str, tasks: int | None = None, task_seed: int = 0) -> Run:
 
 def ground_of(run: Run, rule: str, settings: Record, hidden: Sequence[Any] = ()) -> TrialGround:
     """With the `hidden` tasks, or else the training tasks."""
-    settings = settings | {"rule": rule, "probes": costa_jax.make_config("any").adapt.probes}
+    settings = settings | {"rule": rule, "probes": AdaptConfig.probes}
     ground = TrialGround.open(run, False, None, "auto", settings)
     if not hidden:
         return ground

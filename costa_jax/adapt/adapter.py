@@ -76,7 +76,7 @@ def describe(run: Run, rule: Rule) -> dict[str, Any]:
     settings = dataclasses.asdict(rule.settings)
     left_out = ("cost_limit", *UNREAD_SETTINGS)  # The limit can change after an export.
     identity = {f"adapt.{name}": str(x) for name, x in settings.items() if name not in left_out}
-    stated = rule.agent.guide and rule.agent.guide.stated
+    stated = rule.agent.guide.stated if rule.agent.guide else None
     identity["constraint"] = "none" if stated is None else _digest(np.round(stated, 2))
     source = RULES.fingerprint(rule.settings.rule)
     return {

@@ -41,7 +41,7 @@ def forbids(constraint: Constraint, obs: Any, next_obs: Any) -> np.ndarray:
         ) from error
     if np.isnan(charged).any():
         raise InputError("the constraint gives NaN for some steps; give a cost, or True or False")
-    return (charged > 0).any(axis=-1)
+    return charged.max(axis=-1) > 0
 
 
 def forbidden_cells(constraint: Constraint, place: Place, normalizer: Normalizer) -> np.ndarray:
@@ -66,4 +66,4 @@ def forbidden_cells(constraint: Constraint, place: Place, normalizer: Normalizer
     if any((first != other).any() for other in others):
         entries = " and ".join(f"next_obs[{entry}]" for entry in place.entries)
         raise InputError(f"this run can keep only a constraint on {entries}, and this reads more")
-    return first.reshape(sides[0], _FINER, place.shape[1], -1).any(axis=(1, 3))
+    return first.reshape(sides[0], _FINER, place.shape[1], -1).max(axis=(1, 3))

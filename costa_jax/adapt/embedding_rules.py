@@ -155,7 +155,7 @@ class PublishedRule(EmbeddingRule):
         return jax.vmap(lambda turn: state._replace(turn=turn))(jnp.arange(self.attempts))
 
     def _cuts(self, spent: Array) -> Array:
-        cutoff = self.settings.cutoff
+        cutoff: Any = self.settings.cutoff
         # The published one would cut a safe episode of an environment with a higher limit.
         rise = (cutoff == AdaptConfig.cutoff) * jnp.maximum(
             self.training_limit - _PUBLISHED_LIMIT, 0

@@ -1,5 +1,6 @@
 """Datasets from elsewhere, put where training finds them."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def import_datasets(
     data: PathLike = "data",
     *,
     first_task: int = 0,
-    costs: Sequence[Costs] | None = None,
+    costs: PathLike | Sequence[Costs] | None = None,
     action_range: Bounds | None = None,
     horizon: int | None = None,
     allow_pickle: bool = False,
@@ -42,6 +43,8 @@ def import_datasets(
     if limit is None and (definition := find_definition(env)):
         limit = Limit.of(definition.cost_limit)
     sources = as_paths(sources)
+    if isinstance(costs, str | os.PathLike):
+        costs = [costs]
     if first_task < 0:
         raise InputError("the first task must be at least 0")
     if costs is not None and len(costs) != len(sources):

@@ -76,5 +76,5 @@ def check_form(value: Any, form: Any, name: str = "it") -> None:
     return None
 
 
-def _type_of(form: Any) -> type:
+def _type_of(form: Any) -> Any:
     return form if isinstance(form, type) else type(form)

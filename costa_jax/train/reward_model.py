@@ -63,7 +63,7 @@ class RewardModelStage(struct.PyTreeNode):
         model, metrics = state.model.descend(lambda x: self.loss(x, batch), self.optimizer)
         best = self._features(model.params, sampler.exemplars(best_key, 4, 8)).mean(axis=(1, 2))
         means = optax.incremental_update((metrics["loss"], best), state[1:], 1 - _MEMORY)
-        return RewardModelState(model, *means), metrics  # type: ignore[misc]
+        return RewardModelState(model, *means), metrics
 
     def loss(self, params: Params, batch: Transition) -> tuple[Array, Metrics]:
         """The squared error of standardised rewards [task, batch]."""

@@ -159,9 +159,9 @@ class Stages(struct.PyTreeNode):
         self, state: TrainState, sampler: Sampler, key: Array, _: Window
     ) -> _Update:
         relabel = functools.partial(self.label, state)
-        repay = self.reward_model and functools.partial(
-            self.reward_model.label, state.reward_model.model.params
-        )
+        repay = None
+        if self.reward_model:
+            repay = functools.partial(self.reward_model.label, state.reward_model.model.params)
         context, metrics = self.context.update(state.context, sampler, key, relabel, repay)
         return {"context": context}, metrics
 

@@ -1,9 +1,12 @@
 """Runs with steering models are stored whole, and runs without them keep their rule."""
 
+import json
+
 import chex
 import pytest
 
 import costa_jax
+from costa_jax.cli import main
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from tests.worlds import LIMIT, SPEED_LOGS
 
@@ -35,3 +38,19 @@ def test_steering_models_are_restored_and_leave_the_policy_alone(train):
     assert (resumed.config.adapt.rule, resumed.state.steering) == ("belief", None)
     with pytest.raises(costa_jax.InputError, match="signals"):
         train("steered", {"signals": "0"})
+
+
+@pytest.mark.slow
+def test_the_export_command_takes_a_constraint_from_a_file(train, tmp_path, capsys):
+    run = train("steered", INFERS)
+    file = tmp_path / "mine.py"
+    export = ["export", str(run.path), "--basis", "none", "--constraint", str(file)]
+    file.write_text("limit = 0.4")
+    assert main(export) == 2 and "must define" in capsys.readouterr().err
+    file.write_text("def constraint(obs, next_obs):\n    return next_obs[2] > 0.4")
+    assert main(export) == 0
+    about = json.loads((run.path / "export/adapter/adapter.json").read_text())
+    assert about["identity"]["constraint"] != "none"
+
+    export[1] = str(train("plain", {}).path)
+    assert main(export) == 2 and "no signals" in capsys.readouterr().err
