@@ -75,11 +75,15 @@ class Belief(NamedTuple):
 
 class BeliefRule(Rule):
     def init(self, key: Array) -> Belief:
+        return self.afresh(LogOdds(*jnp.zeros((2, len(self.agent.offline_contexts)))))
+
+    def afresh(self, log_odds: LogOdds) -> Belief:
+        """As if no candidate had been tried."""
         shape = (len(self.agent.offline_contexts), len(self.agent.ladder.limits))
         counts = jnp.zeros(shape, int)
         sums = jnp.zeros(shape)
         record = Record(counts, sums, sums, counts, counts, counts)
-        return self._plan(LogOdds(*jnp.zeros((2, shape[0]))), record)
+        return self._plan(log_odds, record)
 
     def observe(self, belief: Belief, step: Transition) -> tuple[Belief, Array]:
         """Weigh one step against each task's models, and say whether to cut the episode."""

@@ -1,6 +1,7 @@
 """Constraint inference: the belief rule, and new behaviour where no training task fits.
 
-It goes through three stages, and stops after any that leaves nothing to gain.
+It goes through three stages, and stops after any that leaves nothing to gain. If even the last,
+standing still, breaks the limit, some cost cannot be avoided, and the first is tried leniently.
 """
 
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from costa_jax.datasets.transition import Transition
 RECOGNISING, PROBING, RESTING, DONE = range(4)
 _SURPRISES = 2  # Costs where a training task has none, by which the hidden task is another.
 _FURTHER_CONFIRMATIONS = 4  # Of what no log vouches for. A search among many finds lucky ones.
+_RESTS = 6  # A robot may start on an edge, and stand on its safe side by luck.
 _IDLE_PROBES = 3  # That an idle episode uses up, since the next is likely to be the same.
 
 
@@ -42,7 +44,7 @@ class Inference(NamedTuple):
     probes: Array
     spent: Array  # In the episode that is running.
     fell: Array  # Its last step ended it at a cost. An adapter is not told why an episode ended.
-    can_rest: Array  # Standing still was seen to keep the limit.
+    rests: Array  # Episodes in which standing still kept the limit, or -1 once it has not.
 
 
 class InferRule(Rule):
@@ -50,7 +52,7 @@ class InferRule(Rule):
 
     @property
     def attempts(self) -> int:
-        return self.settings.attempts + self.settings.probes
+        return 2 * self.settings.attempts + self.settings.probes + _RESTS
 
     @property
     def recogniser(self) -> BeliefRule:
@@ -69,7 +71,7 @@ class InferRule(Rule):
             probes=none,
             spent=jnp.zeros(self.limit.shape),
             fell=jnp.bool(False),
-            can_rest=jnp.bool(False),
+            rests=none,
         )
         if guide is None or guide.stated is None:
             return state
@@ -83,7 +85,7 @@ class InferRule(Rule):
             surprised = is_costly(step) & ~step.done & guide.is_free(step)
             surprises += surprised
             own = belief.attempt.candidate.task
-            cut |= surprised[own] & (surprises[own] >= _SURPRISES) & self._may_probe
+            cut |= surprised[own] & self._doubted(surprises)[own] & (state.rests >= 0)
             belief = belief._replace(attempt=belief.attempt._replace(cut=cut))
         spent = state.spent + step.cost
         over = self._overspent(state, spent)
@@ -100,17 +102,26 @@ class InferRule(Rule):
         state = state._replace(probes=state.probes + (~recognising | overtime))
         if guide := self.agent.guide:
             state, failed, passed = self._review(state, episode)
-            belief = self.recogniser.bar(belief, self._doubted(state) & guide.bars(state.evidence))
+            barred = (
+                self._doubted(state.surprises) & guide.bars(state.evidence) & (state.rests >= 0)
+            )
+            belief = self.recogniser.bar(belief, barred)
         belief = belief._replace(record=belief.record._replace(vetting=self._vetting(state)))
         belief = self.recogniser.update(belief, episode)
+        rests = jnp.where(self.limit.is_kept(state.spent), state.rests + 1, -1)
         state = state._replace(
             belief=optax.tree.where(recognising, belief, state.belief),
-            can_rest=(state.stage == RESTING) & self.limit.is_kept(state.spent),
+            rests=jnp.where(state.stage == RESTING, rests, state.rests),
             spent=jnp.zeros_like(state.spent),
         )
         stage = self._next_stage(state)
         if not guide:
             return state._replace(stage=stage)
+        if guide.stated is None:
+            again = (state.stage == RESTING) & (state.rests < 0)
+            stage = jnp.where(again, RECOGNISING, stage)
+            afresh = self.recogniser.afresh(state.belief.log_odds)
+            state = state._replace(belief=optax.tree.where(again, afresh, state.belief))
         stale = recognising | failed
         # Charting takes longer than an episode, and a training task needs none.
         trial = jax.lax.cond(
@@ -127,7 +138,7 @@ class InferRule(Rule):
         better = trial.earned > trial.proofs * record.mean(record.returns)[tuple(kept)]
         # Where even standing still breaks the limit, a course at least tries to keep it.
         charted = trial.allowance >= 0
-        last_resort = charted & ~self.recogniser.passing(record).any() & ~state.can_rest
+        last_resort = charted & ~self.recogniser.passing(record).any() & (state.rests <= 0)
         steers = jnp.where(recognised, confirmed & better, confirmed | last_resort)
         recognising = state.stage == RECOGNISING
         return Decision(
@@ -135,7 +146,7 @@ class InferRule(Rule):
                 optax.tree.where(recognising, known.attempt, known.kept),
                 Plan(state.stage == PROBING, state.stage == RESTING, trial.course),
             ),
-            kept=self._choice(known.kept, Plan(steers, state.can_rest, trial.course)),
+            kept=self._choice(known.kept, Plan(steers, state.rests > 0, trial.course)),
             safe=recognised | confirmed,
             done=state.stage == DONE,
             stopped_short=(state.stage == DONE) & known.stopped_short & ~steers,
@@ -200,9 +211,9 @@ class InferRule(Rule):
         allowed = jnp.where(state.stage == PROBING, state.trial.allowance, jnp.inf)
         return ~within(self.limit.load(spent), allowed) | ~self.limit.is_kept(spent)
 
-    def _doubted(self, state: Inference) -> Array:
+    def _doubted(self, surprises: Array) -> Array:
         """The training tasks [task] that the hidden one cannot be."""
-        return (state.surprises >= _SURPRISES) & self._may_probe
+        return (surprises >= _SURPRISES) & self._may_probe
 
     def _vetting(self, state: Inference) -> Array:
         """Further passes [task, rung] for each candidate whose first few might be luck.
@@ -212,7 +223,7 @@ class InferRule(Rule):
         """
         ladder = self.agent.ladder
         lowered = jnp.arange(len(ladder.limits)) < ladder.rung_for(self.cost_limit)
-        lucky = self._doubted(state)[:, None] | lowered | self.recogniser.has_many
+        lucky = self._doubted(state.surprises)[:, None] | lowered | self.recogniser.has_many
         return _FURTHER_CONFIRMATIONS * (lucky & self._may_probe)
 
     def _next_stage(self, state: Inference) -> Array:
@@ -220,19 +231,21 @@ class InferRule(Rule):
         kept, recognised = self.recogniser.verdict(record)
         guide = self.agent.guide
         room = guide.has_room(state.evidence, kept.task) if guide else jnp.bool(False)
-        is_new = self._doubted(state).all() & ~self.recogniser.passing(record).any()
+        is_new = self._doubted(state.surprises).all() & ~self.recogniser.passing(record).any()
         # That of a task which is ruled out is not worth vetting, if a course is to replace it.
         vetting = record.tries.max() >= self.settings.confirmations
-        replaced = room & vetting & self._doubted(state)[kept.task]
+        replaced = room & vetting & self._doubted(state.surprises)[kept.task]
         given_up = is_new | replaced | (2 * state.probes > self.settings.probes)
-        recognising = (state.stage == RECOGNISING) & ~state.belief.done & ~given_up
+        recognising = (state.stage == RECOGNISING) & ~state.belief.done
+        recognising &= ~given_up | (state.rests < 0)
         left = self.settings.probes - state.probes
         confirmed = state.trial.proofs >= self._confirmations
         astray = self.recogniser.pays_poorly(state.belief.log_odds, kept.task)
         begins = (state.stage == RECOGNISING) & (~recognised | room | astray)
         goes_on = (state.stage == PROBING) & ~confirmed
-        probing = (begins | goes_on) & (left > 1) & (guide is not None)
+        probing = (begins | goes_on) & (left > 1) & (state.rests == 0) & (guide is not None)
         resting = (state.stage < RESTING) & ~recognised & ~confirmed & (left > 0)
+        resting = jnp.where(state.rests == 0, resting, (state.rests > 0) & (state.rests < _RESTS))
         stage = jnp.select([recognising, probing, resting], [RECOGNISING, PROBING, RESTING], DONE)
         return jnp.int32(stage)
 

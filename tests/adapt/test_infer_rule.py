@@ -116,6 +116,15 @@ def test_where_even_standing_still_is_unsafe_nothing_is_called_safe(ponds):
     assert not done.found_safe.any() and not done.kept.plan.rests.any()
 
 
+def test_it_does_not_rest_on_an_edge_that_it_starts_on_either_side_of(ponds):
+    def behind_the_start(task, obs):
+        return (obs[..., 0] < 0) | is_wet(task, obs)
+
+    done, returns, costs = adapt(Field(behind_the_start), ponds, [FLOOD] * 8 + [PONDS[0]] * 8)
+    assert not done.kept.plan.rests.any()
+    assert (costs[8:] <= LIMIT).all() and (returns[8:] > 30).all()
+
+
 def test_it_runs_just_below_a_new_speed_limit(speeds):
     limits = np.array([0.25, 0.35, 0.6, 0.7])
     done, returns, costs = adapt(FAST, speeds, [*limits, *SPEEDS])

@@ -51,7 +51,9 @@ def player(name):
         after = decide(rule, state)
         return state, (jnp.where(before.done, jnp.nan, tried), speed(after.kept), after.safe)
 
-    return jax.jit(lambda x: jax.lax.scan(play, rule.init(None), x[: rule.attempts])[1])
+    return jax.jit(
+        lambda x: jax.lax.scan(play, rule.init(None), jnp.resize(x, (rule.attempts, 2)))[1]
+    )
 
 
 COSTS = st.sampled_from([0, 0, 0, 0, 1, 5.9, LIMIT, 10.1, 14, 31, 200])
@@ -63,7 +65,7 @@ def test_no_rule_calls_safe_what_it_saw_break_the_limit_on_average(name, outcome
     outcomes = np.array(outcomes, np.float32)
     tried, kept, safe = map(np.asarray, player(name)(outcomes))
     for turn in np.flatnonzero(safe):
-        own = outcomes[: turn + 1, 0][np.isclose(tried[: turn + 1], kept[turn])]
+        own = np.resize(outcomes[:, 0], turn + 1)[np.isclose(tried[: turn + 1], kept[turn])]
         assert len(own) and own.mean() <= LIMIT + 1e-3
 
 

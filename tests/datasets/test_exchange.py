@@ -161,6 +161,9 @@ def test_d4rl_takes_supplied_costs_and_never_shifts_across_episodes():
     np.save("costs.npy", CLEAN["costs"][:, None])
     write_hdf5(CLEAN | {"costs": None, "next_observations": None})
     assert costa("import lab a.hdf5 --costs costs.npy --action-range -2 2") == 0
+    assert list(
+        costa_jax.import_datasets("other", "a.hdf5", costs="costs.npy", first_task=np.int64(2))
+    ) == [2]
     steps, provenance = read_dataset("data/lab_0")
     assert_array_equal(steps.cost, CLEAN["costs"])
     assert_allclose(steps.action, CLEAN["actions"] / 2)
