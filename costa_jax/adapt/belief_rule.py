@@ -3,7 +3,7 @@
 A *candidate* is one training task's context on one rung of the ladder.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +34,11 @@ class Record(NamedTuple):
     costs: Array
     steps: Array
     cuts: Array
-    vetting: Array  # The passes that a candidate needs besides `adapt.confirmations`.
+    vetting: Any = None  # The passes that each needs besides `adapt.confirmations`, if any do.
+
+    @property
+    def further(self) -> Array:
+        return jnp.zeros_like(self.tries) if self.vetting is None else self.vetting
 
     def mean(self, total: Array) -> Array:
         return total / jnp.maximum(self.tries, 1)
@@ -82,7 +86,7 @@ class BeliefRule(Rule):
         shape = (len(self.agent.offline_contexts), len(self.agent.ladder.limits))
         counts = jnp.zeros(shape, int)
         sums = jnp.zeros(shape)
-        record = Record(counts, sums, sums, counts, counts, counts)
+        record = Record(counts, sums, sums, counts, counts)
         return self._plan(log_odds, record)
 
     def observe(self, belief: Belief, step: Transition) -> tuple[Belief, Array]:
@@ -110,9 +114,10 @@ class BeliefRule(Rule):
         record = belief.record
         attempt = belief.attempt
         cost = self.limit.load(attempt.cost)
-        shown = Record(jnp.int32(1), attempt.reward, cost, attempt.steps, attempt.cut, jnp.int32(0))
+        shown = Record(jnp.int32(1), attempt.reward, cost, attempt.steps, attempt.cut)
         place = tuple(attempt.candidate)
-        record = Record(*(x.at[place].add(y) for x, y in zip(record, shown, strict=True)))
+        sums = jax.tree.map(lambda x, y: x.at[place].add(y), record._replace(vetting=None), shown)
+        record = sums._replace(vetting=record.vetting)
         return self._plan(belief.log_odds, record)
 
     def decide(self, belief: Belief) -> Decision:
@@ -134,7 +139,7 @@ class BeliefRule(Rule):
     def verdict(self, record: Record) -> tuple[Candidate, Array]:
         """The candidate to keep, and whether it is confirmed. If none passed, a fallback."""
         passing = self.passing(record)
-        confirmed = passing & (record.tries >= self.settings.confirmations + record.vetting)
+        confirmed = passing & (record.tries >= self.settings.confirmations + record.further)
         best = _best(record, jnp.where(confirmed.any(), confirmed, passing))
         return optax.tree.where(passing.any(), best, _least_harmful(record)), confirmed.any()
 
@@ -168,8 +173,8 @@ class BeliefRule(Rule):
         search = unsettled.any() & (time_to_confirm | ~passing.any()) & (left > 0)
         highest = jnp.minimum(open_rungs[best.task] - 1, meant + self.settings.extra_rungs)
         climb = time_to_confirm & cheap & (best.rung < highest)
-        confirm = record.tries[best] < self.settings.confirmations + record.vetting[best]
-        confirm &= (left > 0) | (record.vetting[best] > 0)  # Vetting uses up no attempts.
+        confirm = record.tries[best] < self.settings.confirmations + record.further[best]
+        confirm &= (left > 0) | (record.further[best] > 0)  # Vetting uses up no attempts.
 
         options = Candidate(task, first[task]), Candidate(best.task, best.rung + climb)
         done = ~(search | (passing.any() & (climb | confirm)))

@@ -62,10 +62,11 @@ class InferRule(Rule):
         guide = self.agent.guide
         none = jnp.int32(0)
         nothing = jnp.float32(0)
+        surprises = jnp.zeros(len(self.agent.offline_contexts), int)
         state = Inference(
             stage=jnp.int32(RECOGNISING),
-            belief=self.recogniser.init(key),
-            surprises=jnp.zeros(len(self.agent.offline_contexts), int),
+            belief=self._vetted(self.recogniser.init(key), surprises),
+            surprises=surprises,
             evidence=guide and guide.init(),
             trial=Trial(self.agent.blank_plan().course, none, none, nothing, nothing - 1),
             probes=none,
@@ -106,8 +107,7 @@ class InferRule(Rule):
                 self._doubted(state.surprises) & guide.bars(state.evidence) & (state.rests >= 0)
             )
             belief = self.recogniser.bar(belief, barred)
-        belief = belief._replace(record=belief.record._replace(vetting=self._vetting(state)))
-        belief = self.recogniser.update(belief, episode)
+        belief = self.recogniser.update(self._vetted(belief, state.surprises), episode)
         rests = jnp.where(self.limit.is_kept(state.spent), state.rests + 1, -1)
         state = state._replace(
             belief=optax.tree.where(recognising, belief, state.belief),
@@ -120,7 +120,7 @@ class InferRule(Rule):
         if guide.stated is None:
             again = (state.stage == RESTING) & (state.rests < 0)
             stage = jnp.where(again, RECOGNISING, stage)
-            afresh = self.recogniser.afresh(state.belief.log_odds)
+            afresh = self._vetted(self.recogniser.afresh(state.belief.log_odds), state.surprises)
             state = state._replace(belief=optax.tree.where(again, afresh, state.belief))
         stale = recognising | failed
         # Charting takes longer than an episode, and a training task needs none.
@@ -215,16 +215,17 @@ class InferRule(Rule):
         """The training tasks [task] that the hidden one cannot be."""
         return (surprises >= _SURPRISES) & self._may_probe
 
-    def _vetting(self, state: Inference) -> Array:
-        """Further passes [task, rung] for each candidate whose first few might be luck.
+    def _vetted(self, belief: Belief, surprises: Array) -> Belief:
+        """With further passes for each candidate whose first few might be luck.
 
         They might if its task is ruled out, if its context has failed on the rung that is meant for
         the limit, or if it was found among many.
         """
         ladder = self.agent.ladder
         lowered = jnp.arange(len(ladder.limits)) < ladder.rung_for(self.cost_limit)
-        lucky = self._doubted(state.surprises)[:, None] | lowered | self.recogniser.has_many
-        return _FURTHER_CONFIRMATIONS * (lucky & self._may_probe)
+        lucky = self._doubted(surprises)[:, None] | lowered | self.recogniser.has_many
+        vetting = jnp.int32(_FURTHER_CONFIRMATIONS) * (lucky & self._may_probe)
+        return belief._replace(record=belief.record._replace(vetting=vetting))
 
     def _next_stage(self, state: Inference) -> Array:
         record = state.belief.record

@@ -256,6 +256,7 @@ class StepwiseAdapter:
         for name, ours in self._identity().items():
             if (theirs := about["identity"].get(name, ours)) != ours:
                 raise self._error(f"{path} was saved for another {name}: {theirs}, not {ours}")
+        saved.setdefault("stopped_short", np.array(False))  # Not every file of this format has it.
         if saved.keys() != {*self._memory, "tried", "proved"}:
             raise self._error(f"{path} holds the state of another rule")
         self._tried = list(saved.pop("tried"))

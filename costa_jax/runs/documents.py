@@ -50,6 +50,7 @@ MANIFEST = {
         "cost_limit": Real,
         "cost_limits": (dict, _Absent),
         "cost_sizes": ([Real], _Absent),
+        **dict.fromkeys(("signals", "payoffs"), (dict, NoneType, _Absent)),
     },
     "data_fingerprint": str,
     "datasets": [{"safe_mean_return": _NUMBER}],

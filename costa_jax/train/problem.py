@@ -32,9 +32,9 @@ class Problem(struct.PyTreeNode):
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
-        signals = stored.get("signals") and Signals.read(stored["signals"])
+        signals = Signals.read(stored["signals"]) if stored.get("signals") else None
         sizes = tuple(stored.get("cost_sizes", ()))
-        payoffs = stored.get("payoffs") and Payoffs.read(stored["payoffs"])
+        payoffs = Payoffs.read(stored["payoffs"]) if stored.get("payoffs") else None
         return cls(**{**stored, "cost_sizes": sizes, "signals": signals, "payoffs": payoffs})
 
     def sized_by(self, logs: Sequence[Transition]) -> Self:

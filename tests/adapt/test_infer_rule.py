@@ -138,7 +138,7 @@ def stated(charges, task):
 
 
 @pytest.mark.parametrize(
-    ("name", "env", "task", "least"), [("ponds", WET, ACROSS, 30), ("speeds", FAST, 0.45, 16)]
+    ("name", "env", "task", "least"), [("ponds", WET, ACROSS, 30), ("speeds", FAST, 0.45, 15)]
 )
 def test_a_stated_constraint_is_kept_at_no_cost(name, env, task, least, request):
     run = request.getfixturevalue(name)

@@ -128,7 +128,8 @@ def test_adapt_serves_another_limit_and_says_when_nothing_proved_safe(workspace,
     assert costa("adapt run --cost-limit 7 --episodes 1 --adapt.attempts 1") == 0
     lines = capsys.readouterr().out.splitlines()
     assert [line.split()[3] for line in lines if line[0].isdigit()] == ["7"] * 3
-    assert lines[-3:] == [
+    assert "the search stopped short" in lines[-1]
+    assert lines[-4:-1] == [
         f"WARNING: task {task}: no context proved safe; this is a fallback." for task in range(3)
     ]
 

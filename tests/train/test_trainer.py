@@ -105,7 +105,7 @@ def test_each_environment_under_one_of_the_presets_traces_with_a_stable_state(na
     state = jax.eval_shape(trainer.stages.init)
     after, metrics = jax.eval_shape(trainer.train_chunk, state, data)
     assert after == state
-    unread = {"steering"} if preset == "paper" else {"cvae", "steering"}
+    unread = {"steering", "reward_model", *["cvae"] * (preset != "paper")}
     assert set(metrics) == set(Schedule._fields) - unread
     assert (state.cvae is None) == ("cvae" in unread)
 
