@@ -3,6 +3,7 @@
 import argparse
 
 from costa_jax.cli import options
+from costa_jax.config.requirements import configure
 from costa_jax.report.tables import print_results
 
 
@@ -19,6 +20,9 @@ def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.runs.restored import load_run
 
     run = load_run(arguments.run)
+    options.warn_of_unread_flags(
+        arguments, configure(run.config, options.given_settings(arguments))
+    )
     constraint = options.given_constraint(arguments)
     results = adapt_online(
         run, ood=arguments.ood, constraint=constraint, **options.keywords(arguments)

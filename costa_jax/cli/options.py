@@ -11,10 +11,11 @@ from typing import Any
 
 import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settings
-from costa_jax.config.requirements import configure
+from costa_jax.config.requirements import configure, is_read
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, Setting, as_settings, settings_of
 from costa_jax.errors import InputError
+from costa_jax.progress import notify
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = {"collect.algo", "adapt.rule", "adapt.trials", "adapt.episodes"}
@@ -197,7 +198,7 @@ def resolve_run(arguments: argparse.Namespace, unread: tuple[str, ...] = ()) -> 
     find_folder = run_folder if arguments.seeds is None else seed_folder
     folder = find_folder(config, arguments.out, bool(arguments.prior))
     if not folder.has_begun():
-        return config
+        return warn_of_unread_flags(arguments, config)
     # The back end belongs to the machine, and the folder may have moved to another.
     settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}
     stored = folder.read_manifest().config
@@ -209,6 +210,14 @@ def resolve_run(arguments: argparse.Namespace, unread: tuple[str, ...] = ()) -> 
                 f"the run in {folder.path} has {name} = {value}, not {asked}; give that to "
                 "`costa adapt`, `eval` or `export`, or choose another --out"
             )
+    return warn_of_unread_flags(arguments, config)
+
+
+def warn_of_unread_flags(arguments: argparse.Namespace, config: Config) -> Config:
+    """Released commands took such flags, so they are not refused."""
+    for name in vars(arguments):
+        if name in _FLAGS and not is_read(config, name):
+            notify(f"Warning: {name} is for another learner, rule or method, and has no effect.")
     return config
 
 

@@ -1,14 +1,16 @@
 """What some settings require of others. This is also all that defines a baseline."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from costa_jax.config.plugins import LEARNERS, RULES
 from costa_jax.config.schema import Config
-from costa_jax.config.settings import as_settings, check_settings, override
+from costa_jax.config.settings import SETTINGS, as_settings, check_settings, override
 from costa_jax.errors import InputError
 
 Allowed = dict[str, tuple[Any, ...]]  # The first value of each is the default.
+_LEARNER_OF = {"cvae": "cpq", "cpq": "cpq", "in_sample": "in-sample"}
 
 
 def _baseline(encoder: str, *rules: str, metric_weight: float = 0) -> Allowed:
@@ -64,6 +66,22 @@ def configure(config: Config, settings: Mapping[str, Any]) -> Config:
                 config = override(config, {name: allowed[0]})
         settled |= {cause, *needs}
     return config
+
+
+def is_read(config: Config, name: str) -> bool:
+    """False for a setting of another learner, or whose help names only other variants."""
+    section = name.partition(".")[0]
+    learner = config.learner
+    if learner in LEARNERS.built_in and _LEARNER_OF.get(section, learner) != learner:
+        return False
+    variants, colon, _ = SETTINGS[name].help.partition(": ")
+    if not colon or section not in ("collect", "context", "cpq", "adapt"):
+        return True
+    rule = config.adapt.rule
+    chosen = {config.collect.algo.partition("_")[0], config.method, config.cpq.multiplier, rule}
+    chosen |= {"belief"} if rule == "infer" else set()
+    is_users = section == "adapt" and rule not in RULES.built_in
+    return is_users or not chosen.isdisjoint(re.findall(r"\w+", variants.lower()))
 
 
 def _spell(value: Any) -> str:

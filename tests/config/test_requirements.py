@@ -1,6 +1,7 @@
 import pytest
 
 from costa_jax import InputError, make_config
+from costa_jax.config.requirements import is_read
 from costa_jax.config.settings import as_settings
 
 
@@ -35,3 +36,31 @@ def test_a_setting_brings_what_it_requires(settings, implied):
 def test_a_contradiction_is_refused_with_the_valid_values(settings, message):
     with pytest.raises(InputError, match=message):
         make_config("ant-dir-safe", "cpu", settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "reader"),
+    [
+        ("cpq.proposals", {"learner": "cpq"}),
+        ("cpq.integral_gain", {"cpq.multiplier": "pid"}),
+        ("collect.max_kl", {"collect.algo": "trpo_lagrangian"}),
+        ("context.temperature", {"method": "corro"}),
+        ("adapt.cutoff", {"adapt.rule": "paper"}),
+        ("adapt.exploration_std", {"method": "idaq"}),
+    ],
+)
+def test_a_setting_is_read_only_by_its_own_variant(name, reader):
+    assert not is_read(make_config("any", "cpu"), name)
+    assert is_read(make_config("any", "cpu", reader), name)
+
+
+def test_the_default_job_reads_its_own_settings():
+    names = [
+        "seed",
+        "backend",
+        "collect.clip",
+        "in_sample.max_weight",
+        "adapt.odds",
+        "adapt.probes",
+    ]
+    assert all(is_read(make_config("any", "cpu"), name) for name in names)
