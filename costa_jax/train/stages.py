@@ -133,7 +133,7 @@ class Stages(struct.PyTreeNode):
             raise InputError(f"this trainer's stages are {', '.join(known)}, not {stage!r}")
         key = jax.random.fold_in(_keys(state)[0], state.step)
         key = jax.random.fold_in(key, Schedule._fields.index(stage))
-        update = getattr(self, f"_update_{stage}")
+        update = getattr(self, f"_update_{stage}", functools.partial(self._update_alone, stage))
         changed, metrics = update(state, sampler, key, getattr(schedule, stage))
         return changed, jax.tree.map(jnp.mean, metrics)
 
@@ -142,10 +142,12 @@ class Stages(struct.PyTreeNode):
         steps = sampler.random(_keys(state)[1], STORED_CONTEXTS, self.context.config.transitions)
         return self.context.encoder.apply(state.encoder_params, steps)
 
-    def _update_cvae(self, state: TrainState, sampler: Sampler, key: Array, _: Window) -> _Update:
-        assert self.cvae
-        cvae, metrics = self.cvae.update(state.cvae, sampler, key)
-        return {"cvae": cvae}, metrics
+    def _update_alone(
+        self, stage: str, state: TrainState, sampler: Sampler, key: Array, _: Window
+    ) -> _Update:
+        """That of a stage which reads only its own part of the state."""
+        part, metrics = getattr(self, stage).update(getattr(state, stage), sampler, key)
+        return {stage: part}, metrics
 
     def _update_cost_model(
         self, state: TrainState, sampler: Sampler, key: Array, window: Window
@@ -193,20 +195,6 @@ class Stages(struct.PyTreeNode):
         # An encoder that outlasted the learner would drift from the contexts that the actor knows.
         taught = state.taught_encoder.step(grads, self.context.annealed(learner.annealing))
         return {"policy": policy, "taught_encoder": taught}, metrics
-
-    def _update_steering(
-        self, state: TrainState, sampler: Sampler, key: Array, _: Window
-    ) -> _Update:
-        assert self.steering
-        steering, metrics = self.steering.update(state.steering, sampler, key)
-        return {"steering": steering}, metrics
-
-    def _update_reward_model(
-        self, state: TrainState, sampler: Sampler, key: Array, _: Window
-    ) -> _Update:
-        assert self.reward_model
-        model, metrics = self.reward_model.update(state.reward_model, sampler, key)
-        return {"reward_model": model}, metrics
 
     def label(self, state: TrainState, task: Array, steps: Transition) -> Array:
         """What each step costs, by one task's model."""
