@@ -32,13 +32,13 @@ from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.storage import Log, write_log
 from costa_jax.envs_mjx.logs import training_files
 from costa_jax.envs_mjx.registry import make_robot_env
-from costa_jax.train.schedule import Schedule
 from costa_jax.train.trainer import Trainer
 
 Row = dict[str, Any]
 CHEETAH = "cheetah-walk-safe"
 ANT = "ant-dir-safe"
 LOSS_TOLERANCE = 2e-3
+_JOINT = ("cvae", "cost_model", "context", "policy")
 
 
 def _row(measure: str, case: str, unit: str, ours: float, other: float, **more: Any) -> Row:
@@ -53,7 +53,7 @@ def _rates(measure: str, case: str, ours: Row, other: Row, rate: str = "per_seco
 
 def _joint(config: Config) -> tuple[Trainer, Dataset]:
     data = workloads.random_data(config)
-    return workloads.endless_trainer(Sizes.here().shortened(config), data, Schedule._fields), data
+    return workloads.endless_trainer(Sizes.here().shortened(config), data, _JOINT), data
 
 
 def largest_loss_error(config: Config, compiled: bool = False) -> float:
@@ -84,7 +84,11 @@ def against_pytorch(env: str, preset: Preset, repeats: int) -> Iterator[Row]:
             "eager": pytorch(compiled=False),
             "matmul": workloads.matrix_multiplication(Sizes.here().matrix, None),
         }
-        ours, compiled, eager, matmul = time_in_turns(works, repeats).values()
+        if on_gpu:
+            works["graphed"] = pytorch(compiled=True, graphed=True)
+        ours, compiled, eager, matmul, *graphed = time_in_turns(works, repeats).values()
+    for timing in graphed:
+        yield _rates(f"torch.compile in a CUDA graph, {preset} sizes", env, ours, timing)
     yield _rates(f"torch.compile, {preset} sizes", env, ours, compiled) | {"loss_error": error}
     yield _rates(f"eager PyTorch, {preset} sizes", env, ours, eager)
     yield _rates(f"matmul, {preset} sizes", env, ours, matmul, "flops_per_second")
@@ -175,9 +179,7 @@ def data_memory(preset: Preset) -> Iterator[Row]:
         with tempfile.TemporaryDirectory() as folder:
             sizes.append(in_new_process(_write_random_data, config, Path(folder)))
             brief = [
-                word
-                for stage in Schedule._fields
-                for word in (f"--{stage.replace('_', '-')}.steps", 20)
+                word for stage in _JOINT for word in (f"--{stage.replace('_', '-')}.steps", 20)
             ]
             flags = ["--preset", preset, "--data", folder, "--out", Path(folder, "run"), *brief]
             peaks.append(timed_command("train", CHEETAH, *flags)["peak_gib"] * 2**10)

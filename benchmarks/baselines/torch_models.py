@@ -133,6 +133,11 @@ class CostModelUpdate(Update):
         return (self.models[task](*inputs).sigmoid().mean(0) >= 0.5).float()
 
 
+def _costing(steps: Transition, cost: Tensor) -> Transition:
+    """PyTorch 2.11 cannot compile `_replace`."""
+    return Transition(*steps[:3], cost, *steps[4:])
+
+
 class ContextUpdate(Update):
     def __init__(
         self, config: Config, params: Any, buffer: Buffer, cost_models: CostModelUpdate
@@ -156,8 +161,8 @@ class ContextUpdate(Update):
         moved = Transition(*(x[(torch.arange(tasks) - shift) % tasks] for x in anchors))
         by_task = enumerate(zip(moved.obs, moved.action, moved.next_obs, strict=True))
         costs = torch.stack([self.cost_models.label(task, *x) for task, x in by_task])
-        positives = moved._replace(cost=costs)
-        negatives = anchors._replace(cost=costs[(torch.arange(tasks) + shift) % tasks])
+        positives = _costing(moved, costs)
+        negatives = _costing(anchors, costs[(torch.arange(tasks) + shift) % tasks])
         if config.episode_contexts:
             episodes = self.buffer.take(self._episode_rows())
             anchors = Transition(*(torch.cat(x, 1) for x in zip(anchors, episodes, strict=True)))

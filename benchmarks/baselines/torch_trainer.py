@@ -1,5 +1,6 @@
 """The four PyTorch updates as work to time, and the check that they are the same as ours."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -43,19 +44,46 @@ def torch_updates(
     return updates
 
 
-def torch_training(config: Config, trainer: Trainer, data: Dataset, compiled: bool) -> Work:
+def torch_training(
+    config: Config, trainer: Trainer, data: Dataset, compiled: bool, graphed: bool = False
+) -> Work:
+    """If `graphed`, a whole step is one CUDA graph, and Python takes no part in it."""
     state = first_state(trainer, data, config.seed)
     updates = torch_updates(config, trainer, state, data, compiled).values()
     steps = trainer.chunk_steps
 
+    def take_step() -> None:
+        for update in updates:
+            update.update(*update.sample())
+
+    step = _captured(take_step, updates) if graphed else take_step
+
     def run() -> int:
         for _ in range(steps):
-            for update in updates:
-                update.update(*update.sample())
+            step()
         torch.zeros(()).item()  # Waits for a GPU.
         return steps
 
     return Work("steps", run)
+
+
+def _captured(step: Callable[[], None], updates: Iterable[Update]) -> Callable[[], None]:
+    for update in updates:
+        for group in update.optimizer.param_groups:
+            group["capturable"] = True
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):  # Compiling and allocating cannot be captured.
+            step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        step()
+
+    def replay(_owner: Any = step) -> None:  # The graph holds only the addresses of its tensors.
+        graph.replay()
+
+    return replay
 
 
 def loss_pairs(

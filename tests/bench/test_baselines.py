@@ -4,12 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from costa_jax import make_config
 from costa_jax.bench import workloads
 from costa_jax.envs_mjx.registry import make_robot_env
+from costa_jax.train.trainer import Trainer
 
 pytest.importorskip("torch", reason="run `make baselines` to install PyTorch")
 
@@ -31,6 +33,13 @@ FAST = {
 def test_pytorch_has_our_losses_step_after_step(learner):
     config = make_config("ant-dir-safe", "smoke", {"learner": learner, **FAST})
     assert comparisons.largest_loss_error(config) < 1e-4
+
+
+def test_the_joint_step_that_is_timed_takes_the_four_updates():
+    trainer, data = comparisons._joint(make_config("ant-dir-safe", "smoke"))
+    state = jax.eval_shape(trainer.init, data)
+    _, metrics = Trainer.train_chunk.eval_shape(trainer, state, data)
+    assert set(metrics) == {"cvae", "cost_model", "context", "policy"}
 
 
 def test_a_baseline_with_another_loss_is_refused(monkeypatch):
