@@ -93,3 +93,16 @@ def simulators(tmp_path, monkeypatch):
     yield registry.SIMULATORS
     while registry.SIMULATORS:
         registry.SIMULATORS.popitem()[1].pool.close()
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """MJX takes its path for a GPU. Without one, an emulator runs the kernels."""
+    from costa_jax.envs_mjx import mjx
+    from costa_jax.kernels import launch
+    from tests.kernels.emulator import emulated_launch
+
+    if not mjx.uses_kernels():
+        monkeypatch.setattr(mjx, "uses_kernels", lambda: True)
+        monkeypatch.setattr(launch, "_launch", emulated_launch)
+        monkeypatch.setattr(launch.Kernel, "or_else", lambda kernel, _: kernel)

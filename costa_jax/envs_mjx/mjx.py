@@ -1,8 +1,10 @@
 """MJX: physics inside the compiled graph, the fast back end on a GPU or TPU."""
 
+import functools
 import math
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,8 @@ from costa_jax.envs_mjx.mjx_model import (
 )
 from costa_jax.envs_mjx.robot import Fields
 from costa_jax.envs_mjx.state import Extras, PhysicsState, extras_of
+from costa_jax.kernels.launch import Kernel
+from costa_jax.kernels.scalars import UnsupportedError
 from costa_jax.progress import notify
 
 # On a CPU, jaxlib splits a batched factorisation of 200,000 operations or more over its thread
@@ -30,6 +34,23 @@ from costa_jax.progress import notify
 _CPU_OPERATIONS_PER_GROUP = 100_000
 _MANY_CONTACTS = 100
 _FEW_SEARCH_PASSES = 8
+
+
+_Simulate = Callable[..., PhysicsState]  # From an engine and a robot's model, state and so on.
+
+
+class _Engine(NamedTuple):
+    step: Callable[[mjx.Model, mjx.Data], mjx.Data]
+    forward: Callable[[mjx.Model, mjx.Data], mjx.Data]
+
+
+_THEIRS = _Engine(mjx.step, mjx.forward)
+_OURS = _Engine(mjx_step.step, mjx_step.forward)
+_OURS_ALONE = _Engine(*(functools.partial(function, alone=True) for function in _OURS))
+
+
+def uses_kernels() -> bool:
+    return jax.default_backend() == "gpu" and not os.environ.get("COSTA_NO_KERNELS")
 
 
 class MjxPhysics:
@@ -43,7 +64,8 @@ class MjxPhysics:
             self._blank = mjx.make_data(model, impl="jax")
         self._delays = Delays(instruments.model, instruments.robot.substeps)
         self._cpu_group = max(_CPU_OPERATIONS_PER_GROUP // model.nv**3, 1)
-        self._engine: Any = mjx_step if mjx_step.serves(model) else mjx
+        self._engine = _OURS if mjx_step.serves(model) else _THEIRS
+        self._kernels: dict[Any, Kernel | None] = {}
         if causes := _slowing(model, self._blank):
             file = instruments.robot.model_file
             notify(f"MJX is slow on {file} because of {' and '.join(causes)}.")
@@ -51,25 +73,26 @@ class MjxPhysics:
     def place(self, qpos: Array, qvel: Array, fields: Fields | None = None) -> PhysicsState:
         state, controls = self._instruments.unmeasured(qpos, qvel)
         extras = {**extras_of(state), "memory": self._delays.first(controls)}
-        return self._in_groups(self._measure, state, controls, dict(fields or {}), extras)
+        return self._on_each(self._measure, state, controls, fields, extras)
 
     def step(
         self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
     ) -> PhysicsState:
         acting, past = self._delays.hold(extras_of(state).get("memory"), controls)
-        return self._in_groups(self._advance, state, acting, dict(fields or {}), {"memory": past})
+        return self._on_each(self._advance, state, acting, fields, {"memory": past})
 
-    def _in_groups(self, simulate: Callable[..., PhysicsState], *inputs: Any) -> PhysicsState:
-        """`simulate` takes one robot's model, state, controls and extras."""
+    def _on_each(
+        self,
+        simulate: _Simulate,
+        state: PhysicsState,
+        controls: Array,
+        fields: Fields | None,
+        extras: Extras,
+    ) -> PhysicsState:
+        def one(engine: _Engine, fields: Fields, *rest: Any) -> PhysicsState:
+            return simulate(engine, self._model.replace(**fields), *rest)
 
-        def at_once(
-            state: PhysicsState, controls: Array, fields: Fields, extras: Extras
-        ) -> PhysicsState:
-            def one(fields: Fields, *rest: Any) -> PhysicsState:
-                return simulate(self._model.replace(**fields), *rest)
-
-            fields = with_constants(self._instruments.robot, fields)
-            return jax.vmap(one)(fields, state, controls, extras)
+        at_once = jax.vmap(functools.partial(one, self._engine))
 
         def by_group(*inputs: Any) -> PhysicsState:
             groups = math.ceil(robots / self._cpu_group)
@@ -78,23 +101,39 @@ class MjxPhysics:
             after = jax.lax.map(lambda x: at_once(*x), jax.tree.map(lambda x: x[rows], inputs))
             return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1])[:robots], after)
 
-        robots = len(inputs[1])
+        robots = len(controls)
         with jax.default_matmul_precision("highest"):
+            fields = with_constants(self._instruments.robot, dict(fields or {}))
+            inputs = fields, state, controls, extras
+            if uses_kernels() and (kernel := self._kernel(simulate.__name__, one, inputs)):
+                return kernel.or_else(at_once)(*inputs)
             if robots <= self._cpu_group:
                 return at_once(*inputs)
             return jax.lax.platform_dependent(*inputs, cpu=by_group, default=at_once)
 
+    def _kernel(self, name: str, one: _Simulate, inputs: Any) -> Kernel | None:
+        row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), inputs)
+        key = (name, jax.tree.structure(row), *jax.tree.leaves(row))
+        if self._engine is _OURS and key not in self._kernels:
+            try:
+                self._kernels[key] = Kernel.of(functools.partial(one, _OURS_ALONE), *row)
+            except UnsupportedError as error:
+                self._kernels[key] = None
+                file = self._instruments.robot.model_file
+                notify(f"MJX is slow on {file}: its step is no single kernel, as it has {error}.")
+        return self._kernels.get(key)
+
     def _advance(
-        self, model: mjx.Model, state: PhysicsState, acting: Array, extras: Extras
+        self, engine: _Engine, model: mjx.Model, state: PhysicsState, acting: Array, extras: Extras
     ) -> PhysicsState:
         instruments = self._instruments
         staged = model.opt.integrator == mjx.IntegratorType.RK4
 
         def substep(state: PhysicsState, controls: Array) -> tuple[PhysicsState, Array]:
             start = self._data(state, controls)
-            data = self._engine.step(model, start)
+            data = engine.step(model, start)
             # A staged step leaves the contacts of its last stage, and not those of its start.
-            measured = self._engine.forward(model, start) if staged and instruments.during else data
+            measured = engine.forward(model, start) if staged and instruments.during else data
             basics = (data.qpos, data.qvel, data.qacc_warmstart, data.xpos[instruments.torso_id])
             during = self._sense(model, measured, instruments.during)
             return instruments.state(basics, act=data.act), during
@@ -102,14 +141,19 @@ class MjxPhysics:
         state, during = jax.lax.scan(substep, instruments.state(state, act=state.act), acting[:-1])
         if not instruments.is_current:
             return instruments.state(state, act=state.act, **extras)
-        return self._measure(model, state, acting[-1], {**extras, "during": during.ravel()})
+        return self._measure(engine, model, state, acting[-1], {**extras, "during": during.ravel()})
 
     def _measure(
-        self, model: mjx.Model, state: PhysicsState, controls: Array, extras: Extras
+        self,
+        engine: _Engine,
+        model: mjx.Model,
+        state: PhysicsState,
+        controls: Array,
+        extras: Extras,
     ) -> PhysicsState:
         """The state with its torso and its readings brought up to date, and with these extras."""
         instruments = self._instruments
-        derive = self._engine.forward if instruments.now else mjx.kinematics
+        derive = engine.forward if instruments.now else mjx.kinematics
         data = derive(model, self._data(state, controls))
         basics = (*state[:3], data.xpos[instruments.torso_id])
         now = self._sense(model, data, instruments.now)

@@ -31,21 +31,21 @@ def serves(model: mujoco.MjModel) -> bool:
     )
 
 
-def forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """As `mjx.forward`."""
-    data = _forward(model, data.replace(qacc=data.qacc_warmstart))
+def forward(model: mjx.Model, data: mjx.Data, alone: bool = False) -> mjx.Data:
+    """As `mjx.forward`. A robot that runs `alone`, not under `vmap`, skips its idle constraints."""
+    data = _forward(model, data.replace(qacc=data.qacc_warmstart), alone)
     return mjx.sensor_acc(model, mjx.sensor_vel(model, mjx.sensor_pos(model, data)))
 
 
-def step(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+def step(model: mjx.Model, data: mjx.Data, alone: bool = False) -> mjx.Data:
     """As `mjx.step`, but under RK4 it derives nothing but `xpos`."""
     integrate = _runge_kutta if model.opt.integrator == mjx.IntegratorType.RK4 else _euler
-    return integrate(model, data)
+    return integrate(model, data, alone)
 
 
-def _euler(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+def _euler(model: mjx.Model, data: mjx.Data, alone: bool) -> mjx.Data:
     """Semi-implicit, and implicit in the forces that depend on velocity."""
-    data = forward(model, data)
+    data = forward(model, data, alone)
     qacc = data.qacc
     seconds = model.opt.timestep
     if (derivative := _implicit_derivative(model, data)) is not None:
@@ -61,14 +61,14 @@ def _implicit_derivative(model: mjx.Model, data: mjx.Data) -> Array | None:
     return None if model.opt.disableflags & explicit else -jnp.diag(model.dof_damping)
 
 
-def _runge_kutta(model: mjx.Model, start: mjx.Data) -> mjx.Data:
+def _runge_kutta(model: mjx.Model, start: mjx.Data, alone: bool) -> mjx.Data:
     seconds = model.opt.timestep
 
     def stage(carry: Stage, share: Array) -> tuple[Stage, Array]:
         rate, qacc, _ = carry
         qvel = start.qvel + share * seconds * qacc
         qpos = _coasted(model, start, share * rate).qpos
-        data = _forward(model, start.replace(qpos=qpos, qvel=qvel, qacc=qacc))
+        data = _forward(model, start.replace(qpos=qpos, qvel=qvel, qacc=qacc), alone)
         rate = _position_rate(model, share * seconds * rate, qvel)
         return (rate, data.qacc, data.xpos), jnp.stack([rate, data.qacc])
 
@@ -98,15 +98,16 @@ def _coasted(model: mjx.Model, data: mjx.Data, qvel: Array) -> mjx.Data:
     )
 
 
-def _forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+def _forward(model: mjx.Model, data: mjx.Data, alone: bool) -> mjx.Data:
     """Find `qacc`, starting from its present value. What nobody reads is never compiled."""
     data = mjx.make_constraint(model, _align_pyramids(model, mjx.fwd_position(model, data)))
     data = mjx.fwd_actuation(model, mjx.fwd_velocity(model, data))
     force = data.qfrc_passive + data.qfrc_actuator - data.qfrc_bias
     mass = mjx.full_m(model, data)
     rows = _constraints(data)
-    qacc = newton.solve(mass, force, rows, data.qacc, model.opt.iterations)
-    forces, _ = rows.respond(qacc @ rows.jacobian - rows.reference)
+    solved = newton.Blocks.of(rows, _active(data)) if alone and data._impl.nefc else rows
+    qacc = newton.solve(mass, force, solved, data.qacc, model.opt.iterations)
+    forces, _ = rows.respond(rows.slack(qacc))
     return data.tree_replace({"qacc": qacc, "_impl.efc_force": forces})
 
 
@@ -118,6 +119,12 @@ def _constraints(data: mjx.Data) -> newton.Constraints:
     most = jnp.where(two_sided & ~equality, rows.efc_frictionloss, jnp.inf)
     least = jnp.where(two_sided, -most, 0)
     return newton.Constraints(rows.efc_J.T, rows.efc_D, rows.efc_aref, least, most)
+
+
+def _active(data: mjx.Data) -> Array:
+    """MJX keeps the rows of limits and contacts that are out of reach, as zeros."""
+    rows = data._impl
+    return (np.arange(rows.nefc) < rows.ne + rows.nf) | (rows.efc_pos < rows.efc_margin)
 
 
 def _align_pyramids(model: mjx.Model, data: mjx.Data) -> mjx.Data:

@@ -5,7 +5,9 @@ while its force lies between two bounds, and linear beyond them. So a step that 
 the piece where it began has found the minimum, and needs no further iteration to confirm it.
 """
 
-from typing import NamedTuple
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from jax import Array
 
 _LINE_SEARCH_STEPS = 3
 _RESOLUTION = 1e-6  # A relative change that float32 can hardly show.
+_BLOCK = 4  # The edges of a friction pyramid, which touch together.
 
 
 class Constraints(NamedTuple):
@@ -25,64 +28,124 @@ class Constraints(NamedTuple):
     least_force: Array
     most_force: Array
 
+    def slack(self, qacc: Array) -> Array:
+        return qacc @ self.jacobian - self.reference
+
     def respond(self, slack: Array) -> tuple[Array, Array]:
         """The forces at this `Ja - aref`, and each row's piece: -1 or 1 at a bound, else 0."""
         wanted = -self.stiffness * slack
         piece = jnp.where(wanted <= self.least_force, -1, wanted >= self.most_force)
         return jnp.clip(wanted, self.least_force, self.most_force), piece
 
+    def total(self, term: Callable[["Constraints"], Any], start: Any) -> Any:
+        """`start`, plus a term that is a sum over the rows."""
+        return jax.tree.map(operator.add, start, term(self))
 
-def solve(mass: Array, force: Array, rows: Constraints, start: Array, iterations: int) -> Array:
+
+class Blocks(NamedTuple):
+    """Rows in small blocks, so that a robot with a thread of its own can skip the idle ones."""
+
+    rows: Constraints  # [block, ...]
+    active: Array  # [block]
+
+    @classmethod
+    def of(cls, rows: Constraints, active: Array) -> Self:
+        def split(x: Array) -> Array:
+            # Contacts come last, so padding comes first.
+            padded = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(-len(active) % _BLOCK, 0)])
+            return jnp.moveaxis(padded.reshape(*x.shape[:-1], -1, _BLOCK), -2, 0)
+
+        def gate(_: None, block: tuple[Constraints, Array]) -> tuple[None, Constraints]:
+            # Then nothing else reads an idle block's Jacobian, and it is never computed.
+            rows, active = block
+            idle = rows._replace(jacobian=0 * rows.jacobian, stiffness=0 * rows.stiffness)
+            idle = idle._replace(reference=0 * rows.reference)
+            return None, jax.lax.cond(active, lambda: rows, lambda: idle)
+
+        blocks = jax.tree.map(split, rows), split(active).any(axis=1)
+        return cls(jax.lax.scan(gate, None, blocks, unroll=True)[1], blocks[1])
+
+    def total(self, term: Callable[[Constraints], Any], start: Any) -> Any:
+        def add(total: Any, block: Blocks) -> tuple[Any, None]:
+            return jax.lax.cond(
+                block.active, lambda: block.rows.total(term, total), lambda: total
+            ), None
+
+        return jax.lax.scan(add, start, self, unroll=True)[0]
+
+
+def solve(
+    mass: Array, force: Array, rows: Constraints | Blocks, start: Array, iterations: int
+) -> Array:
     """The acceleration under `force` and the constraints, sought from `start`."""
 
     def iterate(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         qacc, count, _ = carry
-        slack = qacc @ rows.jacobian - rows.reference
-        forces, piece = rows.respond(slack)
+
+        def pull(rows: Constraints) -> tuple[Array, Array]:
+            forces, piece = rows.respond(rows.slack(qacc))
+            weighted = rows.jacobian * jnp.where(piece == 0, rows.stiffness, 0)
+            return jnp.inner(weighted, rows.jacobian), rows.jacobian @ forces
+
+        def crossings(rows: Constraints) -> Array:
+            slack = rows.slack(qacc)
+            after = slack + step @ rows.jacobian
+            return jnp.sum(rows.respond(after)[1] != rows.respond(slack)[1])
+
+        def search() -> Array:
+            return _line_search(rows, qacc, step, step @ unbalanced, step @ mass @ step)
+
         unbalanced = mass @ qacc - force
-        weighted = rows.jacobian * jnp.where(piece == 0, rows.stiffness, 0)
-        hessian = mass + jnp.inner(weighted, rows.jacobian)
-        step = solve_positive(hessian, rows.jacobian @ forces - unbalanced)
-        slack_step = step @ rows.jacobian
-        exact = jnp.all(rows.respond(slack + slack_step)[1] == piece)
-        length = _line_search(rows, slack, slack_step, step @ unbalanced, step @ mass @ step)
-        step *= jnp.where(exact, 1, length)
+        hessian, descent = rows.total(pull, (mass, -unbalanced))
+        if isinstance(rows, Blocks):  # Then one triangle is never computed.
+            hessian = jnp.where(np.tri(len(qacc), dtype=bool), hessian, hessian.T)
+        step = solve_positive(hessian, descent)
+        exact = rows.total(crossings, 0) == 0
+        taken = step * jax.lax.cond(exact, lambda: jnp.ones((), step.dtype), search)
         # A NaN is no progress either, so that a blow-up does not hold up the rest of a batch.
-        progress = jnp.abs(step).max() > _RESOLUTION * jnp.abs(qacc).max()
-        return qacc + step, count + 1, ~exact & progress & (count + 1 < iterations)
+        progress = jnp.abs(taken).max() > _RESOLUTION * jnp.abs(qacc).max()
+        return qacc + taken, count + 1, ~exact & progress & (count + 1 < iterations)
 
     first = (start, jnp.int32(0), jnp.bool_(True))
     return jax.lax.while_loop(lambda carry: carry[-1], iterate, first)[0]
 
 
 def _line_search(
-    rows: Constraints, slack: Array, slack_step: Array, slope: Array, curvature: Array
+    rows: Constraints | Blocks, qacc: Array, step: Array, slope: Array, curvature: Array
 ) -> Array:
     """The best length of a step. `slope` and `curvature` are those of the unconstrained cost."""
 
     def refine(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         length, low, high = carry
-        forces, piece = rows.respond(slack + length * slack_step)
-        first = slope + length * curvature - jnp.sum(forces * slack_step)
-        second = curvature + jnp.sum(rows.stiffness * slack_step**2, where=piece == 0)
+
+        def derivatives(rows: Constraints) -> tuple[Array, Array]:
+            slack_step = step @ rows.jacobian
+            forces, piece = rows.respond(rows.slack(qacc) + length * slack_step)
+            bend = jnp.sum(rows.stiffness * slack_step**2, where=piece == 0)
+            return -jnp.sum(forces * slack_step), bend
+
+        first, second = rows.total(derivatives, (slope + length * curvature, curvature))
         low = jnp.where(first < 0, length, low)
         high = jnp.where(first < 0, high, length)
         guess = length - first / second
         return jnp.where((low <= guess) & (guess <= high), guess, (low + high) / 2), low, high
 
-    bracket = jnp.array([1, 0, jnp.inf], slope.dtype)
-    return jax.lax.fori_loop(0, _LINE_SEARCH_STEPS, refine, tuple(bracket))[0]
+    bracket = tuple(jnp.array([1, 0, jnp.inf], slope.dtype))
+    # Unrolled, the passes over all rows share their products with the Jacobian.
+    unroll = isinstance(rows, Constraints)
+    return jax.lax.fori_loop(0, _LINE_SEARCH_STEPS, refine, bracket, unroll=unroll)[0]
 
 
 def solve_positive(matrix: Array, vector: Array) -> Array:
     """Gauss-Jordan elimination, which needs no pivoting on a positive definite matrix.
 
     Under `vmap` each pass is one operation on all robots. LAPACK would be called once for each.
+    The last joints go first, so the zeros between a robot's limbs stay zeros.
     """
-    system = jnp.column_stack([matrix, vector])
-    for pivot in range(len(vector)):
-        column = system[:, :1]
-        rest = system[:, 1:]
+    system = jnp.column_stack([vector, matrix])
+    for pivot in reversed(range(len(vector))):
+        column = system[:, -1:]
+        rest = system[:, :-1]
         row = rest[pivot] / column[pivot]
         system = jnp.where(np.arange(len(vector))[:, None] == pivot, row, rest - column * row)
     return system[:, 0]

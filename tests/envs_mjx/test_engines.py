@@ -92,8 +92,8 @@ def flailing(robot, steps=48, model=None):
     return jax.tree.map(lambda *x: np.stack(x), *rows)
 
 
-def assert_follows_the_c_engine(robot, backend):
-    before, controls, expected = flailing(robot)
+def assert_follows_the_c_engine(robot, backend, stride=1):
+    before, controls, expected = jax.tree.map(lambda x: x[::stride], flailing(robot))
     physics = make_physics(robot, backend)
     after = jax.jit(physics.step)(before, controls, np.ones(len(controls), bool))
     assert_close(after, expected)
@@ -229,6 +229,32 @@ def test_derived_constants_are_the_c_engines(robot, tmp_path):
     assert len(names) == 4
     for name in names:
         assert_allclose(derived[name][0], getattr(model, name), rtol=1e-4, err_msg=name)
+
+
+@pytest.mark.accelerator
+class TestKernels:
+    @pytest.fixture(autouse=True)
+    def taken(self, kernels, capfd):
+        yield
+        assert "no single kernel" not in capfd.readouterr().err
+
+    @pytest.mark.parametrize("robot", [CHEETAH, slow(ANT)], ids=["cheetah", "ant"])
+    def test_they_follow_the_c_engine(self, robot):
+        assert_follows_the_c_engine(robot, "mjx", stride=7)
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize("option", ['integrator="implicitfast"', 'integrator="RK4"'])
+    def test_with_every_kind_of_constraint(self, option, tmp_path):
+        assert_follows_the_c_engine(robot_of(tmp_path, option=option), "mjx", stride=3)
+
+    @pytest.mark.slow
+    def test_with_every_variable_field(self, tmp_path):
+        test_every_variable_field_takes_effect("mjx", tmp_path)
+
+    def test_a_step_that_is_too_large_says_so_and_runs_anyway(self, tmp_path, monkeypatch, capfd):
+        monkeypatch.setattr("costa_jax.kernels.scalars._MOST_SCALARS", 10)
+        assert_follows_the_c_engine(robot_of(tmp_path, PENDULUM), "mjx")
+        assert "no single kernel, as it has more than 10 operations" in capfd.readouterr().err
 
 
 @pytest.mark.slow
