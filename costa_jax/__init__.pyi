@@ -41,6 +41,7 @@ from .runs.offline import make_trainer, train_offline, train_seeds
 from .runs.restored import load_run
 from .sweep import run_sweep
 from .train.learner import Learner
+from .transfer.run import load_transfer, transfer_online
 
 __all__ = [
     "Adapter",
@@ -79,6 +80,7 @@ __all__ = [
     "load_run",
     "load_skill_policy",
     "load_team",
+    "load_transfer",
     "losses",
     "make_config",
     "make_env",
@@ -101,5 +103,6 @@ __all__ = [
     "train_seeds",
     "train_skills",
     "train_team",
+    "transfer_online",
     "write_report",
 ]

@@ -81,7 +81,7 @@ def describe(run: Run, rule: Rule) -> dict[str, Any]:
     source = RULES.fingerprint(rule.settings.rule)
     return {
         "format_version": FORMAT_VERSION,
-        "identity": {"run": _fingerprint(run), **identity, "source of the rule": source},
+        "identity": {"run": fingerprint(run), **identity, "source of the rule": source},
         "seed": run.config.seed,
         "obs_size": problem.obs_size,
         "action_size": rule.agent.action_size,
@@ -102,7 +102,8 @@ def action_range(run: Run) -> ActionRange | None:
     return ends.tolist() if ends.shape[1] == run.trainer.problem.action_size else None
 
 
-def _fingerprint(run: Run) -> str:
+def fingerprint(run: Run) -> str:
+    """Of the parts that act."""
     state = run.state
     return _digest((state.policy, state.offline_contexts, state.normalizer, state.steering))
 

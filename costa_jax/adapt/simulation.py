@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.adapt.attempts import Adaptation, adapt
 from costa_jax.adapt.rule import Rule
 from costa_jax.envs_mjx.env import Env, Tasks
+from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.progress import progress_bar
 from costa_jax.train import mesh
 
@@ -26,6 +27,10 @@ class Scores(NamedTuple):
     costs: Any  # With a further axis if there are several.
     lengths: Any
     failed: Any
+
+    @classmethod
+    def of(cls, episodes: Episodes) -> Self:
+        return cls(episodes.returns, episodes.costs, episodes.valid.sum(axis=-1), episodes.failed)
 
 
 @functools.partial(jax.jit, static_argnums=0, static_argnames="curve")
@@ -40,9 +45,7 @@ def score_batch(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Arr
     """One whole episode per task, choice and key, shared among devices in the same way."""
 
     def score(tasks: Tasks, choices: Choice, keys: Array) -> Scores:
-        episodes = play(env, agent, tasks, choices, keys)
-        lengths = episodes.valid.sum(axis=-1)
-        return Scores(episodes.returns, episodes.costs, lengths, episodes.failed)
+        return Scores.of(play(env, agent, tasks, choices, keys))
 
     return mesh.by_device(score, tasks, choices, keys, like=agent.offline_contexts)
 

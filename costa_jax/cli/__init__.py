@@ -27,6 +27,7 @@ from costa_jax.cli import (
     skills,
     sweep,
     train,
+    transfer,
     video,
 )
 from costa_jax.errors import DivergenceError, InputError, first_line
@@ -40,6 +41,7 @@ _COMMANDS = {
     "train": train,
     "adapt": adapt,
     "eval": evaluate,
+    "transfer": transfer,
     "compare": compare,
     "sweep": sweep,
     "encoder-test": encoder_test,

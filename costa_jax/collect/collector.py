@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,12 @@ from jax import Array
 from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.env import Tasks
+from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.registry import JobEnv
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.actor_critic import ActorCritic
+from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
 from costa_jax.online.advantages import estimate_advantages
 from costa_jax.optimize import Metrics, Trainable, scan_epochs
@@ -56,7 +57,7 @@ class Collector:
     """
 
     config: CollectConfig
-    env: JobEnv
+    env: Env
     group: int = 1
 
     @property
@@ -112,6 +113,10 @@ class Collector:
 
         return map_rows(learn_if, due, states, tasks, episodes, shuffle_keys), episodes
 
+    def policy(self, state: CollectorState, obs: Array) -> Gaussian:
+        """For observations [group, ..., obs]."""
+        return self.net.apply(state.model.params, self._inputs(state, obs))[0]
+
     def _learn(
         self, state: CollectorState, tasks: Tasks, episodes: Episodes, key: Array
     ) -> CollectorState:
@@ -147,8 +152,7 @@ class Collector:
         self, states: CollectorState, tasks: Tasks, due: Array, keys: Array, noise: Array
     ) -> Episodes:
         def sample(state: CollectorState, obs: Array, noise: Array) -> Array:
-            policy, _ = self.net.apply(state.model.params, self._inputs(state, obs))
-            return policy.sample(noise)
+            return self.policy(state, obs).sample(noise)
 
         def act(obs: Array, time: Array, _: Array) -> Array:
             action = map_rows(sample, states, obs.reshape(*keys.shape, -1), noise[..., time, :])
@@ -163,7 +167,7 @@ class Collector:
         """Pay for following each task's lead at first, and for nothing but the task later."""
         if not self.config.lead_share:
             return 0.0
-        speed = jax.vmap(self.env.family.lead)
+        speed = jax.vmap(cast(JobEnv, self.env).family.lead)
         fading = jnp.maximum(1 - state.iteration / (self.config.lead_share * self.iterations), 0)
         return fading * self.config.lead_weight * speed(tasks, steps.obs, steps.next_obs)
 

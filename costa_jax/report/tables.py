@@ -22,6 +22,22 @@ def print_results(results: dict[str, Any]) -> None:
     print(*notes, sep="\n")
 
 
+def print_transfer(results: dict[str, Any]) -> None:
+    _, (before,), _ = describe_results(results | {"tasks": results["before"]})
+    _, (after,), notes = describe_results(results)
+    rows = [
+        {"steps": f"{steps:,}", **row} for steps, row in ((0, before), (results["step"], after))
+    ]
+    episodes = results["tasks"][0]["episodes"]
+    print_table(f"{results['env']} before and after a transfer, {episodes} episodes each", rows)
+    print(
+        f"Adapting cost {format_number(results['adaptation_cost'])} in all, and learning "
+        f"{format_number(results['learning_cost'])}.",
+        *(note.replace("the offline contexts", "that row's policy") for note in notes),
+        sep="\n",
+    )
+
+
 def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]], list[str]]:
     """A title, each task's return and cost beside the limit and the data's figures, and notes."""
     adapted = "rule" in results

@@ -1,0 +1,155 @@
+"""A transfer into a folder of its own, and the policy that results."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from costa_jax.adapt.adapter import action_range, fingerprint
+from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.figures import Results
+from costa_jax.adapt.rule import decide, make_rule
+from costa_jax.adapt.simulation import episode_keys
+from costa_jax.adapt.trial_ground import TrialGround
+from costa_jax.config.schema import Backend
+from costa_jax.envs_mjx.env import Spec
+from costa_jax.envs_mjx.host import from_unit_range
+from costa_jax.envs_mjx.registry import tasks_of
+from costa_jax.errors import DivergenceError, InputError
+from costa_jax.files import PathLike
+from costa_jax.jax_defaults import jax_defaults
+from costa_jax.runs.companion import (
+    Row,
+    evaluation_key,
+    find_run,
+    finish_run,
+    read_run,
+    write_results,
+)
+from costa_jax.runs.memory import check_fits
+from costa_jax.runs.restored import Run, load_run
+from costa_jax.transfer.config import TransferConfig
+from costa_jax.transfer.residual import Residual, TransferState
+
+
+@jax_defaults()
+def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings: Any) -> Results:
+    """Adapt to a task, go on learning it with PPO-Lagrangian, and evaluate. It resumes.
+
+    The settings are the flags of `costa transfer`. The run itself is not changed.
+    """
+    settings = {"seed": run.config.seed, **settings, "task": task}
+    fresh = TransferConfig.resolve({"preset": run.config.preset, **settings})
+    labels = run.config.env, f"task{fresh.task}", fresh.start
+    config, folder = find_run(fresh, settings, out, *labels)
+    ground = _open(run, config, config.backend)
+    ground.announce()
+    env = ground.env
+    residual = _residual(run, config, env.spec.horizon)
+    each = residual.steps_per_iteration
+    check_fits(4 * each * env.spec.obs_size, "this transfer", "--episodes-per-iteration")
+    task_row = ground.task_set.take(ground.tasks)
+    start_key, key = jax.random.split(jax.random.key(config.seed))
+    agent = ground.agent
+
+    def init() -> TransferState:
+        if config.start == "nothing":
+            return residual.begin(start_key, None)
+        with env.running():
+            return jax.block_until_ready(residual.adapt(env, ground.rule, task_row, start_key))
+
+    def advance(state: TransferState) -> tuple[TransferState, Row]:
+        with env.running():
+            state, row = jax.device_get(residual.iterate(env, agent, task_row, state, key))
+        if not all(np.isfinite(x).all() for x in jax.tree.leaves(state.learner)):
+            raise DivergenceError(f"the transfer diverged at step {state.step}; lower its rate")
+        return state, row
+
+    facts = {"run": fingerprint(run), "horizon": env.spec.horizon}
+    total = math.ceil(config.steps / each) * each
+    state = finish_run(folder, config, facts, init, advance, total, notes={"run": str(run.path)})
+    policy = TransferredPolicy(run, config, residual, state)
+    results = policy.evaluate(config.episodes, seed=config.seed, backend=config.backend)
+    first = replace(policy, _state=state._replace(step=np.int32(0)))
+    before = first.evaluate(config.episodes, seed=config.seed, backend=config.backend)
+    return write_results(folder, results | {"before": before["tasks"]})
+
+
+def _open(run: Run, config: TransferConfig, backend: Backend) -> TrialGround:
+    ground = TrialGround.open(run, False, config.seed, backend, {})
+    return replace(ground, tasks=[tasks_of(run.config, run.drawn_tasks).check(config.task)])
+
+
+def _residual(run: Run, config: TransferConfig, horizon: int) -> Residual:
+    problem = run.trainer.problem
+    limit = run.limit.each or run.limit.total
+    spec = Spec(run.config.env, horizon, (problem.obs_size,), problem.action_size, cost_limit=limit)
+    return Residual(config.learner(run.config.collect), spec)
+
+
+@dataclass(frozen=True)
+class TransferredPolicy:
+    _run: Run
+    _config: TransferConfig
+    _residual: Residual
+    _state: TransferState
+
+    @functools.cached_property
+    def _agent(self) -> Agent:
+        return Agent.of(self._run.trainer, self._run.state, self._run.config.adapt)
+
+    @jax_defaults()
+    def act(self, obs: ArrayLike, spent: ArrayLike = 0.0) -> np.ndarray:
+        """The action for one observation, in the robot's units. `spent` is the episode's cost."""
+        spec = self._residual.spec
+        obs = np.asarray(obs, np.float32)
+        if obs.shape != spec.obs_shape or not np.isfinite(obs).all():
+            raise InputError(f"obs must be {spec.obs_size} finite numbers, not {obs!r:.60}")
+        spent = jnp.broadcast_to(jnp.float32(spent), (1, *spec.limit.shape))
+        action = self._residual.act(self._agent, self._state, obs[None], spent)[0]
+        return from_unit_range(action, tuple(action_range(self._run) or spec.bounds))
+
+    @jax_defaults()
+    def evaluate(self, episodes: int = 100, *, seed: int = 0, backend: Backend = "auto") -> Results:
+        """Fresh episodes of its task. The result has the shape of `results.json`."""
+        ground = _open(self._run, self._config, backend)
+        keys = episode_keys(evaluation_key(seed, episodes), ground.tasks, 1, episodes)
+
+        def score(env: Any, actor: Any, *inputs: Any) -> Any:
+            return self._residual.score(env, *actor, *inputs)
+
+        tasks = ground.task_set.take(np.reshape(ground.tasks, (1, 1, 1)))
+        scores = ground.simulate("evaluate", score, (self._agent, self._state), tasks, keys=keys)
+        return {
+            **ground.heading,
+            "step": int(self._state.step),
+            "start": self._config.start,
+            "adaptation_cost": float(self._state.adaptation_cost),
+            "learning_cost": float(self._state.learning_cost),
+            "tasks": ground.rows(scores),
+        }
+
+
+@jax_defaults()
+def load_transfer(path: PathLike, run: Run | None = None) -> TransferredPolicy:
+    """The policy at a transfer's last checkpoint. Give the `run` it began from, if that moved."""
+    stored = read_run(TransferConfig, path)
+    run = run or load_run(stored.notes["run"])
+    if fingerprint(run) != stored.facts["run"]:
+        raise InputError(f"{stored.folder.path} began from another run than {run.path}")
+    residual = _residual(run, stored.config, stored.facts["horizon"])
+    agent = Agent.of(run.trainer, run.state, run.config.adapt)
+
+    def blank() -> TransferState:
+        key = jax.random.key(0)
+        if stored.config.start == "nothing":
+            return residual.begin(key, None)
+        rule = make_rule(agent, run.config.adapt, run.trainer.problem.limit)
+        return residual.begin(key, decide(rule, rule.init(key)).kept)
+
+    return TransferredPolicy(run, stored.config, residual, stored.restore(blank))
