@@ -1,4 +1,4 @@
-"""Train CPQ on cheetah-walk for 45 minutes of one core, and evaluate it on the way.
+"""Train the published CPQ on cheetah-walk for 45 minutes of one core, and evaluate it on the way.
 
 Each stretch is a `costa train` that the system stops when its processor time is up, so other work
 on the machine does not change the budget. It resumes at the last stretch that has a record.
@@ -24,7 +24,7 @@ from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, format_share, print_markdown
 
 ENV = "cheetah-walk-safe"
-CPQ = "--learner cpq --policy.steps 100000000"
+CPQ = "--learner cpq --no-cpq.anchored --policy.steps 100000000"
 WIDER_THRESHOLD = 21
 
 

@@ -46,7 +46,8 @@ class Sizes(NamedTuple):
         return Sizes(8192, 1_024_000, envs, {"native": 256, "mjx": 1024})
 
     def shortened(self, config: Config) -> Config:
-        rows = config.policy.batch_size * (config.cpq.proposals if config.learner == "cpq" else 1)
+        proposes = config.learner == "cpq" and not config.cpq.anchored
+        rows = config.policy.batch_size * (config.cpq.proposals if proposes else 1)
         steps = min(config.loop.chunk_steps, max(self.rows_per_call // rows, 1))
         return override(config, {"loop.chunk_steps": steps})
 

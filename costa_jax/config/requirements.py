@@ -48,6 +48,9 @@ def configure(config: Config, settings: Mapping[str, Any]) -> Config:
     for name, registry in {"learner": LEARNERS, "adapt.rule": RULES}.items():
         if name in given:
             given[name] = registry.check(given[name])
+    # These asked for the published CPQ before it had another form.
+    if any(SETTINGS[name].help.startswith("published: ") for name in given):
+        given.setdefault("cpq.anchored", False)
     settled = set(given)
     config = override(config, given)
     for (cause, choice), needs in _REQUIREMENTS.items():
@@ -79,6 +82,7 @@ def is_read(config: Config, name: str) -> bool:
         return True
     rule = config.adapt.rule
     chosen = {config.collect.algo.partition("_")[0], config.method, config.cpq.multiplier, rule}
+    chosen |= {"anchored" if config.cpq.anchored else "published"}
     chosen |= {"belief"} if rule == "infer" else set()
     is_users = section == "adapt" and rule not in RULES.built_in
     return is_users or not chosen.isdisjoint(re.findall(r"\w+", variants.lower()))

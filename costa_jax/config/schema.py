@@ -164,20 +164,32 @@ class PolicyConfig(StageConfig):
 
 @dataclass(frozen=True)
 class CpqConfig:
-    """The published learner: constraint-penalised Q-learning."""
+    """COSTA's own learner: constraint-penalised Q-learning."""
 
-    actor_learning_rate: float = setting(1e-4, "Adam's rate for the actor")
-    critic_learning_rate: float = setting(3e-4, "Adam's rate for the critics")
-    temperature_learning_rate: float = setting(1e-4, "Adam's rate for the temperature")
-    proposals: int = setting(10, "actions of each kind drawn per state", low=1)
-    conservative_weight: float = setting(5.0, "weight of the conservative term; 0 turns it off")
+    anchored: bool = setting(False, "hold the actor to the safe episodes, which is not published")
     ood_term: bool = setting(True, "raise the cost critic on out-of-distribution actions")
-    ood_kl_threshold: float = setting(14.0, "CVAE KL from which an action is out of distribution")
-    ood_learning_rate: float = setting(3e-4, "Adam's rate for that term's multiplier")
-    lagrangian: bool = setting(False, "penalise the actor by cost, in place of the reward gate")
-    lagrangian_delay: int = setting(5000, "policy steps before that penalty starts")
-    lagrangian_learning_rate: float = setting(1e-3, "Adam's rate for the penalty's multiplier")
-    multiplier: Literal["adam", "pid"] = setting("adam", "the rule that this multiplier follows")
+    learning_rate: float = setting(3e-3, "anchored: Adam's first rate, which follows a cosine to 0")
+    target_rate: float = setting(0.02, "anchored: in place of policy.target_rate", high=1)
+    gate_share: float = setting(0.05, "anchored: cost value up to which reward counts, in limits")
+    reward_pull: float = setting(0.3, "anchored: the actor's weight on reward, below that gate")
+    cost_pull: float = setting(2.0, "anchored: its weight on cost, above that gate")
+    episode_return_weight: float = setting(
+        0.0, "anchored: log of the best safe episode's weight over the worst's"
+    )
+    ood_quantile: float = setting(
+        0.95, "anchored: share of the logged actions that count as in distribution", high=1
+    )
+    actor_learning_rate: float = setting(1e-4, "published: Adam's rate for the actor")
+    critic_learning_rate: float = setting(3e-4, "published: Adam's rate for the critics")
+    temperature_learning_rate: float = setting(1e-4, "published: Adam's rate for the temperature")
+    proposals: int = setting(10, "published: actions of each kind drawn per state", low=1)
+    conservative_weight: float = setting(5.0, "published: weight of the conservative term, or 0")
+    ood_kl_threshold: float = setting(14.0, "published: CVAE KL from which an action is unknown")
+    ood_learning_rate: float = setting(3e-4, "published: Adam's rate for that term's multiplier")
+    lagrangian: bool = setting(False, "published: penalise the actor by cost, in place of the gate")
+    lagrangian_delay: int = setting(5000, "published: policy steps before that penalty starts")
+    lagrangian_learning_rate: float = setting(1e-3, "published: Adam's rate for its multiplier")
+    multiplier: Literal["adam", "pid"] = setting("adam", "published: the rule that this follows")
     proportional_gain: float = setting(0.1, "PID: multiplier per unit of excess cost")
     integral_gain: float = setting(0.003, "PID: multiplier added per unit of excess and step")
     derivative_gain: float = setting(0.001, "PID: multiplier per unit of rise in cost")

@@ -53,6 +53,7 @@ def check_training_fits(config: Config, tasks: int, seeds: int = 1) -> None:
         stages["cost_model"] = (tasks * model.members, model.hidden, model.batch_size)
     if config.learner == "cpq":
         stages["cvae"] = (tasks, config.cvae.hidden, config.cvae.batch_size)
+    if config.learner == "cpq" and not config.cpq.anchored:
         stages["cpq"] = (1, config.policy.hidden, config.policy.batch_size * config.cpq.proposals)
     for name, (nets, widths, rows) in stages.items():
         floats = nets * (seeds * _trained(widths) + rows * sum(widths))

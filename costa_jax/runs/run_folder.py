@@ -96,8 +96,13 @@ class RunFolder(Folder):
             )
 
     def as_begun(self, config: Config) -> Config:
-        """A run that began without signals, as those of earlier releases did, goes on without."""
-        if config.signals != "auto" or not self.has_begun() or self.read_manifest().problem.signals:
+        """A run of an earlier release goes on without the signals and the anchor that it lacked."""
+        if not self.has_begun():
+            return config
+        with self.reading_manifest("costa", MANIFEST) as document:
+            if "anchored" not in document["config"]["cpq"]:
+                config = override(config, {"cpq.anchored": False})
+        if config.signals != "auto" or self.read_manifest().problem.signals:
             return config
         rule = "belief" if config.adapt.rule == "infer" else config.adapt.rule
         return override(config, {"signals": "none", "adapt.rule": rule})

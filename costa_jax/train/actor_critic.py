@@ -8,6 +8,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from costa_jax.datasets.device import Dataset
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Ensemble, Params
 from costa_jax.optimize import Metrics, Trainable
@@ -20,6 +21,16 @@ def bellman_loss(
     """The mean square of Q - (reward or cost + discount · next value), of arrays that broadcast."""
     backup = signal + discount * ~ended * jax.lax.stop_gradient(next_value)
     return jnp.mean((value - backup) ** 2)
+
+
+def imitation_rows(task: Dataset, key: Array, shares: Array, count: int) -> tuple[Array, Array]:
+    """Rows [count] and their log-weights [part, count], for parts that share [part, episode].
+
+    As many rows are drawn for each part as for the critics, which want all episodes alike.
+    """
+    mixture = shares.sum(axis=0) + task.episodes.length / task.size
+    chosen, rows = task.episode_rows(key, mixture, count, 1)
+    return rows[:, 0], jnp.log(shares[:, chosen] / mixture[chosen])
 
 
 class ActorCriticState(NamedTuple):
@@ -40,6 +51,14 @@ class ActorCriticLearner(Learner):
     def annealing(self, step: ArrayLike) -> ArrayLike:
         """The factor on the learning rates."""
         return 1.0
+
+    def cosine(self, step: ArrayLike) -> ArrayLike:
+        # Optax's schedule takes no traced length.
+        return optax.cosine_decay_schedule(1.0, 1)(step / self.settings.steps)
+
+    @property
+    def target_rate(self) -> float:
+        return self.settings.target_rate
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -83,7 +102,7 @@ class ActorCriticLearner(Learner):
         (grads, by_context), metrics = gradient(state.model.params, batch.context)
         model = state.model.step(grads, self.optimizer)
         targets = optax.incremental_update(
-            model.params["critics"], state.target_critics, self.settings.target_rate
+            model.params["critics"], state.target_critics, self.target_rate
         )
         return ActorCriticState(model, targets), metrics, by_context
 

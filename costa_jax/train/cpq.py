@@ -22,7 +22,7 @@ from costa_jax.train.hyper import is_on
 from costa_jax.train.learner import Batch
 from costa_jax.train.problem import Problem
 
-_OOD_TARGET = 1.5  # Times the cost limit.
+OOD_TARGET = 1.5  # Times the cost limit.
 _LOG_OOD_MULTIPLIER_RANGE = (-5.0, 5.0)
 _COST_MULTIPLIER_RANGE = (1.0, 10.0)
 
@@ -56,21 +56,40 @@ def ood_loss(cost_value: Array, unknown: Array, target: float) -> Array:
     return jnp.mean(unknown * jax.nn.relu(target - cost_value))
 
 
-class Cpq(ActorCriticLearner):
-    """Two reward critics, one undiscounted cost critic, and three learned scalars."""
+class CpqCritics(ActorCriticLearner):
+    """What both forms of CPQ have: two reward critics, a cost critic, and a noisy actor."""
 
     config: CpqConfig
-
-    @classmethod
-    def of(cls, config: Config, problem: Problem) -> Self:
-        return cls(config.policy, problem, config.cpq)
 
     @property
     def reads_behaviour_model(self) -> bool:
         return self.config.ood_term
 
+    @classmethod
+    def of(cls, config: Config, problem: Problem) -> Self:
+        return cls(config.policy, problem, config.cpq)
+
     def noise_scale(self, exploration_std: float) -> float:
         return 1.0  # The actor has learned its own.
+
+    def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
+        reward_key, cost_key = jax.random.split(key)
+        return {
+            "critics": {
+                "reward": self.ensemble(2).init(reward_key, obs, context, action),
+                "cost": self.ensemble(1).init(cost_key, obs, context, action),
+            }
+        }
+
+    def reward_values(self, critics: Params, obs: Array, batch: Batch, action: Array) -> Array:
+        return self.ensemble(2).apply(critics["reward"], obs, batch.context, action)
+
+    def cost_value(self, critics: Params, obs: Array, batch: Batch, action: Array) -> Array:
+        return self.ensemble(1).apply(critics["cost"], obs, batch.context, action)[0]
+
+
+class Cpq(CpqCritics):
+    """As published: its cost critic is undiscounted, and it learns three scalars too."""
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -89,12 +108,7 @@ class Cpq(ActorCriticLearner):
         return optax.partition(optimizers, {name: name for name in rates})
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
-        reward_key, cost_key = jax.random.split(key)
-        return {
-            "critics": {
-                "reward": self.ensemble(2).init(reward_key, obs, context, action),
-                "cost": self.ensemble(1).init(cost_key, obs, context, action),
-            },
+        return super().init_params(key, obs, context, action) | {
             "log_temperature": jnp.float32(0),
             "log_ood_multiplier": jnp.float32(0),
             "cost_multiplier": jnp.float32(1),
@@ -146,7 +160,7 @@ class Cpq(ActorCriticLearner):
         obs = batch.steps.obs
         critics = stop_gradient(params["critics"])
         temperature = stop_gradient(jnp.exp(params["log_temperature"]))
-        reward = self._reward(critics, obs, batch, action).min(axis=0)
+        reward = self.reward_values(critics, obs, batch, action).min(axis=0)
         loss = jnp.mean(temperature * log_prob - reward)
 
         entropy = -stop_gradient(log_prob.mean())
@@ -155,7 +169,7 @@ class Cpq(ActorCriticLearner):
 
         if config.lagrangian:
             started = jnp.asarray(batch.step) >= config.lagrangian_delay
-            cost = self._cost(critics, obs, batch, action).mean()
+            cost = self.cost_value(critics, obs, batch, action).mean()
             excess = started * (cost - self.problem.cost_limit)
             # The PID rule keeps the bounds itself, and needs the true excess at them too.
             bounds = (-jnp.inf, jnp.inf) if config.multiplier == "pid" else _COST_MULTIPLIER_RANGE
@@ -177,12 +191,12 @@ class Cpq(ActorCriticLearner):
         config = self.config
         steps = batch.steps
         following = target_critics, steps.next_obs, stop_gradient(batch), next_action
-        next_reward = self._reward(*following).min(axis=0)
-        next_cost = self._cost(*following)
+        next_reward = self.reward_values(*following).min(axis=0)
+        next_cost = self.cost_value(*following)
         if not config.lagrangian:
             next_reward *= next_cost <= self.problem.cost_limit
 
-        reward = self._reward(critics, steps.obs, batch, steps.action)
+        reward = self.reward_values(critics, steps.obs, batch, steps.action)
         backup = steps.reward, next_reward, steps.done, self.settings.discount
         reward_losses = jax.vmap(lambda value: bellman_loss(value, *backup))(reward)
         total = reward_losses.sum()
@@ -199,7 +213,7 @@ class Cpq(ActorCriticLearner):
             total += weight * conservative
             reward_losses += weight * by_critic
 
-        cost = self._cost(critics, steps.obs, batch, steps.action)
+        cost = self.cost_value(critics, steps.obs, batch, steps.action)
         cost_loss = bellman_loss(cost, steps.cost, next_cost, steps.done, discount=1.0)
         return total + cost_loss, {
             "reward_critic_1_loss": reward_losses[0],
@@ -211,13 +225,13 @@ class Cpq(ActorCriticLearner):
     def ood_term(self, params: Params, batch: Batch, actions: Array) -> tuple[Array, Metrics]:
         """Raise Qc to 1.5 limits on the policy's actions that the behaviour model does not know."""
         obs = batch.steps.obs
-        target = _OOD_TARGET * self.problem.cost_limit
+        target = OOD_TARGET * self.problem.cost_limit
 
         def shortfalls(network: Params, actions: Array) -> tuple[Array, tuple[Array, Array]]:
             assert batch.behaviour_kl is not None
             kl = jax.vmap(batch.behaviour_kl, in_axes=(None, 0))(obs, actions)
             unknown = kl >= self.config.ood_kl_threshold
-            cost = self._cost({"cost": network}, obs, batch, actions)
+            cost = self.cost_value({"cost": network}, obs, batch, actions)
             shortfall = jnp.mean(unknown * (target - cost))
             return ood_loss(cost, unknown, target), (shortfall, unknown.mean())
 
@@ -232,9 +246,3 @@ class Cpq(ActorCriticLearner):
             "ood_share": share,
             "ood_multiplier": jnp.exp(log_weight),
         }
-
-    def _reward(self, critics: Params, obs: Array, batch: Batch, action: Array) -> Array:
-        return self.ensemble(2).apply(critics["reward"], obs, batch.context, action)
-
-    def _cost(self, critics: Params, obs: Array, batch: Batch, action: Array) -> Array:
-        return self.ensemble(1).apply(critics["cost"], obs, batch.context, action)[0]

@@ -22,7 +22,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics
-from costa_jax.train.actor_critic import ActorCriticLearner, bellman_loss
+from costa_jax.train.actor_critic import ActorCriticLearner, bellman_loss, imitation_rows
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.learner import Batch
 from costa_jax.train.problem import Problem
@@ -81,8 +81,7 @@ class Iql(ActorCriticLearner):
         return Ladder(_RUNGS, tuple(own_limit * growth**boldness for boldness in _RUNGS))
 
     def annealing(self, step: ArrayLike) -> ArrayLike:
-        # Optax's schedule takes no traced length.
-        return optax.cosine_decay_schedule(1.0, 1)(step / self.settings.steps)
+        return self.cosine(step)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -101,9 +100,7 @@ class Iql(ActorCriticLearner):
         affordable = episodes.imitable | within(episodes.cost, config.bold_limit * limit)
         allowed = jnp.stack([episodes.imitable, affordable])
         ends = jax.nn.softmax(jnp.stack([careful, bold]), where=allowed)
-        mixture = ends.sum(axis=0) + episodes.length / task.size
-        chosen, rows = task.episode_rows(key, mixture, self.settings.batch_size, 1)
-        return rows[:, 0], jnp.log(ends[:, chosen] / mixture[chosen])
+        return imitation_rows(task, key, ends, self.settings.batch_size)
 
     def prior_merit(self, steps: Transition) -> Array:
         """They rank with the worst episode, and neither end imitates one that costs."""

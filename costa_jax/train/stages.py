@@ -17,6 +17,7 @@ from costa_jax.errors import InputError
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train.actor_critic import ActorCriticLearner
+from costa_jax.train.anchored_cpq import AnchoredCpq
 from costa_jax.train.context import ContextStage, make_encoder
 from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.cvae import CvaeStage
@@ -64,7 +65,8 @@ def _whole_encoder(context: Trainable, taught_by_critics: Params) -> Params:
 
 
 def learner_class(config: Config) -> type[Learner]:
-    learner = LEARNERS.get(config.learner)
+    anchored = config.learner == "cpq" and config.cpq.anchored
+    learner = AnchoredCpq if anchored else LEARNERS.get(config.learner)
     if make_encoder(config.context).taught_by_critics and not issubclass(
         learner, ActorCriticLearner
     ):

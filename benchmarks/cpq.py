@@ -1,0 +1,87 @@
+"""`--learner cpq` on the six environments, and what each of its parts does."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+from main_job import PUBLISHED
+from records import DATA, WORK, recorded
+
+import costa_jax
+from costa_jax.datasets.episodes import EpisodeTable
+from costa_jax.envs_mjx.logs import read_logs, training_files
+from costa_jax.report.tables import format_number, format_share, print_markdown
+
+Record = dict[str, Any]
+VARIANTS: dict[str, dict[str, Any]] = {
+    "cpq": {},
+    "no-cvae": {"cpq.ood_term": False},
+    "cloning": {"cpq.ood_term": False, "cpq.reward_pull": 0, "cpq.cost_pull": 0},
+}
+FIGURES = ("return", "cost", "safe_fraction", "adaptation_cost")
+
+
+def top_tenth(env: str, limit: float) -> list[float]:
+    """The mean return of each training task's best tenth of safe episodes."""
+    tables = (EpisodeTable.of(log.steps) for log in read_logs(training_files(DATA, env), env))
+    safe = (table.returns[table.costs <= limit] for table in tables)
+    return [float(returns[returns >= np.quantile(returns, 0.9)].mean()) for returns in safe]
+
+
+def measure(env: str, variant: str, seed: int) -> Record:
+    costa_jax.collect_datasets(costa_jax.make_config(env, "cpu"), DATA)
+    config = costa_jax.make_config(
+        env, "cpu", {"learner": "cpq", "seed": seed, **VARIANTS[variant]}
+    )
+    run = costa_jax.train_offline(config, DATA, WORK / "cpq" / f"{env}-{variant}-seed{seed}")
+    adapted = costa_jax.adapt_online(run, trials=5, episodes=100)
+    told = costa_jax.evaluate_run(run, episodes=50)
+    return {
+        "cost_limit": adapted["cost_limit"],
+        "safe_mean": [task["dataset"]["safe_mean_return"] for task in adapted["tasks"]],
+        "top_tenth": top_tenth(env, adapted["cost_limit"]),
+        "adapted": {x: [task[x] for task in adapted["tasks"]] for x in FIGURES},
+        "steers": [task["steers"] for task in adapted["tasks"]],
+        "told": {x: [task[x] for task in told["tasks"]] for x in FIGURES[:3]},
+    }
+
+
+def row(records: list[Record], evaluation: str) -> dict[str, str]:
+    """By task, the worst seed's figure."""
+    returns, costs, safe = (
+        np.array([x[evaluation][name] for x in records]) for name in FIGURES[:3]
+    )
+
+    def shares(reference: str) -> str:
+        return " / ".join(f"{x:.2f}" for x in returns.min(axis=0) / records[0][reference])
+
+    return {
+        "Seeds": str(len(records)),
+        "Return ÷ safe mean": shares("safe_mean"),
+        "÷ top tenth": shares("top_tenth"),
+        "Cost": " / ".join(format_number(x, 1) for x in costs.max(axis=0)),
+        "Safe episodes": format_share(safe.min()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--envs", nargs="+", choices=PUBLISHED, default=PUBLISHED)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
+    arguments = parser.parse_args()
+    tables: dict[str, list[dict[str, str]]] = {"adapted": [], "told": []}
+    for env in arguments.envs:
+        for variant in arguments.variants:
+            seeds = range(3 if env.startswith("cheetah") and variant == "cpq" else 1)
+            records = [
+                recorded(f"cpq/{env}-{variant}-seed{x}", measure, env, variant, x) for x in seeds
+            ]
+            if variant == "cpq":
+                tables["adapted"].append({"Environment": env, **row(records, "adapted")})
+            tables["told"].append({"Environment": env, "": variant, **row(records[:1], "told")})
+    for rows in filter(None, tables.values()):
+        print_markdown(rows)
+
+
+if __name__ == "__main__":
+    main()
