@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -25,13 +26,14 @@ from costa_jax import make_config
 from costa_jax.adapt.agent import Agent
 from costa_jax.bench import workloads
 from costa_jax.bench.suite import Sizes
-from costa_jax.bench.timing import time_in_turns
+from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.config.schema import Backend, Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.storage import Log, write_log
 from costa_jax.envs_mjx.logs import training_files
-from costa_jax.envs_mjx.registry import make_robot_env
+from costa_jax.envs_mjx.registry import get_family, make_robot_env
+from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.train.trainer import Trainer
 
 Row = dict[str, Any]
@@ -133,6 +135,18 @@ def against_brax(name: str, preset: Preset, envs: int, repeats: int) -> Iterator
     ours = timings.pop("ours")
     for peer, timing in timings.items():
         yield _rates(peer, f"{name}, {envs} mjx", ours, timing)
+
+
+def against_vmap(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:
+    """Rollouts with a kernel for the robot's step, and with XLA's own kernels."""
+    agent = _untrained(name, preset)
+
+    def rollouts(kernels: bool) -> Work:
+        with mock.patch("costa_jax.envs_mjx.mjx.uses_kernels", lambda: kernels):
+            return workloads.rollouts(RobotEnv(get_family(name), "mjx"), agent, envs)
+
+    timings = time_in_turns({"kernel": rollouts(True), "vmap": rollouts(False)}, repeats)
+    yield _rates("MJX under vmap", f"{name}, {envs} mjx", *timings.values())
 
 
 def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:

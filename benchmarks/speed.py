@@ -54,7 +54,9 @@ def plan(
             for size in sizes
         }
         brax = partial(comparisons.against_brax, env, preset, mjx_envs, few)
-        return {f"rollouts-{robot}": rollouts, **training, f"brax-{robot}": brax}
+        plain = partial(comparisons.against_vmap, env, preset, mjx_envs, few)
+        kernel = {f"kernel-{robot}": plain} if platform == "gpu" or rehearse else {}
+        return {**kernel, f"rollouts-{robot}": rollouts, **training, f"brax-{robot}": brax}
 
     first = {
         **for_robot("cheetah", CHEETAH),
@@ -62,7 +64,9 @@ def plan(
     }
     ant = for_robot("ant", ANT)
     if headline:
-        return {**first, "rollouts-ant": ant["rollouts-ant"]}
+        return first | {
+            name: job for name, job in ant.items() if name.startswith(("kernel", "roll"))
+        }
     return {
         **first,
         **ant,

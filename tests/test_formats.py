@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
+from costa_jax.config.settings import override
 from tests.marks import slow
 from tests.toys import assert_same_to_rounding
 
@@ -137,3 +138,9 @@ def test_the_companions_stored_runs_act_as_they_did(fixture, tmp_path):
     assert costa_jax.report_continual(folder / "continual")["methods"][0]["method"] == "packnet"
     costa_jax.show_skills(folder / "skills.json", tmp_path / "skills.png")
     assert (tmp_path / "skills.png").exists()
+
+
+def test_a_run_from_before_cpqs_anchor_resumes_without_it(tmp_path):
+    folder = shutil.copytree(RELEASE / "runs/cpq", tmp_path / "moved")
+    asked = override(costa_jax.load_run(folder).config, {"cpq.anchored": True})
+    assert not costa_jax.train_offline(asked, DATA, folder).config.cpq.anchored

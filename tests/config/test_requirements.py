@@ -41,7 +41,7 @@ def test_a_contradiction_is_refused_with_the_valid_values(settings, message):
 @pytest.mark.parametrize(
     ("name", "reader"),
     [
-        ("cpq.proposals", {"learner": "cpq"}),
+        ("cpq.proposals", {"learner": "cpq", "cpq.anchored": False}),
         ("cpq.integral_gain", {"cpq.multiplier": "pid"}),
         ("collect.max_kl", {"collect.algo": "trpo_lagrangian"}),
         ("context.temperature", {"method": "corro"}),

@@ -1,0 +1,90 @@
+"""Anchored CPQ on problems whose answers are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from costa_jax import make_config
+from costa_jax.config.requirements import is_read
+from costa_jax.train.anchored_cpq import unknown_actions
+from costa_jax.train.policy import blank_batch, sample_batch
+from tests.toys import ACTIONS, QUICK, repeat, sampler_of, toy_trainer, transitions
+
+CONTEXT = jnp.zeros((1, 1, 4))
+
+
+def fit(log, cost_limit, behaviour_kl=None, **cpq):
+    """The action and the cost critic, in the log's one state."""
+    settings = {f"cpq.{name}": x for name, x in cpq.items()}
+    settings |= {"learner": "cpq", "cpq.anchored": True, "cpq.ood_term": bool(behaviour_kl)}
+    learner = toy_trainer([log], cost_limit, QUICK | settings).stages.policy
+    sampler = sampler_of([log], cost_limit)
+    kl = behaviour_kl and jax.tree_util.Partial(behaviour_kl)
+
+    def update(state, key, step):
+        batch = sample_batch(learner, sampler, key, CONTEXT, None)._replace(behaviour_kl=kl)
+        return learner.update(state, batch, jax.random.fold_in(key, 1))
+
+    first = jax.jit(learner.init)(jax.random.key(0), blank_batch(learner, 4))
+    state = repeat(update, first, learner.settings.steps)
+    inputs = state.model.params["critics"]["cost"], log.obs[0], CONTEXT[0, 0]
+    return (
+        float(learner.act(state, log.obs[0], CONTEXT[0, 0], 0.0, None)[0]),
+        lambda action: float(learner.ensemble(1).apply(*inputs, jnp.array([action]))[0]),
+    )
+
+
+def test_reward_pulls_the_actor_by_so_many_of_the_logs_deviations_whatever_its_size():
+    logged = np.random.default_rng(0).normal(0, 0.1, 2000)
+    # A shift of x deviations gives the anchor a variance of 1 + x², and the actor as much. So a
+    # linear reward has the spread √(2 + 2x²), and x = pull · (1 + x²) / √(2 + 2x²).
+    for scale in (0.3, 10):
+        action, _ = fit(transitions(0 * logged, logged, reward=scale * logged), 1, reward_pull=1)
+        assert action == pytest.approx(0.1, abs=0.025)
+
+
+def test_the_gate_keeps_the_actor_from_a_reward_that_costs():
+    # The limit allows every episode, so the anchor alone gives the mean action, 0.
+    log = transitions(0 * ACTIONS, ACTIONS, reward=ACTIONS, cost=(ACTIONS + 1) / 2)
+    assert fit(log, 1, gate_share=5, reward_pull=1)[0] > 0.3
+    assert fit(log, 1, gate_share=0.05, reward_pull=1)[0] < -0.3
+
+
+def test_the_anchor_ignores_unsafe_episodes():
+    log = transitions(0 * ACTIONS, ACTIONS, reward=ACTIONS, cost=3 * (ACTIONS > 0))
+    assert fit(log, 1, reward_pull=0, cost_pull=0)[0] == pytest.approx(-0.5, abs=0.08)
+
+
+@pytest.mark.slow
+def test_the_behaviour_model_closes_the_gate_on_actions_that_the_logs_lack():
+    logged = np.random.default_rng(0).normal(0, 0.1, 2000)
+    log = transitions(0 * logged, logged, reward=logged)
+    free, cost = fit(log, 10, reward_pull=3)
+    assert free > 0.4
+    assert cost(0.4) == pytest.approx(0, abs=0.05)
+    held, cost = fit(log, 10, lambda _, action: action[..., 0] ** 2, reward_pull=3)
+    assert held < 0.3
+    assert cost(0.4) > 0.4
+
+
+def test_each_tasks_threshold_flags_the_same_share_of_its_own_logged_actions():
+    kl = np.random.default_rng(0).exponential([[1], [30]], (2, 1000))
+    assert unknown_actions(kl, kl, 0.95).sum(axis=1).tolist() == [50, 50]
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "anchored"),
+    [
+        ("cpu", {}, True),
+        ("accelerator", {"cpq.ood_term": False}, True),
+        ("paper", {}, False),
+        ("cpu", {"cpq.conservative_weight": 5}, False),
+        ("cpu", {"cpq.multiplier": "pid"}, False),
+        ("cpu", {"cpq.proposals": 2, "cpq.anchored": True}, True),
+    ],
+)
+def test_a_setting_of_the_published_form_chooses_it(preset, settings, anchored):
+    config = make_config("ant-dir-safe", preset, {"learner": "cpq", **settings})
+    assert config.cpq.anchored == anchored
+    assert is_read(config, "cpq.cost_pull") == anchored != is_read(config, "cpq.proposals")
