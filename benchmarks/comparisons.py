@@ -146,7 +146,7 @@ def against_vmap(name: str, preset: Preset, envs: int, repeats: int) -> Iterator
             return workloads.rollouts(RobotEnv(get_family(name), "mjx"), agent, envs)
 
     timings = time_in_turns({"kernel": rollouts(True), "vmap": rollouts(False)}, repeats)
-    yield _rates("MJX under vmap", f"{name}, {envs} mjx", *timings.values())
+    yield _rates("MJX under vmap", f"{name}, {envs} mjx", timings["kernel"], timings["vmap"])
 
 
 def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:

@@ -46,7 +46,9 @@ class _Engine(NamedTuple):
 
 _THEIRS = _Engine(mjx.step, mjx.forward)
 _OURS = _Engine(mjx_step.step, mjx_step.forward)
-_OURS_ALONE = _Engine(*(functools.partial(function, alone=True) for function in _OURS))
+_OURS_ALONE = _Engine(
+    functools.partial(mjx_step.step, alone=True), functools.partial(mjx_step.forward, alone=True)
+)
 
 
 def uses_kernels() -> bool:

@@ -44,8 +44,8 @@ def _broadcast(x: Grid, shape: Sequence[int], broadcast_dimensions: Sequence[int
     return np.broadcast_to(np.expand_dims(x, new), shape)
 
 
-def _slice(x: Grid, start_indices: Any, limit_indices: Any, strides: Any) -> Grid:
-    return x[*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...]
+def _slice(x: Grid, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
 def _window(shape: Sequence[int], starts: Sequence[Grid], sizes: Sequence[int]) -> Any:

@@ -144,9 +144,8 @@ class _Interpreter:
 def _row(index: Scalar, grid: Grid) -> Grid:
     if index.is_constant:
         return grid[index.value, ...]
-    return _shaped(
-        [select(index, *cases) for cases in grid.reshape(len(grid), -1).T], [grid[0, ...]]
-    )[0]
+    chosen = [select(index, *cases) for cases in grid.reshape(len(grid), -1).T]
+    return np.array(chosen, object).reshape(grid.shape[1:])
 
 
 def _with_row(index: Scalar, grid: Grid, row: Grid) -> Grid:

@@ -75,7 +75,7 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
     state = finish_run(folder, config, facts, init, advance, total, notes={"run": str(run.path)})
     policy = TransferredPolicy(run, config, residual, state)
     results = policy.evaluate(config.episodes, seed=config.seed, backend=config.backend)
-    first = replace(policy, _state=state._replace(step=np.int32(0)))
+    first = replace(policy, _state=state._replace(step=jnp.int32(0)))
     before = first.evaluate(config.episodes, seed=config.seed, backend=config.backend)
     return write_results(folder, results | {"before": before["tasks"]})
 
@@ -112,7 +112,8 @@ class TransferredPolicy:
             raise InputError(f"obs must be {spec.obs_size} finite numbers, not {obs!r:.60}")
         spent = jnp.broadcast_to(jnp.float32(spent), (1, *spec.limit.shape))
         action = self._residual.act(self._agent, self._state, obs[None], spent)[0]
-        return from_unit_range(action, tuple(action_range(self._run) or spec.bounds))
+        low, high = action_range(self._run) or spec.bounds
+        return from_unit_range(action, (low, high))
 
     @jax_defaults()
     def evaluate(self, episodes: int = 100, *, seed: int = 0, backend: Backend = "auto") -> Results:
