@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from statistics import mean
 from typing import Any
 
+import numpy as np
+
 from costa_jax.report.tables import format_bound, format_share, print_markdown
 
 Record = dict[str, Any]
@@ -81,6 +83,11 @@ def _total_row(seeds: list[Record], collection: Record | None) -> Row:
     row = {"Environment": seeds[0]["env"].removesuffix("-safe")}
     for title, key in {"Cost to adapt": "adaptation_cost", "Return": "return"}.items():
         row[f"{title} ÷ paper rule's"] = ", ".join(f"{_against_paper(x, key):.1%}" for x in seeds)
+    belief, paper = (
+        np.mean([[x["adaptation_cost"] for x in record[rule]] for record in seeds], axis=0)
+        for rule in ("belief", "paper")
+    )
+    row["Cost to adapt, by task"] = ", ".join(map("{:.1f} / {:.0f}".format, belief, paper))
     runs = [record["timing"] for record in seeds if record["timing"]]
     if collection and runs:
         row["Minutes to collect"] = f"{collection['seconds'] / 60:.0f}"

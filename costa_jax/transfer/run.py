@@ -119,7 +119,8 @@ class TransferredPolicy:
     def evaluate(self, episodes: int = 100, *, seed: int = 0, backend: Backend = "auto") -> Results:
         """Fresh episodes of its task. The result has the shape of `results.json`."""
         ground = _open(self._run, self._config, backend)
-        keys = episode_keys(evaluation_key(seed, episodes), ground.tasks, 1, episodes)
+        key = jax.random.wrap_key_data(evaluation_key(seed, episodes))
+        keys = episode_keys(key, ground.tasks, 1, episodes)
 
         def score(env: Any, actor: Any, *inputs: Any) -> Any:
             return self._residual.score(env, *actor, *inputs)
