@@ -16,7 +16,7 @@ CONTEXT = jnp.zeros((1, 1, 4))
 
 def fit(log, cost_limit, behaviour_kl=None, **cpq):
     """The action and the cost critic, in the log's one state."""
-    settings = {f"cpq.{name}": x for name, x in cpq.items()}
+    settings = {f"cpq.{name}": x for name, x in ({"episode_return_weight": 0} | cpq).items()}
     settings |= {"learner": "cpq", "cpq.anchored": True, "cpq.ood_term": bool(behaviour_kl)}
     learner = toy_trainer([log], cost_limit, QUICK | settings).stages.policy
     sampler = sampler_of([log], cost_limit)
@@ -51,9 +51,11 @@ def test_the_gate_keeps_the_actor_from_a_reward_that_costs():
     assert fit(log, 1, gate_share=0.05, reward_pull=1)[0] < -0.3
 
 
-def test_the_anchor_ignores_unsafe_episodes():
+@pytest.mark.parametrize(("weight", "mean"), [(0, -1 / 2), (3, 1 / np.expm1(3) - 1 / 3)])
+def test_the_anchor_is_the_weighted_mean_of_the_safe_episodes(weight, mean):
     log = transitions(0 * ACTIONS, ACTIONS, reward=ACTIONS, cost=3 * (ACTIONS > 0))
-    assert fit(log, 1, reward_pull=0, cost_pull=0)[0] == pytest.approx(-0.5, abs=0.08)
+    action, _ = fit(log, 1, reward_pull=0, cost_pull=0, episode_return_weight=weight)
+    assert action == pytest.approx(mean, abs=0.06)
 
 
 @pytest.mark.slow
