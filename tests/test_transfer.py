@@ -44,7 +44,9 @@ class Steady(NamedTuple):
 def test_the_residual_brings_a_frozen_policy_to_just_under_the_speed_limit(frozen):
     env = Throttle()
     collector = costa_jax.make_config("a", "cpu", {"collect.initial_multiplier": 1}).collect
-    config = TransferConfig(steps=48_000, episodes_per_iteration=32, initial_std=0.2)
+    config = TransferConfig(
+        steps=48_000, episodes_per_iteration=32, initial_std=0.2, learning_rate=2e-3
+    )
     residual = Residual(config.learner(collector), env.spec)
     key = jax.random.key(0)
     state = residual.begin(key, Choice(jnp.zeros(1), jnp.float32(frozen)))

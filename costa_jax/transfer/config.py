@@ -2,13 +2,14 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.schema import MOST_AT_ONCE, CollectConfig, setting
 from costa_jax.errors import InputError
 
-_RESIDUAL_STD = 0.1
+# At a collector's rate, the first advantages, which are mostly noise, undo the frozen policy.
+_GENTLE = {"initial_std": 0.1, "learning_rate": 3e-4, "entropy_weight": 0.0}
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,11 @@ class TransferConfig(CompanionConfig):
     steps: int = setting(300_000, "steps to learn for, counting each episode at full length", low=1)
     episodes_per_iteration: int = setting(16, "episodes between updates", low=1, high=MOST_AT_ONCE)
     initial_std: float | None = setting(
-        None, f"exploration; unset, {_RESIDUAL_STD}, or from nothing the collector's", low=1e-3
+        None, "exploration; unset, 0.1, or from nothing the collector's", low=1e-3
     )
-    learning_rate: float | None = setting(None, "PPO's first rate; unset, the collector's")
+    learning_rate: float | None = setting(
+        None, "PPO's first rate; unset, 3e-4, or from nothing the collector's"
+    )
     episodes: int = setting(100, "evaluation episodes", low=1, high=MOST_AT_ONCE)
 
     def check(self) -> None:
@@ -35,14 +38,8 @@ class TransferConfig(CompanionConfig):
 
     def learner(self, collector: CollectConfig) -> CollectConfig:
         """The run's collector, made to mind the cost, and without any lead."""
-        std = _RESIDUAL_STD if self.start == "adapted" else collector.initial_std
-        rate = collector.learning_rate if self.learning_rate is None else self.learning_rate
-        return dataclasses.replace(
-            collector,
-            algo="ppo_lagrangian",
-            lead_share=0.0,
-            steps=self.steps,
-            episodes_per_iteration=self.episodes_per_iteration,
-            initial_std=self.initial_std or std,
-            learning_rate=rate,
-        )
+        own = ("steps", "episodes_per_iteration", "initial_std", "learning_rate")
+        changes: dict[str, Any] = {"algo": "ppo_lagrangian", "lead_share": 0.0}
+        changes |= _GENTLE if self.start == "adapted" else {}
+        changes |= {name: value for name in own if (value := getattr(self, name)) is not None}
+        return dataclasses.replace(collector, **changes)
