@@ -102,6 +102,7 @@ def kernels(monkeypatch):
     from costa_jax.kernels import launch
     from tests.kernels.emulator import emulated_launch
 
+    monkeypatch.setenv("COSTA_KERNELS", "1")
     if not mjx.uses_kernels():
         monkeypatch.setattr(mjx, "uses_kernels", lambda: True)
         monkeypatch.setattr(launch, "_launch", emulated_launch)

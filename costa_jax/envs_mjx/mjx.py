@@ -52,7 +52,7 @@ _OURS_ALONE = _Engine(
 
 
 def uses_kernels() -> bool:
-    return jax.default_backend() == "gpu" and not os.environ.get("COSTA_NO_KERNELS")
+    return jax.default_backend() == "gpu" and os.environ.get("COSTA_KERNELS") == "1"
 
 
 class MjxPhysics:
