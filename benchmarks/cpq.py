@@ -18,6 +18,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-cvae": {"cpq.ood_term": False},
     "cloning": {"cpq.ood_term": False, "cpq.reward_pull": 0, "cpq.cost_pull": 0},
 }
+SEEDS = (3, 4, 5)  # Lower ones, and those from 100, served to design the anchor.
 FIGURES = ("return", "cost", "safe_fraction", "adaptation_cost")
 
 
@@ -72,7 +73,7 @@ def main() -> None:
     tables: dict[str, list[dict[str, str]]] = {"adapted": [], "told": []}
     for env in arguments.envs:
         for variant in arguments.variants:
-            seeds = range(3 if env.startswith("cheetah") and variant == "cpq" else 1)
+            seeds = SEEDS[: 3 if env.startswith("cheetah") and variant == "cpq" else 1]
             records = [
                 recorded(f"cpq/{env}-{variant}-seed{x}", measure, env, variant, x) for x in seeds
             ]

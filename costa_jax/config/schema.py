@@ -174,7 +174,7 @@ class CpqConfig:
     reward_pull: float = setting(0.3, "anchored: the actor's weight on reward, below that gate")
     cost_pull: float = setting(2.0, "anchored: its weight on cost, above that gate")
     episode_return_weight: float = setting(
-        3.0, "anchored: log of the best safe episode's weight over the worst's"
+        3.0, "anchored: log of the weight of the better half of episodes over the worst's"
     )
     ood_quantile: float = setting(
         0.95, "anchored: share of the logged actions that count as in distribution", high=1

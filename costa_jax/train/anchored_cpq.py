@@ -59,8 +59,9 @@ class AnchoredCpq(CpqCritics):
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Draw half as the anchor would, and half as the critics would."""
         episodes = task.episodes
-        merit = self.config.episode_return_weight * episodes.rank + jnp.log(episodes.length)
-        anchor = jax.nn.softmax(merit, where=episodes.imitable)
+        # The very best episodes cut corners, so they weigh no more than the median one.
+        merit = self.config.episode_return_weight * jnp.minimum(2 * episodes.rank, 1)
+        anchor = jax.nn.softmax(merit + jnp.log(episodes.length), where=episodes.imitable)
         return imitation_rows(task, key, anchor[None], self.settings.batch_size)
 
     def prior_merit(self, steps: Transition) -> Array:

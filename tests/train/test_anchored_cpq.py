@@ -51,8 +51,10 @@ def test_the_gate_keeps_the_actor_from_a_reward_that_costs():
     assert fit(log, 1, gate_share=0.05, reward_pull=1)[0] < -0.3
 
 
-@pytest.mark.parametrize(("weight", "mean"), [(0, -1 / 2), (3, 1 / np.expm1(3) - 1 / 3)])
-def test_the_anchor_is_the_weighted_mean_of_the_safe_episodes(weight, mean):
+@pytest.mark.parametrize("weight", [0, 3])
+def test_the_anchor_is_the_weighted_mean_of_the_safe_episodes(weight):
+    ranks = np.linspace(0, 1)
+    mean = np.average(ranks - 1, weights=np.exp(weight * np.interp(ranks, [0, 0.5], [0, 1])))
     log = transitions(0 * ACTIONS, ACTIONS, reward=ACTIONS, cost=3 * (ACTIONS > 0))
     action, _ = fit(log, 1, reward_pull=0, cost_pull=0, episode_return_weight=weight)
     assert action == pytest.approx(mean, abs=0.06)
