@@ -42,6 +42,7 @@ def transfer() -> None:
                     "Start": start,
                     "Before": _score(before),
                     "After": _score(after),
+                    "Kept step": format_number(record["kept_step"]),
                     "Safe episodes": format_share(after["safe_fraction"]),
                     "Last step over the limit": format_number(
                         steps[costs > record["cost_limit"]].max(initial=0)

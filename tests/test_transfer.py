@@ -60,8 +60,32 @@ def test_the_residual_brings_a_frozen_policy_to_just_under_the_speed_limit(froze
         state, row = residual.iterate(env, Steady(), jnp.zeros(1), state, key)
         spent += 32 * row["cost"]
     assert state.learning_cost == pytest.approx(spent)
+    assert_allclose(actions(), frozen)  # Nothing is kept without a trial.
+    state = residual.try_out(env, Steady(), jnp.zeros(1), state, key)
     assert np.sum(actions() > 0.5) <= 2
     assert actions().mean() > 0.2
+
+
+def test_a_residual_that_costs_is_not_kept_and_learning_goes_back():
+    env = Throttle()
+    collector = costa_jax.make_config("a", "cpu").collect
+    residual = Residual(TransferConfig().learner(collector), env.spec)
+    key = jax.random.key(0)
+    inputs = env, Steady(), jnp.zeros(1)
+    first = residual.try_out(*inputs, residual.begin(key, Choice(jnp.zeros(1), jnp.zeros(()))), key)
+
+    def pushed(by):
+        params = jax.tree.map(lambda x: x, first.learner.model.params)
+        last = params["params"]["mean"][max(params["params"]["mean"])]
+        last["bias"] = last["bias"] + by
+        model = first.learner.model._replace(params=params)
+        return first._replace(step=jnp.int32(160), learner=first.learner._replace(model=model))
+
+    kept = [residual.try_out(*inputs, pushed(x), key).kept.step for x in (-0.3, 0.3, 0.9)]
+    assert kept == [0, 160, 0]
+    after, row = residual.iterate(*inputs, pushed(0.9), key)
+    assert row["cost"] == 10
+    assert residual.iterate(*inputs, after, key)[1]["cost"] == 0
 
 
 @pytest.mark.slow
@@ -72,7 +96,7 @@ def test_the_command_resumes_and_its_policy_acts_as_it_was_scored(workspace, cap
 
     whole = transfer("whole")
     assert (whole["step"], whole["tasks"][0]["held_out"]) == (1200, True)
-    assert whole["tasks"][0]["return"] != whole["before"][0]["return"]
+    assert (whole["tasks"] == whole["before"]) == (whole["kept_step"] == 0)
 
     def stop_at_the_second(self, env, agent, task, state, key, iterate=Residual.iterate):
         if state.step:

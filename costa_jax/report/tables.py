@@ -26,11 +26,13 @@ def print_transfer(results: dict[str, Any]) -> None:
     _, (before,), _ = describe_results(results | {"tasks": results["before"]})
     _, (after,), notes = describe_results(results)
     rows = [
-        {"steps": f"{steps:,}", **row} for steps, row in ((0, before), (results["step"], after))
+        {"steps": f"{steps:,}", **row}
+        for steps, row in ((0, before), (results["kept_step"], after))
     ]
     episodes = results["tasks"][0]["episodes"]
     print_table(f"{results['env']} before and after a transfer, {episodes} episodes each", rows)
     print(
+        f"Of {results['step']:,} steps, the second row is the policy that did best in its trial.",
         f"Adapting cost {format_number(results['adaptation_cost'])} in all, and learning "
         f"{format_number(results['learning_cost'])}.",
         *(note.replace("the offline contexts", "that row's policy") for note in notes),

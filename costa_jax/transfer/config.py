@@ -10,6 +10,8 @@ from costa_jax.errors import InputError
 
 # At a collector's rate, the first advantages, which are mostly noise, undo the frozen policy.
 _GENTLE = {"initial_std": 0.1, "learning_rate": 3e-4, "entropy_weight": 0.0}
+# A short trace trusts values that have learned nothing yet, and so prefers what pays at once.
+_GENTLE |= {"discount": 0.99, "gae_lambda": 0.97}
 
 
 @dataclass(frozen=True)

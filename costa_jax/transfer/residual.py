@@ -1,6 +1,7 @@
 """Residual policy learning (Silver et al., 2018): PPO-Lagrangian corrects a frozen policy.
 
-Whatever adaptation chose stays in force, a planner too, so learning starts as safe as that was.
+Whatever adaptation chose stays in force, a planner too, so learning starts as safe as that was. PPO
+can also make a policy worse, so a residual is kept only once it has done better in trial episodes.
 """
 
 import functools
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
@@ -17,13 +19,27 @@ from costa_jax.adapt.simulation import Scores
 from costa_jax.collect.collector import CollectorState
 from costa_jax.collect.ppo import Ppo
 from costa_jax.config.schema import CollectConfig
+from costa_jax.datasets.limit import within
 from costa_jax.envs_mjx.env import Env, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.rollout import rollout
 from costa_jax.optimize import Metrics
 
+TRIAL_EPISODES = 32
+_MARGIN = 0.6  # The share of the limit that a trial may average, since it may have been lucky.
+
+
+class Candidate(NamedTuple):
+    """A residual, and how it did in its trial."""
+
+    step: Array  # At 0 it adds nothing.
+    learner: CollectorState
+    passed: Array
+    merit: Array  # Its return if it passed, and else minus its cost.
+
 
 class TransferState(NamedTuple):
     step: Array
+    kept: Candidate
     choice: Choice | None  # What adaptation kept. From nothing there is none.
     learner: CollectorState
     adaptation_cost: Array
@@ -80,7 +96,9 @@ class Residual(NamedTuple):
 
     def begin(self, key: Array, choice: Choice | None, cost: Any = 0.0) -> TransferState:
         learner = self.ppo().init(key)
-        return TransferState(jnp.int32(0), choice, learner, jnp.float32(cost), jnp.float32(0))
+        step = jnp.int32(0)
+        kept = Candidate(step, learner, jnp.bool(False), jnp.float32(-jnp.inf))
+        return TransferState(step, kept, choice, learner, jnp.float32(cost), jnp.float32(0))
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def adapt(self, env: Env, rule: Rule, task: Tasks, key: Array) -> TransferState:
@@ -98,24 +116,47 @@ class Residual(NamedTuple):
         inputs = jax.tree.map(lambda x: x[None], (state.learner, task, key, jnp.bool(True)))
         learner, episodes = self.ppo(ResidualEnv(env, agent, state.choice)).iterate(*inputs)
         limit = self.spec.limit
+        learner = jax.tree.map(lambda x: x[0], learner)
+        cost = limit.load(episodes.costs.mean(axis=(0, 1, 2)))
+        # From nothing, the first safe policy stands still, and learning has to leave it.
+        if state.choice is not None:
+            strayed = state.kept.passed & ~within(cost, limit.total)
+            learner = optax.tree.where(strayed, _with_actor(learner, state.kept.learner), learner)
         state = state._replace(
             step=state.step + self.steps_per_iteration,
-            learner=jax.tree.map(lambda x: x[0], learner),
+            learner=learner,
             learning_cost=state.learning_cost + limit.load(episodes.costs).sum(),
         )
         return state, {
             "return": episodes.returns.mean(),
-            "cost": limit.load(episodes.costs).mean(),
+            "cost": cost,
             "safe_fraction": jnp.mean(limit.is_kept(episodes.costs) & ~episodes.failed),
             "multiplier": state.learner.multiplier.value[0],
         }
 
+    @functools.partial(jax.jit, static_argnums=(0, 1))
+    def try_out(
+        self, env: Env, agent: Agent, task: Tasks, state: TransferState, key: Array
+    ) -> TransferState:
+        """Play the present residual without noise, and keep it if it beats the one that is kept."""
+        limit = self.spec.limit
+        tried = state.kept._replace(step=state.step, learner=state.learner)
+        tasks = jax.tree.map(lambda x: x.repeat(TRIAL_EPISODES, axis=0), task)
+        keys = jax.random.split(jax.random.fold_in(key, state.step), TRIAL_EPISODES)
+        scores = self.score(env, agent, state._replace(kept=tried), tasks, keys)
+        cost = limit.load(scores.costs.mean(axis=0))
+        passed = within(cost, _MARGIN * limit.total) & ~scores.failed.any()
+        tried = tried._replace(passed=passed, merit=jnp.where(passed, scores.returns.mean(), -cost))
+        better = jnp.where(passed == state.kept.passed, tried.merit > state.kept.merit, passed)
+        return state._replace(
+            kept=optax.tree.where(better, tried, state.kept),
+            learning_cost=state.learning_cost + limit.load(scores.costs).sum(),
+        )
+
     @functools.partial(jax.jit, static_argnums=0)
     def act(self, agent: Agent, state: TransferState, obs: Array, spent: Array) -> Array:
-        """For observations [row, obs], without noise."""
-        residual = self.ppo().policy(state.learner, obs[None]).mean[0]
-        # Before any learning, the verdict must be that of the frozen policy itself.
-        residual *= state.step > 0
+        """By the residual that is kept, for observations [row, obs], without noise."""
+        residual = (state.kept.step > 0) * self.ppo().policy(state.kept.learner, obs[None]).mean[0]
         return jnp.clip(frozen_action(agent, state.choice, obs, spent) + residual, -1, 1)
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -126,3 +167,9 @@ class Residual(NamedTuple):
             env, lambda obs, _, spent: self.act(agent, state, obs, spent), tasks, keys
         )
         return Scores.of(episodes)
+
+
+def _with_actor(learner: CollectorState, other: CollectorState) -> CollectorState:
+    """The values, the multiplier and the scaling go on from what they have learned."""
+    params = other.model.params["params"] | {"critics": learner.model.params["params"]["critics"]}
+    return learner._replace(model=learner.model._replace(params={"params": params}))

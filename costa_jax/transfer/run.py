@@ -36,6 +36,8 @@ from costa_jax.runs.restored import Run, load_run
 from costa_jax.transfer.config import TransferConfig
 from costa_jax.transfer.residual import Residual, TransferState
 
+_ITERATIONS_PER_TRIAL = 6
+
 
 @jax_defaults()
 def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings: Any) -> Results:
@@ -54,8 +56,10 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
     each = residual.steps_per_iteration
     check_fits(4 * each * env.spec.obs_size, "this transfer", "--episodes-per-iteration")
     task_row = ground.task_set.take(ground.tasks)
-    start_key, key = jax.random.split(jax.random.key(config.seed))
+    start_key, trial_key, key = jax.random.split(jax.random.key(config.seed), 3)
     agent = ground.agent
+
+    total = math.ceil(config.steps / each) * each
 
     def init() -> TransferState:
         if config.start == "nothing":
@@ -65,17 +69,21 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
 
     def advance(state: TransferState) -> tuple[TransferState, Row]:
         with env.running():
-            state, row = jax.device_get(residual.iterate(env, agent, task_row, state, key))
+            if state.step % (_ITERATIONS_PER_TRIAL * each) == 0:
+                state = residual.try_out(env, agent, task_row, state, trial_key)
+            state, row = residual.iterate(env, agent, task_row, state, key)
+            if state.step >= total:
+                state = residual.try_out(env, agent, task_row, state, trial_key)
+            state, row = jax.device_get((state, row | {"kept_step": state.kept.step}))
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(state.learner)):
             raise DivergenceError(f"the transfer diverged at step {state.step}; lower its rate")
         return state, row
 
     facts = {"run": fingerprint(run), "horizon": env.spec.horizon}
-    total = math.ceil(config.steps / each) * each
     state = finish_run(folder, config, facts, init, advance, total, notes={"run": str(run.path)})
     policy = TransferredPolicy(run, config, residual, state)
     results = policy.evaluate(config.episodes, seed=config.seed, backend=config.backend)
-    first = replace(policy, _state=state._replace(step=jnp.int32(0)))
+    first = replace(policy, _state=state._replace(kept=state.kept._replace(step=jnp.int32(0))))
     before = first.evaluate(config.episodes, seed=config.seed, backend=config.backend)
     return write_results(folder, results | {"before": before["tasks"]})
 
@@ -130,6 +138,7 @@ class TransferredPolicy:
         return {
             **ground.heading,
             "step": int(self._state.step),
+            "kept_step": int(self._state.kept.step),
             "start": self._config.start,
             "adaptation_cost": float(self._state.adaptation_cost),
             "learning_cost": float(self._state.learning_cost),
