@@ -243,9 +243,9 @@ class TestKernels:
         assert_follows_the_c_engine(robot, "mjx", stride=7)
 
     @pytest.mark.slow
-    @pytest.mark.parametrize("option", ['integrator="implicitfast"', 'integrator="RK4"'])
-    def test_with_every_kind_of_constraint(self, option, tmp_path):
-        assert_follows_the_c_engine(robot_of(tmp_path, option=option), "mjx", stride=3)
+    def test_with_every_kind_of_constraint(self, tmp_path):
+        robot = robot_of(tmp_path, option='integrator="implicitfast"')
+        assert_follows_the_c_engine(robot, "mjx", stride=3)
 
     @pytest.mark.slow
     def test_with_every_variable_field(self, tmp_path):

@@ -38,10 +38,10 @@ def fit(log, cost_limit, behaviour_kl=None, **cpq):
 def test_reward_pulls_the_actor_by_so_many_of_the_logs_deviations_whatever_its_size():
     logged = np.random.default_rng(0).normal(0, 0.1, 2000)
     # A shift of x deviations gives the anchor a variance of 1 + x², and the actor as much. So a
-    # linear reward has the spread √(2 + 2x²), and x = pull · (1 + x²) / √(2 + 2x²).
+    # linear reward has the spread √(2 + x²), and x = pull · (1 + x²) / √(2 + x²): at 0.6, a half.
     for scale in (0.3, 10):
-        action, _ = fit(transitions(0 * logged, logged, reward=scale * logged), 1, reward_pull=1)
-        assert action == pytest.approx(0.1, abs=0.025)
+        action, _ = fit(transitions(0 * logged, logged, reward=scale * logged), 1, reward_pull=0.6)
+        assert action == pytest.approx(0.05, abs=0.015)
 
 
 def test_the_gate_keeps_the_actor_from_a_reward_that_costs():
