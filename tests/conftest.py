@@ -28,6 +28,7 @@ gc.set_threshold(100_000)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ORACLE = Path(__file__).parent / "fixtures/original"
+MAPPINGS = Path("/proc/self/maps")
 
 
 def pytest_configure(config):
@@ -46,6 +47,15 @@ def pytest_collection_modifyitems(items):
         shared = {"smoke_job", "drawn_job"} & set(item.fixturenames)
         quick = not item.get_closest_marker("slow")
         item.add_marker(pytest.mark.xdist_group("smoke" if shared and quick else item.path.stem))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_to_compile():
+    """Linux allows a process 65,530 memory mappings. Each compiled kernel holds three of them."""
+    if MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > 30_000:
+        import jax
+
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")
