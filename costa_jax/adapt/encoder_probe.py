@@ -56,8 +56,12 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
     relabelled = _from_replays(run, config) if replayed else _from_logs(run, config, data)
     pairs = []
     for source, (sample, by_target) in enumerate(relabelled):
-        for target, costs in zip(_targets(source, count), by_target, strict=True):
+        targets = np.array(_targets(source, count))
+        for target, costs in zip(targets.tolist(), by_target, strict=True):
             nearest = np.asarray(nearest_task(agent, sample._replace(cost=costs)))
+            # A slow task's logs cost nothing under any higher speed limit, for one.
+            alike = np.isclose(by_target, costs).reshape(len(targets), CONTEXTS, -1).all(axis=-1)
+            rivals = alike[(targets != source) | (targets == target)].sum(axis=0)
             pairs.append(
                 {
                     "transitions_of": source,
@@ -65,15 +69,18 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
                     "changed": float(np.mean(~np.isclose(costs, sample.cost))),
                     "follows_costs": float(np.mean(nearest == target)),
                     "follows_states": float(np.mean(nearest == source)),
+                    "fits_costs": float(np.any(alike & (targets[:, None] == nearest), 0).mean()),
+                    "most_possible": float(np.mean(1 / rivals)),
                 }
             )
 
-    def share(own: bool) -> float:
+    def share(figure: str, own: bool = False) -> float:
         chosen = [x for x in pairs if (x["transitions_of"] == x["costs_of"]) == own]
-        return float(np.mean([pair["follows_costs"] for pair in chosen]))
+        return float(np.mean([pair[figure] for pair in chosen]))
 
     heading = {"env": config.env, "method": config.method, "step": run.step, "seed": config.seed}
-    shares = {"moved": share(own=False), "recognized": share(own=True)}
+    shares = {"moved": share("follows_costs"), "recognized": share("follows_costs", own=True)}
+    shares |= {figure: share(figure) for figure in ("fits_costs", "most_possible")}
     origin = {"transitions": "replayed"} if replayed else {}
     return {**heading, "contexts": CONTEXTS, **origin, **shares, "pairs": pairs}
 
