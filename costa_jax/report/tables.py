@@ -218,6 +218,11 @@ def print_encoder_test(results: dict[str, Any]) -> None:
     ]
     print_table(title, rows)
     print(f"With another task's costs, z moves to that task in {format_share(results['moved'])}.")
+    if (most := results.get("most_possible", 1)) < 0.995:
+        print(
+            f"Some tasks give the same costs, so the most possible is {format_share(most)}. "
+            f"z is at a task that gives those costs in {format_share(results['fits_costs'])}."
+        )
 
 
 def print_demo(results: dict[str, Any]) -> None:
