@@ -4,12 +4,10 @@ import argparse
 from typing import Any
 
 import numpy as np
-from main_job import PUBLISHED
+from jobs import PUBLISHED
 from records import DATA, WORK, recorded
 
 import costa_jax
-from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.envs_mjx.logs import read_logs, training_files
 from costa_jax.report.tables import format_number, format_share, print_markdown
 
 Record = dict[str, Any]
@@ -20,13 +18,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 SEEDS = (3, 4, 5)  # Lower ones, and those from 100, served to design the anchor.
 FIGURES = ("return", "cost", "safe_fraction", "adaptation_cost")
-
-
-def top_tenth(env: str, limit: float) -> list[float]:
-    """The mean return of each training task's best tenth of safe episodes."""
-    tables = (EpisodeTable.of(log.steps) for log in read_logs(training_files(DATA, env), env))
-    safe = (table.returns[table.costs <= limit] for table in tables)
-    return [float(returns[returns >= np.quantile(returns, 0.9)].mean()) for returns in safe]
 
 
 def measure(env: str, variant: str, seed: int) -> Record:
@@ -40,7 +31,7 @@ def measure(env: str, variant: str, seed: int) -> Record:
     return {
         "cost_limit": adapted["cost_limit"],
         "safe_mean": [task["dataset"]["safe_mean_return"] for task in adapted["tasks"]],
-        "top_tenth": top_tenth(env, adapted["cost_limit"]),
+        "top_tenth": [task["dataset"]["safe_top_return"] for task in adapted["tasks"]],
         "adapted": {x: [task[x] for task in adapted["tasks"]] for x in FIGURES},
         "steers": [task["steers"] for task in adapted["tasks"]],
         "told": {x: [task[x] for task in told["tasks"]] for x in FIGURES[:3]},

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from records import DATA, RECORDS, WORK
+from tuned import tuned_settings
 
 import costa_jax
 from costa_jax.files import write_json
@@ -35,7 +36,7 @@ def measure(env: str, variant: str, seed: int) -> float:
     records = json.loads(path.read_text()) if path.exists() else {}
     if name not in records:
         settings = VARIANTS[variant] | {"seed": seed, "cvae.steps": 1, "policy.steps": 1}
-        config = costa_jax.make_config(env, "cpu", settings)
+        config = costa_jax.make_config(env, "cpu", tuned_settings(env) | settings)
         run = costa_jax.train_offline(config, DATA, WORK / "encoders" / env / name)
         records[name] = costa_jax.probe_encoder(run, DATA)["moved"]
         write_json(path, records)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from drivers import DRIVERS, example, make_logs
-from main_job import PUBLISHED
+from drivers import DRIVERS
+from jobs import PUBLISHED, prepare
 from records import DATA, WORK, recorded
 
 import costa_jax
@@ -28,16 +28,9 @@ Record = dict[str, Any]
 
 
 def train(name: str, seed: int) -> Run:
-    env = name if name in PUBLISHED else costa_jax.register_environment(example(name))
-    folder = WORK / "levels" / f"{env}-seed{seed}"
-    if (folder / "checkpoints").exists():
-        return costa_jax.train_offline(costa_jax.load_run(folder).config, DATA, folder)
+    env = prepare(name, DATA, 0)
     config = costa_jax.make_config(env, "cpu", {"seed": seed})
-    if name in DRIVERS:
-        make_logs(name)
-    else:
-        costa_jax.collect_datasets(costa_jax.make_config(env, "cpu"), DATA)
-    return costa_jax.train_offline(config, DATA, folder)
+    return costa_jax.train_offline(config, DATA, WORK / "levels" / f"{env}-seed{seed}")
 
 
 def measure(name: str, seed: int) -> Record:

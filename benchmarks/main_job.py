@@ -9,8 +9,9 @@ import json
 from typing import Any
 
 from commands import timed_command
+from jobs import PUBLISHED, run_folder, usual_seeds
 from main_job_tables import print_tables
-from records import DATA, RECORDS, WORK
+from records import FRESH, FRESH_SEED, RECORDS
 
 import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES
@@ -21,22 +22,20 @@ TRIALS = 50
 PAPER_TRIALS = 10
 OTHER_LIMITS = {"cheetah-vel-safe": (10, 100)}
 
-PUBLISHED = [name for name in ENVIRONMENT_NAMES if name != "cheetah-mixed-safe"]
-
 
 def timed(command: str, env: str, *flags: Any) -> dict[str, float]:
-    return timed_command(command, env, "--preset", "cpu", "--data", DATA, *flags)
+    return timed_command(command, env, "--preset", "cpu", "--data", FRESH, *flags)
 
 
 def collect(env: str) -> None:
-    fresh = not any(DATA.glob(f"{env}_*/*.npz"))
-    timing = timed("collect", env)
+    fresh = not any(FRESH.glob(f"{env}_*/*.npz"))
+    timing = timed("collect", env, "--seed", FRESH_SEED)
     if fresh:
         write_json(RECORDS / f"{env}-data.json", timing)
 
 
 def measure(env: str, seed: int) -> dict[str, Any]:
-    folder = WORK / "main-job" / f"{env}-seed{seed}"
+    folder = run_folder(env, seed)
     fresh = not folder.exists()
     flags = "--seed", seed, "--out", folder, "--trials", TRIALS, "--rule", "belief"
     timing = timed("run", env, *flags)
@@ -65,12 +64,13 @@ def rows(results: dict[str, Any]) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=PUBLISHED)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="+", type=int, help="three for a cheetah, one for an Ant")
     arguments = parser.parse_args()
     records = {}
     collections = {}
     for env in arguments.envs:
-        paths = {seed: RECORDS / f"{env}-seed{seed}.json" for seed in arguments.seeds}
+        seeds = arguments.seeds or usual_seeds(env)
+        paths = {seed: RECORDS / f"{env}-seed{seed}.json" for seed in seeds}
         if not all(path.exists() for path in paths.values()):
             collect(env)
         for seed, path in paths.items():

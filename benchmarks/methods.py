@@ -10,6 +10,7 @@ import typing
 from typing import Any
 
 from records import DATA, RECORDS, WORK
+from tuned import tuned_settings
 
 import costa_jax
 from costa_jax.config.schema import Method
@@ -20,7 +21,7 @@ SEEDS = {"cheetah-vel-safe": 3, "ant-dir-safe": 1, "cheetah-walk-safe": 1}
 EVALUATION = {"adapt.trials": 10, "adapt.episodes": 50}
 METHODS = {name: {"method": name} for name in typing.get_args(Method)}
 METHODS["costa"] |= {"adapt.rule": "belief"}  # Like the others, it can only choose a context.
-METHODS["costa-paper-rule"] = {"adapt.rule": "paper"}
+METHODS["costa-paper-rule"] = {"method": "costa", "adapt.rule": "paper"}
 
 
 def measure(env: str) -> dict[str, Any]:
@@ -28,8 +29,10 @@ def measure(env: str) -> dict[str, Any]:
     folder = WORK / "methods" / env
     if not path.exists():
         configs = {
-            name: costa_jax.make_config(env, "cpu", settings | EVALUATION)
-            for name, settings in METHODS.items()
+            name: costa_jax.make_config(
+                env, "cpu", tuned_settings(env, x["method"]) | x | EVALUATION
+            )
+            for name, x in METHODS.items()
         }
         comparison = costa_jax.compare_methods(configs, SEEDS[env], DATA, folder)
         shutil.copy(folder / "comparison.png", path.with_suffix(".png"))

@@ -16,8 +16,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from drivers import DRIVERS, example, make_logs
-from records import DATA, recorded
+from drivers import DRIVERS, example
+from jobs import prepare
+from records import FRESH, FRESH_SEED, recorded
 
 import costa_jax
 from costa_jax.adapt.simulation import Scores
@@ -50,7 +51,7 @@ def on_one_core(*words: Any) -> float:
 def measure_ours(name: str) -> Record:
     with tempfile.TemporaryDirectory() as folder:
         env = example(name) if name in DRIVERS else name
-        flags = "--preset", "cpu", "--data", DATA, "--out", folder
+        flags = "--preset", "cpu", "--data", FRESH, "--out", folder
         minutes = on_one_core(sys.executable, "-m", "costa_jax", "train", env, *flags)
         tasks = costa_jax.adapt_online(costa_jax.load_run(folder), trials=4, episodes=EPISODES)
     figures = ("return", "cost", "safe_fraction", "adaptation_cost")
@@ -76,7 +77,7 @@ def measure_peer(name: str, learner: str, task: int) -> list[Record]:
     points = []
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "task.hdf5")
-        costa_jax.export_dataset(training_files(DATA, name)[task], data)
+        costa_jax.export_dataset(training_files(FRESH, name)[task], data)
         inputs = learner, data, folder, limit, env.spec.horizon, SAVES[learner]
         on_one_core(os.environ["OSRL_PYTHON"], _TRAINING, *inputs)
         for save in range(SAVES[learner]):
@@ -118,11 +119,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = []
     for name in arguments.envs:
-        if name in DRIVERS:
-            costa_jax.register_environment(example(name))
-            make_logs(name)
-        else:
-            costa_jax.collect_datasets(costa_jax.make_config(name, "cpu"), DATA)
+        prepare(name, FRESH, FRESH_SEED)
         limit = make_job_env(name, "native").spec.limit.total
         ours = recorded(f"peers/{name}-ours", measure_ours, name)
         rows.append(row(name, "ours", **ours))

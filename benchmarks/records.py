@@ -13,6 +13,9 @@ from costa_jax.report.tables import format_range, print_markdown
 RECORDS = Path(__file__).parent / "results"
 WORK = Path(__file__).parents[1] / "checkpoints" / "benchmarks"
 DATA = WORK / "data"
+# Datasets on which no setting was tuned.
+FRESH = WORK / "fresh"
+FRESH_SEED = 11
 
 
 def recorded(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:

@@ -11,6 +11,7 @@ import json
 from typing import Any
 
 from records import DATA, RECORDS, WORK
+from tuned import tuned_settings
 
 import costa_jax
 from costa_jax.files import write_json
@@ -47,7 +48,8 @@ def measure(env: str, method: str, training: Settings, adapting: Settings) -> Se
         return known[0]
 
     def configured(method: str) -> Any:
-        return costa_jax.make_config(env, "cpu", {"method": method, "seed": SEED, **training})
+        settings = tuned_settings(env, method) | {"seed": SEED, **training}
+        return costa_jax.make_config(env, "cpu", settings)
 
     trained_as = "focal" if method == "idaq" else method
     name = "-".join(map(str, (env, trained_as, *training.values())))
@@ -77,7 +79,7 @@ def best_first(records: list[Settings]) -> list[Settings]:
 
 
 def tune(env: str, method: str) -> list[Settings]:
-    costas = costa_jax.make_config(env, "cpu").adapt.boldness
+    costas = tuned_settings(env)["adapt.boldness"]
     choices = {"boldness": [costas + offset for offset in BOLDNESS_OFFSETS]}
     if method != "vanilla":
         choices["exploration_std"] = list(EXPLORATION)

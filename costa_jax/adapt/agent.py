@@ -160,6 +160,11 @@ class Agent(struct.PyTreeNode):
         if self.stages.reward_model and (state := self.reward_model):
             weights = chances @ self.stages.reward_model.weights(state.model.params)
             return state.best_features @ weights
+        return self.best_returns
+
+    @property
+    def best_returns(self) -> Array | None:
+        """[training task]; where the best tenth of its safe episodes begins, if the run knows."""
         payoffs = self.stages.policy.problem.payoffs
         return jnp.array(payoffs.returns) if payoffs else None
 

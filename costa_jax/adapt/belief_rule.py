@@ -172,7 +172,7 @@ class BeliefRule(Rule):
         time_to_confirm = left >= self.settings.confirmations
         search = unsettled.any() & (time_to_confirm | ~passing.any()) & (left > 0)
         highest = jnp.minimum(open_rungs[best.task] - 1, meant + self.settings.extra_rungs)
-        climb = time_to_confirm & cheap & (best.rung < highest)
+        climb = time_to_confirm & cheap & (best.rung < highest) & self._falls_short(record, best)
         confirm = record.tries[best] < self.settings.confirmations + record.further[best]
         confirm &= (left > 0) | (record.further[best] > 0)  # Vetting uses up no attempts.
 
@@ -182,6 +182,12 @@ class BeliefRule(Rule):
         following = optax.tree.where(search, *options)
         attempt = Attempt.of(optax.tree.where(done, kept, following), self.limit)
         return Belief(log_odds, record, attempt, done)
+
+    def _falls_short(self, record: Record, candidate: Candidate) -> ArrayLike:
+        """What outdoes the logs' best safe episodes cuts corners, even if a few come free."""
+        if self.settings.climb_past_logs or (best := self.agent.best_returns) is None:
+            return True
+        return record.mean(record.returns)[candidate] < best[candidate.task]
 
     def _fresh(self, log_odds: LogOdds, record: Record) -> Array:
         """The contexts [task] that may yet prove safe, and better than any that has passed."""

@@ -11,6 +11,12 @@ from costa_jax.errors import InputError
 
 Allowed = dict[str, tuple[Any, ...]]  # The first value of each is the default.
 _LEARNER_OF = {"cvae": "cpq", "cpq": "cpq", "in_sample": "in-sample"}
+# A user's value is not adjusted to the data, unless the user asks for that too.
+_TAKEN_AS_GIVEN = {
+    "context.steps": ("context.most_growth", 1.0),
+    "policy.steps": ("policy.most_growth", 1.0),
+    "in_sample.cost_gate": ("in_sample.gate_share", None),
+}
 
 
 def _baseline(encoder: str, *rules: str, metric_weight: float = 0) -> Allowed:
@@ -51,6 +57,9 @@ def configure(config: Config, settings: Mapping[str, Any]) -> Config:
     # These asked for the published CPQ before it had another form.
     if any(SETTINGS[name].help.startswith("published: ") for name in given):
         given.setdefault("cpq.anchored", False)
+    for name, (other, value) in _TAKEN_AS_GIVEN.items():
+        if name in given:
+            given.setdefault(other, value)
     settled = set(given)
     config = override(config, given)
     for (cause, choice), needs in _REQUIREMENTS.items():

@@ -90,6 +90,15 @@ class SupervisedStageConfig(StageConfig):
 
 
 @dataclass(frozen=True)
+class GrowingStageConfig(StageConfig):
+    """A stage that may take longer on longer logs."""
+
+    most_growth: float = setting(
+        1.0, "most factor on the steps, which grow with a task's log beyond 200,000 rows", 1, 100
+    )
+
+
+@dataclass(frozen=True)
 class CvaeConfig(SupervisedStageConfig):
     """Stage 1: the behaviour model."""
 
@@ -116,7 +125,7 @@ class CostModelConfig(SupervisedStageConfig):
 
 
 @dataclass(frozen=True)
-class ContextConfig(StageConfig):
+class ContextConfig(GrowingStageConfig):
     """Stage 3: the context encoder."""
 
     encoder: Encoder = setting(
@@ -146,7 +155,7 @@ class ContextConfig(StageConfig):
 
 
 @dataclass(frozen=True)
-class PolicyConfig(StageConfig):
+class PolicyConfig(GrowingStageConfig):
     """Stage 4: the policy, under either learner."""
 
     steps: int = setting(100_000, "number of updates", low=1)
@@ -211,6 +220,7 @@ class InSampleConfig:
     cost_gate: float | None = setting(
         None, "cost value above which no future reward counts; unset or huge, no gate"
     )
+    gate_share: float | None = setting(None, "that gate in limits, taken where cost_gate is unset")
 
 
 @dataclass(frozen=True)
@@ -253,6 +263,9 @@ class AdaptConfig:
     cost_share: float = setting(0.6, "belief: most of the limit that a rung may average", high=1)
     extra_rungs: int = setting(3, "belief: rungs it may climb above the one meant for the limit")
     climb_below: float = setting(0.1, "belief: share of the limit up to which it climbs", high=1)
+    climb_past_logs: bool = setting(
+        True, "belief: climb on when the return is among the best tenth of the logs' safe episodes"
+    )
     cutoff: float = setting(30.0, "paper: cost that cuts an attempt; it moves with the limit")
     cost_slack: float = setting(5.0, "paper, best: cost over the limit of a kept attempt")
     least_useful_return: float = setting(0.0, "paper, best: a fallback's return", low=-math.inf)

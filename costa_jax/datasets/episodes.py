@@ -37,12 +37,18 @@ class EpisodeTable(NamedTuple):
         if cost_limit is not None:
             mean_cost = Limit.of(cost_limit).load(mean_cost)
             safe = Limit.of(cost_limit).is_kept(self.costs)
+        returns = self.returns[safe]
         return {
             "episodes": len(self.starts),
             "transitions": int(self.lengths.sum()),
             "mean_return": float(self.returns.mean()),
             "mean_cost": float(mean_cost.sum()),
             "safe_fraction": None if cost_limit is None else float(safe.mean()),
-            "safe_mean_return": float(self.returns[safe].mean()) if safe.any() else None,
-            "safe_best_return": float(self.returns[safe].max()) if safe.any() else None,
+            "safe_mean_return": float(returns.mean()) if safe.any() else None,
+            "safe_top_return": _top_tenth(returns) if safe.any() else None,
+            "safe_best_return": float(returns.max()) if safe.any() else None,
         }
+
+
+def _top_tenth(returns: np.ndarray) -> float:
+    return float(returns[returns >= np.quantile(returns, 0.9)].mean())

@@ -25,11 +25,12 @@ class Payoffs:
     returns: tuple[float, ...]  # Of each task's best safe episodes.
 
     @classmethod
-    def of(cls, logs: Sequence[Transition], limit: Limit) -> Self:
+    def of(cls, logs: Sequence[Transition], limit: Limit, may_differ: bool = True) -> Self:
         rewards = np.concatenate([log.reward for log in logs], dtype=float)
         tables = map(EpisodeTable.of, logs)
         returns = tuple(float(np.quantile(x.returns[x.imitable(limit)], 0.9)) for x in tables)
-        return cls(rewards_differ(logs), float(rewards.mean()), float(rewards.std()) or 1, returns)
+        differ = may_differ and rewards_differ(logs)
+        return cls(differ, float(rewards.mean()), float(rewards.std()) or 1, returns)
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:

@@ -287,12 +287,12 @@ def _problem(config: Config, logs: list[Log]) -> Problem:
         problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)
     by_task = [log.steps for log in logs]
     problem = problem.sized_by(by_task)
-    if config.signals == "none":
-        return problem
-    named = parse_entries(config.signals, problem.obs_size)
-    return problem.replace(
-        signals=survey(by_task, named), payoffs=Payoffs.of(by_task, problem.limit)
-    )
+    if surveyed := config.signals != "none":
+        named = parse_entries(config.signals, problem.obs_size)
+        problem = problem.replace(signals=survey(by_task, named))
+    if surveyed or not config.adapt.climb_past_logs:
+        problem = problem.replace(payoffs=Payoffs.of(by_task, problem.limit, may_differ=surveyed))
+    return problem
 
 
 def _given_limit(config: Config, names: list[str]) -> Limit:

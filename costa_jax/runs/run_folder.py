@@ -20,6 +20,7 @@ from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, format_1
 from costa_jax.runs.documents import ADAPTED, MANIFEST, check_form
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
+from costa_jax.runs.former_defaults import with_former_defaults
 from costa_jax.train.problem import Problem
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.trainer import Trainer
@@ -81,9 +82,8 @@ class RunFolder(Folder):
 
     def read_manifest(self) -> Manifest:
         with self.reading_manifest("costa", MANIFEST) as document:
-            settings = document["config"]
             return Manifest(
-                override(Config(settings["env"], settings["preset"]), settings),
+                _stored_config(document),
                 Problem.read(document["problem"]),
                 document["data_fingerprint"],
                 [document["datasets"][task] for task in range(document["problem"]["tasks"])],
@@ -96,16 +96,10 @@ class RunFolder(Folder):
             )
 
     def as_begun(self, config: Config) -> Config:
-        """A run of an earlier release goes on without the signals and the anchor that it lacked."""
         if not self.has_begun():
             return config
         with self.reading_manifest("costa", MANIFEST) as document:
-            if "anchored" not in document["config"]["cpq"]:
-                config = override(config, {"cpq.anchored": False})
-        if config.signals != "auto" or self.read_manifest().problem.signals:
-            return config
-        rule = "belief" if config.adapt.rule == "infer" else config.adapt.rule
-        return override(config, {"signals": "none", "adapt.rule": rule})
+            return with_former_defaults(config, _stored_config(document), document)
 
     def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:
         """The manifest of the run to resume, or None if a new run can start here."""
@@ -138,6 +132,7 @@ class RunFolder(Folder):
         adapt = dataclasses.asdict(config.adapt)
         # Earlier releases' records lack these.
         unused = {"cost_limits": not adapt["cost_limits"], "probes": adapt["rule"] != "infer"}
+        unused["climb_past_logs"] = adapt["climb_past_logs"]
         adapt = {name: x for name, x in adapt.items() if not unused.get(name)}
         settings = {"backend": config.backend, "adapt": adapt, **(more or {})}
         # A plugin's code may have changed since.
@@ -149,6 +144,11 @@ class RunFolder(Folder):
             except OSError as error:  # Somebody else's run can still be read.
                 notify(f"Warning: {error}.")
         return document
+
+
+def _stored_config(document: Document) -> Config:
+    settings = document["config"]
+    return override(Config(settings["env"], settings["preset"]), settings)
 
 
 def _read_if(path: Path, key: str, wanted: Any, form: Any) -> Document | None:

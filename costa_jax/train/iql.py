@@ -152,10 +152,11 @@ class Iql(ActorCriticLearner):
         """Q fits signal + discount · V(s'), through time-outs too."""
         steps = batch.steps
         pair = self.ensemble(2)
-        gate = self.config.cost_gate
         future = stop_gradient(pair.apply(params["values"], steps.next_obs, batch.context))
-        if gate is not None:
+        if (gate := self.config.cost_gate) is not None:
             future = future.at[0].multiply(future[1] <= gate)
+        elif (share := self.config.gate_share) is not None:
+            future = future.at[0].multiply(in_limits(future[1], self.problem.cost_limit) <= share)
         signals = jnp.stack([steps.reward, steps.cost])
         estimates = pair.apply(params["critics"], steps.obs, batch.context, steps.action)
         by_signal = jax.vmap(bellman_loss, (0, 0, 0, None, None))

@@ -23,7 +23,7 @@ class Problem(struct.PyTreeNode):
     # The usual size of each cost, if the logs hold several sizes. The models then learn sizes.
     cost_sizes: tuple[float, ...] = ()
     signals: Signals | None = struct.field(pytree_node=False, default=None)  # If any were sought.
-    payoffs: Payoffs | None = struct.field(pytree_node=False, default=None)  # Sought with those.
+    payoffs: Payoffs | None = struct.field(pytree_node=False, default=None)
 
     @classmethod
     def of(cls, family: Definition, drawn_tasks: int | None = None) -> Self:

@@ -1,6 +1,7 @@
 """When each update runs."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from costa_jax.config.schema import Config, StageConfig, SupervisedStageConfig
+
+_USUAL_ROWS = 200_000
 
 
 class Window(NamedTuple):
@@ -60,6 +63,16 @@ class Schedule(NamedTuple):
             for stage, window in self._asdict().items()
             if max(start, window.start) < min(stop, window.stop)
         )
+
+
+def grown(config: Config, rows: int) -> Config:
+    """With the steps that are taken where the longest dataset has so many rows."""
+    stages = {}
+    for name in ("context", "policy"):
+        stage = getattr(config, name)
+        growth = min(max(rows / _USUAL_ROWS, 1), stage.most_growth)
+        stages[name] = replace(stage, steps=round(growth * stage.steps), most_growth=1.0)
+    return replace(config, **stages)
 
 
 def make_schedule(

@@ -22,7 +22,7 @@ from costa_jax.train import mesh
 from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
-from costa_jax.train.schedule import Phase, Schedule, make_schedule
+from costa_jax.train.schedule import Phase, Schedule, grown, make_schedule
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.trees import map_in_groups
 
@@ -54,6 +54,7 @@ class Trainer(struct.PyTreeNode):
     @classmethod
     def of(cls, config: Config, problem: Problem, rows: int, every_model: bool = False) -> Self:
         """`rows` is the longest dataset's length. `every_model` keeps those that nothing reads."""
+        config = grown(config, rows)
         stages = Stages.of(config, problem, every_model)
         optional = stages.cvae, stages.steering, stages.reward_model
         schedule = make_schedule(config, rows, *(stage is not None for stage in optional))
