@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
 from costa_jax.config.settings import override
+from costa_jax.runs.run_folder import RunFolder
 from tests.marks import slow
 from tests.toys import assert_same_to_rounding
 
@@ -46,6 +47,22 @@ def test_an_unfinished_run_of_format_1_ends_where_it_did_and_keeps_its_layout(tm
     assert (folder / "config.json").read_bytes() == manifest
     now, then = (read_json(x / "checkpoints/40/default/_METADATA") for x in (folder, stored.path))
     assert now["tree_metadata"].keys() == then["tree_metadata"].keys()
+
+
+def test_a_released_run_keeps_the_values_that_its_environment_had(tmp_path):
+    folder = shutil.copytree(RELEASE / "runs/unfinished", tmp_path / "moved")
+    manifest = read_json(folder / "config.json")
+    manifest["config"]["in_sample"]["cost_weight"] = 3
+    manifest["config"]["adapt"]["boldness"] = 0.5
+    (folder / "config.json").write_text(json.dumps(manifest))
+
+    def resumed(settings):
+        asked = costa_jax.make_config("cheetah-walk-safe", "smoke", settings)
+        config = RunFolder(folder).as_begun(asked)
+        return config.in_sample.cost_weight, config.adapt.boldness
+
+    assert resumed({}) == (3, 0.5)
+    assert resumed({"adapt.boldness": -1}) == (3, -1)
 
 
 def exported_outputs(run, folder):

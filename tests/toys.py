@@ -121,6 +121,7 @@ class Cruiser(struct.PyTreeNode):
     offline_contexts: jax.Array
     ceilings: jax.Array
     ladder: Ladder
+    best_returns: jax.Array | None = None
     action_size = 1
     reward_model = None
     guide = None

@@ -111,6 +111,14 @@ def test_it_ends_on_the_boldest_rung_that_is_safe():
     assert_allclose(adapt(agent, [0.75], extra_rungs=0)[1], 0.5)
 
 
+@pytest.mark.parametrize(("best_return", "speed"), [(24, 0.5), (28, 0.6), (99, 0.7), (None, 0.7)])
+def test_it_stops_climbing_on_the_first_rung_that_matches_the_logs_best(best_return, speed):
+    # Fifty steps at 0.5, 0.6 and 0.7 return 25, 30 and 35.
+    best = best_return and jnp.array([best_return], float)
+    agent = Cruiser.of([0.5], [1.0], LADDER).replace(best_returns=best)
+    assert_allclose(adapt(agent, [1.0], climb_past_logs=False)[1], speed, rtol=1e-5)
+
+
 def test_another_limit_starts_on_its_own_rung_and_is_the_one_enforced():
     agent = Cruiser.of([0.5], [1.0], LADDER)
     strict, _ = adapt(agent, [0.35], cost_limit=6.0)

@@ -30,6 +30,22 @@ def test_the_paper_preset_has_the_published_values_and_none_of_our_additions():
     assert (ant.collect.algo, ant.collect.cost_target) == ("cpo", 1)
 
 
+@pytest.mark.parametrize("method", typing.get_args(Method))
+def test_no_environment_learns_or_adapts_by_settings_of_its_own(method):
+    configs = [make_config(name, "cpu", {"method": method}) for name in ENVIRONMENT_NAMES]
+    users = make_config("my-robot", "cpu", {"method": method})
+    for name, setting in SETTINGS.items():
+        if not name.startswith(("env", "collect.")) and not setting.help.startswith("published: "):
+            read = operator.attrgetter(name)
+            assert {read(config) for config in configs} == {read(users)}, name
+
+
+def test_a_users_gate_replaces_the_presets():
+    assert make_config("ant-dir-safe", "cpu").in_sample.gate_share
+    config = make_config("ant-dir-safe", "cpu", {"in_sample.cost_gate": None})
+    assert (config.in_sample.cost_gate, config.in_sample.gate_share) == (None, None)
+
+
 SIZES = {
     *("collect.steps", "collect.episodes_per_iteration"),
     *("collect.minibatches", "collect.value_minibatches", "policy.batch_size"),

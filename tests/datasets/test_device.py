@@ -52,3 +52,9 @@ def test_blended_moments_are_those_of_all_valid_rows():
     blended = Normalizer.fit(obs, rows < 30).blend(Normalizer.fit(obs, rows >= 50), 0.25)
     both = obs[(rows < 30) | (rows >= 50)]
     assert_allclose(blended.scale(both), (both - both.mean(0)) / both.std(0), atol=1e-5)
+
+
+def test_the_top_return_is_the_mean_of_the_best_tenth_of_the_safe_episodes():
+    returns = np.arange(30.0)
+    log = transitions(np.zeros((30, 1)), np.zeros((30, 1)), returns, cost=returns >= 20)
+    assert EpisodeTable.of(log).summary(0.5)["safe_top_return"] == (18 + 19) / 2

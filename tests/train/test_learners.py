@@ -146,11 +146,19 @@ def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
         assert moved(lambda p, told=told: learner.ood_term(p, told, actions)) == expected
 
 
-@pytest.mark.parametrize(("gate", "expected"), [(None, [4, 2]), (0.5, [2, 2])])
+@pytest.mark.parametrize(
+    ("gate", "expected"),
+    [
+        ({}, [4, 2]),
+        slow({"cost_gate": 0.5}, [2, 2]),
+        ({"gate_share": 0.1}, [2, 2]),
+        slow({"gate_share": 0.5}, [4, 2]),
+    ],
+)
 def test_in_sample_values_bootstrap_through_time_outs_unless_gated(gate, expected):
     log = transitions(0 * ACTIONS, ACTIONS, reward=2, cost=1, terminated=False, truncated=True)
-    settings = {"policy.discount": 0.5, "in_sample": {"cost_gate": gate, "learning_rate": 1e-2}}
-    learner, params, context = fit_policy(log, 1, settings, steps=1500)
+    settings = {"policy.discount": 0.5, "in_sample": gate | {"learning_rate": 1e-2}}
+    learner, params, context = fit_policy(log, 10, settings, steps=1500)
     values = learner.ensemble(2).apply(params["values"], log.obs[0], context)
     assert_allclose(values, expected, atol=0.05)
 

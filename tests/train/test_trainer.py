@@ -25,6 +25,22 @@ def free_logs(rows=50, obs_size=2, action_size=1, tasks=2):
     ]
 
 
+@pytest.mark.parametrize(
+    ("rows", "settings", "steps"),
+    [
+        (1000, {}, (2000, 6000)),
+        (300_000, {}, (3000, 9000)),
+        (10**7, {}, (4000, 12_000)),
+        (10**7, {"policy.steps": 50}, (4000, 50)),
+        (10**7, {"policy.steps": 50, "policy.most_growth": 3}, (4000, 150)),
+    ],
+)
+def test_longer_logs_get_more_steps_unless_the_user_has_named_them(rows, settings, steps):
+    config = make_config("cheetah-walk-safe", "cpu", settings)
+    schedule = Trainer.of(config, Problem(2, 3, 1, 10.0), rows).schedule
+    assert (schedule.context[1], schedule.policy[1]) == steps
+
+
 def test_the_published_schedule():
     schedule = make_schedule(make_config("ant-dir-safe", "paper"), rows=512_000)
     assert schedule[:4] == ((0, 100_000), (0, 20_000), (20_000, 10_000), (100_000, 100_000))
