@@ -26,7 +26,7 @@ def measure(name: str, setting: str) -> Record:
     record = {
         "cost_limit": results["cost_limit"],
         "tasks": [{x: task[x] for x in FIGURES} for task in results["tasks"]],
-        "encoder_test": costa_jax.probe_encoder(run),
+        "encoder_test": None if name == "rover" else costa_jax.probe_encoder(run),
     }
     if name in SIMULATORS:
         SIMULATORS.pop(name).pool.close()
@@ -35,8 +35,7 @@ def measure(name: str, setting: str) -> Record:
 
 def row(name: str, one: Record, tuned: Record) -> dict[str, str]:
     pairs = list(zip(one["tasks"], tuned["tasks"], strict=True))
-    probe = one["encoder_test"]
-    return {
+    cells = {
         "Environment": name.removesuffix("-safe"),
         "Return ÷ tuned": " / ".join(f"{x['return'] / y['return']:.2f}" for x, y in pairs),
         "Return ÷ top tenth": " / ".join(
@@ -44,10 +43,12 @@ def row(name: str, one: Record, tuned: Record) -> dict[str, str]:
         ),
         "Least safe share": format_share(min(x["safe_fraction"] for x, _ in pairs)),
         "Tuned": format_share(min(y["safe_fraction"] for _, y in pairs)),
-        "Encoder test": format_share(probe["moved"]),
-        "Its ceiling": format_share(probe["most_possible"]),
-        "Tuned encoder": format_share(tuned["encoder_test"]["moved"]),
     }
+    if probe := one["encoder_test"]:  # The rover's file cannot give its logs other tasks' costs.
+        cells["Encoder test"] = format_share(probe["moved"])
+        cells["Its ceiling"] = format_share(probe["most_possible"])
+        cells["Tuned encoder"] = format_share(tuned["encoder_test"]["moved"])
+    return cells
 
 
 def main() -> None:
