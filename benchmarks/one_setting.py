@@ -8,7 +8,7 @@ from typing import Any
 
 from drivers import DRIVERS
 from jobs import PUBLISHED, train_on_fresh_data
-from records import recorded
+from records import FRESH, recorded
 
 import costa_jax
 from costa_jax.envs_mjx.registry import SIMULATORS
@@ -26,7 +26,7 @@ def measure(name: str, setting: str) -> Record:
     record = {
         "cost_limit": results["cost_limit"],
         "tasks": [{x: task[x] for x in FIGURES} for task in results["tasks"]],
-        "encoder_test": None if name == "rover" else costa_jax.probe_encoder(run),
+        "encoder_test": None if name == "rover" else costa_jax.probe_encoder(run, FRESH),
     }
     if name in SIMULATORS:
         SIMULATORS.pop(name).pool.close()
