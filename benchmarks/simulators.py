@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from drivers import DRIVERS, example, open_simulator
-from jobs import train_on_fresh_data
+from levels import SEED, train
 from records import recorded, run_parts
 
 import costa_jax
@@ -23,10 +23,13 @@ REPEATS = 5
 
 
 def measure(name: str) -> dict[str, Any]:
-    run = train_on_fresh_data(name)
+    run = train(name, SEED)
     settings: dict[str, Any] = {"rule": "belief", "trials": TRIALS, "episodes": EPISODES}
     adapt = functools.partial(costa_jax.adapt_online, run, **settings)
-    record = {"tasks": adapt()["tasks"] + adapt(ood=True)["tasks"]}
+    record = {
+        "tasks": adapt()["tasks"] + adapt(ood=True)["tasks"],
+        "encoder_test": costa_jax.probe_encoder(run),
+    }
     SIMULATORS.pop(name).pool.close()
     return record
 
@@ -34,6 +37,10 @@ def measure(name: str) -> dict[str, Any]:
 def results() -> None:
     records = {name: recorded(f"simulator-{name}", measure, name) for name in DRIVERS}
     print_markdown(row(name, task) for name in records for task in records[name]["tasks"])
+    print_markdown(
+        {"": name} | {x: format_share(record["encoder_test"][x]) for x in ("moved", "recognized")}
+        for name, record in records.items()
+    )
 
 
 def row(name: str, task: dict[str, Any]) -> dict[str, str]:

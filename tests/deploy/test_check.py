@@ -110,6 +110,7 @@ def test_tables_go_in_and_a_policy_that_keeps_the_limit_comes_out(simulators):
     Path("quick.toml").write_text(
         "cost_model.steps = 200\ncontext.steps = 200\n"
         "policy = {steps = 1000, hidden = [32, 32], batch_size = 128}\n"
+        "in_sample.cost_gate = 1e9\n"  # Or even the boldest level would keep the limit.
         "check = {steps = 1500, hidden = [32], learning_rate = 0.02}\n"
     )
     assert main(["data", "import", "road", *tables, "--action-range", "0,-30", "4,-10"]) == 0
