@@ -131,7 +131,7 @@ def other_numbers(settings):
     counts = ["steps", "start", "validations", "lagrangian_delay", "chunk_steps"]
     sections = ("cvae.", "cost_model.", "context.", "policy.", "cpq.", "in_sample.", "loop.")
     return {
-        name: 0.9 * value if isinstance(value, float) else 2 * value
+        name: 0.9 * value if isinstance(value, float) and "growth" not in name else 2 * value
         for name, value in settings.items()
         if name.startswith(sections) and name != "policy.prior_ratio" and value
         if isinstance(value, float) or name.partition(".")[2] in counts
