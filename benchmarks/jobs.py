@@ -13,10 +13,6 @@ from costa_jax.runs.restored import Run
 PUBLISHED = [name for name in ENVIRONMENT_NAMES if name != "cheetah-mixed-safe"]
 
 
-def usual_seeds(env: str) -> range:
-    return range(3 if env.startswith("cheetah") else 1)
-
-
 def prepare(name: str, data: Path, seed: int) -> str:
     """Register an example, make the datasets, and return the environment's name."""
     env = name if name in PUBLISHED else costa_jax.register_environment(example(name))

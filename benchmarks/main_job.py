@@ -9,7 +9,7 @@ import json
 from typing import Any
 
 from commands import timed_command
-from jobs import PUBLISHED, run_folder, usual_seeds
+from jobs import PUBLISHED, run_folder
 from main_job_tables import print_tables
 from records import FRESH, FRESH_SEED, RECORDS
 
@@ -64,13 +64,12 @@ def rows(results: dict[str, Any]) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=PUBLISHED)
-    parser.add_argument("--seeds", nargs="+", type=int, help="three for a cheetah, one for an Ant")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     arguments = parser.parse_args()
     records = {}
     collections = {}
     for env in arguments.envs:
-        seeds = arguments.seeds or usual_seeds(env)
-        paths = {seed: RECORDS / f"{env}-seed{seed}.json" for seed in seeds}
+        paths = {seed: RECORDS / f"{env}-seed{seed}.json" for seed in arguments.seeds}
         if not all(path.exists() for path in paths.values()):
             collect(env)
         for seed, path in paths.items():
