@@ -23,7 +23,7 @@ RIVALS: dict[str, Record] = {
     "pearl": {"method": "pearl"},
     "cloning": {"method": "focal", **CLONING},
 }
-TRIALS = {"trials": 10, "episodes": 50}
+TRIALS: Record = {"trials": 10, "episodes": 50}
 
 
 def measure(env: str, rival: str) -> Record:
