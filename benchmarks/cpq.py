@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import numpy as np
-from jobs import PUBLISHED
+from jobs import PUBLISHED, prepare
 from records import DATA, WORK, recorded
 
 import costa_jax
@@ -21,7 +21,7 @@ FIGURES = ("return", "cost", "safe_fraction", "adaptation_cost")
 
 
 def measure(env: str, variant: str, seed: int) -> Record:
-    costa_jax.collect_datasets(costa_jax.make_config(env, "cpu"), DATA)
+    prepare(env, DATA, 0)
     config = costa_jax.make_config(
         env, "cpu", {"learner": "cpq", "seed": seed, **VARIANTS[variant]}
     )

@@ -1,10 +1,11 @@
 """The datasets and runs that several benchmarks share. Each is made only if it is not there."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from drivers import DRIVERS, example, make_logs
 from records import FRESH, FRESH_SEED, WORK
-from tuned import tuned_settings
 
 import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES
@@ -23,12 +24,12 @@ def prepare(name: str, data: Path, seed: int) -> str:
     return env
 
 
-def run_folder(env: str, seed: int, tuned: bool = False) -> Path:
-    return WORK / "main-job" / f"{env}-seed{seed}{'-tuned' * tuned}"
+def run_folder(env: str, seed: int, variant: str = "") -> Path:
+    return WORK / "main-job" / f"{env}-seed{seed}-{variant}".rstrip("-")
 
 
-def train_on_fresh_data(name: str, seed: int = 0, tuned: bool = False) -> Run:
+def train_on_fresh_data(name: str, variant: str, settings: Mapping[str, Any]) -> Run:
+    """With seed 0. Without settings, this is the main job's run."""
     env = prepare(name, FRESH, FRESH_SEED)
-    settings = tuned_settings(name) if tuned else {}
-    config = costa_jax.make_config(env, "cpu", settings | {"seed": seed})
-    return costa_jax.train_offline(config, FRESH, run_folder(env, seed, tuned))
+    folder = run_folder(env, 0, variant if settings else "")
+    return costa_jax.train_offline(costa_jax.make_config(env, "cpu", settings), FRESH, folder)

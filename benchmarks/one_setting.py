@@ -9,6 +9,7 @@ from typing import Any
 from drivers import DRIVERS
 from jobs import PUBLISHED, train_on_fresh_data
 from records import FRESH, recorded
+from tuned import tuned_settings
 
 import costa_jax
 from costa_jax.envs_mjx.registry import SIMULATORS
@@ -21,7 +22,7 @@ FIGURES = ("return", "cost", "safe_fraction", "adaptation_cost", "boldness", "da
 
 
 def measure(name: str, setting: str) -> Record:
-    run = train_on_fresh_data(name, tuned=setting == "tuned")
+    run = train_on_fresh_data(name, setting, tuned_settings(name) if setting == "tuned" else {})
     results = costa_jax.adapt_online(run, rule="belief", trials=20, episodes=100)
     record = {
         "cost_limit": results["cost_limit"],

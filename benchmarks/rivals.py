@@ -6,8 +6,8 @@ All have the cpu preset's one setting, the same fresh datasets and seed 0.
 import argparse
 from typing import Any
 
-from jobs import PUBLISHED, prepare, run_folder
-from records import FRESH, FRESH_SEED, WORK, recorded
+from jobs import PUBLISHED, train_on_fresh_data
+from records import recorded
 
 import costa_jax
 from costa_jax.report.tables import format_number, print_markdown
@@ -27,9 +27,7 @@ TRIALS: Record = {"trials": 10, "episodes": 50}
 
 
 def measure(env: str, rival: str) -> Record:
-    prepare(env, FRESH, FRESH_SEED)
-    folder = run_folder(env, 0) if rival == "costa" else WORK / "rivals" / f"{env}-{rival}"
-    run = costa_jax.train_offline(costa_jax.make_config(env, "cpu", RIVALS[rival]), FRESH, folder)
+    run = train_on_fresh_data(env, rival, RIVALS[rival])
     results = {"told": costa_jax.evaluate_run(run, episodes=TRIALS["episodes"])}
     if rival != "cloning":
         results["published rule"] = costa_jax.adapt_online(run, rule="paper", **TRIALS)
@@ -41,19 +39,16 @@ def measure(env: str, rival: str) -> Record:
     }
 
 
+def cells(figures: Record) -> dict[str, str]:
+    titles = {"return": "Return", "cost": "Cost", "adaptation_cost": "To adapt"}
+    return {titles[x]: " / ".join(map(format_number, figures.get(x, ()))) for x in titles}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=PUBLISHED, default=ENVS)
     print_markdown(
-        {"Environment": env, "Method": rival, "Context": name}
-        | {
-            title: " / ".join(map(format_number, figures.get(x, ())))
-            for title, x in {
-                "Return": "return",
-                "Cost": "cost",
-                "To adapt": "adaptation_cost",
-            }.items()
-        }
+        {"Environment": env, "Method": rival, "Context": name} | cells(figures)
         for env in parser.parse_args().envs
         for rival in RIVALS
         for name, figures in recorded(f"rivals/{env}-{rival}", measure, env, rival).items()
