@@ -41,10 +41,9 @@ def test_every_flag_is_still_there():
 def test_every_setting_keeps_its_published_value():
     now = flatten(json.loads(json.dumps(release.settings())))
     then = flatten(pinned("interface")["settings"])
-    # These were never published, but tuned for this environment alone.
-    weights = ("reward", "cost", "episode_return", "episode_cost")
-    for name in ("adapt.boldness", *(f"in_sample.{x}_weight" for x in weights)):
-        del then[name]
+    # These were never published, but tuned for this environment. It now has the defaults.
+    weights = {"reward": 1, "cost": 2, "episode_return": 4, "episode_cost": 1.5}
+    then |= {"adapt.boldness": 0} | {f"in_sample.{x}_weight": weights[x] for x in weights}
     assert {name: now[name] for name in then} == then
 
 
