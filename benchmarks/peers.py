@@ -29,7 +29,7 @@ from costa_jax.report.tables import format_number, print_markdown
 
 Record = dict[str, Any]
 ENVS = ("cheetah-walk-safe", "cheetah-vel-safe", "ball-circle")
-SAVES = {"bc-safe": 6, "cpq": 8}  # To 4 and 16 minutes a task.
+SAVES = {"bc-safe": 6, "cpq": 7}  # To 4 and 8 minutes a task.
 EPISODES = 32
 _TRAINING = Path(__file__).parent / "baselines/osrl_training.py"
 
