@@ -1,6 +1,6 @@
 """What a rule needs of a way to behave anew."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from flax import struct
@@ -25,6 +25,9 @@ class Guide(struct.PyTreeNode):
 
     Steps are unscaled. In `learn`, their cost is whether they had any.
     """
+
+    # Whether an episode may be free and the next far over the limit, so that a few prove little.
+    costs_are_lumpy: ClassVar[bool] = False
 
     state: SteeringState
     normalizer: Normalizer

@@ -219,11 +219,13 @@ class InferRule(Rule):
         """With further passes for each candidate whose first few might be luck.
 
         They might if its task is ruled out, if its context has failed on the rung that is meant for
-        the limit, or if it was found among many.
+        the limit, if it was found among many, or if costs come in lumps.
         """
+        guide = self.agent.guide
         ladder = self.agent.ladder
         lowered = jnp.arange(len(ladder.limits)) < ladder.rung_for(self.cost_limit)
         lucky = self._doubted(surprises)[:, None] | lowered | self.recogniser.has_many
+        lucky |= guide is not None and guide.costs_are_lumpy
         vetting = jnp.int32(_FURTHER_CONFIRMATIONS) * (lucky & self._may_probe)
         return belief._replace(record=belief.record._replace(vetting=vetting))
 

@@ -55,6 +55,8 @@ class Route(NamedTuple):
 
 
 class Planner(Guide):
+    costs_are_lumpy = True  # A robot that strays pays at every step until it is back.
+
     model: Follower
     field: Array  # [2, *map]
     logged_risk: Array  # [task, *map]; a half where a task's logs never went.
