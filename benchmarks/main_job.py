@@ -9,7 +9,7 @@ import json
 from typing import Any
 
 from commands import timed_command
-from jobs import PUBLISHED, run_folder
+from jobs import PUBLISHED, TRIALS, by_default, run_folder, task_rows
 from main_job_tables import print_tables
 from records import FRESH, FRESH_SEED, RECORDS
 
@@ -18,7 +18,6 @@ from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.envs_mjx.registry import get_family
 from costa_jax.files import write_json
 
-TRIALS = 50
 PAPER_TRIALS = 10
 OTHER_LIMITS = {"cheetah-vel-safe": (10, 100)}
 
@@ -49,16 +48,9 @@ def measure(env: str, seed: int) -> dict[str, Any]:
         "env": env,
         "seed": seed,
         "timing": timing if fresh else None,
-        "belief": [row for results in belief for row in rows(results)],
-        "paper": rows(paper),
+        "belief": task_rows(*belief),
+        "paper": task_rows(paper),
     }
-
-
-def rows(results: dict[str, Any]) -> list[dict[str, Any]]:
-    return [
-        {"cost_limit": results["cost_limit"]} | {key: row[key] for key in row if key != "attempts"}
-        for row in results["tasks"]
-    ]
 
 
 def main() -> None:
@@ -75,7 +67,10 @@ def main() -> None:
         for seed, path in paths.items():
             if not path.exists():
                 write_json(path, measure(env, seed))
-        records[env] = [json.loads(path.read_text()) for path in paths.values()]
+        records[env] = [
+            json.loads(path.read_text()) | {"default": by_default(env, seed)}
+            for seed, path in paths.items()
+        ]
         if (path := RECORDS / f"{env}-data.json").exists():
             collections[env] = json.loads(path.read_text())
     print_tables(records, collections)

@@ -7,40 +7,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 from drivers import DRIVERS, example, open_simulator
-from levels import SEED, train
-from records import recorded, run_parts
+from jobs import by_default
+from records import run_parts
 
-import costa_jax
 from costa_jax.bench.timing import Work, time_in_turns
-from costa_jax.envs_mjx.registry import SIMULATORS
 from costa_jax.envs_mjx.simulator import SimulatorEnv
 from costa_jax.report.tables import format_number, format_rate, format_share, print_markdown
 from costa_jax.scripts import run_script
 
-TRIALS = 10
-EPISODES = 50
 REPEATS = 5
 
 
-def measure(name: str) -> dict[str, Any]:
-    run = train(name, SEED)
-    settings: dict[str, Any] = {"rule": "belief", "trials": TRIALS, "episodes": EPISODES}
-    adapt = functools.partial(costa_jax.adapt_online, run, **settings)
-    record = {
-        "tasks": adapt()["tasks"] + adapt(ood=True)["tasks"],
-        "encoder_test": costa_jax.probe_encoder(run),
-    }
-    SIMULATORS.pop(name).pool.close()
-    return record
-
-
 def results() -> None:
-    records = {name: recorded(f"simulator-{name}", measure, name) for name in DRIVERS}
-    print_markdown(row(name, task) for name in records for task in records[name]["tasks"])
-    print_markdown(
-        {"": name} | {x: format_share(record["encoder_test"][x]) for x in ("moved", "recognized")}
-        for name, record in records.items()
-    )
+    print_markdown(row(name, task) for name in DRIVERS for task in by_default(name))
 
 
 def row(name: str, task: dict[str, Any]) -> dict[str, str]:

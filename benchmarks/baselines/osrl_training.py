@@ -1,7 +1,9 @@
 """Train one of OSRL's learners on one task. It runs under OSRL's own interpreter.
 
-The settings are those of OSRL's example configs. The actor is saved whenever the processor time has
-doubled. Batches are drawn by one index, which is faster than OSRL's own loader.
+The settings are those of OSRL's example configs, but for CPQ's sizes. At the example's it takes two
+steps a second on a core, so it has its class's defaults and half the batch, as our cpu preset does.
+The actor is saved whenever the processor time has doubled. Batches are drawn by one index, which is
+faster than OSRL's own loader.
 """
 
 import argparse
@@ -23,7 +25,7 @@ from osrl.common.dataset import process_bc_dataset  # noqa: E402
 
 Data = dict[str, np.ndarray]
 Learner = tuple[Callable[..., None], list[np.ndarray], list[Any]]  # A step, its inputs, the actor.
-BATCH = 512
+BATCHES = {"bc-safe": 512, "cpq": 256}
 HIDDEN = [256, 256]
 REWARD_SCALE = 0.1
 FIRST_SECONDS = 7.5
@@ -38,16 +40,7 @@ def bc_safe(data: Data, sizes: tuple[int, int], limit: float, horizon: int) -> L
 
 def cpq(data: Data, sizes: tuple[int, int], limit: float, horizon: int) -> Learner:
     model = algorithms.CPQ(
-        *sizes,
-        1.0,
-        HIDDEN,
-        HIDDEN,
-        400,
-        beta=0.5,
-        num_q=2,
-        num_qc=2,
-        cost_limit=limit,
-        episode_len=horizon,
+        *sizes, 1.0, beta=0.5, num_q=2, num_qc=2, cost_limit=limit, episode_len=horizon
     )
     trainer = algorithms.CPQTrainer(model, None, critic_lr=1e-3, vae_lr=1e-3)
     columns = [data[name] for name in ("observations", "next_observations", "actions")]
@@ -65,6 +58,7 @@ def main() -> None:
     parser.add_argument("saves", type=int)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
     torch.manual_seed(0)
     with h5py.File(arguments.data) as file:
         data = {name: file[name][:] for name in file}
@@ -76,7 +70,7 @@ def main() -> None:
     steps = 0
     for save in range(arguments.saves):
         while time.process_time() < FIRST_SECONDS * 2**save:
-            rows = torch.randint(len(columns[0]), (BATCH,))
+            rows = torch.randint(len(columns[0]), (BATCHES[arguments.learner],))
             step(*(column[rows] for column in columns))
             steps += 1
         weights = [x.detach().numpy() for layer in actor for x in layer.parameters()]
