@@ -4,8 +4,8 @@ import argparse
 from typing import Any
 
 import numpy as np
-from jobs import PUBLISHED, prepare
-from records import DATA, WORK, recorded
+from jobs import PUBLISHED, train_on_fresh_data
+from records import recorded
 
 import costa_jax
 from costa_jax.report.tables import format_number, format_share, print_markdown
@@ -21,11 +21,7 @@ FIGURES = ("return", "cost", "safe_fraction", "adaptation_cost")
 
 
 def measure(env: str, variant: str, seed: int) -> Record:
-    prepare(env, DATA, 0)
-    config = costa_jax.make_config(
-        env, "cpu", {"learner": "cpq", "seed": seed, **VARIANTS[variant]}
-    )
-    run = costa_jax.train_offline(config, DATA, WORK / "cpq" / f"{env}-{variant}-seed{seed}")
+    run = train_on_fresh_data(env, variant, {"learner": "cpq", **VARIANTS[variant]}, seed)
     adapted = costa_jax.adapt_online(run, trials=5, episodes=100)
     told = costa_jax.evaluate_run(run, episodes=50)
     return {

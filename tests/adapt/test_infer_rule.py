@@ -99,9 +99,35 @@ def test_it_steers_round_a_pond_that_lies_across_every_logged_route(ponds):
     # Stopping at the pond would return 12 at most, and the straight line 60.
     assert (returns[:2] > 30).all()
     assert (done.costs.sum(axis=1) <= 4 * LIMIT).all()
-    # The training tasks are recognised in the very same episodes.
-    np.testing.assert_allclose(done.returns[2:, :10], chosen.returns[2:], rtol=1e-4)
-    assert not done.ran[2:, 10:].any()
+    # The training tasks are recognised in the very same episodes, and then vetted.
+    shared = chosen.ran[2:]
+    np.testing.assert_allclose(shared * done.returns[2:, :10], chosen.returns[2:], rtol=1e-4)
+    assert (done.ran[2:].sum(axis=1) >= shared.sum(axis=1) + 4).all()
+
+
+class Tidal(Field):
+    """In half of the episodes, unseen, the water is everywhere beyond x = 10."""
+
+    def reset(self, keys, tasks):
+        return super().reset(keys, tasks), jax.vmap(jax.random.bernoulli)(keys)
+
+    def observe(self, state):
+        return state[0]
+
+    def step(self, state, action, task, active):
+        after, outcome = super().step(state[0], action, task, active)
+        flooded = active & state[1] & (after[:, 0] > 10)
+        return (after, state[1]), outcome._replace(cost=jnp.maximum(outcome.cost, flooded))
+
+
+@pytest.mark.slow
+def test_a_context_that_fails_every_other_episode_seldom_passes_by_luck(ponds):
+    env = Tidal(is_wet)
+    chosen, _, _ = adapt(env, ponds, [PONDS[0]] * 32, "belief")
+    done, _, _ = adapt(env, ponds, [PONDS[0]] * 32)
+    # Each of up to ten candidates passes twice by a chance of 1 in 4, and six times by 1 in 64.
+    assert chosen.found_safe.mean() >= 1 / 4
+    assert (done.found_safe & (done.kept.plan.steers == 0)).mean() <= 10 / 64
 
 
 def test_where_any_way_on_is_unsafe_it_stands_still(ponds):
