@@ -29,7 +29,8 @@ from costa_jax.report.tables import format_number, print_markdown
 
 Record = dict[str, Any]
 ENVS = ("cheetah-walk-safe", "cheetah-vel-safe", "ball-circle")
-SAVES = {"bc-safe": 6, "cpq": 7}  # To 4 and 8 minutes a task.
+LEARNERS = ("bc-safe", "cpq")
+SAVES = 6  # To 4 minutes a task.
 EPISODES = 32
 _TRAINING = Path(__file__).parent / "baselines/osrl_training.py"
 
@@ -78,9 +79,9 @@ def measure_peer(name: str, learner: str, task: int) -> list[Record]:
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "task.hdf5")
         costa_jax.export_dataset(training_files(FRESH, name)[task], data)
-        inputs = learner, data, folder, limit, env.spec.horizon, SAVES[learner]
+        inputs = learner, data, folder, limit, env.spec.horizon, SAVES
         on_one_core(os.environ["OSRL_PYTHON"], _TRAINING, *inputs)
-        for save in range(SAVES[learner]):
+        for save in range(SAVES):
             saved = dict(np.load(Path(folder, f"{save}.npz")))
             point = {"steps": int(saved.pop("steps")), "minutes": float(saved.pop("seconds")) / 60}
             with env.running():
@@ -115,7 +116,7 @@ def row(name: str, learner: str, minutes: float, tasks: list[Record]) -> dict[st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=ENVS, default=ENVS)
-    parser.add_argument("--learners", nargs="+", choices=SAVES, default=SAVES)
+    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=LEARNERS)
     arguments = parser.parse_args()
     rows = []
     for name in arguments.envs:
