@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from matplotlib.image import imread
+from scipy import stats
 
 import costa_jax
 from costa_jax.companions.continual import meta_world
 from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.companions.continual.history import forward_transfer
+from costa_jax.companions.continual.intervals import welch_interval
 from costa_jax.companions.continual.learner import Learner
 from costa_jax.companions.continual.methods.agem import distinct_rows, project
 from costa_jax.companions.continual.multitask import MultiTaskSac, Rows
@@ -303,7 +306,9 @@ def test_the_report_equals_sums_done_by_hand(capsys):
         "method": "finetune",
     }
     assert row == pytest.approx(expected)
-    assert intervals["performance"] == pytest.approx([0.5, 0.6])
+    # Student's 95th percentile with one degree of freedom is 6.314, and the standard error 0.05.
+    assert intervals["performance"] == pytest.approx([0.55 - 0.3157, 0.55 + 0.3157], abs=1e-4)
+    assert "forward_transfer" not in intervals  # One lone run of a task shows no spread.
     assert imread("continual.png").std() > 0
 
     fake_run("easy", ["a"], {"success": np.ones((6, 1))})
@@ -311,6 +316,26 @@ def test_the_report_equals_sums_done_by_hand(capsys):
     assert costa(capsys, line)["methods"][0]["forward_transfer"] is None
     fake_run("other", ["c"], {"success": np.ones((6, 1))})
     assert "has other tasks" in refusal(capsys, "continual report runs other")
+
+
+def test_intervals_over_three_runs_hold_the_truth_nine_times_in_ten():
+    def transfer(areas, *alone):
+        return forward_transfer(areas, np.array(alone))
+
+    rng = np.random.default_rng(0)
+    held = []
+    for _ in range(600):
+        areas = rng.normal([0.6, 0.7], 0.05, (3, 2))
+        alone = rng.normal([0.5, 0.4], 0.05, (3, 2)).T
+        ends = welch_interval(float, [areas[:, 0]]), welch_interval(transfer, [areas, *alone])
+        held.append([low < x < high for (low, high), x in zip(ends, (0.6, 0.35), strict=True)])
+    assert np.mean(held, axis=0) == pytest.approx([0.9, 0.9], abs=0.035)
+
+
+def test_the_interval_of_a_difference_is_welchs():
+    first, second = np.array([1.0, 4, 2]), np.array([0.5, 0.1, 0.9, 0.2])
+    expected = stats.ttest_ind(first, second, equal_var=False).confidence_interval(0.9)
+    assert welch_interval(np.subtract, [first, second]) == pytest.approx(list(expected))
 
 
 @pytest.mark.parametrize(

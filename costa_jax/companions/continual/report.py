@@ -1,7 +1,7 @@
 """Methods side by side, over their runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter
 
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.history import History, forward_transfer, known
+from costa_jax.companions.continual.intervals import welch_interval
 from costa_jax.datasets.exchange import Paths
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
@@ -18,8 +19,6 @@ from costa_jax.report.canvas import OLD_PNG, add_legend, panels, png
 from costa_jax.runs.companion import Stored, read_run
 from costa_jax.runs.folder import Folder
 
-_RESAMPLES = 4000
-_QUANTILES = (0.05, 0.95)
 Groups = dict[str, list[History]]
 
 
@@ -89,31 +88,27 @@ def _find_runs(paths: Sequence[PathLike]) -> list[Stored[ContinualConfig]]:
 
 
 def _measure(group: list[History], alone: Groups) -> dict[str, Any]:
-    rng = np.random.default_rng(0)
-    tasks = group[0].tasks
-
-    def means(values: Any) -> np.ndarray:
-        """Over the runs, and then over each resample. SciPy would refuse a single run."""
-        drawn = rng.integers(len(values), size=(_RESAMPLES, len(values)))
-        return np.array(values)[np.vstack([np.arange(len(values)), drawn])].mean(axis=1)
-
     measures = [history.measures() for history in group]
-    figures = {name: means([each[name] for each in measures]) for name in measures[0]}
-    baselines = {x: means([run.areas()[0] for run in alone.get(x, [])] or [np.nan]) for x in tasks}
-    areas = means([history.areas() for history in group])
-    figures["forward_transfer"] = forward_transfer(
-        areas, np.stack([baselines[x] for x in tasks], 1)
-    )
-    intervals = {
-        name: np.quantile(x[1:], _QUANTILES).tolist()
-        for name, x in figures.items()
-        if len(group) > 1 and np.isfinite(x).all()
+    figures: dict[str, tuple[Callable[..., float], list[np.ndarray]]] = {
+        name: (float, [np.array([each[name] for each in measures])]) for name in measures[0]
     }
-    return {
-        "runs": len(group),
-        **{name: known(x[0]) for name, x in figures.items()},
-        "intervals": intervals,
-    }
+    # A task may come twice in a sequence, and its lone runs are still one sample.
+    tasks = group[0].tasks
+    distinct = list(dict.fromkeys(tasks))
+    baselines = [[run.areas()[0] for run in alone.get(x, [])] or [np.nan] for x in distinct]
+
+    def transfer(areas: np.ndarray, *lone: float) -> float:
+        return float(forward_transfer(areas, np.array([lone[distinct.index(x)] for x in tasks])))
+
+    areas = [history.areas() for history in group]
+    figures["forward_transfer"] = transfer, [np.array(x) for x in (areas, *baselines)]
+    row: dict[str, Any] = {"runs": len(group)}
+    intervals = {}
+    for name, (figure, samples) in figures.items():
+        row[name] = known(figure(*(sample.mean(axis=0) for sample in samples)))
+        if interval := welch_interval(figure, samples):
+            intervals[name] = interval
+    return row | {"intervals": intervals}
 
 
 def draw_groups(groups: Groups, alone: Groups) -> Figure:
