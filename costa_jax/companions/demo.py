@@ -23,6 +23,8 @@ from costa_jax.runs.folder import Folder
 from costa_jax.signals import map_in_threads
 
 COMPANIONS = ("prior-data", "skills", "continual", "multi-agent")
+# Benchmarks that others wrote, each with its module.
+SUITES = {"multi-agent": {"traffic-junction": "traffic_demo"}}
 # One run of these keeps one core busy. The other demos' seeds share a simulator, and take turns.
 _SIDE_BY_SIDE = ("continual", "multi-agent")
 _SEEDS_AT_ONCE = 4
@@ -35,21 +37,31 @@ def run_demo(
     seed: int = 0,
     seeds: int | None = None,
     preset: Preset = "cpu",
+    suite: str | None = None,
 ) -> dict[str, Any]:
     """Run a companion's small experiment, and write `results.json` and `demo.png` to `out`.
 
     It takes `seeds` seeds from `seed` up: by default three, or one with the smoke preset.
-    Run again, it resumes.
+    A `suite` is a published benchmark to run in its place. Run again, it resumes.
     """
     if companion not in COMPANIONS:
         raise InputError(f"unknown companion {companion!r}; choose {', '.join(COMPANIONS)}")
+    suites = SUITES.get(companion, {})
+    if suite is not None and suite not in suites:
+        raise InputError(
+            f"{companion} has no suite {suite!r}; it has {', '.join(suites) or 'none'}"
+        )
     seeds = (1 if preset == "smoke" else 3) if seeds is None else check_seeds(seeds)
     SETTINGS["preset"].check(preset)
     chosen = [SETTINGS["seed"].check(each) for each in range(seed, seed + seeds)]
-    folder = Folder(local_path(out or Path("checkpoints", f"{companion}-demo-{preset}")))
-    _mark(folder, {"demo": companion, "preset": preset})
+    folder = Folder(
+        local_path(out or Path("checkpoints", f"{companion}-{suite or 'demo'}-{preset}"))
+    )
+    identity = {"demo": companion, "preset": preset} | ({"suite": suite} if suite else {})
+    _mark(folder, identity)
 
-    demo = importlib.import_module(f"{__package__}.{companion.replace('-', '_')}.demo")
+    module = suites[suite] if suite else "demo"
+    demo = importlib.import_module(f"{__package__}.{companion.replace('-', '_')}.{module}")
 
     @jax_defaults()
     def measure(seed: int) -> list[dict[str, Any]]:
@@ -64,7 +76,7 @@ def run_demo(
             by_seed = map_in_threads(measure, chosen, _SEEDS_AT_ONCE)
         else:
             by_seed = list(map(measure, chosen))
-        results = {"demo": companion, "preset": preset, "rows": list(chain(*by_seed))}
+        results = {**identity, "rows": list(chain(*by_seed))}
         write_json(folder.results, results)
         runs = [folder.path / f"seed{each}" for each in chosen]
         write_bytes(folder.path / "demo.png", png(demo.draw(runs, results["rows"])))

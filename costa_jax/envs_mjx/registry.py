@@ -26,6 +26,7 @@ from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.envs_mjx.tasks import Definition, Draw, Drawn, TaskSet
 from costa_jax.envs_mjx.teams.legs import Legs
 from costa_jax.envs_mjx.teams.predator_prey import PREDATOR_PREY, PredatorPrey
+from costa_jax.envs_mjx.teams.traffic_junction import TRAFFIC_JUNCTION, TrafficJunction
 from costa_jax.errors import InputError, NoSimulatorError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
@@ -34,6 +35,7 @@ from costa_jax.scripts import run_script
 _BUILT_IN = (ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK, CHEETAH_MIXED, CHEETAH_VEL, CHEETAH_WALK)
 FAMILIES: dict[str, Family] = {family.name: family for family in _BUILT_IN}
 SIMULATORS: dict[str, Simulator] = {}
+GAMES: dict[str, Any] = {PREDATOR_PREY: PredatorPrey, TRAFFIC_JUNCTION: TrafficJunction}
 JobEnv = RobotEnv | SimulatorEnv
 _Given = Family | EnvSpec | GymnasiumSpec
 
@@ -76,7 +78,7 @@ def make_env(
     """Any environment by name: one of ours, a user's or its FILE.py, or else a Gymnasium id.
 
     With `team`, a robot has an agent for each leg, and an unknown name is a PettingZoo module.
-    `options` are the keywords of another library's environment, or of predator-prey. `obs_key`
+    `options` are the keywords of another library's environment, or a game's rules. `obs_key`
     picks an entry of Gymnasium's dictionary of observations, and `renders` lets it draw.
     """
     if horizon is not None and horizon < 1:
@@ -85,10 +87,10 @@ def make_env(
     # Through Gymnasium, ours would call JAX from within one of its own callbacks.
     name = re.sub(r"^(?:costa_jax:)?costa_jax/(.+)-v0$", r"\1", name)
     name = register_environment(name) if name.endswith(".py") else name
-    if name not in (*FAMILIES, *SIMULATORS, *MAZES, LANDMARKS, PREDATOR_PREY):
+    if name not in (*FAMILIES, *SIMULATORS, *MAZES, LANDMARKS, *GAMES):
         return _foreign_env(name, horizon, options or {}, obs_key, team, renders)
-    if name == PREDATOR_PREY:
-        return _predator_prey(horizon or PredatorPrey.horizon, options or {})
+    if name in GAMES:
+        return _game(name, horizon, options or {})
     if options:
         raise InputError(f"{name} takes no options; --env-options is for other libraries'")
     if name in FAMILIES:
@@ -126,11 +128,15 @@ def _foreign_env(
     )
 
 
-def _predator_prey(horizon: int, options: Mapping[str, Any]) -> Env:
-    known = [field.name for field in dataclasses.fields(PredatorPrey) if field.name != "horizon"]
+def rules_of(game: str) -> list[str]:
+    return [field.name for field in dataclasses.fields(GAMES[game]) if field.name != "horizon"]
+
+
+def _game(name: str, horizon: int | None, options: Mapping[str, Any]) -> Env:
+    known = rules_of(name)
     if unknown := options.keys() - known:
-        raise InputError(f"{PREDATOR_PREY} has no option {min(unknown)}; choose {', '.join(known)}")
-    return PredatorPrey(horizon=horizon, **options)
+        raise InputError(f"{name} has no option {min(unknown)}; choose {', '.join(known)}")
+    return GAMES[name](horizon=horizon or GAMES[name].horizon, **options)
 
 
 def make_robot_env(

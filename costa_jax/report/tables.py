@@ -234,7 +234,8 @@ def print_demo(results: dict[str, Any]) -> None:
         {"method": method, **{_heading(x): format_range([row[x] for row in rows]) for x in names}}
         for method, rows in by_method.items()
     ]
-    print_table("{demo} demo, {preset} preset: mean (range) over seeds".format(**results), rows)
+    name = results.get("suite", results["demo"])
+    print_table(f"{name} demo, {results['preset']} preset: mean (range) over seeds", rows)
 
 
 def print_figures(figures: dict[str, Any]) -> None:

@@ -17,6 +17,7 @@ KINDS = {
     "landmarks": {},
     "CartPole-v1": {},
     "predator-prey": {"options": {"grid": 5, "predators": 2, "prey": 1}},
+    "traffic-junction": {"options": {"difficulty": "easy"}},
     "ant-dir-safe": {"team": True},
     "tests.companions.toy_envs": {"team": True},
 }
@@ -96,6 +97,7 @@ def test_a_row_that_is_refilled_starts_each_episode_anew():
         ("landmarks", {"options": {"size": 3}}, "takes no options"),
         ("landmarks", {"horizon": 0}, "at least 1"),
         ("predator-prey", {"options": {"size": 3}}, "has no option size"),
+        ("traffic-junction", {"options": {"difficulty": "mild"}}, "choose easy, medium, hard"),
         ("CartPole-v1", {"options": {"size": object()}}, "fit for JSON"),
     ],
 )

@@ -9,6 +9,7 @@ from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.schema import MOST_AT_ONCE, MOST_ROWS, MOST_WIDTH, Widths, setting
 
 PREDATOR_PREY = "predator-prey"
+TRAFFIC_JUNCTION = "traffic-junction"
 PLACE_SETTINGS = ("env", "task", "backend")
 Method = Literal["dicg-ce", "dicg-de", "decentralised", "centralised"]
 Attention = Literal["general", "dot", "diff", "identity", "uniform"]
@@ -22,7 +23,9 @@ class TeamConfig(CompanionConfig):
     kind = "multi-agent"
     free = ("steps", "eval_every", "eval_episodes")
 
-    env: str = setting(PREDATOR_PREY, "predator-prey, one of our robots, or a PettingZoo module")
+    env: str = setting(
+        PREDATOR_PREY, "predator-prey, traffic-junction, one of our robots, or a PettingZoo module"
+    )
     task: int = setting(0, "which of a robot's tasks")
     grid: int = setting(10, "predator-prey: cells along a side", low=2, high=1000)
     predators: int = setting(8, "predator-prey: the number of agents", low=1, high=1000)
@@ -31,6 +34,7 @@ class TeamConfig(CompanionConfig):
     step_reward: float = setting(-0.1, "predator-prey: reward for any step", low=-1e9)
     capture_reward: float = setting(10.0, "predator-prey: reward for a capture")
     other_agent_visible: bool = setting(True, "predator-prey: predators see one another")
+    difficulty: Literal["easy", "medium", "hard"] = setting("medium", "traffic-junction: its size")
 
     method: Method = setting("dicg-ce", "dicg-ce attends in the policy, and dicg-de in the critic")
     lstm: bool = setting(False, "give the policy a memory")
@@ -85,14 +89,13 @@ class TeamConfig(CompanionConfig):
     eval_episodes: int = setting(100, "episodes per evaluation", low=1, high=MOST_AT_ONCE)
 
     def further_tables(self) -> tuple[str, ...]:
-        robots = self.env in ENVIRONMENT_NAMES and self.preset != "smoke"
-        return ("robots", f"{self.preset}-robots") * robots
+        table = "robots" if self.env in ENVIRONMENT_NAMES else self.env
+        has_own = table in ("robots", TRAFFIC_JUNCTION) and self.preset != "smoke"
+        return (table, f"{self.preset}-{table}") * has_own
 
     def imports(self) -> dict[str, str]:
-        known = self.env in (PREDATOR_PREY, *ENVIRONMENT_NAMES) or self.env.startswith(
-            "pettingzoo."
-        )
-        return {} if known else {"env": self.env}
+        ours = self.env in (PREDATOR_PREY, TRAFFIC_JUNCTION, *ENVIRONMENT_NAMES)
+        return {} if ours or self.env.startswith("pettingzoo.") else {"env": self.env}
 
     def check(self) -> None:
         refuse(

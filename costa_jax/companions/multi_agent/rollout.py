@@ -22,6 +22,7 @@ class Notes(NamedTuple):
     first: Array  # It starts an episode.
     log_prob: Array
     entropy: Array
+    success: Array
 
 
 def play(
@@ -70,7 +71,10 @@ def _for_learning(rows: Episodes) -> Episodes:
     # A policy is replayed on the padding too, where it needs some legal action.
     view = steps.obs._replace(legal=steps.obs.legal | ~rows.valid[..., None, None])
     steps = steps._replace(obs=view, next_obs=steps.next_obs.obs)
-    return Episodes(steps, rows.valid, rows.failed, extras=Notes(first, *rows.decisions))
+    success = jnp.zeros_like(first) if rows.extras is None else rows.extras.success
+    log_prob, entropy = rows.decisions
+    notes = Notes(first, log_prob, entropy, success)
+    return Episodes(steps, rows.valid, rows.failed, extras=notes)
 
 
 def first_scores(rows: Episodes) -> Scores:
@@ -78,4 +82,5 @@ def first_scores(rows: Episodes) -> Scores:
     within = rows.valid & (jnp.cumsum(rows.extras.first, axis=1) == 1)
     returns = jnp.sum(rows.steps.reward, axis=1, where=within)
     costs = jnp.sum(rows.steps.cost, axis=1, where=within)
-    return Scores(returns, costs, jnp.zeros_like(returns), within.sum(axis=1))
+    success = jnp.any(rows.extras.success, axis=1, where=within)
+    return Scores(returns, costs, success, within.sum(axis=1))
