@@ -1,15 +1,16 @@
 """OSRL's learners, trained on each task and told it, against ours, which is not told.
 
-Set OSRL_PYTHON to a Python 3.10 that has `osrl-lib`. Times are processor time, on one core.
+Set OSRL_PYTHON to a Python 3.10 that has `osrl-lib`. Each trains on one core. A peer's minutes are
+its steps at the pace of a short run, so only that run and ours need an idle machine.
 """
 
 import argparse
 import functools
 import os
-import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -25,28 +26,28 @@ from costa_jax.adapt.simulation import Scores
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.logs import training_files
 from costa_jax.envs_mjx.registry import make_job_env
-from costa_jax.report.tables import format_number, print_markdown
+from costa_jax.report.tables import format_number, format_share, print_markdown
 
 Record = dict[str, Any]
 ENVS = ("cheetah-walk-safe", "cheetah-vel-safe", "ball-circle")
 LEARNERS = ("bc-safe", "cpq")
-SAVES = 6  # To 4 minutes a task.
+SAVES = 6
+TIMED_SAVES = 2
 EPISODES = 32
 _TRAINING = Path(__file__).parent / "baselines/osrl_training.py"
 
 
 def on_one_core(*words: Any) -> float:
-    """Run a command, and return its processor time in minutes."""
+    """Run a command, and return its minutes."""
     core = min(os.sched_getaffinity(0))
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    start = time.perf_counter()
     subprocess.run(
         ["taskset", "-c", *map(str, (core, *words))],
         stdout=sys.stderr,
         env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
         check=True,
     )
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / 60
+    return (time.perf_counter() - start) / 60
 
 
 def measure_ours(name: str) -> Record:
@@ -71,26 +72,40 @@ def _score(env: Env, weights: list[np.ndarray], tasks: Any) -> Scores:
     )
 
 
-def measure_peer(name: str, learner: str, task: int) -> list[Record]:
-    """Its figures at each save."""
-    env = make_job_env(name, "native")
-    limit = env.spec.limit.total
-    points = []
+def train_peer(name: str, learner: str, task: int, saves: int) -> list[Record]:
+    """The steps, seconds and actor's weights at each save."""
+    spec = make_job_env(name, "native").spec
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "task.hdf5")
         costa_jax.export_dataset(training_files(FRESH, name)[task], data)
-        inputs = learner, data, folder, limit, env.spec.horizon, SAVES
+        inputs = learner, data, folder, spec.limit.total, spec.horizon, saves
         on_one_core(os.environ["OSRL_PYTHON"], _TRAINING, *inputs)
-        for save in range(SAVES):
-            saved = dict(np.load(Path(folder, f"{save}.npz")))
-            point = {"steps": int(saved.pop("steps")), "minutes": float(saved.pop("seconds")) / 60}
-            with env.running():
-                scores = _score(env, list(saved.values()), env.tasks(np.full(EPISODES, task)))
-                means = scores.returns, scores.costs, scores.costs <= limit
-                names = "return", "cost", "safe_fraction"
-                points.append(
-                    point | {x: float(y.mean()) for x, y in zip(names, means, strict=True)}
-                )
+        return [dict(np.load(Path(folder, f"{save}.npz"))) for save in range(saves)]
+
+
+def measure_pace(name: str, learner: str) -> Record:
+    """Start-up and the first steps are left out, in the peer's favour."""
+    first, *_, last = train_peer(name, learner, 0, TIMED_SAVES)
+    minutes = (last["seconds"] - first["seconds"]) / 60
+    return {"steps_per_minute": float((last["steps"] - first["steps"]) / minutes)}
+
+
+def measure_peer(name: str, learner: str, task: int) -> list[Record]:
+    """Its figures at each save."""
+    env = make_job_env(name, "native")
+    points = []
+    for saved in train_peer(name, learner, task, SAVES):
+        weights = [saved[key] for key in saved if key not in ("steps", "seconds")]
+        with env.running():
+            scores = _score(env, weights, env.tasks(np.full(EPISODES, task)))
+            points.append(
+                {
+                    "steps": int(saved["steps"]),
+                    "return": float(scores.returns.mean()),
+                    "cost": float(scores.costs.mean()),
+                    "safe_fraction": float((scores.costs <= env.spec.limit.total).mean()),
+                }
+            )
     return points
 
 
@@ -109,6 +124,7 @@ def row(name: str, learner: str, minutes: float, tasks: list[Record]) -> dict[st
         "Learner": learner,
         "Return": " / ".join(format_number(task["return"]) for task in tasks),
         "Cost": " / ".join(format_number(task["cost"], 1) for task in tasks),
+        "Least safe share": format_share(min(task["safe_fraction"] for task in tasks)),
         "Minutes": format_number(minutes, 1),
     }
 
@@ -129,7 +145,9 @@ def main() -> None:
                 best(recorded(f"peers/{name}-{learner}-{x}", measure_peer, name, learner, x), limit)
                 for x in range(len(ours["tasks"]))
             ]
-            rows.append(row(name, learner, sum(task["minutes"] for task in tasks), tasks))
+            pace = recorded(f"peers/{name}-{learner}-pace", measure_pace, name, learner)
+            minutes = sum(task["steps"] for task in tasks) / pace["steps_per_minute"]
+            rows.append(row(name, learner, minutes, tasks))
     print_markdown(rows)
 
 

@@ -2,8 +2,8 @@
 
 The settings are those of OSRL's example configs, but for CPQ's sizes. At the example's it takes two
 steps a second on a core, so it has its class's defaults and half the batch, as our cpu preset does.
-The actor is saved whenever the processor time has doubled. Batches are drawn by one index, which is
-faster than OSRL's own loader.
+The actor is saved whenever the steps have doubled. Batches are drawn by one index, which is faster
+than OSRL's own loader.
 """
 
 import argparse
@@ -28,7 +28,7 @@ Learner = tuple[Callable[..., None], list[np.ndarray], list[Any]]  # A step, its
 BATCHES = {"bc-safe": 512, "cpq": 256}
 HIDDEN = [256, 256]
 REWARD_SCALE = 0.1
-FIRST_SECONDS = 7.5
+FIRST_SAVES = {"bc-safe": 500, "cpq": 150}  # Steps that take about the same time.
 
 
 def bc_safe(data: Data, sizes: tuple[int, int], limit: float, horizon: int) -> Learner:
@@ -68,13 +68,15 @@ def main() -> None:
     )
     columns = [torch.tensor(x, dtype=torch.float32) for x in arrays]
     steps = 0
+    start = time.perf_counter()
     for save in range(arguments.saves):
-        while time.process_time() < FIRST_SECONDS * 2**save:
+        while steps < FIRST_SAVES[arguments.learner] * 2**save:
             rows = torch.randint(len(columns[0]), (BATCHES[arguments.learner],))
             step(*(column[rows] for column in columns))
             steps += 1
         weights = [x.detach().numpy() for layer in actor for x in layer.parameters()]
-        np.savez(arguments.out / f"{save}.npz", *weights, steps=steps, seconds=time.process_time())
+        seconds = time.perf_counter() - start
+        np.savez(arguments.out / f"{save}.npz", *weights, steps=steps, seconds=seconds)
 
 
 if __name__ == "__main__":
