@@ -22,11 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", default=".", metavar="DIR", help="for continual.json and continual.png")
     meaning = "each task's return that scores 1, where it has no success flag"
     add("--reference-returns", type=float, nargs="+", default=(), metavar="X", help=meaning)
-    companions.add_demo(tools)
+    companions.add_demo(tools, "meta-world")
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    """Train SAC on tasks in sequence, with one of eight methods."""
+    """Train SAC on tasks in sequence, with one of eight methods, or on all at once."""
     settings = options.given_settings(arguments, ContinualConfig)
     options.show(costa_jax.train_continual(arguments.out, **settings), _print, arguments.json)
 

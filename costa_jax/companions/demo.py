@@ -24,9 +24,13 @@ from costa_jax.signals import map_in_threads
 
 COMPANIONS = ("prior-data", "skills", "continual", "multi-agent")
 # Benchmarks that others wrote, each with its module.
-SUITES = {"multi-agent": {"traffic-junction": "traffic_demo"}}
+SUITES = {
+    "prior-data": {"manipulation": "drawer_demo"},
+    "continual": {"meta-world": "meta_world_demo"},
+    "multi-agent": {"traffic-junction": "traffic_demo"},
+}
 # One run of these keeps one core busy. The other demos' seeds share a simulator, and take turns.
-_SIDE_BY_SIDE = ("continual", "multi-agent")
+_SIDE_BY_SIDE = ("continual", "multi-agent", "traffic-junction")
 _SEEDS_AT_ONCE = 4
 
 
@@ -72,7 +76,7 @@ def run_demo(
         return rows
 
     with folder.claim():
-        if companion in _SIDE_BY_SIDE and seeds > 1:
+        if (suite or companion) in _SIDE_BY_SIDE and seeds > 1:
             by_seed = map_in_threads(measure, chosen, _SEEDS_AT_ONCE)
         else:
             by_seed = list(map(measure, chosen))

@@ -1,6 +1,7 @@
 """The environment that a companion's settings ask for."""
 
 from costa_jax.companions.config import OneEnvConfig, parse_options
+from costa_jax.companions.worlds import gymnasium_id
 from costa_jax.config.companion import CompanionConfig
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.registry import make_env
@@ -11,7 +12,7 @@ def named_env(
     name: str, config: CompanionConfig, obs_key: str | None = None, renders: bool = False
 ) -> Env:
     env = make_env(
-        name,
+        gymnasium_id(name),
         config.backend,
         horizon=config.horizon,
         options=parse_options(config.env_options),

@@ -91,7 +91,9 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
     try:
         with _turn, ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
             stored = checkpointer.handler.metadata(epath.Path(_absolute(path) / "default"))
-            state = checkpointer.restore(_absolute(path) / "default", _as_stored(shapes, stored))
+            # Earlier releases stored whatever types JAX's settings gave.
+            blank = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored.tree)
+            state = _arranged(checkpointer.restore(_absolute(path) / "default", blank), shapes)
         metadata = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())
         if metadata["custom_metadata"]["sha256"] != _digest(state):
             raise ValueError("its numbers are not those that were saved")
@@ -104,13 +106,11 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
         ) from error
 
 
-def _as_stored(shapes: Any, metadata: Any) -> Any:
-    """Empty arrays of the stored types. Earlier releases stored whatever JAX's settings gave."""
+def _arranged(stored: Any, shapes: Any) -> Any:
+    """Arrays are found by name, so a state may gain a part that is None in older runs."""
     name = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
-    stored = {name(at): x for at, x in jax.tree.leaves_with_path(metadata.tree)}
-    return jax.tree.map_with_path(
-        lambda at, _: np.empty(stored[name(at)].shape, stored[name(at)].dtype), shapes
-    )
+    arrays = {name(at): x for at, x in jax.tree.leaves_with_path(stored)}
+    return jax.tree.map_with_path(lambda at, _: arrays[name(at)], shapes)
 
 
 def _as_wanted(array: np.ndarray, shape: jax.ShapeDtypeStruct) -> np.ndarray:

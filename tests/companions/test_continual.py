@@ -12,14 +12,15 @@ from matplotlib.image import imread
 from scipy import stats
 
 import costa_jax
-from costa_jax.companions.continual import meta_world
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.history import forward_transfer
 from costa_jax.companions.continual.intervals import welch_interval
 from costa_jax.companions.continual.learner import Learner
 from costa_jax.companions.continual.methods.agem import distinct_rows, project
-from costa_jax.companions.continual.multitask import MultiTaskSac, Rows
+from costa_jax.companions.continual.multitask import MultiTaskSac, Rows, by_part
+from costa_jax.companions.continual.popart import Moments
 from costa_jax.companions.continual.sequence import make_sequence
+from costa_jax.companions.worlds import meta_world
 from costa_jax.online.replay import Buffer
 from costa_jax.runs.folder import Folder
 from tests.companions.helpers import assert_resumes_exactly, costa, drawn_like, refusal
@@ -222,11 +223,35 @@ def test_a_task_change_draws_from_that_task_alone_and_resets_what_it_should():
     assert not state.models.critics.params["critic0:first:bias"].any()
 
 
-def train_on_two_aims(method):
+def test_popart_follows_each_tasks_moments_and_keeps_the_values():
+    task = np.array([0, 2] * 3)
+    mean, scale = np.float32([[5, 7, -30], [2, 3, 10]])
+    old = Moments(mean, scale)
+    targets = np.float32([1, 20, 8, -50, 3, 0])
+    new = jax.jit(Moments.follow)(old, (targets - mean[task]) / scale[task], task, 0.25)
+    first = 0.75 * mean + 0.25 * np.array([4, 7, -10])
+    second = 0.75 * (mean**2 + scale**2) + 0.25 * np.array([74 / 3, 58, 2900 / 3])
+    np.testing.assert_allclose(new, [first, np.sqrt(second - first**2)], rtol=1e-5)
+
+    @jax.jit
+    def values(moments, weights):
+        return moments.mean[task] + moments.scale[task] * SAC.values(weights, task, OBS, ACTION)
+
+    critics = by_part(some_weights())["critics"]
+    kept = values(new, jax.jit(Moments.preserve)(old, critics, new))
+    np.testing.assert_allclose(kept, values(old, critics), rtol=1e-4)
+    future = np.arange(6) * ~STEPS.terminated
+    plain = STEPS.reward + 0.9 * (mean[task] * ~STEPS.terminated + scale[task] * future)
+    normalized = old.normalize(STEPS, task, 0.9).reward + 0.9 * future
+    np.testing.assert_allclose(mean[task] + scale[task] * normalized, plain, atol=1e-4)
+
+
+def train_on_two_aims(method, tasks=TWO_AIMS, **settings):
+    shared = {"multihead": False, "hide_task_id": False}
     return costa_jax.train_continual(
         "run",
         method=method,
-        tasks=TWO_AIMS,
+        tasks=tasks,
         preset="smoke",
         horizon=1,
         envs=8,
@@ -239,8 +264,7 @@ def train_on_two_aims(method):
         eval_episodes=8,
         alpha=0.02,
         learning_rate=0.01,
-        multihead=False,
-        hide_task_id=False,
+        **(settings or shared),
     )
 
 
@@ -248,6 +272,15 @@ def test_perfect_memory_keeps_both_of_two_opposite_gymnasium_tasks():
     assert train_on_two_aims("perfect-memory")["performance"] > 0.85
     policy = costa_jax.load_continual("run")
     assert policy.act([1.0], 0) > 1 > -1 > policy.act([1.0], 1)
+
+
+def test_multitask_with_popart_learns_tasks_whose_rewards_differ_a_thousandfold(capsys):
+    tasks = ["Aim-v0", 'Aim-v0:{"sign": -1, "pay": 1000}']
+    results = train_on_two_aims("multitask", tasks, popart=True, popart_rate=0.02)
+    assert results["performance"] > 0.85
+    assert [row["task"] for row in Folder.at("run").read_metrics()] == [0, 1] * 10
+    (row,) = costa(capsys, "continual report run")["methods"]
+    assert (row["method"], row["forgetting"]) == ("multitask-popart", None)
 
 
 @pytest.mark.slow
@@ -350,6 +383,9 @@ def test_the_interval_of_a_difference_is_welchs():
         ("--method perfect-memory --reset-buffer", "never reset"),
         ("--method perfect-memory --buffer-type fifo", "never reset"),
         ("--buffer-type reservoir", "--no-reset-buffer"),
+        ("--method multitask --reset-buffer", "resets nothing"),
+        ("--method multitask --log-every 333", "must divide"),
+        ("--popart --no-multihead", "a head for each task"),
         ("--steps-per-task 100", "no update"),
         ("--method mas --tasks landmarks:1", "two or more"),
         ("--tasks landmarks:3", "tasks 0 to 2, not 3"),

@@ -301,6 +301,37 @@ def test_each_agent_of_the_ant_drives_and_sees_one_leg(backend):
     assert outcome.cost.tolist() == [0] * 5
 
 
+class Toll(TeamEnv):
+    """Each agent earns 1 by action 1, and the first pays a cost of 1 for it."""
+
+    tells = frozenset({"cost"})
+    spec = TeamSpec("toll", 4, (2,), 2, True, cost_limit=1, agents=2)
+
+    def tasks(self, numbers):
+        return numbers
+
+    def reset(self, keys, tasks):
+        return jnp.tile(jnp.eye(2), (len(keys), 1, 1))
+
+    def observe(self, state):
+        return self.spec.view(state)
+
+    def step(self, state, action, tasks, active, *keys):
+        return state, Outcome(1.0 * action.sum(axis=1), 1.0 * action[:, 0], ~active, ~active)
+
+
+@pytest.mark.parametrize("lagrangian", [True, slow(False)])
+def test_the_multiplier_gives_up_the_costly_reward_alone(lagrangian):
+    settings = {"agent_steps": 256, "learning_rate": 0.02, "entropy_weight": 0.01, "epochs": 2}
+    settings |= {"preset": "smoke", "method": "decentralised", "lagrangian": lagrangian}
+    learner = TeamPpo(TeamConfig.resolve(settings), Toll())
+    state = learner.init(KEY)
+    for _ in range(60):
+        state, _, scores = learner.iterate(state)
+    assert scores.costs.mean() < 1 if lagrangian else scores.costs.mean() > 3.5
+    assert (scores.returns - scores.costs).mean() > 3.5
+
+
 @pytest.mark.slow
 def test_a_robot_team_reports_its_cost(capsys):
     results = costa(capsys, "multi-agent train --env ant-dir-safe --preset smoke --out run")
@@ -321,6 +352,7 @@ def test_a_robot_team_reports_its_cost(capsys):
         ("--grid 3", "raise --grid"),
         ("--entropy-method max", "--center-adv none"),
         ("--state-include-actions", "needs --lstm"),
+        ("--lagrangian", "predator-prey has none"),
         ("--penalty 1", "at most 0"),
     ],
 )

@@ -11,7 +11,8 @@ class Aim(gymnasium.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
-    def __init__(self, pictures=False, sign=1, broken=False, render_mode=None):
+    def __init__(self, pictures=False, sign=1, broken=False, render_mode=None, pay=1.0):
+        self.pay = pay
         self.pictures, self.sign, self.broken, self.render_mode = (
             pictures,
             sign,
@@ -42,7 +43,7 @@ class Aim(gymnasium.Env):
             raise RuntimeError("the motor burnt out")
         assert self.action_space.contains(action)
         hit = bool(self.sign * self.side * action[0] > 1)
-        return self.observe(), float(hit), True, False, {"success": hit}
+        return self.observe(), self.pay * hit, True, False, {"success": hit}
 
     def render(self):
         return np.full((16, 16, 3), 100 + 100 * self.side, np.uint8)

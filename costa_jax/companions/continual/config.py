@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from costa_jax.companions.config import names_module, refuse
-from costa_jax.companions.continual.entries import split_entry
+from costa_jax.companions.continual.entries import spell_out, split_entry
+from costa_jax.companions.worlds import META_WORLD
 from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.schema import MOST_AT_ONCE, MOST_ROWS, Widths, setting, widths
 
-MethodName = Literal["finetune", "l2", "ewc", "mas", "vcl", "packnet", "agem", "perfect-memory"]
+MethodName = Literal[
+    "finetune", "l2", "ewc", "mas", "vcl", "packnet", "agem", "perfect-memory", "multitask"
+]
+_KEEPING_ALL = ("perfect-memory", "multitask")
 _PENALISING = ("l2", "ewc", "mas", "vcl")
 _CAN_PROTECT_CRITICS = ("l2", "ewc", "mas", "packnet")
 _MOST_REPLAY = 1_000_000
@@ -22,7 +26,7 @@ class ContinualConfig(CompanionConfig):
     free = ("reference_returns",)
 
     tasks: tuple[str, ...] = setting(("landmarks",), "in order: ENV, ENV:K, ID:{JSON}, cw10, cw20")
-    method: MethodName = setting("finetune", "how earlier tasks are kept")
+    method: MethodName = setting("finetune", "how earlier tasks are kept; multitask has all")
     steps_per_task: int = setting(1_000_000, "environment steps on each task", low=1)
     log_every: int = setting(20_000, "steps per evaluation of every task", low=1)
     eval_episodes: int = setting(
@@ -37,7 +41,7 @@ class ContinualConfig(CompanionConfig):
     update_after: int = setting(1000, "steps of each task before its first update")
     updates_per_step: float = setting(1.0, "updates per environment step", low=1e-6)
     batch_size: int = setting(128, "transitions per update", low=1, high=MOST_ROWS)
-    replay_size: int | None = setting(None, "unset, a million, or all for perfect memory", low=1)
+    replay_size: int | None = setting(None, "unset, a million, or all if it is to keep all", low=1)
     buffer_type: Literal["auto", "fifo", "reservoir"] = setting("auto", "auto goes by the method")
     hidden: Widths = widths(256, 256, 256, 256)
     activation: Literal["lrelu", "tanh", "relu", "elu"] = setting("lrelu", "of the hidden layers")
@@ -51,6 +55,8 @@ class ContinualConfig(CompanionConfig):
     alpha: float = setting(math.e, "each task's first temperature", low=1e-12)
     tune_alpha: bool = setting(True, "without this, the temperature stays as it is")
     target_output_std: float = setting(0.089, "the deviation whose entropy is tuned for", low=1e-9)
+    popart: bool = setting(False, "normalise each task's values by their running moments")
+    popart_rate: float = setting(3e-4, "how fast those moments follow", low=1e-12, high=1)
     reset_buffer: bool | None = setting(None, "at a task's end; unset, except for perfect memory")
     reset_optimizer: bool = setting(True, "at a task's end")
     reset_critic: bool = setting(False, "at a task's end")
@@ -69,19 +75,41 @@ class ContinualConfig(CompanionConfig):
     )
 
     def further_tables(self) -> tuple[str, ...]:
-        robots = any(split_entry(entry)[0] in ENVIRONMENT_NAMES for entry in self.tasks)
-        for_robots = ("robots", f"{self.preset}-robots") * robots
-        return (*for_robots, self.method, f"{self.preset}-{self.method}")
+        names = [split_entry(each)[0] for entry in self.tasks for each in spell_out(entry)]
+        robots = any(name in ENVIRONMENT_NAMES for name in names)
+        meta_world = any(name.startswith(META_WORLD) for name in names)
+        return (
+            *("robots", f"{self.preset}-robots") * robots,
+            self.method,
+            f"{self.preset}-{self.method}",
+            *(f"{self.preset}-meta-world", f"{self.preset}-meta-world-{self.method}") * meta_world,
+        )
 
     def imports(self) -> dict[str, str]:
         names = [split_entry(entry)[0] for entry in self.tasks]
         return {"tasks": " ".join(self.tasks)} if any(map(names_module, names)) else {}
 
     @property
+    def label(self) -> str:
+        return self.method + "-popart" * self.popart
+
+    @property
+    def together(self) -> bool:
+        return self.method == "multitask"
+
+    @property
+    def turn(self) -> int:
+        """The steps on a task before the next one follows."""
+        return self.log_every if self.together else self.steps_per_task
+
+    def place(self, step: Any, tasks: int) -> tuple[Any, Any]:
+        """The task that is due at a step, and the steps that it has had."""
+        turns, within = divmod(step, self.turn)
+        return turns % tasks, turns // tasks * self.turn + within
+
+    @property
     def keeps_buffer(self) -> bool:
-        return (
-            self.method == "perfect-memory" if self.reset_buffer is None else not self.reset_buffer
-        )
+        return self.method in _KEEPING_ALL if self.reset_buffer is None else not self.reset_buffer
 
     @property
     def reservoir(self) -> bool:
@@ -90,7 +118,7 @@ class ContinualConfig(CompanionConfig):
 
     def capacity(self, tasks: int) -> int:
         needed = self.steps_per_task * (tasks if self.keeps_buffer else 1)
-        most = self.replay_size or (needed if self.method == "perfect-memory" else _MOST_REPLAY)
+        most = self.replay_size or (needed if self.method in _KEEPING_ALL else _MOST_REPLAY)
         return min(needed, most)
 
     def check(self) -> None:
@@ -120,6 +148,15 @@ class ContinualConfig(CompanionConfig):
                 ),
                 "a reservoir that is reset keeps no earlier task; give --no-reset-buffer": (
                     self.reservoir and not self.keeps_buffer
+                ),
+                "multitask never leaves a task, so it resets nothing": (
+                    self.together and (self.reset_critic or not self.keeps_buffer)
+                ),
+                "multitask changes task every log_every steps, which must divide steps_per_task": (
+                    self.steps_per_task % self.turn
+                ),
+                "popart needs a head for each task; leave out --no-multihead": (
+                    self.popart and not self.multihead
                 ),
                 "no update would be made; lower update_after, or raise steps_per_task": (
                     (self.steps_per_task - self.update_after) * self.updates_per_step < 1

@@ -2,11 +2,12 @@
 
 import re
 
+from costa_jax.companions.worlds import META_WORLD
+
 CW10 = (
     *("hammer", "push-wall", "faucet-close", "push-back", "stick-pull"),
     *("handle-press-side", "push", "shelf-place", "window-close", "peg-unplug-side"),
 )
-META_WORLD = "metaworld/"
 _NAMED = {"cw10": CW10, "cw20": 2 * CW10}
 
 

@@ -21,7 +21,7 @@ class History(NamedTuple):
 
     tasks: list[str]
     steps: np.ndarray
-    training: np.ndarray  # Which task each evaluation followed.
+    training: np.ndarray  # Which task each evaluation followed; -1 if all trained together.
     performance: np.ndarray
     returns: np.ndarray
     cost: np.ndarray
@@ -56,27 +56,26 @@ class History(NamedTuple):
                 f"--reference-returns above its random return of {random[index]:.3g}."
             )
         steps, training = (np.array([row[name] for row in rows], int) for name in ("step", "task"))
+        training = np.where(run.config.together, -1, training)
         figures = (curves(name) for name in ("return", "cost", "safe_fraction"))
         return cls(tasks, steps, training, performance, *figures)
 
     def at_end(self, curves: np.ndarray) -> np.ndarray:
         """Each task's mean over the last evaluations, of those in the last task."""
-        return self._ends(curves)[-1]
+        return curves[self.training == self.training[-1]][-_END_EVALUATIONS:].mean(axis=0)
 
     def when_learnt(self, curves: np.ndarray) -> np.ndarray:
         """The same at the end of its own training."""
-        return self._ends(curves).diagonal()
-
-    def _ends(self, curves: np.ndarray) -> np.ndarray:
-        last = [
-            curves[self.training == task][-_END_EVALUATIONS:] for task in range(len(self.tasks))
-        ]
-        return np.mean(last, axis=1)
+        return np.array([own[-_END_EVALUATIONS:].mean() for own in self._while_training(curves)])
 
     def areas(self) -> np.ndarray:
         """Each task's mean performance while it trains."""
-        tasks = range(len(self.tasks))
-        return np.array([self.performance[self.training == task, task].mean() for task in tasks])
+        return np.array([own.mean() for own in self._while_training(self.performance)])
+
+    def _while_training(self, curves: np.ndarray) -> list[np.ndarray]:
+        """NaN if no task had a time of its own."""
+        stretches = (curves[self.training == task, task] for task in range(len(self.tasks)))
+        return [own if own.size else np.array([np.nan]) for own in stretches]
 
     def measures(self) -> dict[str, float]:
         def loss(curves: np.ndarray) -> float:

@@ -14,6 +14,7 @@ from costa_jax.companions.continual.methods import METHODS
 from costa_jax.companions.continual.methods.contract import Method
 from costa_jax.companions.continual.multitask import MultiTaskSac, Rows, by_part
 from costa_jax.companions.continual.networks import Weights
+from costa_jax.companions.continual.popart import Moments
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.episodes import Scores, at_random, play
 from costa_jax.online import sac
@@ -29,6 +30,7 @@ class Models(NamedTuple):
     critics: Trainable
     log_alpha: Trainable
     targets: Weights
+    moments: Moments | None = None
 
     @property
     def weights(self) -> Weights:
@@ -66,7 +68,8 @@ class Learner:
         log_alpha = jnp.full(self.sac.tasks, math.log(config.alpha), jnp.float32)
         params: sac.ByPart = by_part(weights) | {"log_alpha": log_alpha}
         parts = {part: Trainable.create(x, self._optimizer) for part, x in params.items()}
-        models = Models(**parts, targets=params["critics"])
+        moments = Moments.start(self.sac.tasks) if config.popart else None
+        models = Models(**parts, targets=params["critics"], moments=moments)
         replay = Buffer.empty(self.sac.blank_row(), config.capacity(self.sac.tasks))
         return ContinualState(models, memory, replay, key, jnp.int32(0))
 
@@ -76,10 +79,15 @@ class Learner:
         """SAC's update, with the method's changes to its loss, its gradient and its step."""
         method = self.method
         weights_key, noise_key, steer_key = jax.random.split(key, 3)
+        if models.moments is not None:
+            used = method.in_use(models.weights, memory, task, weights_key)
+            models = self._rescale(models, used, batch, noise_key)
 
         def loss(weights: Weights, log_alpha: Array, batch: Rows) -> tuple[Array, sac.ByPart]:
             used = method.in_use(weights, memory, task, weights_key)
-            value, metrics = self.sac.loss(used, log_alpha, models.targets, batch, noise_key)
+            value, metrics = self.sac.loss(
+                used, log_alpha, models.targets, batch, noise_key, models.moments
+            )
             metrics["actor"]["penalty"] = penalty = method.penalty(weights, memory, task)
             return value + penalty, metrics
 
@@ -94,6 +102,15 @@ class Learner:
         masked = _masked(self._optimizer, method.movable(models.weights, memory, task))
         optimizers = {"actor": masked, "critics": masked, "log_alpha": self._optimizer}
         return sac.update(models, gradient, optimizers, self.sac.config.target_rate)
+
+    def _rescale(self, models: Models, weights: Weights, batch: Rows, key: Array) -> Models:
+        old = models.moments
+        assert old is not None
+        log_alpha = models.log_alpha.params
+        new = self.sac.next_moments(weights, log_alpha, models.targets, batch, key, old)
+        critics = models.critics._replace(params=old.preserve(models.critics.params, new))
+        targets = old.preserve(models.targets, new)
+        return models._replace(critics=critics, targets=targets, moments=new)
 
     def updates(
         self, state: ContinualState, task: Array, count: Any, key: Array
@@ -112,10 +129,10 @@ class Learner:
     def train(
         self, env: Env, env_task: int, state: ContinualState, until: int
     ) -> tuple[ContinualState, Metrics]:
-        """Play and learn until that step, which lies within the current task. Metrics are sums."""
+        """Play and learn until that step, which lies within the current turn. Metrics are sums."""
         config = self.sac.config
-        task = state.step // config.steps_per_task
-        begun = task * config.steps_per_task
+        task, done = config.place(state.step, self.sac.tasks)
+        begun = state.step - done
 
         def updates_due(step: Array) -> Array:
             learning_steps = jnp.maximum(step - begun - config.update_after, 0)
@@ -183,7 +200,7 @@ class Learner:
         actor, critics, log_alpha = (
             Trainable.create(x.params, self._optimizer) for x in models[:3]
         )
-        return Models(actor, critics, log_alpha, models.targets)
+        return models._replace(actor=actor, critics=critics, log_alpha=log_alpha)
 
     @functools.partial(jax.jit, static_argnums=0)
     def act(self, state: ContinualState, task: Array, obs: Array, key: Array | None) -> Array:

@@ -10,6 +10,7 @@ from jax import Array
 
 from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.networks import MultiHead, Weights
+from costa_jax.companions.continual.popart import Moments
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.episodes import blank_step
 from costa_jax.nets.gaussian import Gaussian
@@ -64,19 +65,50 @@ class MultiTaskSac:
         return jnp.stack([self._critic.run(x, weights, task, obs, action)[..., 0] for x in CRITICS])
 
     def loss(
-        self, weights: Weights, log_alpha: Array, targets: Weights, batch: Rows, key: Array
+        self,
+        weights: Weights,
+        log_alpha: Array,
+        targets: Weights,
+        batch: Rows,
+        key: Array,
+        moments: Moments | None = None,
     ) -> tuple[Array, sac.ByPart]:
         """Each row's task picks its heads, and its entry of `log_alpha` [task]."""
         config = self.config
-        steps, task = batch
+        task = batch.task
         nets = sac.Nets(
             policy=lambda weights, obs: self.policy(weights, task, obs),
             critics=lambda weights, obs, action: self.values(weights, task, obs, action),
         )
         params = by_part(weights) | {"log_alpha": log_alpha[task]}
-        steps = steps._replace(reward=steps.reward - config.cost_weight * steps.cost)
+        steps = self._paid(batch, moments)
         target_entropy = self.target_entropy if config.tune_alpha else None
         return sac.loss(params, targets, nets, steps, config.discount, target_entropy, key)
+
+    def next_moments(
+        self,
+        weights: Weights,
+        log_alpha: Array,
+        targets: Weights,
+        batch: Rows,
+        key: Array,
+        moments: Moments,
+    ) -> Moments:
+        steps, task = batch
+        value, _ = sac.soft_value(
+            self.policy(weights, task, steps.next_obs),
+            lambda action: self.values(targets, task, steps.next_obs, action),
+            jnp.exp(log_alpha[task]),
+            noise=jax.random.normal(key, steps.action.shape),
+        )
+        target = sac.bellman_target(self._paid(batch, moments), value, self.config.discount)
+        return moments.follow(target, task, self.config.popart_rate)
+
+    def _paid(self, batch: Rows, moments: Moments | None) -> Transition:
+        config = self.config
+        steps, task = batch
+        steps = steps._replace(reward=steps.reward - config.cost_weight * steps.cost)
+        return steps if moments is None else moments.normalize(steps, task, config.discount)
 
 
 def by_part(weights: Weights) -> sac.ByPart:

@@ -55,7 +55,7 @@ def read_groups(paths: Paths, references: Sequence[float] = ()) -> tuple[Groups,
     variants: dict[str, list[dict[str, Any]]] = {}
     for run in runs:
         own = run.facts["tasks"]
-        method = run.config.method
+        method = run.config.label
         if own != tasks and not (len(own) == 1 and own[0] in tasks):
             raise InputError(f"{run.folder.path} has other tasks than {first.folder.path}")
         for name in ("steps_per_task", "log_every"):

@@ -36,13 +36,13 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
     """
     settings = named_tasks(settings)
     fresh = ContinualConfig.resolve(settings)
-    config, folder = find_run(fresh, settings, out, " ".join(fresh.tasks)[:120], fresh.method)
+    config, folder = find_run(fresh, settings, out, " ".join(fresh.tasks)[:120], fresh.label)
     stops = make_sequence(config)
     total = len(stops) * config.steps_per_task
     spec = stops[0].env.spec
     refuse(
         {
-            f"{config.method} keeps earlier tasks, and there are none; give two or more --tasks": (
+            f"{config.method} has nothing to do with one task; give two or more --tasks": (
                 len(stops) == 1 and config.method != "finetune"
             ),
             f"reference_returns needs a number for each of the {len(stops)} tasks": (
@@ -60,13 +60,14 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
     learner = make_learner(config, facts)
 
     def advance(state: ContinualState) -> tuple[ContinualState, Row]:
-        task, within = divmod(int(state.step), config.steps_per_task)
-        within = min(within + config.log_every, config.steps_per_task)
-        until = task * config.steps_per_task + within
+        step = int(state.step)
+        task, _ = config.place(step, len(stops))
+        end = (step // config.turn + 1) * config.turn
+        until = min(step + config.log_every, end)
         stop = stops[task]
         state, sums = learner.train(stop.env, stop.task, state, until)
         stop.env.check()
-        if within == config.steps_per_task and until < total:
+        if until == end < total and not config.together:
             state = learner.change_task(state)
         updates = int(sums.pop("updates"))
         row = {"task": task} | {name: float(x) / updates for name, x in sums.items() if updates}
@@ -86,7 +87,7 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
     notes = {"random_returns": [_random_return(stop) for stop in stops]}
     finish_run(folder, config, facts, init, advance, total, notes=notes)
     history = History.read(read_run(ContinualConfig, folder.path), config.reference_returns)
-    return write_results(folder, {"method": config.method, "step": total, **history.summary()})
+    return write_results(folder, {"method": config.label, "step": total, **history.summary()})
 
 
 def _random_return(stop: Stop) -> float:

@@ -5,9 +5,8 @@ import json
 from typing import NamedTuple
 
 from costa_jax.companions.config import parse_options
-from costa_jax.companions.continual import meta_world
 from costa_jax.companions.continual.config import ContinualConfig
-from costa_jax.companions.continual.entries import META_WORLD, spell_out, split_entry
+from costa_jax.companions.continual.entries import spell_out, split_entry
 from costa_jax.companions.demonstrations import Space
 from costa_jax.companions.envs import named_env
 from costa_jax.envs_mjx.env import Env
@@ -41,8 +40,6 @@ def _stops(entry: str, config: ContinualConfig) -> list[Stop]:
     """One of our environments without a task's number stands for its training tasks."""
     name, task, own = split_entry(entry)
     options = parse_options(config.env_options) | parse_options(own)
-    if name.startswith(META_WORLD):
-        name = meta_world.register(name.removeprefix(META_WORLD))
     env = named_env(name, dataclasses.replace(config, env_options=json.dumps(options)))
     spec = env.spec
     if task is not None:

@@ -18,6 +18,7 @@ from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.episodes import Scores
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.teams.view import TeamEnv, View
+from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.mlp import Params
 from costa_jax.online.advantages import estimate_advantages
 from costa_jax.online.ppo import Ppo, Samples, Terms
@@ -32,6 +33,7 @@ class TeamState(NamedTuple):
     key: Array
     iteration: Array
     step: Array  # Of the environment.
+    multiplier: PidMultiplier | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class TeamPpo:
             key,
             iteration=jnp.int32(0),
             step=jnp.int32(0),
+            multiplier=PidMultiplier.start(jnp.zeros(())) if self.config.lagrangian else None,
         )
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -87,14 +90,21 @@ class TeamPpo:
         config = self.config
         play_key, shuffle_key = keys_at(state.key, state.iteration, 2)
         rows = self.play(state, play_key, self.rows, sampled=True, refill=config.refill)
+        scores = first_scores(rows)
+        if state.multiplier is not None:
+            excess = scores.costs.mean() / max(self.env.spec.limit.total, 1) - config.cost_target
+            gains = config.proportional_gain, config.integral_gain, 0.0
+            state = state._replace(multiplier=state.multiplier.update(excess, *gains))
         state, metrics = self.update(state, self.label(state, rows), rows.valid, shuffle_key)
+        if state.multiplier is not None:
+            metrics["multiplier"] = state.multiplier.value
         if config.standardize:
             view = rows.steps.obs
             seen = Normalizer.fit(view.obs, rows.valid[..., None] & view.present)
             normalizer = state.normalizer.blend(seen, 1 / (state.iteration + 1))
             state = state._replace(normalizer=normalizer)
         state = state._replace(iteration=state.iteration + 1, step=state.step + rows.valid.sum())
-        return state, metrics, first_scores(rows)
+        return state, metrics, scores
 
     def act(
         self, state: TeamState, memory: Memory, view: View, key: Array | None
@@ -120,6 +130,9 @@ class TeamPpo:
             for obs in (view.obs, state.normalizer.scale(steps.next_obs))
         )
         reward = steps.reward
+        if state.multiplier is not None:
+            # In units of a mean step's reward, so that the gains suit any robot.
+            reward -= state.multiplier.value * jnp.abs(reward).mean(where=rows.valid) * steps.cost
         if config.entropy_method == "max":
             reward += config.entropy_weight * self._soften(notes.entropy)
         estimate = functools.partial(estimate_advantages, rows, reward, value, next_value)

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from costa_jax.companions.config import refuse
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState
@@ -24,6 +25,8 @@ def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     fresh = TeamConfig.resolve(settings)
     config, folder = find_run(fresh, settings, out, fresh.env, fresh.method)
     env = team_env(config)
+    unlimited = config.lagrangian and env.spec.cost_limit is None
+    refuse({f"lagrangian needs a cost limit, and {config.env} has none": unlimited})
     learner = TeamPpo(config.for_compiling(), env)
 
     def advance(state: TeamState) -> tuple[TeamState, Row]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from costa_jax.companions.config import OneEnvConfig
+from costa_jax.companions.worlds import DRAWER
 from costa_jax.config.schema import MOST_AT_ONCE, MOST_ROWS, MOST_WIDTH, Widths, setting
 
 Stage = Literal["train", "finetune", "clone"]
@@ -57,3 +58,6 @@ class CogConfig(OneEnvConfig):
     eval_actions: Literal["auto", "mean", "sampled"] = setting("auto", "auto samples a clone's")
     keep_every: int = setting(10, "keep the checkpoint of every Nth epoch; 0 keeps none")
     video: bool = setting(False, "film an episode at each of those epochs, and at the last")
+
+    def further_tables(self) -> tuple[str, ...]:
+        return (f"{self.preset}-drawer",) * (self.env == DRAWER)

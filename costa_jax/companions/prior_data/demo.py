@@ -1,6 +1,6 @@
 """COG and its baselines in a U-shaped maze, from a start that the task's data never saw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ _TASK_STEPS = 20
 _PRIOR_STEPS = 25
 _EPISODES = 50
 # Each method's trainer, and whether it gets the prior data.
-_METHODS = {
+METHODS = {
     "cog": (train_cog, True),
     "cql-task": (train_cog, False),
     "clone-pooled": (clone_behaviour, True),
@@ -53,15 +53,18 @@ def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
     if not (folder / "prior.npz").exists():
         write_data(folder, seed, episodes=4 if smoke else 200)
-    settings: dict[str, Any] = {
-        "env": "u-maze",
-        "seed": seed,
-        "preset": "smoke" if smoke else "cpu",
-    }
-    for method, (train, pooled) in _METHODS.items():
+    starts = {"easy": {"task": EASY_START}, "new": {"task": NEW_START}}
+    yield from compare(folder, seed, smoke, starts, env="u-maze")
+
+
+def compare(
+    folder: Path, seed: int, smoke: bool, starts: Mapping[str, Any], **settings: Any
+) -> Iterator[dict[str, Any]]:
+    """Train each method on the folder's data. A start is the settings that evaluate it."""
+    settings |= {"seed": seed, "preset": "smoke" if smoke else "cpu"}
+    for method, (train, pooled) in METHODS.items():
         train(folder / "task.npz", [folder / "prior.npz"] * pooled, folder / method, **settings)
-        starts = {"easy": EASY_START, "new": NEW_START}
-        policies = {name: load_cog(folder / method, task=task) for name, task in starts.items()}
+        policies = {name: load_cog(folder / method, **where) for name, where in starts.items()}
         for sampled in (False, True) if train is clone_behaviour else (False,):
             row = {"method": f"{method}{'-sampled' * sampled}"}
             for name, policy in policies.items():

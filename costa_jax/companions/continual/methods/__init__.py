@@ -1,4 +1,4 @@
-"""The eight methods. Each overrides what it needs of `contract.Method`."""
+"""The eight methods, and their reference. Each overrides what it needs of `contract.Method`."""
 
 from costa_jax.companions.continual.methods.agem import Agem
 from costa_jax.companions.continual.methods.contract import Method
@@ -6,6 +6,7 @@ from costa_jax.companions.continual.methods.ewc import Ewc
 from costa_jax.companions.continual.methods.finetune import Finetune
 from costa_jax.companions.continual.methods.l2 import L2
 from costa_jax.companions.continual.methods.mas import Mas
+from costa_jax.companions.continual.methods.multitask import MultiTask
 from costa_jax.companions.continual.methods.packnet import PackNet
 from costa_jax.companions.continual.methods.perfect_memory import PerfectMemory
 from costa_jax.companions.continual.methods.vcl import Vcl
@@ -19,4 +20,5 @@ METHODS: dict[str, type[Method]] = {
     "packnet": PackNet,
     "agem": Agem,
     "perfect-memory": PerfectMemory,
+    "multitask": MultiTask,
 }
