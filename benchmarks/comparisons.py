@@ -18,6 +18,7 @@ import torch
 from baselines.bare_engine import bare_engine
 from baselines.brax_rollouts import brax_rollouts
 from baselines.gymnasium_rollouts import async_vector, vector_per_core
+from baselines.sb3_sac import sb3_sac
 from baselines.torch_trainer import loss_pairs, torch_training
 from commands import in_new_process, timed_command
 from encoder_ablations import PUBLISHED_ENCODER
@@ -27,6 +28,10 @@ from costa_jax.adapt.agent import Agent
 from costa_jax.bench import workloads
 from costa_jax.bench.suite import Sizes
 from costa_jax.bench.timing import Work, time_in_turns
+from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.companions.continual.learner import Learner
+from costa_jax.companions.continual.multitask import MultiTaskSac
+from costa_jax.companions.continual.sequence import make_sequence
 from costa_jax.config.schema import Backend, Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
@@ -147,6 +152,26 @@ def against_vmap(name: str, preset: Preset, envs: int, repeats: int) -> Iterator
 
     timings = time_in_turns({"kernel": rollouts(True), "vmap": rollouts(False)}, repeats)
     yield _rates("MJX under vmap", f"{name}, {envs} mjx", timings["kernel"], timings["vmap"])
+
+
+def against_sb3(preset: Preset, repeats: int) -> Iterator[Row]:
+    """SAC in one Gymnasium environment, with an update for each step."""
+    steps = 8 if preset == "smoke" else 1000
+    settings = {"tasks": ["HalfCheetah-v5"], "horizon": min(steps, 200), "envs": 1}
+    settings |= {"layer_norm": False, "activation": "relu", "warmup_steps": 0, "update_after": 0}
+    config = ContinualConfig.resolve({"preset": preset, **settings})
+    (stop,) = make_sequence(config)
+    spec = stop.env.spec
+    learner = Learner(MultiTaskSac(config, 1, spec.obs_size, spec.action_size))
+    state = learner.init(jax.random.PRNGKey(0))
+    works = {
+        "ours": Work(
+            "env steps", lambda: int(learner.train(stop.env, 0, state, steps)[1]["updates"])
+        ),
+        "SB3": sb3_sac(config, steps),
+    }
+    ours, theirs = time_in_turns(works, repeats).values()
+    yield _rates(f"Stable-Baselines3's SAC, {preset} sizes", spec.name, ours, theirs)
 
 
 def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:

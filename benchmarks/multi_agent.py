@@ -1,4 +1,4 @@
-"""DICG in the published game of predator-prey, and on our Ant as four agents."""
+"""DICG in the published game of predator-prey, on our Ant as four agents, and with an LSTM."""
 
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from records import WORK, print_ranges, recorded, run_parts
 
 import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.demo import METHODS
 from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.runs.companion import read_run
 from costa_jax.runs.folder import Folder
@@ -67,5 +68,28 @@ def ant() -> None:
     print_ranges({name: [record[name] for record in records] for name in records[0]})
 
 
+def measure_lstm(method: str, seed: int) -> dict[str, float]:
+    out = HERE / f"lstm-{method}-seed{seed}"
+    costa_jax.train_team(out, method=method, lstm=True, preset="cpu", seed=seed)
+    team = costa_jax.load_team(out)
+    return {
+        name: team.evaluate(500, seed=seed, sampled=name == "sampled")["return"]
+        for name in ("sampled", "likeliest")
+    }
+
+
+def lstm() -> None:
+    """The demo's game and sizes."""
+    print_ranges(
+        {
+            method: [
+                recorded(f"multi-agent-lstm/{method}-seed{x}", measure_lstm, method, x)
+                for x in SEEDS
+            ]
+            for method in METHODS
+        }
+    )
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, published, ant)
+    run_parts(__doc__, published, ant, lstm)

@@ -70,6 +70,7 @@ def plan(
     return {
         **first,
         **ant,
+        **{f"sb3-{size}": partial(comparisons.against_sb3, size, few) for size in sizes},
         "data": partial(comparisons.more_data, preset, repeats),
         "data-memory": partial(comparisons.data_memory, preset),
         "second-start": partial(comparisons.second_start, preset),
