@@ -39,22 +39,20 @@ def evaluate(
     return {"run": arguments.run, **policy.evaluate(arguments.episodes, **how)}
 
 
-def add_demo(tools: Any, suites: str = "") -> None:
+def add_demo(tools: Any, suite: str) -> None:
     add = options.add_tool(tools, "demo", _demo).add_argument
     add("--out", metavar="DIR", help="default: under checkpoints")
     add("--seed", type=int, default=0, metavar="N", help="the first seed")
     add("--seeds", type=int, metavar="N", help="how many (default: 3, or 1 with the smoke preset)")
     add("--preset", default="cpu", help="smoke only tries the code; the others are alike")
-    if suites:
-        add("--suite", metavar="NAME", help=f"a published benchmark to run instead: {suites}")
+    add("--suite", metavar="NAME", help=f"a published benchmark to run instead: {suite}")
 
 
 def _demo(arguments: argparse.Namespace) -> None:
     """Run the small experiment, and write results.json and demo.png."""
     from costa_jax.companions.demo import run_demo
 
-    given = {name: getattr(arguments, name) for name in ("out", "seed", "seeds", "preset")}
-    given["suite"] = getattr(arguments, "suite", None)
+    given = {name: getattr(arguments, name) for name in ("out", "seed", "seeds", "preset", "suite")}
     options.show(run_demo(arguments.command, **given), print_demo, arguments.json)
 
 

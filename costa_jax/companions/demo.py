@@ -26,6 +26,7 @@ COMPANIONS = ("prior-data", "skills", "continual", "multi-agent")
 # Benchmarks that others wrote, each with its module.
 SUITES = {
     "prior-data": {"manipulation": "drawer_demo"},
+    "skills": {"antmaze": "antmaze_demo"},
     "continual": {"meta-world": "meta_world_demo"},
     "multi-agent": {"traffic-junction": "traffic_demo"},
 }
@@ -50,11 +51,9 @@ def run_demo(
     """
     if companion not in COMPANIONS:
         raise InputError(f"unknown companion {companion!r}; choose {', '.join(COMPANIONS)}")
-    suites = SUITES.get(companion, {})
+    suites = SUITES[companion]
     if suite is not None and suite not in suites:
-        raise InputError(
-            f"{companion} has no suite {suite!r}; it has {', '.join(suites) or 'none'}"
-        )
+        raise InputError(f"{companion} has no suite {suite!r}; it has {', '.join(suites)}")
     seeds = (1 if preset == "smoke" else 3) if seeds is None else check_seeds(seeds)
     SETTINGS["preset"].check(preset)
     chosen = [SETTINGS["seed"].check(each) for each in range(seed, seed + seeds)]

@@ -34,6 +34,7 @@ def test_the_cube_can_be_lifted_only_once_the_drawer_is_open():
     ("companion", "suite", "method", "measure", "rows"),
     [
         ("prior-data", "manipulation", "cog", "success_new_start", 6),
+        ("skills", "antmaze", "subword", "success", 3),
         ("continual", "meta-world", "packnet", "performance", 1),
     ],
 )

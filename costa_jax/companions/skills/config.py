@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from costa_jax.companions.config import OneEnvConfig, refuse
+from costa_jax.companions.worlds import ANT_MAZE
 from costa_jax.config.loading import layered, read_packaged
 from costa_jax.config.schema import MOST_AT_ONCE, MOST_ROWS, Widths, setting, widths
 
@@ -90,7 +91,7 @@ class SkillsConfig(OneEnvConfig):
     eval_episodes: int = setting(100, "episodes per evaluation", low=1, high=MOST_AT_ONCE)
 
     def further_tables(self) -> tuple[str, ...]:
-        return (self.recipe,)
+        return (*[f"{self.preset}-ant-maze"] * (self.env == ANT_MAZE), self.recipe)
 
     def check(self) -> None:
         refuse(

@@ -4,6 +4,7 @@ from costa_jax.errors import require_extra
 
 META_WORLD = "metaworld/"
 DRAWER = "ogbench/drawer"
+ANT_MAZE = "gymnasium_robotics:AntMaze_UMaze-v5"
 
 
 def gymnasium_id(name: str) -> str:
