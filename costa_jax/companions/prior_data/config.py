@@ -11,12 +11,15 @@ Stage = Literal["train", "finetune", "clone"]
 Backup = Literal["deterministic", "entropy", "max"]
 Replay = Literal["pooled", "online", "balanced"]
 # What a trained policy depends on, what only fine-tuning reads, and what only critics do.
-OF_POLICY = ("preset", "networks", "hidden", "channels", "standardize", "positive_reward")
+OF_POLICY = (
+    *("preset", "networks", "hidden", "channels", "layer_norm", "standardize"),
+    "positive_reward",
+)
 OF_FINETUNING = ("replay", "online_episodes", "buffer_episodes")
 OF_CRITICS = (
     *("critic_lr", "discount", "target_rate", "backup", "initial_alpha", "target_entropy"),
     *("min_q_weight", "min_q_version", "min_q_temperature", "min_q_samples"),
-    *("lagrange", "lagrange_threshold", "cloning_updates", "positive_reward"),
+    *("lagrange", "lagrange_threshold", "cloning_updates", "positive_reward", "layer_norm"),
 )
 
 
@@ -28,6 +31,7 @@ class CogConfig(OneEnvConfig):
     networks: Literal["published", "plain"] = setting("published", "plain has --hidden's widths")
     hidden: Widths = setting((256, 256), "widths of the plain networks", low=1, high=MOST_WIDTH)
     channels: int = setting(16, "of each convolution, for pictures", low=1, high=MOST_WIDTH)
+    layer_norm: bool = setting(False, "normalise the critics' hidden layers, which bounds values")
     standardize: bool = setting(False, "standardise vector observations")
     epochs: int = setting(3000, "epochs in all, each with an evaluation", low=1)
     updates_per_epoch: int = setting(1000, "updates between evaluations", low=1)

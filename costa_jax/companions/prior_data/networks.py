@@ -42,10 +42,16 @@ class Critics(Net):
         hidden, start = (
             (config.hidden, None) if config.networks == "plain" else ((1024, 512, 256), _TINY)
         )
+        activation = _normalized_relu if config.layer_norm else nn.relu
         for key in [None, None] if crop_key is None else jax.random.split(crop_key):
             features = Encoder(config.channels)(obs, key)
-            values.append(Mlp(hidden, 1, start=start)(features, action)[..., 0])
+            values.append(Mlp(hidden, 1, activation, start=start)(features, action)[..., 0])
         return jnp.stack(values)
+
+
+def _normalized_relu(x: Array) -> Array:
+    """Within an `Mlp`, the features lead."""
+    return nn.relu(jax.nn.standardize(x, axis=0))
 
 
 def logged_log_prob(policy: Gaussian, action: Array) -> Array:
