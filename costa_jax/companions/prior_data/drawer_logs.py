@@ -26,6 +26,12 @@ class Script(NamedTuple):
     steps: int  # At most.
 
 
+class _AcrossTheDrawer(CubeMarkovOracle):
+    def shortest_yaw(self, eff_yaw: float, obj_yaw: float) -> float:
+        """Along the drawer, the fingers would land on its rim."""
+        return super().shortest_yaw(eff_yaw, obj_yaw, n=2)
+
+
 def _lift(info: Info) -> Info:
     x, y, _ = info["privileged/block_0_pos"]
     return {
@@ -46,7 +52,7 @@ def _slide_window(info: Info) -> Info:
     return {"privileged/target_window_handle_pos": info["privileged/window_handle_pos"] + way}
 
 
-GRASP = Script(False, CubeMarkovOracle, _lift, 40)
+GRASP = Script(False, _AcrossTheDrawer, _lift, 40)
 OPEN_DRAWER = Script(True, DrawerMarkovOracle, _slide_drawer, 50)
 SHUT_DRAWER = OPEN_DRAWER._replace(shut=False)
 MOVE_WINDOW = Script(True, WindowMarkovOracle, _slide_window, 50)

@@ -12,6 +12,7 @@ from costa_jax.companions.worlds import DRAWER
 OPEN = -0.16  # The drawer's slide, in metres.
 SHUT = 0.0
 _HORIZON = 100
+_MOST_ASKEW = 0.3  # Radians, between the cube and the drawer.
 _LIFTED = 0.16
 _HELD = 0.04
 
@@ -40,7 +41,8 @@ class Drawer(SceneEnv):
         x, y = self.np_random.uniform(-0.01, 0.01, 2)
         cube = self._drawer_center + np.array([x, y + OPEN - slide, 0])
         self._data.joint("drawer_slide").qpos[0] = slide
-        self._data.joint("object_joint_0").qpos[:3] = cube
+        yaw = np.pi / 2 + self.np_random.uniform(-_MOST_ASKEW, _MOST_ASKEW)
+        self._data.joint("object_joint_0").qpos = *cube, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)
         mujoco.mj_forward(self._model, self._data)
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
