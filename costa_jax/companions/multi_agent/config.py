@@ -86,9 +86,9 @@ class TeamConfig(CompanionConfig):
     entropy_weight: float = setting(0.1, "weight of the agents' mean entropy")
     softplus_entropy: bool = setting(False, "pass the entropy through softplus")
     lagrangian: bool = setting(False, "hold the cost to the limit, as the collectors do")
-    cost_target: float = setting(0.3, "mean episode cost to aim at, as a share of the limit")
+    cost_target: float = setting(0.1, "mean episode cost to aim at, as a share of the limit")
     proportional_gain: float = setting(0.5, "multiplier per cost limit of excess")
-    integral_gain: float = setting(0.02, "multiplier added per cost limit of excess and iteration")
+    integral_gain: float = setting(0.05, "multiplier added per cost limit of excess and iteration")
     eval_every: int = setting(10, "iterations per greedy evaluation and line of metrics", low=1)
     eval_episodes: int = setting(100, "episodes per evaluation", low=1, high=MOST_AT_ONCE)
 
