@@ -1,5 +1,7 @@
 """The companions' demos in others' simulators."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from matplotlib.image import imread
@@ -8,9 +10,11 @@ from costa_jax.companions.continual import meta_world_demo
 from tests.companions.helpers import costa
 
 pytestmark = pytest.mark.filterwarnings("ignore:Constant", "ignore:.*DISPLAY")
+needs_ogbench = pytest.mark.skipif(not find_spec("ogbench"), reason="it needs Python 3.12 or older")
 
 
 @pytest.mark.slow
+@needs_ogbench
 def test_the_cube_can_be_lifted_only_once_the_drawer_is_open():
     from costa_jax.companions.prior_data import drawer_logs as logs
 
@@ -33,7 +37,9 @@ def test_the_cube_can_be_lifted_only_once_the_drawer_is_open():
 @pytest.mark.parametrize(
     ("companion", "suite", "method", "measure", "rows"),
     [
-        ("prior-data", "manipulation", "cog", "success_new_start", 6),
+        pytest.param(
+            "prior-data", "manipulation", "cog", "success_new_start", 6, marks=needs_ogbench
+        ),
         ("skills", "antmaze", "subword", "success", 3),
         ("continual", "meta-world", "packnet", "performance", 1),
     ],

@@ -15,7 +15,6 @@ from costa_jax.companions.multi_agent.run import train_team
 from costa_jax.companions.multi_agent.team import load_team
 from costa_jax.envs_mjx.episodes import Scores, play
 from costa_jax.envs_mjx.teams.traffic_junction import MOVE, TRAFFIC_JUNCTION
-from costa_jax.envs_mjx.teams.view import View
 from costa_jax.report.canvas import add_legend, panels
 from costa_jax.runs.companion import evaluation_key
 
@@ -36,7 +35,7 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
     yield {"method": "always-moving"} | {name: results[name] for name in _FIGURES}
 
 
-def _move(view: View, key: Array) -> Array:
+def _move(view: Any, key: Array) -> Array:
     return jnp.full(view.present.shape, MOVE)
 
 

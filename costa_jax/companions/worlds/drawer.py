@@ -53,4 +53,6 @@ class Drawer(SceneEnv):
         return obs, float(info["success"]), False, False, info
 
 
-gymnasium.register(DRAWER, Drawer, max_episode_steps=_HORIZON, disable_env_checker=True)
+gymnasium.register(
+    DRAWER, f"{__name__}:Drawer", max_episode_steps=_HORIZON, disable_env_checker=True
+)
