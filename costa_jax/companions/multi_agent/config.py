@@ -85,7 +85,7 @@ class TeamConfig(CompanionConfig):
     entropy_method: Entropy = setting("regularized", "max adds it to the reward, not to the loss")
     entropy_weight: float = setting(0.1, "weight of the agents' mean entropy")
     softplus_entropy: bool = setting(False, "pass the entropy through softplus")
-    lagrangian: bool = setting(False, "hold the cost to the limit, as the collectors do")
+    lagrangian: bool = setting(False, "aim the cost below the limit, as the collectors do")
     cost_target: float = setting(0.1, "mean episode cost to aim at, as a share of the limit")
     proportional_gain: float = setting(0.5, "multiplier per cost limit of excess")
     integral_gain: float = setting(0.05, "multiplier added per cost limit of excess and iteration")
