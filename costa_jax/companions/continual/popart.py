@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.companions.continual.networks import Weights, is_head
+from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 
 _LEAST_VARIANCE = 1e-8
@@ -31,9 +32,9 @@ class Moments(NamedTuple):
         """Move towards those of a batch's normalised targets. A task that it lacks stays."""
         member = jax.nn.one_hot(task, len(self.mean))
         share = member / jnp.maximum(member.sum(axis=0), 1)
-        rates = rate * member.any(axis=0)
-        shift = rates * (normalized @ share)
-        growth = 1 - rates + rates * (normalized**2 @ share) - shift**2
+        mean = normalized @ share
+        seen = Normalizer(mean, normalized**2 @ share - mean**2)
+        shift, growth = Normalizer.identity(len(mean)).blend(seen, rate * member.any(axis=0))
         scale = jnp.sqrt(jnp.maximum(self.scale**2 * growth, _LEAST_VARIANCE))
         return Moments(self.mean + self.scale * shift, scale)
 
