@@ -19,6 +19,7 @@ from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.env import Outcome
 from costa_jax.envs_mjx.teams.predator_prey import Board, PredatorPrey
 from costa_jax.envs_mjx.teams.view import TeamEnv, TeamSpec
+from costa_jax.runs.folder import Folder
 from costa_jax.trees import where_rows
 from tests.companions.helpers import assert_resumes_exactly, costa, drawn_like, refusal, state_like
 from tests.marks import slow
@@ -330,6 +331,19 @@ def test_the_multiplier_gives_up_the_costly_reward_alone(lagrangian):
         state, _, scores = learner.iterate(state)
     assert scores.costs.mean() < 1 if lagrangian else scores.costs.mean() > 3.5
     assert (scores.returns - scores.costs).mean() > 3.5
+
+
+def test_the_team_that_plays_is_the_last_that_kept_the_limit(monkeypatch):
+    """With no gain, the multiplier stays 0, and the team learns to overspend."""
+    for module in ("run", "team"):
+        monkeypatch.setattr(f"costa_jax.companions.multi_agent.{module}.team_env", lambda _: Toll())
+    settings = {"agent_steps": 256, "learning_rate": 0.005, "steps": 2560, "eval_every": 1}
+    settings |= {"preset": "smoke", "method": "decentralised", "lagrangian": True, "seed": 3}
+    results = costa_jax.train_team("run", proportional_gain=0, integral_gain=0, **settings)
+    costs = {row["step"]: row["greedy_cost"] for row in Folder.at("run").read_metrics()}
+    assert costs[2560] == 4
+    assert (results["step"], results["cost"]) == (max(x for x in costs if costs[x] <= 1), 0)
+    assert costa_jax.load_team("run").evaluate(4)["cost"] == 0
 
 
 @pytest.mark.slow

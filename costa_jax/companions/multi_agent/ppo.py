@@ -26,6 +26,14 @@ from costa_jax.optimize import Metrics, Trainable
 from costa_jax.runs.companion import keys_at
 
 
+class Vetted(NamedTuple):
+    """The latest policy that kept the limit in every episode of an evaluation."""
+
+    params: Params
+    normalizer: Normalizer
+    step: Array  # 0 until one has.
+
+
 class TeamState(NamedTuple):
     policy: Trainable
     critic: Trainable
@@ -34,6 +42,18 @@ class TeamState(NamedTuple):
     iteration: Array
     step: Array  # Of the environment.
     multiplier: PidMultiplier | None = None
+    vetted: Vetted | None = None
+
+    def vet(self) -> "TeamState":
+        return self._replace(vetted=Vetted(self.policy.params, self.normalizer, self.step))
+
+    def for_playing(self) -> "TeamState":
+        """The multiplier follows noisy episodes, so the last greedy policy may break the limit."""
+        if self.vetted is None or self.vetted.step == 0:
+            return self
+        params, normalizer, step = self.vetted
+        policy = self.policy._replace(params=params)
+        return self._replace(policy=policy, normalizer=normalizer, step=step)
 
 
 @dataclass(frozen=True)
@@ -75,15 +95,17 @@ class TeamPpo:
         policy_key, critic_key, key = jax.random.split(key, 3)
         spec = self.env.spec
         critic = Critic(self.config).init(critic_key, spec.blank_view().obs)
-        return TeamState(
+        state = TeamState(
             Trainable.create(self.policy.start(policy_key), self._adam),
             Trainable.create(critic, self._adam),
             Normalizer.identity(spec.obs_size),
             key,
             iteration=jnp.int32(0),
             step=jnp.int32(0),
-            multiplier=PidMultiplier.start(jnp.zeros(())) if self.config.lagrangian else None,
         )
+        if not self.config.lagrangian:
+            return state
+        return state.vet()._replace(multiplier=PidMultiplier.start(jnp.zeros(())))
 
     @functools.partial(jax.jit, static_argnums=0)
     def iterate(self, state: TeamState) -> tuple[TeamState, Metrics, Scores]:

@@ -17,7 +17,7 @@ from costa_jax.runs.companion import Row, find_run, finish_run, named_environmen
 
 @jax_defaults()
 def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
-    """Train a team, or resume the run in `out`, and return its last greedy evaluation.
+    """Train a team, or resume the run in `out`, and return its greedy evaluation.
 
     The settings are the flags of `costa multi-agent train`.
     """
@@ -35,7 +35,10 @@ def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
             state, metrics, scores = learner.iterate(state)
             rows.append(metrics | scores.means(env))
         key = jax.random.fold_in(jax.random.PRNGKey(config.seed), state.iteration)
-        greedy = learner.evaluate(state, key, config.eval_episodes, False)[0].means(env)
+        scores, _ = learner.evaluate(state, key, config.eval_episodes, False)
+        if config.lagrangian and scores.costs.max() <= env.spec.limit.total:
+            state = state.vet()
+        greedy = scores.means(env)
         row = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
         return state, row | {f"greedy_{name}": value for name, value in greedy.items()}
 
@@ -43,5 +46,5 @@ def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
         return learner.init(jax.random.PRNGKey(config.seed))
 
     state = finish_run(folder, config, env.spec.facts(), init, advance, config.steps)
-    results = Team(learner, state).evaluate(config.eval_episodes, seed=config.seed)
+    results = Team(learner, state.for_playing()).evaluate(config.eval_episodes, seed=config.seed)
     return write_results(folder, results)

@@ -112,14 +112,18 @@ class Team:
 
 @jax_defaults()
 def load_team(run: PathLike, **settings: Any) -> Team:
-    """The team at a run's last checkpoint. `env`, `task` and `backend` say where it plays."""
+    """The run's last team; with `lagrangian`, the last that kept the limit when evaluated.
+
+    `env`, `task` and `backend` say where it plays.
+    """
     stored = read_run(TeamConfig, run)
     config = stored.configured(only(settings, PLACE_SETTINGS))
     learner = TeamPpo(config.for_compiling(), team_env(config))
     for name in ("agents", "obs_size", "action_size", "discrete"):
         if (size := getattr(learner.env.spec, name)) != stored.facts[name]:
             raise InputError(f"{config.env} has {name} = {size}, but the team {stored.facts[name]}")
-    return Team(learner, stored.restore(lambda: learner.init(jax.random.PRNGKey(0))))
+    state = stored.restore(lambda: learner.init(jax.random.PRNGKey(0)))
+    return Team(learner, state.for_playing())
 
 
 def _by_distance(attention: Array, rows: Episodes) -> dict[str, float]:
