@@ -11,7 +11,8 @@ from costa_jax.companions.continual.report import draw_groups, read_groups
 from costa_jax.companions.continual.run import train_continual
 from costa_jax.companions.worlds import META_WORLD
 
-TASKS = [META_WORLD + name for name in ("window-close", "handle-press-side", "faucet-close")]
+# In their order in CW10.
+TASKS = [META_WORLD + name for name in ("faucet-close", "handle-press-side", "window-close")]
 
 
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
