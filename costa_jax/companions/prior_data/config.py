@@ -19,7 +19,8 @@ OF_FINETUNING = ("replay", "online_episodes", "buffer_episodes")
 OF_CRITICS = (
     *("critic_lr", "discount", "target_rate", "backup", "initial_alpha", "target_entropy"),
     *("min_q_weight", "min_q_version", "min_q_temperature", "min_q_samples"),
-    *("lagrange", "lagrange_threshold", "cloning_updates", "positive_reward", "layer_norm"),
+    *("lagrange", "lagrange_threshold", "cloning_updates", "cloning_weight"),
+    *("positive_reward", "layer_norm"),
 )
 
 
@@ -52,6 +53,7 @@ class CogConfig(OneEnvConfig):
     lagrange: bool = setting(False, "learn a multiplier that holds the term at the threshold")
     lagrange_threshold: float = setting(5.0, "that threshold", low=-1e9)
     cloning_updates: int = setting(10_000, "first updates, in which the actor copies the data")
+    cloning_weight: float = setting(0.0, "weight of copying the data, after those updates")
     positive_reward: bool = setting(False, "shift rewards of 0 and 1 to 4 and 10")
     replay: Replay = setting("pooled", "draw from all data, the new alone, or half from each")
     online_episodes: int = setting(

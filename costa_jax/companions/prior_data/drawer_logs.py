@@ -15,6 +15,7 @@ from costa_jax.datasets.transition import Transition
 
 Info = dict[str, Any]
 _NOISE = 0.2
+_MOST_ACTION = 0.9  # A squashed policy cannot copy an action that lies on its bound.
 _OUT_OF_REACH = 0.5  # So that the script never lets go.
 _WINDOW_OPEN = 0.2
 
@@ -83,7 +84,8 @@ def play(scene: Drawer, script: Script, rng: np.random.Generator) -> Iterator[tu
     oracle._final_yaw = rng.uniform(-np.pi, np.pi)
     for time in range(1, script.steps + 1):
         action = oracle.select_action(obs, info | target)
-        action = np.clip(action + _NOISE * rng.standard_normal(action.shape), -1, 1)
+        action += _NOISE * rng.standard_normal(action.shape)
+        action = np.clip(action, -_MOST_ACTION, _MOST_ACTION)
         next_obs, reward, _, _, info = scene.step(action)
         yield obs, action, reward, 0.0, next_obs, False, oracle.done or time == script.steps
         if oracle.done:

@@ -105,9 +105,12 @@ class Cql:
             alpha,
             noise=jax.random.normal(keys[2], batch.action.shape),
         )
+        likeness = logged_log_prob(policy, batch.action)
+        if config.cloning_weight:
+            value += config.cloning_weight * likeness
         if self.stage == "train":
-            likeness = logged_log_prob(policy, batch.action) + alpha * entropy
-            value = jnp.where(models.updates < config.cloning_updates, likeness, value)
+            is_cloning = models.updates < config.cloning_updates
+            value = jnp.where(is_cloning, likeness + alpha * entropy, value)
         of_actor = -value.mean()
 
         wanted = -self.action_size if config.target_entropy is None else config.target_entropy
