@@ -1,6 +1,6 @@
 """The `Env` contract, which robots, mazes, other libraries' environments and teams implement."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -72,6 +72,14 @@ class Outcome(NamedTuple):
     extras: Any = None  # Whatever else it tells of a step.
 
 
+class Goals(NamedTuple):
+    """Where an observation holds the goal that is reached and the one that is set."""
+
+    achieved: tuple[int, int]  # From and to.
+    desired: tuple[int, int]
+    reward: Callable[[Array, Array], Array]  # Of a step, from those two [..., goal].
+
+
 class Env:
     """A batch of episodes as pure functions. Each row has a task of its own, given as data.
 
@@ -86,6 +94,7 @@ class Env:
     at_once = 4096  # The most episodes that run side by side.
     on_one_device = False  # Its rows cannot be shared among devices.
     tells: frozenset[str] = frozenset()  # Which of "cost" and "success" mean anything here.
+    goals: Goals | None = None
 
     def reset(self, keys: Array, tasks: Tasks) -> Any:
         """The first state of each row."""

@@ -1,5 +1,6 @@
 """Any Gymnasium environment as an `Env`. It steps on the host, within the compiled rollout."""
 
+import itertools
 import json
 import sys
 from contextlib import redirect_stdout
@@ -12,13 +13,14 @@ from gymnasium import spaces
 from jax import Array
 from PIL import Image
 
-from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec
+from costa_jax.envs_mjx.env import Env, Goals, Marks, Outcome, Spec
 from costa_jax.envs_mjx.episodes import blank_obs
 from costa_jax.envs_mjx.host import INSTANCES, Host, from_unit_range, seeds_of
 from costa_jax.errors import InputError
 from costa_jax.trees import where_rows
 
 _SUCCESS_KEYS = ("success", "is_success")
+_GOAL_KEYS = ("achieved_goal", "desired_goal")
 
 
 class GymEnv(Env):
@@ -45,6 +47,10 @@ class GymEnv(Env):
         self._actions = env.action_space
         self.spec = Spec(name, horizon, _shape(self._observed), *describe(name, self._actions))
         self.step_seconds = 1 / (env.metadata.get("render_fps") or 20)
+        places = _places(self._observed)
+        if places.keys() >= set(_GOAL_KEYS) and env.has_wrapper_attr("compute_reward"):
+            achieved, desired = (places[key] for key in _GOAL_KEYS)
+            self.goals = Goals(achieved, desired, self._goal_reward)
 
     def reset(self, keys: Array, tasks: Array) -> Array:
         blank = jnp.repeat(blank_obs(self.spec.obs_shape)[None], len(keys), axis=0)
@@ -83,6 +89,14 @@ class GymEnv(Env):
             out.extras.success[row] = any(successes)
             out.extras.steps[row] = 1
             self.tells |= {*["success"] * bool(successes), *info.keys() & {"cost"}}
+
+    def _goal_reward(self, achieved: Array, desired: Array) -> Array:
+        def pay(reward: np.ndarray, achieved: np.ndarray, desired: np.ndarray) -> None:
+            compute = self._env(0).get_wrapper_attr("compute_reward")
+            for index in np.ndindex(reward.shape):
+                reward[index] = compute(achieved[index], desired[index], {})
+
+        return self._host.fill(pay, jnp.zeros(achieved.shape[:-1]), achieved, desired)
 
     def draw(self, state: Array) -> Image.Image:
         self.check()
@@ -131,6 +145,13 @@ def _observed_space(
     if not space.is_np_flattenable:
         raise InputError(f"{name} observes {space}, which is not an array of fixed size")
     return None, space
+
+
+def _places(space: spaces.Space) -> dict[str, tuple[int, int]]:
+    """Of a dictionary's entries, once it is flattened."""
+    entries = space.spaces if isinstance(space, spaces.Dict) else {}
+    ends = itertools.accumulate(map(spaces.flatdim, entries.values()), initial=0)
+    return dict(zip(entries, itertools.pairwise(ends), strict=True))
 
 
 def _shape(space: spaces.Space) -> tuple[int, ...]:

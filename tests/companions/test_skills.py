@@ -21,8 +21,10 @@ from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.companions.skills.vocabulary import find_skills, prune
 from costa_jax.envs_mjx.env import Spec
-from costa_jax.envs_mjx.episodes import play
+from costa_jax.envs_mjx.episodes import at_random, play
+from costa_jax.online.hindsight import relabel
 from tests.companions.helpers import assert_resumes_exactly, costa, refusal, save
+from tests.companions.toy_envs import Line
 from tests.toys import transitions
 
 KEY = jax.random.PRNGKey(0)
@@ -258,6 +260,38 @@ def test_a_learner_solves_the_corridor_with_skills_and_resumes(monkeypatch, algo
     assert (results["return"], results["cost"], results["length"]) == (1, 7, 7)
     assert 7 <= results["first_reward_step"] < 1800
     assert policy.act([3.0]).tolist() == [1, 1, 1]
+
+
+def test_hindsight_sets_goals_that_were_reached_later_and_pays_by_the_environments_rule():
+    env = SkillEnv.of(WALKS, SkillsConfig.resolve({"env": "Line-v0", "horizon": 12}))
+    episodes = play(env, at_random(env.spec), 0, KEY, 8)
+    copies = relabel(episodes, env.inner.goals, KEY)
+    order = [x for x in Line.observation_space for _ in Line.observation_space[x].low]
+    achieved, desired = order.index("achieved_goal"), order.index("desired_goal")
+    paid = []
+    for row, time in np.argwhere(episodes.valid):
+        reached = episodes.steps.next_obs[row, time : episodes.valid[row].sum(), achieved]
+        goal = copies.obs[row, time, desired]
+        assert goal in reached
+        for name in ("obs", "next_obs"):
+            real = getattr(episodes.steps, name)[row, time]
+            np.testing.assert_array_equal(
+                getattr(copies, name)[row, time], real.at[desired].set(goal)
+            )
+        paid.append(bool(reached[0] == goal))
+        assert copies.reward[row, time] == paid[-1] * episodes.extras.steps[row, time]
+    assert 0.2 < np.mean(paid) < 0.8
+
+
+def test_hindsight_learns_to_reach_goals_although_no_episode_was_paid():
+    sizes = {"horizon": 5, "steps": 2000, "eval_every": 2000, "warmup_steps": 1000, "envs": 8}
+    sizes |= {"batch_size": 64, "replay_size": 9999, "hidden": (32,), "learning_rate": 1e-2}
+    how = {"env": "Line-v0", "actions": "single", "hindsight": 2, "alpha": 0.02, "discount": 0.8}
+    results = costa_jax.train_skills(write(WALKS), "run", preset="smoke", **sizes, **how)
+    assert results["first_reward_step"] is None
+    for goal in (-3, 3):
+        policy = costa_jax.load_skill_policy("run", env_options=json.dumps({"goal": goal}))
+        assert policy.evaluate(1)["return"] == 2  # At the third step, and again at the fifth.
 
 
 def test_ppo_learns_continuous_actions(capsys):

@@ -64,6 +64,36 @@ class Corridor(gymnasium.Env):
         return np.float32([self.x]), float(self.x == 7), self.x == 7, False, {"cost": action}
 
 
+class Line(gymnasium.Env):
+    """Actions go left and right, and a step pays 1 if it ends at the goal."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Dict(
+        clock=spaces.Box(0, 1, (2,)),
+        desired_goal=spaces.Box(-20, 20, (1,)),
+        achieved_goal=spaces.Box(-20, 20, (1,)),
+    )
+
+    def __init__(self, goal=0.5):
+        self.goal = np.float32([goal])
+
+    def show(self):
+        return {"clock": np.float32([0, 1]), "desired_goal": +self.goal, "achieved_goal": +self.x}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = np.float32([0])
+        return self.show(), {}
+
+    def compute_reward(self, achieved, desired, info):
+        return float(achieved[0] == desired[0])
+
+    def step(self, action):
+        self.x = self.x + 2 * action - 1
+        return self.show(), self.compute_reward(self.x, self.goal, {}), False, False, {}
+
+
+gymnasium.register("Line-v0", Line, max_episode_steps=5)
 gymnasium.register("Aim-v0", Aim, max_episode_steps=1)
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=9)
 

@@ -76,6 +76,7 @@ class SkillsConfig(OneEnvConfig):
     warmup_steps: int = setting(5000, "SAC: first steps, in which skills are drawn uniformly")
     steps_per_update: float | None = setting(None, "SAC: unset, an update per decision", low=1e-3)
     replay_size: int = setting(1_000_000, "SAC: decisions kept", low=1)
+    hindsight: int = setting(0, "SAC: copies of a decision with a goal that was reached", high=16)
     target_rate: float = setting(0.005, "SAC: how fast the target critics follow", high=1)
     alpha: float = setting(1.0, "SAC: the temperature's first value", low=1e-12)
     temperature: Literal["tuned", "fixed", "decaying"] = setting("tuned", "SAC: how it changes")

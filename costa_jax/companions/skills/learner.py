@@ -14,7 +14,7 @@ from costa_jax.companions.pictures import Encoder
 from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.config.schema import Widths
-from costa_jax.envs_mjx.env import Spec
+from costa_jax.envs_mjx.env import Goals, Spec
 from costa_jax.envs_mjx.episodes import Scores, play
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.mlp import Mlp, Net
@@ -59,6 +59,7 @@ class Learner:
 
     config: SkillsConfig
     spec: Spec
+    goals: Goals | None = None
 
     def start(self, key: Array) -> Any:
         raise NotImplementedError

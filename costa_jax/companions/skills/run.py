@@ -76,7 +76,7 @@ def train_skills(
 
 def make_learner(config: SkillsConfig, env: SkillEnv) -> Learner:
     algorithm = SacLearner if config.algorithm == "sac" else PpoLearner
-    return algorithm(config.for_compiling("actions"), env.spec)
+    return algorithm(config.for_compiling("actions"), env.spec, env.inner.goals)
 
 
 def stored_skills(stored: Stored[SkillsConfig]) -> SkillSet | None:

@@ -16,6 +16,7 @@ from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.nets.categorical import Categorical
 from costa_jax.nets.mlp import Params
 from costa_jax.online import sac
+from costa_jax.online.hindsight import relabel
 from costa_jax.online.replay import Buffer
 from costa_jax.optimize import Metrics, Trainable
 
@@ -76,6 +77,10 @@ class SacLearner(Learner):
     ) -> tuple[Agent, Metrics, Array]:
         config = self.config
         replay = state.agent.replay.add(episodes.steps, episodes.valid)
+        if self.goals is not None and config.hindsight:
+            key, *goal_keys = jax.random.split(key, 1 + config.hindsight)
+            for goal_key in goal_keys:
+                replay = replay.add(relabel(episodes, self.goals, goal_key), episodes.valid)
         updates = episodes.valid.sum()
         if config.steps_per_update is not None:
             clock = state.step + jnp.array([0, episodes.extras.steps.sum()])
