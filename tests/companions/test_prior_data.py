@@ -120,6 +120,15 @@ def test_the_actor_clones_at_first_except_in_fine_tuning_and_the_multiplier_foll
     assert early.log_alpha.params < 0  # The first policy is more random than the target.
 
 
+def test_the_cloning_weight_adds_the_clones_loss_to_the_actors():
+    def actor_loss(stage, **settings):
+        learner, models = learner_with(stage, cloning_updates=0, **settings)
+        return float(_update(learner, models, BATCH, KEY)[1]["actor_loss"])
+
+    added = actor_loss("train", cloning_weight=0.5) - actor_loss("train")
+    assert added == pytest.approx(0.5 * actor_loss("clone"), rel=1e-4)
+
+
 def test_the_published_networks_have_the_published_sizes():
     learner = Cql(CogConfig(), (48, 48, 3), 8, "train")
     models = jax.eval_shape(learner.init, KEY)
