@@ -9,7 +9,7 @@ from typing import Any
 from commands import timed_command
 from records import WORK, recorded
 
-from costa_jax.companions.demo import COMPANIONS
+from costa_jax.companions.suites import COMPANIONS
 from costa_jax.report.tables import print_demo
 
 DOCS = Path(__file__).parents[1] / "docs"

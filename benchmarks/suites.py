@@ -5,7 +5,7 @@ import argparse
 from records import WORK, recorded
 
 import costa_jax
-from costa_jax.companions.demo import SUITES
+from costa_jax.companions.suites import SUITES
 from costa_jax.report.tables import print_demo
 
 COMPANION_OF = {suite: companion for companion, suites in SUITES.items() for suite in suites}

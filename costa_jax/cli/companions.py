@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from costa_jax.cli import options
+from costa_jax.companions.suites import SUITES
 from costa_jax.config.settings import settings_of
 from costa_jax.report.tables import print_demo
 
@@ -39,13 +40,14 @@ def evaluate(
     return {"run": arguments.run, **policy.evaluate(arguments.episodes, **how)}
 
 
-def add_demo(tools: Any, suite: str) -> None:
+def add_demo(tools: Any, companion: str) -> None:
     add = options.add_tool(tools, "demo", _demo).add_argument
     add("--out", metavar="DIR", help="default: under checkpoints")
     add("--seed", type=int, default=0, metavar="N", help="the first seed")
     add("--seeds", type=int, metavar="N", help="how many (default: 3, or 1 with the smoke preset)")
     add("--preset", default="cpu", help="smoke only tries the code; the others are alike")
-    add("--suite", metavar="NAME", help=f"a published benchmark to run instead: {suite}")
+    suites = ", ".join(SUITES[companion])
+    add("--suite", metavar="NAME", help=f"a published benchmark to run instead: {suites}")
 
 
 def _demo(arguments: argparse.Namespace) -> None:

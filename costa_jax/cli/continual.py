@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", default=".", metavar="DIR", help="for continual.json and continual.png")
     meaning = "each task's return that scores 1, where it has no success flag"
     add("--reference-returns", type=float, nargs="+", default=(), metavar="X", help=meaning)
-    companions.add_demo(tools, "meta-world")
+    companions.add_demo(tools, ContinualConfig.kind)
 
 
 def _train(arguments: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import costa_jax
 from costa_jax.cli import companions, options
-from costa_jax.companions.multi_agent.config import PLACE_SETTINGS, TRAFFIC_JUNCTION, TeamConfig
+from costa_jax.companions.multi_agent.config import PLACE_SETTINGS, TeamConfig
 from costa_jax.report.tables import format_number, print_figures, print_table
 
 execute = companions.execute
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tools = parser.add_subparsers(required=True, metavar="TOOL")
     companions.add_training(tools, "train", _train, TeamConfig)
     options.add_schema(companions.add_evaluation(tools, _evaluate), TeamConfig, PLACE_SETTINGS)
-    companions.add_demo(tools, TRAFFIC_JUNCTION)
+    companions.add_demo(tools, TeamConfig.kind)
 
 
 def _train(arguments: argparse.Namespace) -> None:

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     finetune = companions.add_training(tools, "finetune", _finetune, CogConfig, fixed)
     clone = companions.add_training(tools, "clone", _clone, CogConfig, OF_FINETUNING + OF_CRITICS)
     evaluate = companions.add_evaluation(tools, _evaluate)
-    companions.add_demo(tools, "manipulation")
+    companions.add_demo(tools, CogConfig.kind)
 
     for tool in (train, clone):
         tool.add_argument("task_data", nargs="+", metavar="TASK_DATA", help="the task's datasets")

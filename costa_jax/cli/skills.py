@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--episodes", type=int, default=100, metavar="N", help="for the visits (%(default)s)")
     add("--videos", metavar="DIR", help="also film each skill")
     options.add_schema(show, SkillsConfig, ("seed", *ENV_SETTINGS, *OF_ACTIONS))
-    companions.add_demo(tools, "antmaze")
+    companions.add_demo(tools, SkillsConfig.kind)
 
 
 def _extract(arguments: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from costa_jax.companions.suites import COMPANIONS, SUITES
 from costa_jax.config.schema import Preset
 from costa_jax.config.settings import SETTINGS, check_seeds
 from costa_jax.envs_mjx.maze import Maze
@@ -22,14 +23,6 @@ from costa_jax.report.canvas import png
 from costa_jax.runs.folder import Folder
 from costa_jax.signals import map_in_threads
 
-COMPANIONS = ("prior-data", "skills", "continual", "multi-agent")
-# Benchmarks that others wrote, each with its module.
-SUITES = {
-    "prior-data": {"manipulation": "drawer_demo"},
-    "skills": {"antmaze": "antmaze_demo"},
-    "continual": {"meta-world": "meta_world_demo"},
-    "multi-agent": {"traffic-junction": "traffic_demo"},
-}
 # One run of these keeps one core busy. The other demos' seeds share a simulator, and take turns.
 _SIDE_BY_SIDE = ("continual", "multi-agent", "traffic-junction")
 _SEEDS_AT_ONCE = 4

@@ -265,7 +265,7 @@ def print_continual(results: dict[str, Any]) -> None:
 
     title = f"{len(results['tasks'])} tasks in sequence: mean (90% interval) over runs"
     print_rows(title, [with_intervals(row) for row in results["methods"]])
-    in_sequence = [row for row in results["methods"] if not row["method"].startswith("multitask")]
+    in_sequence = [row for row in results["methods"] if row["forgetting"] is not None]
     if any(row["forward_transfer"] is None for row in in_sequence):
         print("Forward transfer needs a run of each task alone, in which it is not solved at once.")
 
