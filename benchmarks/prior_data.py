@@ -6,11 +6,11 @@ import numpy as np
 from records import DATA, WORK, print_ranges, recorded, run_parts
 
 import costa_jax
-from costa_jax.companions.prior_data.demo import EASY_START, NEW_START, write_data
+from costa_jax.companions.prior_data.demo import NEW_START, STARTS, compare, write_data
 from costa_jax.datasets.exchange import find_datasets, read_dataset
 from costa_jax.datasets.storage import Log, write_log
 from costa_jax.datasets.transition import Transition
-from costa_jax.report.tables import format_range, print_markdown
+from costa_jax.report.tables import format_range, print_demo, print_markdown
 
 HERE = WORK / "prior-data"
 SEEDS = (0, 1, 2)
@@ -19,25 +19,17 @@ ENV = "cheetah-vel-safe"
 TRIALS = 10
 
 
-def measure_pictures(seed: int) -> dict[str, float]:
+def measure_pictures(seed: int) -> list[dict[str, Any]]:
+    """The demo, seen in pictures by a smaller network."""
     folder = HERE / f"pictures-seed{seed}"
     env = "u-maze-pictures"
     write_data(folder, seed, env)
-    sizes: dict[str, Any] = {"channels": 4, "batch_size": 32, "epochs": 4, "cloning_updates": 1000}
-    where: dict[str, Any] = {"env": env, "task": EASY_START, "seed": seed}
-    costa_jax.train_cog(folder / "task.npz", out=folder / "run", preset="cpu", **sizes, **where)
-    untrained: dict[str, Any] = sizes | {"epochs": 1, "updates_per_epoch": 1}
-    costa_jax.train_cog(folder / "task.npz", out=folder / "new", preset="cpu", **untrained, **where)
-    results = {x: costa_jax.load_cog(folder / x).evaluate(EPISODES) for x in ("new", "run")}
-    return {
-        f"{when} {name}": results[run][name]
-        for when, run in (("untrained", "new"), ("trained", "run"))
-        for name in ("success", "return")
-    }
+    return list(compare(folder, seed, False, STARTS, env=env, channels=4, batch_size=32, epochs=12))
 
 
 def pictures() -> None:
-    print_ranges({"seed 0": [recorded("prior-data-pictures", measure_pictures, 0)]})
+    rows = recorded("prior-data-pictures", measure_pictures, 0)
+    print_demo({"demo": "pictures", "preset": "cpu", "rows": rows})
 
 
 def measure_finetuning(seed: int) -> dict[str, dict[str, float]]:

@@ -20,6 +20,7 @@ from costa_jax.report.canvas import add_legend, panels
 
 NEW_START = 0
 EASY_START = 1
+STARTS = {"easy": {"task": EASY_START}, "new": {"task": NEW_START}}
 _TASK_STEPS = 20
 _PRIOR_STEPS = 25
 _EPISODES = 50
@@ -53,8 +54,7 @@ def write_data(folder: Path, seed: int, env: str = "u-maze", episodes: int = 200
 def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
     if not (folder / "prior.npz").exists():
         write_data(folder, seed, episodes=4 if smoke else 200)
-    starts = {"easy": {"task": EASY_START}, "new": {"task": NEW_START}}
-    yield from compare(folder, seed, smoke, starts, env="u-maze")
+    yield from compare(folder, seed, smoke, STARTS, env="u-maze")
 
 
 def compare(
