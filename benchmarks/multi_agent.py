@@ -1,5 +1,6 @@
-"""DICG in the published game of predator-prey, on our Ant as four agents, and with an LSTM."""
+"""DICG in the published predator-prey, on our Ant, with an LSTM, and at the hard junction."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,15 @@ def ant() -> None:
     print_ranges({name: [record[name] for record in records] for name in records[0]})
 
 
+def compare(
+    part: str, measure: Callable[[str, int], Any], methods: Sequence[str], seeds: Sequence[int]
+) -> None:
+    def record(method: str, seed: int) -> Any:
+        return recorded(f"multi-agent-{part}/{method}-seed{seed}", measure, method, seed)
+
+    print_ranges({method: [record(method, seed) for seed in seeds] for method in methods})
+
+
 def measure_lstm(method: str, seed: int) -> dict[str, float]:
     out = HERE / f"lstm-{method}-seed{seed}"
     costa_jax.train_team(out, method=method, lstm=True, preset="cpu", seed=seed)
@@ -80,16 +90,21 @@ def measure_lstm(method: str, seed: int) -> dict[str, float]:
 
 def lstm() -> None:
     """The demo's game and sizes."""
-    print_ranges(
-        {
-            method: [
-                recorded(f"multi-agent-lstm/{method}-seed{x}", measure_lstm, method, x)
-                for x in SEEDS
-            ]
-            for method in METHODS
-        }
-    )
+    compare("lstm", measure_lstm, METHODS, SEEDS[:1])
+
+
+def measure_hard_junction(method: str, seed: int) -> dict[str, float]:
+    out = HERE / f"hard-junction-{method}-seed{seed}"
+    game: dict[str, Any] = {"env": "traffic-junction", "difficulty": "hard"}
+    costa_jax.train_team(out, method=method, preset="cpu", seed=seed, **game)
+    results = costa_jax.load_team(out).evaluate(200, seed=seed)
+    return {name: results[name] for name in ("success", "return")}
+
+
+def hard_junction() -> None:
+    """With the medium junction's settings."""
+    compare("hard-junction", measure_hard_junction, ("dicg-de", "decentralised"), SEEDS[:1])
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, published, ant, lstm)
+    run_parts(__doc__, published, ant, lstm, hard_junction)
