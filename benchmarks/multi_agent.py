@@ -1,6 +1,5 @@
 """DICG in the published predator-prey, on our Ant, with an LSTM, and at the hard junction."""
 
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,15 +68,6 @@ def ant() -> None:
     print_ranges({name: [record[name] for record in records] for name in records[0]})
 
 
-def compare(
-    part: str, measure: Callable[[str, int], Any], methods: Sequence[str], seeds: Sequence[int]
-) -> None:
-    def record(method: str, seed: int) -> Any:
-        return recorded(f"multi-agent-{part}/{method}-seed{seed}", measure, method, seed)
-
-    print_ranges({method: [record(method, seed) for seed in seeds] for method in methods})
-
-
 def measure_lstm(method: str, seed: int) -> dict[str, float]:
     out = HERE / f"lstm-{method}-seed{seed}"
     costa_jax.train_team(out, method=method, lstm=True, preset="cpu", seed=seed)
@@ -90,20 +80,21 @@ def measure_lstm(method: str, seed: int) -> dict[str, float]:
 
 def lstm() -> None:
     """The demo's game and sizes."""
-    compare("lstm", measure_lstm, METHODS, SEEDS[:1])
+    print_ranges({x: [recorded(f"multi-agent-lstm/{x}", measure_lstm, x, 0)] for x in METHODS})
 
 
-def measure_hard_junction(method: str, seed: int) -> dict[str, float]:
-    out = HERE / f"hard-junction-{method}-seed{seed}"
+def measure_hard_junction(seed: int) -> dict[str, float]:
+    """An iteration has as many episodes as at the medium junction."""
+    out = HERE / f"hard-junction-seed{seed}"
     game: dict[str, Any] = {"env": "traffic-junction", "difficulty": "hard"}
-    costa_jax.train_team(out, method=method, preset="cpu", seed=seed, **game)
+    sizes: dict[str, Any] = {"agent_steps": 48_000, "steps": 1_000_000}
+    costa_jax.train_team(out, method="dicg-de", preset="cpu", seed=seed, **game, **sizes)
     results = costa_jax.load_team(out).evaluate(200, seed=seed)
     return {name: results[name] for name in ("success", "return")}
 
 
 def hard_junction() -> None:
-    """With the medium junction's settings."""
-    compare("hard-junction", measure_hard_junction, ("dicg-de", "decentralised"), SEEDS[:1])
+    print_ranges({"dicg-de": [recorded("multi-agent-hard-junction", measure_hard_junction, 0)]})
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ Replay = Literal["pooled", "online", "balanced"]
 # What a trained policy depends on, what only fine-tuning reads, and what only critics do.
 OF_POLICY = (
     *("preset", "networks", "hidden", "channels", "layer_norm", "standardize"),
-    "positive_reward",
+    *("positive_reward", "average_rate"),
 )
 OF_FINETUNING = ("replay", "online_episodes", "buffer_episodes")
 OF_CRITICS = (
@@ -54,6 +54,9 @@ class CogConfig(OneEnvConfig):
     lagrange_threshold: float = setting(5.0, "that threshold", low=-1e9)
     cloning_updates: int = setting(10_000, "first updates, in which the actor copies the data")
     cloning_weight: float = setting(0.0, "weight of copying the data, after those updates")
+    average_rate: float = setting(
+        1.0, "how fast the weights that act follow the actor's", low=1e-9, high=1
+    )
     positive_reward: bool = setting(False, "shift rewards of 0 and 1 to 4 and 10")
     replay: Replay = setting("pooled", "draw from all data, the new alone, or half from each")
     online_episodes: int = setting(

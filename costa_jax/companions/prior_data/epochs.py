@@ -68,7 +68,7 @@ def train_epoch(learner: Cql, state: CogState, offline: Buffer | None) -> tuple[
 @functools.partial(jax.jit, static_argnums=0)
 def act(learner: Cql, state: CogState, obs: Array, key: Array | None) -> Array:
     """A sample, or without a key the squashed mean. Pictures are not cropped."""
-    policy = learner.actor.apply(state.models.actor.params, state.scale(obs))
+    policy = learner.actor.apply(state.models.acting, state.scale(obs))
     return jnp.tanh(policy.choose(key))
 
 

@@ -37,6 +37,11 @@ class Models(NamedTuple):
     targets: Params = None
     log_alpha: Any = None
     log_beta: Any = None  # Of the penalty's Lagrange multiplier.
+    average: Params = None  # Of the actor's weights, if `average_rate` is below 1.
+
+    @property
+    def acting(self) -> Params:
+        return self.actor.params if self.average is None else self.average
 
 
 @dataclass(frozen=True)
@@ -69,12 +74,19 @@ class Cql:
             params["log_alpha"] = jnp.float32(math.log(self.config.initial_alpha))
             params["log_beta"] = jnp.float32(0)
         parts = {part: Trainable.create(x, self._optimizers[part]) for part, x in params.items()}
-        return Models(**parts, updates=jnp.int32(0), targets=params.get("critics"))
+        average = params["actor"] if self.config.average_rate < 1 else None
+        return Models(**parts, updates=jnp.int32(0), targets=params.get("critics"), average=average)
 
     def update(self, models: Models, batch: Transition, key: Array) -> tuple[Models, Metrics]:
         step = self._clone if self.stage == "clone" else self._learn
         models, metrics = step(models, batch, key)
-        return models._replace(updates=models.updates + 1), metrics
+        models = models._replace(updates=models.updates + 1)
+        if models.average is not None:
+            # A plain mean at first, so that the random start has no part in it.
+            rate = jnp.maximum(self.config.average_rate, 1 / models.updates)
+            average = optax.incremental_update(models.actor.params, models.average, rate)
+            models = models._replace(average=average)
+        return models, metrics
 
     def _clone(self, models: Models, batch: Transition, key: Array) -> tuple[Models, Metrics]:
         def loss(params: Params) -> tuple[Array, Metrics]:
