@@ -129,6 +129,19 @@ def test_the_cloning_weight_adds_the_clones_loss_to_the_actors():
     assert added == pytest.approx(0.5 * actor_loss("clone"), rel=1e-4)
 
 
+def test_the_weights_that_act_are_a_moving_average_without_the_random_start():
+    learner, _ = learner_with("clone", average_rate=0.4, policy_lr=0.1)
+    models = jax.jit(learner.init)(KEY)
+    seen = []
+    for _ in range(3):
+        models, _ = _update(learner, models, BATCH, KEY)
+        seen.append(models.actor.params)
+    expected = jax.tree.map(lambda a, b, c: 0.6 * (a + b) / 2 + 0.4 * c, *seen)
+    state = epochs.CogState(models, None, None, KEY, 0)
+    action = np.tanh(learner.actor.apply(expected, BATCH.obs).mean)
+    np.testing.assert_allclose(epochs.act(learner, state, BATCH.obs, None), action, atol=1e-5)
+
+
 def test_the_published_networks_have_the_published_sizes():
     learner = Cql(CogConfig(), (48, 48, 3), 8, "train")
     models = jax.eval_shape(learner.init, KEY)
