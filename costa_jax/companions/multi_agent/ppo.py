@@ -131,7 +131,13 @@ class TeamPpo:
     def act(
         self, state: TeamState, memory: Memory, view: View, key: Array | None
     ) -> tuple[Memory, Array, Choices]:
-        return self.policy.act(state.policy.params, memory, scale(state, view), key)
+        return self.policy.act(state.policy.params, memory, self.scale(state, view), key)
+
+    def scale(self, state: TeamState, view: View) -> View:
+        """Observations that need no scaling keep their type, which may be far smaller."""
+        if not self.config.standardize:
+            return view
+        return view._replace(obs=state.normalizer.scale(view.obs))
 
     def play(
         self, state: TeamState, key: Array, rows: int, sampled: bool, refill: bool
@@ -146,11 +152,9 @@ class TeamPpo:
         config = self.config
         steps = rows.steps
         notes = rows.extras
-        view = scale(state, rows.steps.obs)
-        value, next_value = (
-            Critic(config).apply(state.critic.params, obs)[0].mean[..., 0]
-            for obs in (view.obs, state.normalizer.scale(steps.next_obs))
-        )
+        view = self.scale(state, steps.obs)
+        next_view = self.scale(state, view._replace(obs=steps.next_obs))
+        value, next_value = (self._value(state, x.obs) for x in (view, next_view))
         reward = steps.reward
         if state.multiplier is not None:
             # In units of a mean step's reward, so that the gains suit any robot.
@@ -161,6 +165,15 @@ class TeamPpo:
         advantage = self._centre(estimate(config.discount, config.gae_lambda), rows)
         returns = value + estimate(config.discount, 1)  # Monte Carlo, up to any truncation.
         return Samples((view, notes.first), steps.action, notes.log_prob, advantage, returns)
+
+    def _value(self, state: TeamState, obs: Array) -> Array:
+        """A CPU takes one row at a time, which then stays in its cache."""
+
+        def value(obs: Array) -> Array:
+            return Critic(self.config).apply(state.critic.params, obs)[0].mean[..., 0]
+
+        in_turn = functools.partial(jax.lax.map, value)
+        return jax.lax.platform_dependent(obs, cpu=in_turn, default=value)
 
     def _centre(self, advantage: Array, rows: Episodes) -> Array:
         valid = rows.valid
@@ -214,7 +227,7 @@ class TeamPpo:
     @functools.partial(jax.jit, static_argnums=0)
     def attention(self, state: TeamState, rows: Episodes) -> Any:
         """M [row, time, agent, agent] of the policy, or else of the critic, if either has one."""
-        view = scale(state, rows.steps.obs)
+        view = self.scale(state, rows.steps.obs)
         steps = rows.steps
         choices = self.policy.replay(state.policy.params, view, steps.action, rows.extras.first)
         _, of_critic = Critic(self.config).apply(state.critic.params, view.obs)
@@ -229,7 +242,3 @@ def _clipped(inner: optax.GradientTransformation, norm: float) -> optax.Gradient
         return inner.update(clip.update(grads, ())[0], state, params)
 
     return optax.GradientTransformation(inner.init, update)
-
-
-def scale(state: TeamState, view: View) -> View:
-    return view._replace(obs=state.normalizer.scale(view.obs))

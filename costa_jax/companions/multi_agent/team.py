@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from costa_jax.companions.multi_agent.config import PLACE_SETTINGS, TeamConfig
 from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.companions.multi_agent.policy import Memory
-from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState, scale
+from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.teams.view import View
 from costa_jax.errors import InputError
@@ -65,7 +65,7 @@ class Team:
         self, obs: ArrayLike, actions: ArrayLike, *, legal: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         """The joint log-likelihood and mean entropy [episode, time] of whole episodes."""
-        view = scale(self._state, self._view(obs, legal, "episode", "time"))
+        view = self._learner.scale(self._state, self._view(obs, legal, "episode", "time"))
         actions = jnp.array(actions)
         first = jnp.zeros(view.obs.shape[:2], bool).at[:, 0].set(True)
         choices = self._learner.policy.replay(self._state.policy.params, view, actions, first)

@@ -144,7 +144,8 @@ class TrafficJunction(TeamEnv):
             jax.nn.one_hot(traffic.route, len(roads.routes)),
             jax.lax.collapse(window, 1),
         ]
-        return traffic.present[:, None] * jnp.concatenate(parts, axis=1)
+        # Bytes, since moving these long vectors about takes longer than multiplying them.
+        return traffic.present[:, None] * jnp.concatenate(parts, axis=1, dtype=jnp.uint8)
 
     @functools.cached_property
     def _around(self) -> np.ndarray:
