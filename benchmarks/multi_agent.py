@@ -1,22 +1,26 @@
 """DICG in the published predator-prey, on our Ant, with an LSTM, and at the hard junction."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from records import WORK, print_ranges, recorded, run_parts
 
 import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.demo import METHODS
 from costa_jax.companions.multi_agent.envs import team_env
+from costa_jax.envs_mjx.teams.traffic_junction import MOVE, TrafficJunction
 from costa_jax.runs.companion import read_run
 from costa_jax.runs.folder import Folder
 
 HERE = WORK / "multi-agent"
 SEEDS = (0, 1, 2)
 EPISODES = 50
+JUNCTION_EPISODES = 500
 
 
 def measure_published() -> dict[str, Any]:
@@ -83,18 +87,42 @@ def lstm() -> None:
     print_ranges({x: [recorded(f"multi-agent-lstm/{x}", measure_lstm, x, 0)] for x in METHODS})
 
 
-def measure_hard_junction(seed: int) -> dict[str, float]:
+def drive(env: TrafficJunction, act: Callable[[Array], Array], seed: int) -> dict[str, float]:
+    """Success would not show how many cars get `through`, since parked ones never crash."""
+    active = jnp.ones(JUNCTION_EPISODES, bool)
+    tasks = env.tasks([0] * JUNCTION_EPISODES)
+    state = env.reset(jax.random.split(jax.random.PRNGKey(seed), JUNCTION_EPISODES), tasks)
+    step = jax.jit(env.step)
+    returns = through = jnp.zeros(JUNCTION_EPISODES)
+    for _ in range(env.spec.horizon):
+        before = state.present
+        state, outcome = step(state, act(env.observe(state).obs), tasks, active)
+        returns += outcome.reward
+        through += jnp.sum(before & (state.age == 0), axis=1)
+    figures = {"success": ~state.crashed, "return": returns, "through": through}
+    return {name: float(x.mean()) for name, x in figures.items()}
+
+
+def measure_hard_junction(method: str, seed: int) -> dict[str, float]:
     """An iteration has as many episodes as at the medium junction."""
-    out = HERE / f"hard-junction-seed{seed}"
+    env = TrafficJunction("hard")
+    if method == "always-moving":
+        return drive(env, lambda obs: jnp.full(obs.shape[:2], MOVE), seed)
+    out = HERE / f"hard-junction-{method}-seed{seed}"
     game: dict[str, Any] = {"env": "traffic-junction", "difficulty": "hard"}
-    sizes: dict[str, Any] = {"agent_steps": 48_000, "steps": 1_000_000}
-    costa_jax.train_team(out, method="dicg-de", preset="cpu", seed=seed, **game, **sizes)
-    results = costa_jax.load_team(out).evaluate(200, seed=seed)
-    return {name: results[name] for name in ("success", "return")}
+    sizes: dict[str, Any] = {"agent_steps": 48_000, "steps": 1_000_000, "eval_every": 40}
+    costa_jax.train_team(out, method=method, preset="cpu", seed=seed, **game, **sizes)
+    team = costa_jax.load_team(out)
+    return drive(env, lambda obs: team.act(obs).action, seed)
 
 
 def hard_junction() -> None:
-    print_ranges({"dicg-de": [recorded("multi-agent-hard-junction", measure_hard_junction, 0)]})
+    def record(method: str, seed: int) -> dict[str, float]:
+        name = f"multi-agent-hard-junction/{method}-seed{seed}"
+        return recorded(name, measure_hard_junction, method, seed)
+
+    methods = ("dicg-de", "decentralised", "always-moving")
+    print_ranges({method: [record(method, seed) for seed in SEEDS] for method in methods})
 
 
 if __name__ == "__main__":
