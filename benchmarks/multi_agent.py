@@ -14,7 +14,7 @@ from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.demo import METHODS
 from costa_jax.companions.multi_agent.envs import team_env
 from costa_jax.envs_mjx.teams.traffic_junction import MOVE, TrafficJunction
-from costa_jax.runs.companion import read_run
+from costa_jax.runs.companion import evaluation_key, read_run
 from costa_jax.runs.folder import Folder
 
 HERE = WORK / "multi-agent"
@@ -89,9 +89,10 @@ def lstm() -> None:
 
 def drive(env: TrafficJunction, act: Callable[[Array], Array], seed: int) -> dict[str, float]:
     """Success would not show how many cars get `through`, since parked ones never crash."""
+    keys = jax.random.split(evaluation_key(seed, JUNCTION_EPISODES), JUNCTION_EPISODES)
     active = jnp.ones(JUNCTION_EPISODES, bool)
     tasks = env.tasks([0] * JUNCTION_EPISODES)
-    state = env.reset(jax.random.split(jax.random.PRNGKey(seed), JUNCTION_EPISODES), tasks)
+    state = env.reset(keys, tasks)
     step = jax.jit(env.step)
     returns = through = jnp.zeros(JUNCTION_EPISODES)
     for _ in range(env.spec.horizon):
