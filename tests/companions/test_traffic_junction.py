@@ -7,6 +7,8 @@ import pytest
 from matplotlib.image import imread
 
 import costa_jax
+from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.ppo import TeamPpo
 from costa_jax.envs_mjx.teams.traffic_junction import LEVELS, MOVE, WAIT, TrafficJunction
 from tests.companions.helpers import costa, refusal
 
@@ -95,6 +97,25 @@ def test_cars_that_never_wait_succeed_as_often_as_arithmetic_says():
     success = episodes.extras.success.any(axis=1)
     assert success.mean() == pytest.approx((1 - 0.3**2) ** 4, abs=0.03)
     assert (success == (episodes.costs == 0)).all()
+
+
+def test_a_team_learns_from_bytes_what_it_would_from_floats():
+    """The policy is wide enough for the hand-written derivatives."""
+    settings = {"env": "traffic-junction", "preset": "smoke", "method": "dicg-de", "hidden": [256]}
+    learner = TeamPpo(TeamConfig.resolve(settings), TrafficJunction(horizon=6))
+
+    @jax.jit
+    def learn(state):
+        rows = learner.play(state, KEY, 2, sampled=True, refill=False)
+        assert rows.steps.obs.obs.dtype == jnp.uint8
+        floats = jax.tree.map(lambda x: 1.0 * x if x.dtype == jnp.uint8 else x, rows)
+        return [
+            learner.ppo.step(state[:2], learner.label(state, x), x.valid) for x in (rows, floats)
+        ]
+
+    from_bytes, from_floats = (jax.tree.leaves(x) for x in learn(learner.init(KEY)))
+    for found, expected in zip(from_bytes, from_floats, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.slow
