@@ -105,13 +105,12 @@ def drive(env: TrafficJunction, act: Callable[[Array], Array], seed: int) -> dic
 
 
 def measure_hard_junction(method: str, seed: int) -> dict[str, float]:
-    """An iteration has as many episodes as at the medium junction."""
     env = TrafficJunction("hard")
     if method == "always-moving":
         return drive(env, lambda obs: jnp.full(obs.shape[:2], MOVE), seed)
     out = HERE / f"hard-junction-{method}-seed{seed}"
     game: dict[str, Any] = {"env": "traffic-junction", "difficulty": "hard"}
-    sizes: dict[str, Any] = {"agent_steps": 48_000, "steps": 1_000_000, "eval_every": 40}
+    sizes: dict[str, Any] = {"steps": 1_000_000, "eval_every": 40}
     costa_jax.train_team(out, method=method, preset="cpu", seed=seed, **game, **sizes)
     team = costa_jax.load_team(out)
     return drive(env, lambda obs: team.act(obs).action, seed)
