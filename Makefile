@@ -25,7 +25,7 @@ lint: .venv/with-dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-speed: baselines
+speed: baselines .venv/peers .venv/playground
 	$(BIN)/python benchmarks/speed.py
 
 accelerator: .venv/with-dev .venv/with-$(DEVICE_EXTRA) baselines
@@ -49,6 +49,13 @@ baselines: .venv/with-baselines
 # It asks for an old Gymnasium, but works with ours.
 .venv/bullet: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps bullet-safety-gym pybullet
+	touch $@
+
+# d3rlpy asks for an old Gymnasium too.
+.venv/peers: .venv/with-baselines
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps d3rlpy
+	$(BIN)/pip install --quiet --constraint constraints.txt \
+		envpool click colorama dataclasses-json gym structlog tqdm
 	touch $@
 
 # Only its model of the Go1 is read.

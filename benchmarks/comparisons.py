@@ -6,25 +6,26 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import jax
 import numpy as np
 import torch
-from baselines.bare_engine import bare_engine
+from baselines.bare_engine import Steps, bare_engine, our_physics
 from baselines.brax_rollouts import brax_rollouts
-from baselines.gymnasium_rollouts import async_vector, vector_per_core
+from baselines.gymnasium_rollouts import async_vector, env_pool, vector_per_core
+from baselines.plain_iql import BATCH, HIDDEN, d3rlpy_iql, our_iql
 from baselines.sb3_sac import sb3_sac
 from baselines.torch_trainer import loss_pairs, torch_training
 from commands import in_new_process, timed_command
 from encoder_ablations import PUBLISHED_ENCODER
+from gaits import Gait
+from records import Row, ratio_row
 
 from costa_jax import make_config
-from costa_jax.adapt.agent import Agent
 from costa_jax.bench import workloads
 from costa_jax.bench.suite import Sizes
 from costa_jax.bench.timing import Work, time_in_turns
@@ -32,7 +33,7 @@ from costa_jax.companions.continual.config import ContinualConfig
 from costa_jax.companions.continual.learner import Learner
 from costa_jax.companions.continual.multitask import MultiTaskSac
 from costa_jax.companions.continual.sequence import make_sequence
-from costa_jax.config.schema import Backend, Config, Preset
+from costa_jax.config.schema import Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.storage import Log, write_log
@@ -41,21 +42,15 @@ from costa_jax.envs_mjx.registry import get_family, make_robot_env
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.train.trainer import Trainer
 
-Row = dict[str, Any]
 CHEETAH = "cheetah-walk-safe"
 ANT = "ant-dir-safe"
 LOSS_TOLERANCE = 2e-3
 _JOINT = ("cvae", "cost_model", "context", "policy")
 
 
-def _row(measure: str, case: str, unit: str, ours: float, other: float, **more: Any) -> Row:
-    figures = {"ours": ours, "other": other, "ratio": ours / other}
-    return {"measure": measure, "case": case, "unit": unit, **figures, **more}
-
-
 def _rates(measure: str, case: str, ours: Row, other: Row, rate: str = "per_second") -> Row:
     unit, scale = (f"{ours['unit']}/s", 1) if rate == "per_second" else ("GFLOP/s", 1e9)
-    return _row(measure, case, unit, ours[rate] / scale, other[rate] / scale, timings=[ours, other])
+    return ratio_row(measure, case, unit, ours[rate] / scale, other[rate] / scale, timings=[ours, other])
 
 
 def _joint(config: Config) -> tuple[Trainer, Dataset]:
@@ -101,35 +96,49 @@ def against_pytorch(env: str, preset: Preset, repeats: int) -> Iterator[Row]:
     yield _rates(f"matmul, {preset} sizes", env, ours, matmul, "flops_per_second")
 
 
-def _untrained(name: str, preset: Preset) -> Agent:
-    config = make_config(name, preset, {"collect.kept_episodes": 8})
-    return workloads.untrained_agent(config, workloads.random_data(config))
+def against_d3rlpy(repeats: int) -> Iterator[Row]:
+    """Plain IQL, and our `in-sample` learner on one task, which has a value network more."""
+    sizes = {"policy.hidden": HIDDEN, "policy.batch_size": BATCH}
+    config = make_config(CHEETAH, "cpu", {"method": "vanilla", "tasks": 1, **sizes})
+    (logs,) = workloads.random_logs(config)
+    data = workloads.random_data(config)
+    works = {
+        "plain IQL": our_iql(logs),
+        "in-sample": workloads.training(workloads.endless_trainer(config, data, ["policy"]), data),
+        "d3rlpy": d3rlpy_iql(logs),
+    }
+    timings = time_in_turns(works, repeats)
+    theirs = timings.pop("d3rlpy")
+    for learner, timing in timings.items():
+        yield _rates("d3rlpy's IQL", learner, timing, theirs)
 
 
-def against_gymnasium(
-    name: str, preset: Preset, backend: Backend, envs: int, repeats: int
-) -> Iterator[Row]:
-    env = make_robot_env(name, backend)
-    agent = _untrained(name, preset)
-    with (
-        async_vector(env.family, agent) as one_each,
-        vector_per_core(env.family, agent) as per_core,
-    ):
-        works = {
-            "ours": workloads.rollouts(env, agent, envs),
-            "AsyncVectorEnv": one_each,
-            "SyncVectorEnv per core": per_core,
-            "bare engine": bare_engine(env, agent, envs),
-        }
+def against_the_c_engine(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:
+    gait = Gait.of(name, preset)
+    env = make_robot_env(gait.name, "mjx")
+    steps = Steps.of(gait, envs)
+    physics, errors = our_physics(env, steps)
+    timings = time_in_turns({"ours": physics, "theirs": bare_engine(env, steps)}, repeats)
+    yield _rates("bare engine", f"{gait.name}, {envs} mjx", *timings.values()) | {"errors": errors}
+
+
+def against_gymnasium(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:
+    gait = Gait.of(name, preset)
+    peers = {"AsyncVectorEnv": async_vector, "SyncVectorEnv per core": vector_per_core}
+    if preset == "cpu":  # It is too large to travel to a machine without a network.
+        peers["EnvPool"] = env_pool
+    with ExitStack() as stack:
+        works = {peer: stack.enter_context(open_peer(gait)) for peer, open_peer in peers.items()}
+        works["ours"] = workloads.rollouts(make_robot_env(name, "mjx"), gait.agent, envs)
         timings = time_in_turns(works, repeats)
     ours = timings.pop("ours")
     for peer, timing in timings.items():
-        yield _rates(peer, f"{name}, {envs} {backend}", ours, timing)
+        yield _rates(peer, f"{name}, {envs} mjx", ours, timing)
 
 
 def against_brax(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:
     env = make_robot_env(name, "mjx")
-    agent = _untrained(name, preset)
+    agent = Gait.of(name, preset).agent
     works = {
         "ours": workloads.rollouts(env, agent, envs),
         "Brax, our model": brax_rollouts(env.family, agent, envs, our_model=True),
@@ -144,10 +153,11 @@ def against_brax(name: str, preset: Preset, envs: int, repeats: int) -> Iterator
 
 def against_vmap(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:
     """Rollouts with a kernel for the robot's step, and with XLA's own kernels."""
-    agent = _untrained(name, preset)
+    agent = Gait.of(name, preset).agent
 
     def rollouts(kernels: bool) -> Work:
-        with mock.patch("costa_jax.envs_mjx.mjx.uses_kernels", lambda: kernels):
+        platform = {"gpu": "cuda", "cpu": "cpu"}[jax.default_backend()] if kernels else None
+        with mock.patch("costa_jax.envs_mjx.mjx.kernel_platform", lambda: platform):
             return workloads.rollouts(RobotEnv(get_family(name), "mjx"), agent, envs)
 
     timings = time_in_turns({"kernel": rollouts(True), "vmap": rollouts(False)}, repeats)
@@ -193,10 +203,10 @@ def more_data(preset: Preset, repeats: int) -> Iterator[Row]:
     configs = [override(usual, {"collect.kept_episodes": episodes}) for episodes in (5000, 500)]
     works = {str(x.collect.kept_episodes): workloads.training(*_joint(x)) for x in configs}
     large, small = time_in_turns(works, repeats).values()
-    yield _row(
+    yield ratio_row(
         "10 x data: step time", CHEETAH, "ms", *(1e3 / x["per_second"] for x in (large, small))
     )
-    yield _row(
+    yield ratio_row(
         "10 x data: compile time", CHEETAH, "s", *(x["compile_seconds"] for x in (large, small))
     )
 
@@ -222,7 +232,7 @@ def data_memory(preset: Preset) -> Iterator[Row]:
             ]
             flags = ["--preset", preset, "--data", folder, "--out", Path(folder, "run"), *brief]
             peaks.append(timed_command("train", CHEETAH, *flags)["peak_gib"] * 2**10)
-    yield _row("10 x data: memory", CHEETAH, "MiB added", peaks[1] - peaks[0], sizes[1] - sizes[0])
+    yield ratio_row("10 x data: memory", CHEETAH, "MiB added", peaks[1] - peaks[0], sizes[1] - sizes[0])
 
 
 def second_start(preset: Preset) -> Iterator[Row]:
@@ -235,4 +245,4 @@ def second_start(preset: Preset) -> Iterator[Row]:
         for _ in range(2):
             figures = json.loads(subprocess.check_output(command, env=os.environ | cache))
             seconds.append(figures["rows"][-1]["compile_seconds"])
-    yield _row("second start", CHEETAH, "s", seconds[1], seconds[0])
+    yield ratio_row("second start", CHEETAH, "s", seconds[1], seconds[0])

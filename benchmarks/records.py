@@ -16,6 +16,13 @@ DATA = WORK / "data"
 # Datasets on which no setting was tuned.
 FRESH = WORK / "fresh"
 FRESH_SEED = 11
+Row = dict[str, Any]
+
+
+def ratio_row(measure: str, case: str, unit: str, ours: float, other: float, **more: Any) -> Row:
+    """A line of the table of speeds."""
+    figures = {"ours": ours, "other": other, "ratio": ours / other}
+    return {"measure": measure, "case": case, "unit": unit, **figures, **more}
 
 
 def recorded(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:

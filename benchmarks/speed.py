@@ -12,13 +12,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import against_release
 import comparisons
 from commands import in_new_process
-from comparisons import ANT, CHEETAH, Row
-from records import RECORDS, device_record
+from comparisons import ANT, CHEETAH
+from gaits import GO1
+from records import RECORDS, Row, device_record
 
 from costa_jax.bench.suite import describe_machine
-from costa_jax.config.schema import Backend, Preset
+from costa_jax.config.schema import Preset
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_rate, print_markdown
 
@@ -26,17 +28,16 @@ from costa_jax.report.tables import format_rate, print_markdown
 class Scale(NamedTuple):
     preset: Preset
     pytorch_presets: list[Preset]
-    backend: Backend
     envs: int
-    mjx_envs: int
+    brax_envs: int
     repeats: int
 
 
 SCALES = {
-    "rehearsal": Scale("smoke", ["smoke"], "mjx", 4, 4, 1),
-    "cpu": Scale("cpu", ["cpu", "paper"], "native", 512, 64, 9),
-    "gpu": Scale("accelerator", ["paper"], "mjx", 8192, 8192, 3),
-    "tpu": Scale("accelerator", [], "mjx", 8192, 8192, 3),  # PyTorch does not train on a TPU.
+    "rehearsal": Scale("smoke", ["smoke"], 4, 4, 1),
+    "cpu": Scale("cpu", ["cpu", "paper"], 512, 64, 9),
+    "gpu": Scale("accelerator", ["paper"], 8192, 8192, 3),
+    "tpu": Scale("accelerator", [], 8192, 8192, 3),  # PyTorch does not train on a TPU.
 }
 
 
@@ -44,19 +45,21 @@ def plan(
     platform: str, rehearse: bool, headline: bool = False
 ) -> dict[str, Callable[[], Iterator[Row]]]:
     """What is compared on this kind of device, with what matters most first."""
-    preset, sizes, backend, envs, mjx_envs, repeats = SCALES["rehearsal" if rehearse else platform]
+    preset, sizes, envs, brax_envs, repeats = SCALES["rehearsal" if rehearse else platform]
     few = min(repeats, 3)
 
     def for_robot(robot: str, env: str) -> dict[str, Any]:
-        rollouts = partial(comparisons.against_gymnasium, env, preset, backend, envs, few)
+        rollouts = partial(comparisons.against_gymnasium, env, preset, envs, few)
         training = {
             f"pytorch-{size}-{robot}": partial(comparisons.against_pytorch, env, size, repeats)
             for size in sizes
         }
-        brax = partial(comparisons.against_brax, env, preset, mjx_envs, few)
-        plain = partial(comparisons.against_vmap, env, preset, mjx_envs, few)
+        physics = partial(comparisons.against_the_c_engine, env, preset, envs, repeats)
+        brax = partial(comparisons.against_brax, env, preset, brax_envs, few)
+        plain = partial(comparisons.against_vmap, env, preset, brax_envs, few)
         kernel = {f"kernel-{robot}": plain} if platform == "gpu" or rehearse else {}
-        return {**kernel, f"rollouts-{robot}": rollouts, **training, f"brax-{robot}": brax}
+        simulation = {f"physics-{robot}": physics, f"rollouts-{robot}": rollouts}
+        return {**kernel, **simulation, **training, f"brax-{robot}": brax}
 
     first = {
         **for_robot("cheetah", CHEETAH),
@@ -67,7 +70,16 @@ def plan(
         return first | {
             name: job for name, job in ant.items() if name.startswith(("kernel", "roll"))
         }
+    on_a_cpu = {
+        "job-cheetah": partial(against_release.job, CHEETAH, warm=True),
+        "job-ant": partial(against_release.job, ANT, warm=False),
+        "physics-go1": partial(comparisons.against_the_c_engine, GO1, preset, envs, repeats),
+        "joint-cheetah": partial(against_release.joint_step, CHEETAH, few),
+        "joint-ant": partial(against_release.joint_step, ANT, few),
+        "d3rlpy": partial(comparisons.against_d3rlpy, repeats),
+    }
     return {
+        **(on_a_cpu if preset == "cpu" else {}),  # The jobs come first, and leave trained gaits.
         **first,
         **ant,
         **{f"sb3-{size}": partial(comparisons.against_sb3, size, few) for size in sizes},

@@ -39,6 +39,11 @@ def local_or_bucket_path(path: PathLike) -> Path:
     return cast(Path, epath.Path(path))
 
 
+def cache_folder() -> Path:
+    """Where compiled code is kept, unless the user has chosen a folder for JAX's."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "costa-jax").expanduser()
+
+
 def in_bucket(path: PathLike) -> bool:
     return str(path).startswith("gs://")
 

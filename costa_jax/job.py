@@ -3,7 +3,7 @@
 import dataclasses
 
 from costa_jax.adapt.figures import Results
-from costa_jax.adapt.online import adapt_online
+from costa_jax.adapt.online import adapt_and_film
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
@@ -12,7 +12,8 @@ from costa_jax.envs_mjx.registry import tasks_of
 from costa_jax.files import PathLike, write_json
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.report.page import write_report
+from costa_jax.report.page import write_page
+from costa_jax.report.shown import FEW
 from costa_jax.runs.offline import plan_runs, train_runs
 
 
@@ -44,11 +45,10 @@ def run_jobs(
     documents = []
     for plan, run in zip(plans, train_runs(plans, files), strict=True):
         settings = dataclasses.asdict(plan.config.adapt)
-        results = adapt_online(run, backend=config.backend, **settings)
+        results, footage = adapt_and_film(run, config.backend, settings, FEW)
         with plan.folder.claim():
             write_json(plan.folder.results, results)
-            # The pictures take a few episodes, for which MJX would not repay its compile time.
-            page = write_report([run.with_config(plan.config)], backend="native")
+            page = write_page([run.with_config(plan.config)], None, False, config.backend, footage)
         notify(f"Wrote {plan.folder.results} and {page}.")
         documents.append(results)
     return documents

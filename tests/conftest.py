@@ -106,14 +106,14 @@ def simulators(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def kernels(monkeypatch):
-    """MJX takes its path for a GPU. Without one, an emulator runs the kernels."""
+def cuda(monkeypatch):
+    """Kernels take their path for a GPU. Without one, an emulator runs them."""
     from costa_jax.envs_mjx import mjx
-    from costa_jax.kernels import launch
+    from costa_jax.kernels import ptx, rows
     from tests.kernels.emulator import emulated_launch
 
     monkeypatch.setenv("COSTA_KERNELS", "1")
-    if not mjx.uses_kernels():
-        monkeypatch.setattr(mjx, "uses_kernels", lambda: True)
-        monkeypatch.setattr(launch, "_launch", emulated_launch)
-        monkeypatch.setattr(launch.Kernel, "or_else", lambda kernel, _: kernel)
+    if mjx.kernel_platform() != "cuda":
+        monkeypatch.setattr(mjx, "kernel_platform", lambda: "cuda")
+        monkeypatch.setattr(ptx, "launch", emulated_launch)
+        monkeypatch.setattr(rows._OnCuda, "platform", "cpu")

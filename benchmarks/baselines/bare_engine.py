@@ -1,44 +1,64 @@
-"""Physics alone, which no rollout can outrun."""
+"""Physics alone: MuJoCo's C engine with nothing around it, and our step, from the same states."""
+
+from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from gaits import Gait
 from mujoco.batch import Batch
 
-from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.bench.timing import Work
-from costa_jax.bench.workloads import start_keys
+from costa_jax.envs_mjx.instruments import Instruments
+from costa_jax.envs_mjx.registry import get_family
 from costa_jax.envs_mjx.robot import PhysicsState
 from costa_jax.envs_mjx.robot_env import RobotEnv
 
+_MOMENTS = 24
 
-def bare_engine(env: RobotEnv, agent: Agent, envs: int) -> Work:
-    """The engine alone, replaying the actions that our rollouts take from the same starts."""
-    keys = start_keys(envs)
-    choice = Choice(jnp.zeros(agent.offline_contexts.shape[-1]), 0.0)
-    episodes = jax.jit(play, static_argnums=0)(env, agent, env.tasks([0]), choice, keys)
-    start = jax.jit(env.reset)(keys)
-    actions = episodes.steps.action.swapaxes(0, 1)
-    valid = episodes.valid.T
-    steps = int(valid.sum())
-    if env.backend != "native":
 
-        @jax.jit
-        def replay(state: PhysicsState, *inputs: jax.Array) -> PhysicsState:
-            return jax.lax.scan(lambda s, x: (env.physics.step(s, x[0], x[1]), 0), state, inputs)[0]
+class Steps(NamedTuple):
+    """Recorded steps [moment, robot]. Replaying the actions alone would drift off the gait."""
 
-        return Work(
-            "env steps", lambda: jax.block_until_ready(replay(start, actions, valid)) and steps
-        )
+    before: PhysicsState
+    controls: Any
+    active: Any
+    after: PhysicsState
 
-    batch = Batch(env.model, envs)
-    controls = list(zip(*jax.device_get((actions, valid)), strict=True))
+    @classmethod
+    def of(cls, gait: Gait, robots: int) -> Self:
+        family = get_family(gait.name)
+        episodes = gait.episodes(robots)
+        times = np.linspace(1, family.horizon - 1, _MOMENTS).astype(int)
+
+        def at(tree: Any, times: np.ndarray) -> Any:
+            return jax.tree.map(lambda x: x[:, times].swapaxes(0, 1).copy(), tree)
+
+        controls = family.robot.controls(at(episodes.steps.action, times).clip(-1, 1))
+        states = episodes.states
+        return cls(at(states, times - 1), controls, at(episodes.valid, times), at(states, times))
+
+
+def bare_engine(env: RobotEnv, steps: Steps) -> Work:
+    """It computes no sensor, whatever the rules read."""
+    batch = Batch(Instruments(env.family.robot).model, steps.active.shape[1])
+    moments = list(zip(*steps.before[:3], steps.controls, steps.active, strict=True))
 
     def run() -> int:
-        batch.qpos, batch.qvel, batch.qacc_warmstart = map(np.asarray, start[:3])
-        for action, active in controls:
-            batch.ctrl = action
+        for batch.qpos, batch.qvel, batch.qacc_warmstart, batch.ctrl, active in moments:
             batch.step(active, nstep=env.family.robot.substeps)
-        return steps
+        return int(steps.active.sum())
 
     return Work("env steps", run)
+
+
+def our_physics(env: RobotEnv, steps: Steps) -> tuple[Work, list[float]]:
+    """With the median, the 99th percentile and the worst of each step's largest velocity error."""
+    inputs = jax.device_put(tuple(steps[:3]))
+    step = jax.jit(lambda inputs: jax.lax.map(lambda x: env.physics.step(*x), inputs))
+    errors = np.abs(step(inputs).qvel - steps.after.qvel).max(axis=-1)[steps.active]
+
+    def run() -> int:
+        jax.block_until_ready(step(inputs))
+        return int(steps.active.sum())
+
+    return Work("env steps", run), np.percentile(errors, [50, 99, 100]).tolist()

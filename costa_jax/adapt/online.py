@@ -53,18 +53,26 @@ def adapt_online(
 
 
 def adapt_on(ground: TrialGround) -> Results:
-    config = ground.config.adapt
+    return _evaluate(ground, _adapt(ground, ground.config.adapt.trials))
+
+
+def _adapt(ground: TrialGround, trials: int) -> Adaptation:
+    """Arrays [task, trial, ...]. A trial's starts do not depend on how many there are."""
     rule = ground.rule
     _check_fits(ground, rule)
-    adapt_key, score_key, curve_key = ground.keys
-    adaptation: Adaptation = ground.simulate(
+    return ground.simulate(
         "adapt",
-        functools.partial(adapt_batch, curve=config.curve_episodes > 0),
+        functools.partial(adapt_batch, curve=ground.config.adapt.curve_episodes > 0),
         rule,
         ground.task_set.take(np.array(ground.tasks)[:, None]),
-        keys=episode_keys(adapt_key, ground.tasks, config.trials),
+        keys=episode_keys(ground.keys[0], ground.tasks, trials),
         episodes_each=rule.attempts_at_once,
     )
+
+
+def _evaluate(ground: TrialGround, adaptation: Adaptation) -> Results:
+    config = ground.config.adapt
+    _, score_key, curve_key = ground.keys
     final = jax.tree.map(lambda x: x[:, :, None], adaptation.kept)
     episodes_each = math.ceil(config.episodes / config.trials)
     rows = ground.rows(ground.score("evaluate", final, score_key, episodes_each))
@@ -135,25 +143,36 @@ def film_adaptation(
     """The first trial of `adapt_online`, up to rounding, on all tasks or the `shown` ones."""
     ground = TrialGround.open(run, ood, seed, backend, settings, filmed=True)
     ground = replace(ground, tasks=shown or ground.tasks)
-    attempts, choices, keys = first_trial(ground)
-    tasks = ground.task_set.take(np.array(ground.tasks)[:, None])
-    filmed = ground.simulate("play", _film, ground.agent, tasks, choices, keys=keys)
+    return _footage(ground, _adapt(ground, trials=1))
+
+
+def adapt_and_film(
+    run: Run, backend: Backend, settings: dict[str, Any], most_tasks: int
+) -> tuple[Results, Footage | None]:
+    """`adapt_online`, with that very adaptation's footage if it is one trial of a few tasks."""
+    ground = TrialGround.open(run, False, None, backend, settings)
+    ground.announce()
+    if ground.config.adapt.trials > 1 or len(ground.tasks) > most_tasks:
+        return adapt_on(ground), None
+    filmed = TrialGround.open(run, False, None, backend, settings, filmed=True)
+    adaptation = _adapt(filmed, trials=1)
+    return _evaluate(ground, adaptation._replace(episodes=None)), _footage(filmed, adaptation)
+
+
+def first_trial(ground: TrialGround) -> tuple[Choice, Array]:
+    """One adaptation's choice [task, 1], and the keys [task, episode] of episodes to film."""
+    return _adapt(ground, trials=1).kept, _film_keys(ground)
+
+
+def _film_keys(ground: TrialGround) -> Array:
+    return episode_keys(ground.keys[1], ground.tasks, _FILMED_EPISODES)
+
+
+def _footage(ground: TrialGround, adaptation: Adaptation) -> Footage:
+    attempts = jax.tree.map(lambda x: x[:, 0], adaptation.episodes)
+    inputs = ground.agent, ground.task_set.take(np.array(ground.tasks)[:, None]), adaptation.kept
+    filmed = ground.simulate("play", _film, *inputs, keys=_film_keys(ground))
     return Footage(ground.task_set, ground.tasks, ground.limit, attempts, *filmed)
-
-
-def first_trial(ground: TrialGround) -> tuple[Episodes | None, Choice, Array]:
-    """Any filmed attempts of one adaptation, its choice [task, 1], and keys [task, episode]."""
-    rule = ground.rule
-    adaptation: Adaptation = ground.simulate(
-        "adapt",
-        adapt_batch,
-        rule,
-        ground.task_set.take(ground.tasks),
-        keys=episode_keys(ground.keys[0], ground.tasks, 1)[:, 0],
-        episodes_each=rule.attempts_at_once,
-    )
-    final = jax.tree.map(lambda x: x[:, None], adaptation.kept)
-    return adaptation.episodes, final, episode_keys(ground.keys[1], ground.tasks, _FILMED_EPISODES)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -21,6 +21,8 @@ def _count(equation: JaxprEqn) -> int:
         left = equation.invars[0].aval
         result = equation.outvars[0].aval
         return 2 * result.size * math.prod(left.shape[axis] for axis in contracted)  # type: ignore[attr-defined]
+    if operation := equation.params.get("operation"):  # One of our kernels.
+        return operation.flops(*(x.aval for x in equation.invars))
     inner = [count_flops(program) for program in jaxprs_in_params(equation.params)]
     if equation.primitive.name == "cond":
         return min(inner)

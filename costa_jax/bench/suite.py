@@ -41,8 +41,9 @@ class Sizes(NamedTuple):
     @staticmethod
     def here() -> "Sizes":
         if jax.default_backend() == "cpu":
-            return Sizes(2048, 12_800, {"native": (16, 128), "mjx": (4,)}, {"native": 32, "mjx": 2})
-        envs: dict[Backend, tuple[int, ...]] = {"native": (256,), "mjx": (256, 4096)}
+            envs: dict[Backend, tuple[int, ...]] = {"native": (128,), "mjx": (32, 512)}
+            return Sizes(2048, 12_800, envs, {"native": 32, "mjx": 32})
+        envs = {"native": (256,), "mjx": (256, 4096)}
         return Sizes(8192, 1_024_000, envs, {"native": 256, "mjx": 1024})
 
     def shortened(self, config: Config) -> Config:

@@ -85,7 +85,7 @@ def training(trainer: Trainer, data: Dataset, seeds: int = 1) -> Work:
 
 def rollouts(env: JobEnv, agent: Agent, envs: int) -> Work:
     """Whole episodes of the policy. A unit is one step of one robot whose episode has not ended."""
-    choices = Choice(jnp.zeros((envs, agent.offline_contexts.shape[-1])), jnp.zeros(envs))
+    choices = Choice(jnp.tile(agent.offline_contexts[0, 0], (envs, 1)), jnp.zeros(envs))
     inputs = (
         place_here(agent, env.on_one_device),
         env.tasks(np.zeros(envs, int)),

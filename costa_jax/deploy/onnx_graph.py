@@ -131,6 +131,8 @@ class _Graph:
                 return self._rewrite(through_integers, equation, x)
             case _ if primitive in FORMS:
                 return self._rewrite(FORMS[primitive], equation, x)
+            case "costa_kernel":
+                return self._rewrite(lambda _, *x: params["operation"].plain(*x), equation, x)
             case "onnx":
                 options = dict(params["options"])
                 return self._add(params["name"], x, len(equation.outvars), **options)

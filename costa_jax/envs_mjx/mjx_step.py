@@ -16,19 +16,6 @@ Stage = tuple[Array, Array, Array]  # The rate of position, qacc and xpos.
 
 # The classical Runge-Kutta method: how far into the step each stage lies, and its weight.
 _RK4_STAGES = np.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]], np.float32)
-_MOST_DOFS = 48  # Elimination is unrolled, so its compile time grows with these.
-_LEAST_ITERATIONS = 4  # With fewer, an answer depends on the solver's path as well as the problem.
-
-
-def serves(model: mujoco.MjModel) -> bool:
-    """Whether `step` can simulate this model. Any other takes MJX's own."""
-    return (
-        model.opt.cone == mujoco.mjtCone.mjCONE_PYRAMIDAL
-        and not model.ncap
-        and not (model.na and model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4)
-        and model.nv <= _MOST_DOFS
-        and model.opt.iterations >= _LEAST_ITERATIONS
-    )
 
 
 def forward(model: mjx.Model, data: mjx.Data, alone: bool = False) -> mjx.Data:
@@ -107,7 +94,7 @@ def _forward(model: mjx.Model, data: mjx.Data, alone: bool) -> mjx.Data:
     rows = _constraints(data)
     solved = newton.Blocks.of(rows, _active(data)) if alone and data._impl.nefc else rows
     qacc = newton.solve(mass, force, solved, data.qacc, model.opt.iterations)
-    forces, _ = rows.respond(rows.slack(qacc))
+    forces = solved.forces(qacc)[-data._impl.nefc :]
     return data.tree_replace({"qacc": qacc, "_impl.efc_force": forces})
 
 

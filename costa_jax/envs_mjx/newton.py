@@ -5,6 +5,7 @@ while its force lies between two bounds, and linear beyond them. So a step that 
 the piece where it began has found the minimum, and needs no further iteration to confirm it.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -13,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from costa_jax.kernels.unroll import in_any_lane
 
 _LINE_SEARCH_STEPS = 3
 _RESOLUTION = 1e-6  # A relative change that float32 can hardly show.
@@ -32,10 +35,18 @@ class Constraints(NamedTuple):
         return qacc @ self.jacobian - self.reference
 
     def respond(self, slack: Array) -> tuple[Array, Array]:
-        """The forces at this `Ja - aref`, and each row's piece: -1 or 1 at a bound, else 0."""
+        """The forces at this `Ja - aref`, and whether each is at its least and at its most."""
         wanted = -self.stiffness * slack
-        piece = jnp.where(wanted <= self.least_force, -1, wanted >= self.most_force)
-        return jnp.clip(wanted, self.least_force, self.most_force), piece
+        at_most = (wanted >= self.most_force) & (self.most_force < jnp.inf)
+        forces = jnp.clip(wanted, self.least_force, self.most_force)
+        return forces, jnp.stack([wanted <= self.least_force, at_most])
+
+    def forces(self, qacc: Array) -> Array:
+        return self.respond(self.slack(qacc))[0]
+
+    def along(self, qacc: Array, step: Array) -> Self:
+        """The same rows for one degree of freedom: the length of this step from `qacc`."""
+        return self._replace(jacobian=(step @ self.jacobian)[None], reference=-self.slack(qacc))
 
     def total(self, term: Callable[["Constraints"], Any], start: Any) -> Any:
         """`start`, plus a term that is a sum over the rows."""
@@ -43,7 +54,7 @@ class Constraints(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Rows in small blocks, so that a robot with a thread of its own can skip the idle ones."""
+    """Rows in small blocks, so that a kernel can skip the idle ones."""
 
     rows: Constraints  # [block, ...]
     active: Array  # [block]
@@ -55,23 +66,39 @@ class Blocks(NamedTuple):
             padded = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(-len(active) % _BLOCK, 0)])
             return jnp.moveaxis(padded.reshape(*x.shape[:-1], -1, _BLOCK), -2, 0)
 
-        def gate(_: None, block: tuple[Constraints, Array]) -> tuple[None, Constraints]:
-            # Then nothing else reads an idle block's Jacobian, and it is never computed.
-            rows, active = block
-            idle = rows._replace(jacobian=0 * rows.jacobian, stiffness=0 * rows.stiffness)
-            idle = idle._replace(reference=0 * rows.reference)
-            return None, jax.lax.cond(active, lambda: rows, lambda: idle)
+        # Without stiffness an idle row adds exactly 0, so it may run for another robot's sake.
+        rows = rows._replace(stiffness=jnp.where(active, rows.stiffness, 0))
+        blocks = cls(jax.tree.map(split, rows), split(active).any(axis=1))
+        # Then nothing else reads an idle block's Jacobian, and it is never computed.
+        return blocks._changed(lambda rows: rows)
 
-        blocks = jax.tree.map(split, rows), split(active).any(axis=1)
-        return cls(jax.lax.scan(gate, None, blocks, unroll=True)[1], blocks[1])
+    def forces(self, qacc: Array) -> Array:
+        """Those of the rows, after any padding."""
+        return self._each(lambda rows: rows.forces(qacc)).ravel()
+
+    def along(self, qacc: Array, step: Array) -> Self:
+        return self._changed(lambda rows: rows.along(qacc, step))
 
     def total(self, term: Callable[[Constraints], Any], start: Any) -> Any:
         def add(total: Any, block: Blocks) -> tuple[Any, None]:
-            return jax.lax.cond(
-                block.active, lambda: block.rows.total(term, total), lambda: total
-            ), None
+            added = functools.partial(block.rows.total, term, total)
+            return jax.lax.cond(in_any_lane(block.active), added, lambda: total), None
 
         return jax.lax.scan(add, start, self, unroll=True)[0]
+
+    def _changed(self, change: Callable[[Constraints], Constraints]) -> Self:
+        jacobian, stiffness, reference = self._each(lambda rows: change(rows)[:3])
+        return self._replace(rows=Constraints(jacobian, stiffness, reference, *self.rows[3:]))
+
+    def _each(self, function: Callable[[Constraints], Any]) -> Any:
+        """A function of each active block. An idle one gives zeros."""
+
+        def apply(_: None, block: Blocks) -> tuple[None, Any]:
+            found = function(block.rows)
+            zeros = jax.tree.map(lambda x: 0 * x, found)
+            return None, jax.lax.cond(in_any_lane(block.active), lambda: found, lambda: zeros)
+
+        return jax.lax.scan(apply, None, self, unroll=True)[1]
 
 
 def solve(
@@ -83,24 +110,24 @@ def solve(
         qacc, count, _ = carry
 
         def pull(rows: Constraints) -> tuple[Array, Array]:
-            forces, piece = rows.respond(rows.slack(qacc))
-            weighted = rows.jacobian * jnp.where(piece == 0, rows.stiffness, 0)
+            forces, bounded = rows.respond(rows.slack(qacc))
+            weighted = rows.jacobian * jnp.where(bounded.any(axis=0), 0, rows.stiffness)
             return jnp.inner(weighted, rows.jacobian), rows.jacobian @ forces
 
-        def crossings(rows: Constraints) -> Array:
-            slack = rows.slack(qacc)
-            after = slack + step @ rows.jacobian
-            return jnp.sum(rows.respond(after)[1] != rows.respond(slack)[1])
+        def crossings(line: Constraints) -> Array:
+            before, after = (line.respond(x - line.reference)[1] for x in (0, line.jacobian[0]))
+            return jnp.any(before != after).astype(int)
 
         def search() -> Array:
-            return _line_search(rows, qacc, step, step @ unbalanced, step @ mass @ step)
+            return _line_search(line, step @ unbalanced, step @ mass @ step)
 
         unbalanced = mass @ qacc - force
         hessian, descent = rows.total(pull, (mass, -unbalanced))
         if isinstance(rows, Blocks):  # Then one triangle is never computed.
             hessian = jnp.where(np.tri(len(qacc), dtype=bool), hessian, hessian.T)
         step = solve_positive(hessian, descent)
-        exact = rows.total(crossings, 0) == 0
+        line = rows.along(qacc, step)
+        exact = line.total(crossings, 0) == 0
         taken = step * jax.lax.cond(exact, lambda: jnp.ones((), step.dtype), search)
         # A NaN is no progress either, so that a blow-up does not hold up the rest of a batch.
         progress = jnp.abs(taken).max() > _RESOLUTION * jnp.abs(qacc).max()
@@ -110,29 +137,27 @@ def solve(
     return jax.lax.while_loop(lambda carry: carry[-1], iterate, first)[0]
 
 
-def _line_search(
-    rows: Constraints | Blocks, qacc: Array, step: Array, slope: Array, curvature: Array
-) -> Array:
+def _line_search(line: Constraints | Blocks, slope: Array, curvature: Array) -> Array:
     """The best length of a step. `slope` and `curvature` are those of the unconstrained cost."""
 
     def refine(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         length, low, high = carry
 
         def derivatives(rows: Constraints) -> tuple[Array, Array]:
-            slack_step = step @ rows.jacobian
-            forces, piece = rows.respond(rows.slack(qacc) + length * slack_step)
-            bend = jnp.sum(rows.stiffness * slack_step**2, where=piece == 0)
-            return -jnp.sum(forces * slack_step), bend
+            (change,) = rows.jacobian
+            forces, bounded = rows.respond(length * change - rows.reference)
+            bend = jnp.sum(rows.stiffness * change**2, where=~bounded.any(axis=0))
+            return -jnp.sum(forces * change), bend
 
-        first, second = rows.total(derivatives, (slope + length * curvature, curvature))
+        first, second = line.total(derivatives, (slope + length * curvature, curvature))
         low = jnp.where(first < 0, length, low)
         high = jnp.where(first < 0, high, length)
         guess = length - first / second
         return jnp.where((low <= guess) & (guess <= high), guess, (low + high) / 2), low, high
 
     bracket = tuple(jnp.array([1, 0, jnp.inf], slope.dtype))
-    # Unrolled, the passes over all rows share their products with the Jacobian.
-    unroll = isinstance(rows, Constraints)
+    # Under `vmap`, a loop would cost kernels. In a kernel, unrolling would cost code.
+    unroll = isinstance(line, Constraints)
     return jax.lax.fori_loop(0, _LINE_SEARCH_STEPS, refine, bracket, unroll=unroll)[0]
 
 

@@ -75,18 +75,29 @@ def _arctangent(y: Scalar, x: Scalar) -> Scalar:
     return (y < 0).where(-angle, angle)
 
 
+def _exp(x: Scalar) -> Scalar:
+    return (x * (1 / math.log(2))).apply("exp2")
+
+
+def _logistic(x: Scalar) -> Scalar:
+    return (_exp(-x) + 1).apply("reciprocal")
+
+
 FUNCTIONS: dict[str, Callable[..., Scalar]] = {
+    "add_any": Scalar.__add__,
     "atan2": _arctangent,
     "clamp": lambda low, x, high: x.apply("max", low).apply("min", high),
     "cos": lambda x: _sine_and_cosine(x)[1],
     "div": _divide,
-    "exp": lambda x: (x * (1 / math.log(2))).apply("exp2"),
+    "exp": _exp,
     "is_finite": lambda x: abs(x) < math.inf,
     "log": lambda x: x.apply("log2") * math.log(2),
+    "logistic": _logistic,
     "pow": _power,
     "rsqrt": lambda x: x.apply("sqrt").apply("reciprocal"),
     "select_n": select,
     "sign": lambda x: (x < 0).where(x.like(-1), x.apply("gt", 0).where(x.like(1), x)),
     "sin": lambda x: _sine_and_cosine(x)[0],
     "square": lambda x: x * x,
+    "tanh": lambda x: _logistic(x * 2) * 2 - 1,
 }

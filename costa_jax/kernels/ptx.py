@@ -1,13 +1,21 @@
 """From a program of scalars to PTX, NVIDIA's assembly language, which its driver compiles."""
 
-from collections import defaultdict
+import math
 from collections.abc import Iterator
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from costa_jax.kernels.scalars import COMPARISONS, Program, Scalar, Scalars, Scope, UnsupportedError
+from costa_jax.kernels.schedule import Schedule
 
-NAME = "each_row"
+TARGET = "__gpu$xla.gpu.ptx"  # XLA's call for PTX; its attributes are in its kernel_call.cc.
+_NAME = "each_row"
+_WARP = 32
+# A warp's threads wait for one another's branches, so a small batch is spread over many warps.
+_ENOUGH_WARPS = 256
 _TYPES = {"float32": "f32", "int32": "s32", "bool": "pred"}
 _INSTRUCTIONS = {
     **{(op, kind): f"setp.{op}.{kind}" for op in COMPARISONS for kind in ("f32", "s32")},
@@ -19,6 +27,7 @@ _INSTRUCTIONS = {
     **{(op, "pred"): f"{op}.pred" for op in ("and", "or", "not")},
     ("ne", "f32"): "setp.neu.f32",  # True of a NaN.
     ("ne", "pred"): "xor.pred",
+    ("in_any_lane", "pred"): "mov.pred",  # A thread branches on its own.
     ("mul", "s32"): "mul.lo.s32",
     ("select", "f32"): "selp.f32",
     ("select", "s32"): "selp.s32",
@@ -62,67 +71,38 @@ ret;
 def assemble(program: Program, outputs: Scalars) -> str:
     """A kernel from float32 inputs [thread, input] to float32 outputs [thread, output]."""
     inputs = [x for x in program.scalars if x.op == "input"]
-    if other := {x.dtype.name for x in (*inputs, *outputs)} - {"float32"}:
-        raise UnsupportedError(min(other))
     writer = _Writer(program, outputs)
     stores = (f"st.global.f32 [%to+{4 * at}], {writer.name(x)};" for at, x in enumerate(outputs))
     return _KERNEL.format(
-        name=NAME,
+        name=_NAME,
         registers=2 * len(writer.numbers) + 1,
         input_bytes=4 * len(inputs),
         output_bytes=4 * len(outputs),
-        body="\n".join([*writer.lines[program.scope], *stores]),
+        body="\n".join([*writer.lines(program.scope), *stores]),
     )
 
 
-def _needed(outputs: Scalars) -> set[Scalar]:
-    needed = set()
-    waiting = list(outputs)
-    while waiting:
-        scalar = waiting.pop()
-        if scalar not in needed and not scalar.is_constant:
-            needed.add(scalar)
-            waiting += filter(None, (*scalar.args, scalar.control, *scalar.assigned.values()))
-    return needed
-
-
-def _path(scope: Scope) -> list[Scope]:
-    return [*_path(scope.parent), scope] if scope.parent else [scope]
-
-
-def _places(scalars: Scalars, outputs: Scalars, top: Scope) -> dict[Scalar, Scope]:
-    """Where to compute each: as deep in branches as all its uses allow, but in no further loop."""
-    uses: dict[Scalar, set[Scope]] = defaultdict(set, {x: {top} for x in outputs})
-    for scalar in scalars:
-        for scope, value in scalar.assigned.items():
-            uses[value].add(scope)
-    places = {}
-    for scalar in reversed(scalars):
-        place = scalar.scope
-        if not scalar.assigned:
-            paths = (_path(scope)[len(_path(place)) :] for scope in uses[scalar])
-            for first, *others in zip(*paths, strict=False):
-                if first.repeats or any(scope is not first for scope in others):
-                    break
-                place = first
-        places[scalar] = place
-        for argument in scalar.args:
-            uses[argument].add(place)
-    return places
+def launch(code: str, table: Array, width: int) -> Array:
+    """Run assembled code on inputs [row, input], for outputs [row, width]."""
+    rows = len(table)
+    threads = min(math.ceil(rows / _ENOUGH_WARPS), _WARP)
+    blocks = math.ceil(rows / threads)
+    padded = jnp.pad(table, ((0, blocks * threads - rows), (0, 0)), mode="edge")
+    sizes = {"grid_x": blocks, "block_x": threads, "shared_mem_bytes": 0}
+    sizes |= dict.fromkeys(("grid_y", "grid_z", "block_y", "block_z"), 1)
+    call = jax.ffi.ffi_call(TARGET, jax.ShapeDtypeStruct((len(padded), width), jnp.float32))
+    attributes = {name: np.int32(size) for name, size in sizes.items()}
+    return call(padded, name=_NAME, kernel_type="ptx", kernel_data=code, **attributes)[:rows]
 
 
 class _Writer:
     def __init__(self, program: Program, outputs: Scalars) -> None:
-        needed = _needed(outputs)
-        scalars = [x for x in program.scalars if x in needed]
-        self.numbers = {scalar: number for number, scalar in enumerate(scalars)}
-        self.lines: dict[Scope, list[str]] = defaultdict(list)
-        self._variables = defaultdict(list)
-        for scalar in scalars:
-            self._variables[scalar.control].append(scalar)
-        places = _places(scalars, outputs, program.scope)
-        for scalar in scalars:
-            self.lines[places[scalar]] += self._compute(scalar)
+        self._schedule = Schedule(program, outputs)
+        self.numbers = {scalar: number for number, scalar in enumerate(self._schedule.scalars)}
+
+    def lines(self, scope: Scope) -> Iterator[str]:
+        for scalar in self._schedule.within[scope]:
+            yield from self._compute(scalar)
 
     def name(self, scalar: Scalar, spare: bool = False) -> str:
         kind = _type(scalar)
@@ -156,8 +136,8 @@ class _Writer:
 
     def _scope(self, control: Scalar, scope: Scope) -> Iterator[str]:
         """Variables are assigned through spares, since one's new value may be another's old one."""
-        yield from self.lines[scope]
-        variables = self._variables[control]
+        yield from self.lines(scope)
+        variables = self._schedule.variables[control]
         for x in variables:
             yield f"mov.{_type(x)} {self.name(x, spare=True)}, {self.name(x.assigned[scope])};"
         for x in variables:

@@ -26,9 +26,11 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "exp2": np.exp2,
     "log2": np.log2,
     "convert": lambda value: value,
+    "in_any_lane": lambda value: value,
 }
 _NEUTRAL = {"add": 0, "mul": 1, "and": True, "or": False, "min": np.inf, "max": -np.inf}
 _ABSORBING = {"mul": 0, "and": False, "or": True}
+_COMMUTATIVE = {"add", "mul", "and", "or"}
 _MOST_SCALARS = 500_000  # Past this, compiling would take minutes.
 
 
@@ -54,6 +56,7 @@ class Scalar:
     args: tuple["Scalar", ...]
     scope: Scope
     value: Any = None  # A constant's, or an input's number.
+    number: int = -1  # Its place in the program. A constant has none.
     control: "Scalar | None" = None
     # A variable's values, each given at the end of a scope. A control's scopes have no values.
     assigned: dict[Scope, Any] = field(default_factory=dict)
@@ -61,6 +64,11 @@ class Scalar:
     @property
     def is_constant(self) -> bool:
         return self.op == "constant"
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether it is one of two constants, as a Boolean that was made a number is."""
+        return self.op == "select" and self.args[0].is_constant and self.args[1].is_constant
 
     def equals(self, value: Any) -> bool:
         return self.is_constant and self.value == value
@@ -116,6 +124,7 @@ class Program:
 
     def constant(self, value: Any, dtype: DTypeLike) -> Scalar:
         number = np.asarray(value).astype(dtype)[()]
+        number = number or number.dtype.type(0)  # -0 would not be known for the same zero.
         key = (number.dtype, number.tobytes())
         if key not in self._constants:
             self._constants[key] = Scalar(self, "constant", number.dtype, (), self.scope, number)
@@ -124,7 +133,7 @@ class Program:
     def new(self, op: str, dtype: np.dtype, *args: Scalar, value: Any = None) -> Scalar:
         if len(self.scalars) >= _MOST_SCALARS:
             raise UnsupportedError(f"more than {_MOST_SCALARS:,} operations")
-        self.scalars.append(Scalar(self, op, dtype, args, self.scope, value))
+        self.scalars.append(Scalar(self, op, dtype, args, self.scope, value, len(self.scalars)))
         return self.scalars[-1]
 
     def apply(self, op: str, dtype: np.dtype, *args: Scalar) -> Scalar:
@@ -133,6 +142,11 @@ class Program:
         if op in FOLDS and all(x.is_constant for x in args):
             with np.errstate(all="ignore"):
                 return self.constant(FOLDS[op](*(x.value for x in args)), dtype)
+        if op in COMPARISONS and args[0].is_choice and args[1].is_constant:
+            chosen, other, condition = args[0].args
+            return condition.where(chosen.apply(op, args[1]), other.apply(op, args[1]))
+        if op in _COMMUTATIVE:
+            args = tuple(sorted(args, key=operator.attrgetter("number")))
         key = (op, dtype, *args)
         if key not in self._known:
             self._known[key] = self.new(op, dtype, *args)
@@ -193,6 +207,12 @@ def _shortcut(op: str, *args: Scalar) -> Scalar | None:
         return args[0]
     if op == "sub" and args[0].equals(0):
         return -args[1]
+    if op in ("neg", "not") and args[0].op == op:
+        return args[0].args[0]
+    if op == "mul":
+        for one, other in (args, args[::-1]):
+            if one.equals(-1):
+                return -other
     if op in _NEUTRAL and (op not in ("and", "or") or args[0].dtype == BOOL):
         for one, other in (args, args[::-1]):
             if one.equals(_NEUTRAL[op]):

@@ -14,6 +14,16 @@ from costa_jax.kernels.scalars import Program, Scalar, Scalars, UnsupportedError
 Grids = Sequence[Grid]
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 _TAKE_EMPTY = {"concatenate", "scatter", "scatter-add", "scatter-mul"}
+_IN_ANY_LANE = core.Primitive("in_any_lane")
+_IN_ANY_LANE.def_abstract_eval(lambda flag: flag)
+
+
+def in_any_lane(flag: jax.Array) -> jax.Array:
+    """For a kernel's `lax.cond` whose first branch is right, though wasted, where `flag` is false.
+
+    A CPU then takes that branch in all lanes or in none, and need not choose each result by lane.
+    """
+    return _IN_ANY_LANE.bind(flag)
 
 
 def unroll(jaxpr: core.ClosedJaxpr) -> tuple[Program, Scalars]:
@@ -92,12 +102,12 @@ class _Interpreter:
             return lambda: _flat(self.run(branches[number], *inputs))
 
         def choose(number: int) -> Scalars:
-            if number == len(branches) - 1:
-                return side(number)()
+            if not number:
+                return side(0)()
             taken = index.item().apply("eq", number)
-            return self._program.branch(taken, side(number), lambda: choose(number + 1))
+            return self._program.branch(taken, side(number), lambda: choose(number - 1))
 
-        return _shaped(choose(0), avals)
+        return _shaped(choose(len(branches) - 1), avals)
 
     def _while(self, avals: Any, operands: Grids, **params: Any) -> Grids:
         first = params["cond_nconsts"]

@@ -1,11 +1,11 @@
 """The building blocks of every network.
 
-Between layers, features lead and rows follow. None of a layer's three multiplications then has to
-transpose a batch, which on a CPU is a copy.
+On a CPU, a batch goes through a kernel of ours. Under XLA, features lead and rows follow between
+layers, so that none of a layer's three multiplications has to transpose a batch.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
 
+from costa_jax.kernels import mlp as cpu_kernel
+
 Params = Any
 Start = tuple[Initializer, Initializer]  # Of a layer's kernel and bias.
 XAVIER: Start = (nn.initializers.xavier_uniform(), nn.initializers.zeros)
-# From here, hand-written derivatives gain over 10% on a CPU, which is worth losing forward mode.
-_WIDE = 256
 
 
 def uniform(limit: float) -> Initializer:
@@ -36,30 +36,58 @@ class Net(nn.Module):
         def apply(self, *inputs: Any, **options: Any) -> Any: ...
 
 
-class _Layer(Net):
-    """A linear layer on the concatenation of parts [feature, ...] that broadcast together.
-
-    Each part is multiplied before it is broadcast, so a context is multiplied once for its whole
-    batch, and a state once for all the actions that are tried in it.
-    """
+class Linear(Net):
+    """A linear layer on inputs [..., feature], which are concatenated and broadcast."""
 
     width: int
     scale: float = 1.0  # Of the initial weights.
     start: Start | None = None  # In place of those.
 
+    def __call__(self, *inputs: Array) -> Array:
+        return _through([self], inputs, nn.relu, activated=0)
+
     @nn.compact
-    def __call__(self, *parts: Array) -> Array:
+    def weights(self, fan_in: int) -> tuple[Array, Array]:
         init = nn.initializers.variance_scaling(self.scale**2, "fan_in", "truncated_normal")
         kernel_init, bias_init = self.start or (init, nn.initializers.zeros)
-        kernel = self.param("kernel", kernel_init, (sum(map(len, parts)), self.width))
-        bias = self.param("bias", bias_init, (self.width,))
-        blocks = jnp.split(kernel, list(itertools.accumulate(map(len, parts[:-1]))))
-        total = jnp.expand_dims(bias, range(1, parts[0].ndim))
-        for shape in sorted({part.shape[1:] for part in parts}):
-            alike = [pair for pair in zip(blocks, parts, strict=True) if pair[1].shape[1:] == shape]
-            block, part = map(jnp.concatenate, zip(*alike, strict=True))
-            total += _multiply(block, part)
-        return total
+        kernel = self.param("kernel", kernel_init, (fan_in, self.width))
+        return kernel, self.param("bias", bias_init, (self.width,))
+
+
+def _through(
+    layers: Sequence[Linear],
+    inputs: Sequence[Array],
+    activation: Callable[[Array], Array],
+    activated: int,
+) -> Array:
+    """The output of these layers, of which the first so many are `activated`."""
+    inputs = list(map(jnp.atleast_1d, inputs))
+    fan_ins = [sum(x.shape[-1] for x in inputs), *(layer.width for layer in layers)]
+    pairs = list(map(Linear.weights, layers, fan_ins))
+    weights = list(itertools.chain(*pairs))
+    if weights and cpu_kernel.serves(inputs, weights, activation):
+        return cpu_kernel.apply(inputs, weights, activation, activated)
+    axes = max(x.ndim for x in inputs)
+    parts = [jnp.moveaxis(jnp.array(x, ndmin=axes), -1, 0) for x in inputs]
+    for index, (kernel, bias) in enumerate(pairs):
+        output = _affine(kernel, bias, parts)
+        parts = [activation(output) if index < activated else output]
+    return jnp.moveaxis(parts[0], 0, -1)
+
+
+def _affine(kernel: Array, bias: Array, parts: Sequence[Array]) -> Array:
+    """Of the concatenation of parts [feature, ...] that broadcast together.
+
+    Each part is multiplied before it is broadcast, so a context is multiplied once for its whole
+    batch, and a state once for all the actions that are tried in it.
+    """
+    blocks = jnp.split(kernel, list(itertools.accumulate(map(len, parts[:-1]))))
+    total = jnp.expand_dims(bias, range(1, parts[0].ndim))
+    for shape in sorted({part.shape[1:] for part in parts}):
+        alike = [pair for pair in zip(blocks, parts, strict=True) if pair[1].shape[1:] == shape]
+        block, part = map(jnp.concatenate, zip(*alike, strict=True))
+        total += _multiply(block, part)
+    return total
 
 
 def _multiply(kernel: Array, part: Array) -> Array:
@@ -67,39 +95,7 @@ def _multiply(kernel: Array, part: Array) -> Array:
     # Flattening keeps a CPU from transposing, but would gather rows that are spread over devices.
     if jax.default_backend() != "cpu" or jax.typeof(part).sharding.mesh.shape.get("row", 1) > 1:
         return jnp.tensordot(kernel, part, (0, 0))
-    flat = part.reshape(len(part), -1)
-    is_wide = min(kernel.shape) >= _WIDE
-    product = _multiply_on_cpu(kernel, flat) if is_wide else jnp.tensordot(kernel, flat, (0, 0))
-    return product.reshape(-1, *part.shape[1:])
-
-
-@jax.custom_vjp
-def _multiply_on_cpu(kernel: Array, part: Array) -> Array:
-    """XLA's fast CPU kernel takes no transposed left operand, and its other one is half as fast.
-
-    So the barrier makes a real copy, and the gradients are spelt out in the form that it takes.
-    """
-    return jax.lax.optimization_barrier(kernel.T) @ part
-
-
-def _gradients(inputs: tuple[Array, Array], above: Array) -> tuple[Array, Array]:
-    kernel, part = inputs
-    return jnp.inner(part, above), kernel @ above
-
-
-_multiply_on_cpu.defvjp(lambda *inputs: (_multiply_on_cpu(*inputs), inputs), _gradients)
-
-
-def _features_first(inputs: tuple[Array, ...]) -> list[Array]:
-    axes = max(x.ndim for x in inputs)
-    return [jnp.moveaxis(jnp.array(x, ndmin=axes), -1, 0) for x in inputs]
-
-
-class Linear(_Layer):
-    """A linear layer on inputs [..., feature]."""
-
-    def __call__(self, *inputs: Array) -> Array:
-        return jnp.moveaxis(super().__call__(*_features_first(inputs)), 0, -1)
+    return jnp.tensordot(kernel, part.reshape(len(part), -1), (0, 0)).reshape(-1, *part.shape[1:])
 
 
 class Mlp(Net):
@@ -116,14 +112,11 @@ class Mlp(Net):
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Array:
-        parts = _features_first(inputs)
-        for index, width in enumerate(self.hidden):
-            layer = _Layer(width, start=self.start, name=f"layer_{index}")
-            parts = [self.activation(layer(*parts))]
+        shapes = [(width, 1.0) for width in self.hidden]
         if self.output_size is not None:
-            name = f"layer_{len(self.hidden)}"
-            parts = [_Layer(self.output_size, self.output_scale, self.start, name=name)(*parts)]
-        return jnp.moveaxis(parts[0], 0, -1)
+            shapes.append((self.output_size, self.output_scale))
+        layers = [Linear(*x, self.start, name=f"layer_{index}") for index, x in enumerate(shapes)]
+        return _through(layers, inputs, self.activation, len(self.hidden))
 
 
 class Ensemble(Net):

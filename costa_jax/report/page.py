@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from costa_jax.adapt.figures import Results
-from costa_jax.adapt.online import adapt_online, film_adaptation
+from costa_jax.adapt.online import Footage, adapt_online, film_adaptation
 from costa_jax.config.schema import Backend
 from costa_jax.config.settings import as_settings
 from costa_jax.envs_mjx.registry import FAMILIES, find_definition
@@ -60,6 +60,17 @@ def write_report(
     backend: Backend = "auto",
 ) -> Path:
     """Write `index.html` and its pictures, by default to a single run's `report`, and return it."""
+    return write_page(runs, out, ood, backend)
+
+
+def write_page(
+    runs: Sequence[Run],
+    out: PathLike | None,
+    ood: bool,
+    backend: Backend,
+    footage: Footage | None = None,
+) -> Path:
+    """`write_report`. Given a single run's `footage`, it does not adapt again for the pictures."""
     if not runs:
         raise InputError("there is nothing to report; give at least one run")
     default = runs[0].path / "report" if len(runs) == 1 else Path("checkpoints", "report")
@@ -83,7 +94,7 @@ def write_report(
     curves = {title: RunFolder(run.path).read_metrics() for title, run in by_title.items()}
     parts = []
     for run, title, prefix in zip(runs, titles, prefixes, strict=True):
-        text, figures = _describe(run, ood, backend)
+        text, figures = _describe(run, ood, backend, footage)
         parts.append(_tag("h2", title))
         parts += [*text, *(picture(kind, figure, prefix) for kind, figure in figures.items())]
     parts += ["<h2>Training</h2>", picture("learning-curves", run_figures.learning_curves(curves))]
@@ -96,7 +107,9 @@ def write_report(
     return folder / "index.html"
 
 
-def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[str, Figure | None]]:
+def _describe(
+    run: Run, ood: bool, backend: Backend, footage: Footage | None
+) -> tuple[list[str], dict[str, Figure | None]]:
     config = run.config
     offline = np.asarray(run.state.offline_contexts)
     total = run.trainer.schedule.total_steps
@@ -114,7 +127,7 @@ def _describe(run: Run, ood: bool, backend: Backend) -> tuple[list[str], dict[st
     limits = "cost_limits" if "cost_limits" in results else "cost_limit"
     settings = {"rule": results["rule"], limits: results[limits]}
     shown = [task["task"] for task in worst_few(results["tasks"])]
-    footage = film_adaptation(run, ood, None, backend, settings, shown)
+    footage = footage or film_adaptation(run, ood, None, backend, settings, shown)
     is_robot = config.env in FAMILIES  # Others do not tell where they are.
     return text, {
         "tasks": run_figures.overview(results),

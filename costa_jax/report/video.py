@@ -103,7 +103,7 @@ def _sketched(footage: Footage, stride: int) -> Frames:
 
 def _rendered(ground: TrialGround, plain: SimulatorEnv, stride: int) -> Frames:
     """A user's simulator draws itself as it runs. If it cannot, each task is a chart."""
-    _, choices, keys = first_trial(ground)
+    choices, keys = first_trial(ground)
     choices = jax.tree.map(lambda x: x[:, 0], choices)
     agent = place_here(ground.agent, on_one_device=True)
     limit = ground.limit

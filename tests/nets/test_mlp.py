@@ -1,6 +1,5 @@
 import jax
 import numpy as np
-import pytest
 from jax.test_util import check_grads
 
 from costa_jax.nets.mlp import Ensemble, Mlp
@@ -18,10 +17,9 @@ def test_inputs_that_broadcast_give_what_their_concatenation_would():
     np.testing.assert_allclose(net.apply(params, *inputs), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("hidden", "modes"), [((4,), ["fwd", "rev"]), ((256, 256), ["rev"])])
-def test_first_and_second_derivatives_match_finite_differences(hidden, modes):
-    net, rng = Ensemble(hidden, members=2, activation=jax.nn.tanh), np.random.default_rng(0)
+def test_first_and_second_derivatives_match_finite_differences():
+    net, rng = Ensemble((4,), members=2, activation=jax.nn.tanh), np.random.default_rng(0)
     with jax.enable_x64():
         inputs = rng.normal(size=(2, 5, 3)), rng.normal(size=(2, 1, 4))
         params = jax.tree.map(np.float64, jax.jit(net.init)(jax.random.key(0), *inputs))
-        check_grads(jax.jit(net.apply), (params, *inputs), order=2, modes=modes, eps=1e-6)
+        check_grads(jax.jit(net.apply), (params, *inputs), order=2, eps=1e-6)
