@@ -41,14 +41,20 @@ def scan_epochs(
     epochs: int,
     minibatches: int,
 ) -> tuple[Any, Metrics]:
-    """Call `update(state, batch)` on the samples' rows, which are shuffled for each epoch."""
+    """Call `update(state, batch)` on the samples' rows, which each epoch deals out anew.
+
+    Each run of `minibatches` rows is dealt one to a batch, from a random batch on. A full shuffle
+    is a sort, which takes a CPU half as long as the updates.
+    """
     rows = len(jax.tree.leaves(samples)[0])
-    order = jax.vmap(lambda key: jax.random.permutation(key, rows))(jax.random.split(key, epochs))
+    size = math.ceil(rows / minibatches)
+    cuts = jax.random.randint(key, (epochs, 1, size), 0, minibatches)
+    dealt = (jnp.arange(minibatches)[:, None] + cuts) % minibatches
+    batches = (minibatches * jnp.arange(size) + dealt).reshape(-1, size) % rows
 
     def update_on(state: Any, chosen: Array) -> tuple[Any, Metrics]:
         return update(state, jax.tree.map(lambda x: x[chosen], samples))
 
-    batches = jnp.resize(order, (epochs * minibatches, math.ceil(rows / minibatches)))
     return jax.lax.scan(update_on, state, batches)
 
 

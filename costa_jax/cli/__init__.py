@@ -1,6 +1,7 @@
 """The `costa` program. Commands import JAX only when they run, which keeps `--help` quick."""
 
 import argparse
+import gc
 import logging
 import os
 import re
@@ -31,6 +32,7 @@ from costa_jax.cli import (
     video,
 )
 from costa_jax.errors import DivergenceError, InputError, first_line
+from costa_jax.files import cache_folder
 from costa_jax.scripts import run_script
 from costa_jax.signals import Terminated
 from costa_jax.version import VERSION
@@ -92,6 +94,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
         _hush_orbax()
+        # Imports and tracing make millions of objects, which the collector would keep rereading.
+        gc.set_threshold(100_000)
         logging.getLogger("jax._src.debugging").disabled = True  # It repeats a callback's error.
         if arguments.command != "bench":  # It times the compiler.
             _keep_compiled_programs()
@@ -131,9 +135,10 @@ def _hush_orbax() -> None:
 
 
 def _keep_compiled_programs() -> None:
-    """JAX reads this variable on import, which is still to come."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "costa-jax").expanduser()
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    """JAX reads these variables on import, which is still to come."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder()))
+    # By default it keeps only what took a second, and a job has dozens of smaller programs.
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _fail(message: str, status: int) -> int:

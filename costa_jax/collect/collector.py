@@ -155,7 +155,7 @@ class Collector:
             return self.policy(state, obs).sample(noise)
 
         def act(obs: Array, time: Array, _: Array) -> Array:
-            action = map_rows(sample, states, obs.reshape(*keys.shape, -1), noise[..., time, :])
+            action = jax.vmap(sample)(states, obs.reshape(*keys.shape, -1), noise[..., time, :])
             return action.reshape(keys.size, -1)
 
         active = jnp.repeat(due, keys[0].size)

@@ -57,7 +57,8 @@ def fingerprint(identity: bytes) -> str:
 @functools.cache
 def source_digest(folder: Path) -> bytes:
     """A checkout changes without a new version number, so kept code goes by its writer's text."""
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.glob("*.py"))))).digest()
+    files = sorted([*folder.glob("*.py"), *folder.glob("*.ll")])
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
 
 
 def load(name: str, write: Callable[[], str], symbol: str) -> int:

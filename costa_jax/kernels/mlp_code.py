@@ -1,24 +1,43 @@
 """A multilayer perceptron's forward and backward pass, as LLVM's vector code.
 
-A unit of work takes some rows of one member of an ensemble through all layers, so its activations
-stay in the core's cache. Biases and activations are applied while a product is still in registers.
+A unit of work takes some rows of one member of an ensemble through all layers. Its activations stay
+on its thread's stack, and so in that core's cache. The backward pass is handed only each layer's
+*sums*, which are its outputs before their activation. An *error* is the gradient of those.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from costa_jax.kernels import cpu_call, simd
 from costa_jax.kernels.llvm_ir import Function, Value
 from costa_jax.kernels.machine_code import processor
 from costa_jax.kernels.unroll import unroll
 
+ACTIVATIONS: dict[str, Callable[..., jax.Array]] = {
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "tanh": jnp.tanh,
+}
 LEAST_ROWS = 8  # The highest tile. Fewer sums would not hide a multiplication's latency.
-Activation = Callable[[Array], Array]
+MOST_ROWS = 256  # Of a unit.
+
+
+class Layers(NamedTuple):
+    parts: tuple[int, ...]  # The widths of the inputs, which lie side by side.
+    widths: tuple[int, ...]
+    activation: str
+    activated: int  # So many of the first layers.
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """Those of the kernels."""
+        return list(itertools.pairwise([sum(self.parts), *self.widths]))
 
 
 class _Matrix(NamedTuple):
@@ -32,96 +51,94 @@ class _Matrix(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    """Some consecutive columns of one row of a product, in a register."""
+    """Some consecutive columns of one row, which fit in a few registers."""
 
-    row: str
+    row: Value
     column: Value
     width: int
-    value: str
 
     @property
     def kind(self) -> str:
         return f"<{self.width} x float>"
 
 
-def forward(widths: Sequence[int], activation: Activation, activated: int, slopes: bool) -> str:
-    """`widths` begin with the input's, and the first so many layers are `activated`.
+def forward(layers: Layers, keeps_sums: bool) -> str:
+    """Operands: the inputs, then each layer's kernel and bias.
 
-    Operands: the input, then each layer's kernel and bias.
-    Results: each layer's output, then if asked each activation's slope.
+    Results: the output, then if asked each activated layer's sums.
     """
-    unit = _Unit()
-    code = unit.code
-    below = unit.rows_of(widths[0])
-    shapes = list(zip(widths, widths[1:], strict=False))
-    layers = [(unit.weights(fan_in, width), unit.weights(1, width)) for fan_in, width in shapes]
-    outputs = [unit.rows_of(width, is_result=True) for width in widths[1:]]
-    kept = [unit.rows_of(width, is_result=True) for width in widths[1:][: activated * slopes]]
-    used_widths = set()
-    for index, (kernel, bias) in enumerate(layers):
-        for tile in unit.product(below, kernel, unit.rows, *shapes[index]):
-            offset = unit.read(bias, tile._replace(row="0"))
-            value = code(f"fadd {tile.kind} {tile.value}, {offset}")
-            if index < activated:
-                used_widths.add(tile.width)
-                value, slope = _activate(code, tile.width, value)
-                if slopes:
-                    unit.write(kept[index], tile._replace(value=slope))
-            unit.write(outputs[index], tile._replace(value=value))
+    unit = _Unit(layers.activation)
+    below = unit.joined(layers.parts)
+    weights = [(unit.weights(*shape), unit.weights(1, shape[1])) for shape in layers.shapes]
+    outputs = [*map(unit.scratch, layers.widths[:-1]), unit.result(layers.widths[-1])]
+    sums = [unit.result(width) for width in layers.widths[: layers.activated * keeps_sums]]
+    for index, (kernel, bias) in enumerate(weights):
+        for tile, value in unit.product(below, kernel, unit.rows, *layers.shapes[index]):
+            value = unit.code(f"fadd {tile.kind} {value}, {unit.read(bias, tile._replace(row=0))}")
+            if index < len(sums):
+                unit.write(sums[index], tile, value)
+            if index < layers.activated:
+                value, _ = unit.activate(tile, value)
+            unit.write(outputs[index], tile, value)
         below = outputs[index]
-    traced = jax.make_jaxpr(lambda x: jax.jvp(activation, [x], [np.float32(1)]))(np.float32(0))
-    functions = (simd.vectorize(f"activate{x}", *unroll(traced), x) for x in sorted(used_widths))
-    return str(code) + "".join(functions)
+    return str(unit)
 
 
-def backward(widths: Sequence[int], weights_too: bool) -> str:
-    """An *error* is the gradient of a layer's output before its activation.
+def backward(layers: Layers, of_inputs: bool, of_weights: bool) -> str:
+    """Operands: the inputs, the output's gradient, the sums, and the later kernels, transposed.
 
-    Operands: the last error, each layer's input, and for each layer but the first the slope of the
-    activation before it and its transposed kernel.
-    Results: the other errors, then if asked each layer's gradients [member, unit, ...] of its
-    kernel and its bias.
+    Results: `of_inputs`, the first layer's error. `of_weights`, the gradient [member, unit, ...] of
+    each layer's kernel and bias.
     """
-    unit = _Unit()
-    code = unit.code
-    shapes = list(zip(widths, widths[1:], strict=False))
-    last = unit.rows_of(widths[-1])
-    inputs = [unit.rows_of(fan_in) for fan_in, _ in shapes]
-    links = [(unit.rows_of(fan_in), unit.weights(width, fan_in)) for fan_in, width in shapes[1:]]
-    errors = [*(unit.rows_of(width, is_result=True) for width in widths[1:-1]), last]
-    gradients = [(unit.share(*x), unit.share(1, x[1])) for x in shapes if weights_too]
-    one = code.allocate("float")
-    code.store("float", "1.0", one)
+    unit = _Unit(layers.activation)
+    shapes = layers.shapes
+    inputs = [unit.joined(layers.parts), *map(unit.scratch, layers.widths[:-1])]
+    above = unit.operand(layers.widths[-1])
+    sums = [unit.operand(width) for width in layers.widths[: layers.activated]]
+    transposed = [unit.weights(width, fan_in) for fan_in, width in shapes[1:]]
+    # A layer's error takes the place of its output, once that is no longer needed.
+    errors = [*inputs[1:], unit.scratch(layers.widths[-1])]
+    if of_inputs:
+        errors[0] = unit.result(layers.widths[0])
+    gradients = [(unit.share(*shape), unit.share(1, shape[1])) for shape in shapes if of_weights]
+    ones = _Matrix(unit.code.allocate("float"), 0, 0)
+    unit.code.store("float", "1.0", ones.pointer)
+
+    def write_error(index: int, tile: _Tile, gradient: str) -> None:
+        if index < layers.activated:
+            _, slope = unit.activate(tile, unit.read(sums[index], tile))
+            gradient = unit.code(f"fmul {tile.kind} {gradient}, {slope}")
+        unit.write(errors[index], tile, gradient)
+
+    for tile in unit.tiles(layers.widths[-1]):
+        write_error(len(shapes) - 1, tile, unit.read(above, tile))
     for index, (fan_in, width) in reversed(list(enumerate(shapes))):
-        if weights_too:
-            factors = (inputs[index].transposed, fan_in), (_Matrix(one, 0, 0), 1)
+        if of_weights:
+            for tile in unit.tiles(fan_in) if index else ():
+                output, _ = unit.activate(tile, unit.read(sums[index - 1], tile))
+                unit.write(inputs[index], tile, output)
+            factors = (inputs[index].transposed, fan_in), (ones, 1)
             for gradient, (left, height) in zip(gradients[index], factors, strict=True):
-                for tile in unit.product(left, errors[index], height, unit.rows, width):
-                    unit.write(gradient, tile)
+                for tile, value in unit.product(left, errors[index], height, unit.rows, width):
+                    unit.write(gradient, tile, value)
         if index:
-            slope, transposed = links[index - 1]
-            for tile in unit.product(errors[index], transposed, unit.rows, width, fan_in):
-                value = code(f"fmul {tile.kind} {tile.value}, {unit.read(slope, tile)}")
-                unit.write(errors[index - 1], tile._replace(value=value))
-    return str(code)
-
-
-def _activate(code: Function, width: int, value: str) -> tuple[str, str]:
-    kind = f"<{width} x float>"
-    given, found = code.allocate(kind), code.allocate(f"[2 x {kind}]")
-    code.store(kind, value, given)
-    code.do(f"call void @activate{width}(ptr {given}, ptr {found}) alwaysinline")
-    return code.load(kind, found), code.load(kind, found, 1)
+            product = unit.product(errors[index], transposed[index - 1], unit.rows, width, fan_in)
+            for tile, value in product:
+                write_error(index - 1, tile, value)
+    return str(unit)
 
 
 class _Unit:
-    """Hands out this unit's part of each buffer, in their order.
+    """Writes a unit's code, and hands out its part of each buffer, in their order.
 
     The sizes are the rows, the units that share them, and each operand's number of members.
+    What a caller adds while it iterates over tiles lands inside the loops over them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, activation: str) -> None:
         self.code = code = Function(cpu_call.UNIT)
+        self._activation = ACTIVATIONS[activation]
+        self._activated_widths: set[int] = set()
         self._buffers = 0
         self._all_rows, units = (code.load("i64", "%sizes", index) for index in range(2))
         self._member = code(f"udiv i64 %unit, {units}")
@@ -132,10 +149,17 @@ class _Unit:
         )
         self.rows = code.subtract(stop, self._first)
 
-    def rows_of(self, width: int, is_result: bool = False) -> _Matrix:
-        member = self._member if is_result else self._operands_member()
-        row = self.code.add(self.code.multiply(member, self._all_rows), self._first)
-        return self._next(row, width, width)
+    def __str__(self) -> str:
+        with_slope = jax.make_jaxpr(lambda x: jax.jvp(self._activation, [x], [np.float32(1)]))
+        program = unroll(with_slope(np.float32(0)))
+        widths = sorted(self._activated_widths)
+        return str(self.code) + "".join(simd.vectorize(f"activate{x}", *program, x) for x in widths)
+
+    def operand(self, width: int) -> _Matrix:
+        return self._rows_of(self._operands_member(), width)
+
+    def result(self, width: int) -> _Matrix:
+        return self._rows_of(self._member, width)
 
     def weights(self, height: int, width: int) -> _Matrix:
         return self._next(self._operands_member(), height * width, width)
@@ -144,54 +168,88 @@ class _Unit:
         """A result that this unit has to itself."""
         return self._next("%unit", height * width, width)
 
+    def scratch(self, width: int) -> _Matrix:
+        # Rows that lie a power of two apart would crowd into a few of the cache's sets.
+        stride = 16 * (math.ceil(width / 16) | 1)
+        return _Matrix(self.code.allocate(f"[{MOST_ROWS * stride} x float]"), stride)
+
+    def joined(self, widths: tuple[int, ...]) -> _Matrix:
+        """So many operands side by side. XLA is slow to concatenate along the last axis."""
+        joined = self.scratch(sum(widths))
+        for start, width in zip(itertools.accumulate(widths, initial=0), widths, strict=False):
+            part = self.operand(width)
+            columns = joined._replace(pointer=self._at(joined, 0, start))
+            for tile in self.tiles(width):
+                self.write(columns, tile, self.read(part, tile))
+        return joined
+
     def read(self, matrix: _Matrix, tile: _Tile) -> str:
         return self.code(f"load {tile.kind}, ptr {self._at(matrix, *tile[:2])}, align 4")
 
-    def write(self, matrix: _Matrix, tile: _Tile) -> None:
-        self.code.do(f"store {tile.kind} {tile.value}, ptr {self._at(matrix, *tile[:2])}, align 4")
+    def write(self, matrix: _Matrix, tile: _Tile, value: str) -> None:
+        self.code.do(f"store {tile.kind} {value}, ptr {self._at(matrix, *tile[:2])}, align 4")
+
+    def activate(self, tile: _Tile, value: str) -> tuple[str, str]:
+        """The activation and its slope. LLVM drops whichever is not used."""
+        code = self.code
+        self._activated_widths.add(tile.width)
+        given, found = code.allocate(tile.kind), code.allocate(f"[2 x {tile.kind}]")
+        code.store(tile.kind, value, given)
+        code.do(f"call void @activate{tile.width}(ptr {given}, ptr {found}) alwaysinline")
+        return code.load(tile.kind, found), code.load(tile.kind, found, 1)
+
+    def tiles(self, width: int) -> Iterator[_Tile]:
+        """All of this unit's rows, of so many columns."""
+        with self.code.range(0, self.rows) as row:
+            yield from (_Tile(row, *panel) for panel in self._panels(width))
 
     def product(
         self, left: _Matrix, right: _Matrix, height: Value, inner: Value, width: int
-    ) -> Iterator[_Tile]:
-        """The code that the caller adds for each tile lands inside the product's loops."""
-        cpu = processor()
-        panel = cpu.lanes * cpu.registers // 8
+    ) -> Iterator[tuple[_Tile, str]]:
+        """Each tile of `left` [height, inner] times `right` [inner, width], and its value."""
+        code = self.code
+        for column, wide in self._panels(width):
+            # The registers hold several tiles' sums, a row of `right`, and one number of `left`.
+            vectors = math.ceil(wide / processor().lanes)
+            tall = min((processor().registers - 1) // vectors - 1, LEAST_ROWS)
+            tall = min(tall, height) if isinstance(height, int) else tall
+            kind = f"<{wide} x float>"
+            sums = [code.allocate(kind) for _ in range(tall)]
+            with code.range(0, height, tall) as top:
+                top = code.least(top, code.subtract(height, tall))  # The last may overlap.
+                block = left._replace(pointer=self._at(left, top, 0))
+                for total in sums:
+                    code.store(kind, "zeroinitializer", total)
+                with code.range(0, inner) as step:
+                    row = self.read(right, _Tile(step, column, wide))
+                    numbers = self._at(block, 0, step)
+                    for index, total in enumerate(sums):
+                        number = code.load("float", numbers, index * left.row_stride)
+                        terms = self._spread(number, wide), row, code.load(kind, total)
+                        typed = ", ".join(f"{kind} {term}" for term in terms)
+                        code.store(kind, code(f"call {kind} @llvm.fmuladd({typed})"), total)
+                for index, total in enumerate(sums):
+                    yield _Tile(code.add(top, index), column, wide), code.load(kind, total)
+
+    def _panels(self, width: int) -> Iterator[tuple[Value, int]]:
+        """The first column and the width of each run of columns that makes a tile."""
+        panel = processor().lanes * processor().registers // 8
         whole = width - width % panel
         if whole:
             with self.code.range(0, whole, panel) as column:
-                yield from self._panel(left, right, height, inner, column, panel)
+                yield column, panel
         if whole < width:
-            yield from self._panel(left, right, height, inner, whole, width - whole)
+            yield whole, width - whole
 
-    def _panel(
-        self, left: _Matrix, right: _Matrix, height: Value, inner: Value, column: Value, width: int
-    ) -> Iterator[_Tile]:
-        code = self.code
-        vectors = math.ceil(width / processor().lanes)
-        # The registers hold a tile's sums, a row of `right`, and one number of `left`.
-        tall = min((processor().registers - 1) // vectors - 1, LEAST_ROWS)
-        tall = min(tall, height) if isinstance(height, int) else tall
+    def _spread(self, number: str, width: int) -> str:
         kind = f"<{width} x float>"
-        sums = [code.allocate(kind) for _ in range(tall)]
-        with code.range(0, height, tall) as top:
-            top = code.least(top, code.subtract(height, tall))  # The last tile may overlap.
-            block = left._replace(pointer=self._at(left, top, 0))
-            for total in sums:
-                code.store(kind, "zeroinitializer", total)
-            with code.range(0, inner) as step:
-                row = self.read(right, _Tile(step, column, width, ""))
-                numbers = self._at(block, 0, step)
-                for index, total in enumerate(sums):
-                    number = code.load("float", numbers, index * left.row_stride)
-                    single = code(f"insertelement {kind} poison, float {number}, i64 0")
-                    spread = code(
-                        f"shufflevector {kind} {single}, {kind} poison, "
-                        f"<{width} x i32> zeroinitializer"
-                    )
-                    terms = ", ".join(f"{kind} {x}" for x in (spread, row, code.load(kind, total)))
-                    code.store(kind, code(f"call {kind} @llvm.fmuladd({terms})"), total)
-            for index, total in enumerate(sums):
-                yield _Tile(code.add(top, index), column, width, code.load(kind, total))
+        first = self.code(f"insertelement {kind} poison, float {number}, i64 0")
+        everywhere = f"<{width} x i32> zeroinitializer"
+        return self.code(f"shufflevector {kind} {first}, {kind} poison, {everywhere}")
+
+    def _rows_of(self, member: str, width: int) -> _Matrix:
+        row = self.code.add(self.code.multiply(member, self._all_rows), self._first)
+        return self._next(row, width, width)
 
     def _at(self, matrix: _Matrix, row: Value, column: Value) -> str:
         start = self.code.at(f"[{matrix.row_stride} x float]", matrix.pointer, row)

@@ -36,7 +36,7 @@ _INSTRUCTIONS = {
     ("convert", "i32"): "sitofp {t} {0} to <{n} x float>",
     ("in_any_lane", "i1"): "freeze {t} {0}",
 }
-_EXPONENTIAL = [math.log(2) ** n / math.factorial(n) for n in range(8)]
+_EXPONENTIAL = [math.log(2) ** n / math.factorial(n) for n in range(7)]
 # Adding this rounds to a whole number, and leaves that with an exponent's bias in the lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
 

@@ -144,4 +144,4 @@ def _mean(features: Array, valid: Array | None) -> Array:
 
 def _gated_pool(features: Array, valid: Array | None, size: int) -> Array:
     weights = nn.softmax(Linear(1, name="gate")(features).squeeze(-1), where=valid)
-    return jnp.tanh(Linear(size, name="out")(jnp.sum(weights[..., None] * features, axis=-2)))
+    return jnp.tanh(Linear(size, name="out")(jnp.einsum("...t,...tf->...f", weights, features)))

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="it is a 
 
 
 def written_out(inputs, weights, activation, activated):
-    (x,) = inputs
+    x = jnp.concatenate(inputs, axis=-1)
     for index, (kernel, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
         x = activation(x @ kernel + bias) if index < activated else x @ kernel + bias
     return x
@@ -29,7 +29,10 @@ def drawn(rows, widths, *stack):
 
 def assert_alike(transform, *inputs, activation=jax.nn.silu, activated=2):
     def result(apply):
-        return jax.jit(transform(lambda x, w: apply([x], w, activation, activated)))(*inputs)
+        def net(x, weights):
+            return apply([x[:, :2], x[:, 2:]], weights, activation, activated)
+
+        return jax.jit(transform(net))(*inputs)
 
     found, expected = (jax.tree.leaves(result(apply)) for apply in (mlp.apply, written_out))
     for ours, theirs in zip(found, expected, strict=True):
