@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from costa_jax import make_config
 from costa_jax.bench import workloads
@@ -16,8 +17,9 @@ from costa_jax.train.trainer import Trainer
 pytest.importorskip("torch", reason="run `make baselines` to install PyTorch")
 
 import comparisons
-from baselines.bare_engine import bare_engine
+from baselines.bare_engine import Steps, bare_engine, our_physics
 from baselines.gymnasium_rollouts import CORES, async_vector, vector_per_core
+from gaits import Gait
 
 pytestmark = pytest.mark.slow
 
@@ -50,14 +52,24 @@ def test_a_baseline_with_another_loss_is_refused(monkeypatch):
 
 
 def test_every_rollout_counts_whole_episodes():
-    config = make_config("ant-dir-safe", "smoke")
-    env = make_robot_env(config.env, "native")
-    agent = workloads.untrained_agent(config, workloads.random_data(config))
-    works = [make(env, agent, 2) for make in (workloads.rollouts, bare_engine)]
-    assert [work.run() for work in works] == [2 * 300] * 2
+    gait = Gait.of("ant-dir-safe", "smoke")
+    env = make_robot_env(gait.name, "mjx")
+    steps = Steps.of(gait, 2)
+    physics, errors = our_physics(env, steps)
+    assert workloads.rollouts(env, gait.agent, 2).run() == 2 * 300
+    assert physics.run() == bare_engine(env, steps).run() == steps.active.size
+    assert 0 < errors[0] < 1e-4
     for vector in (async_vector, vector_per_core):
-        with vector(env.family, agent, per_core=2) as work:
+        with vector(gait, per_core=2) as work:
             assert work.run() == 2 * CORES * 300
+
+
+def test_a_peers_policy_is_shown_what_ours_is():
+    gait = Gait.of("ant-dir-safe", "smoke")
+    episodes = gait.episodes(9)
+    motion = np.hstack([x[-1] for x in episodes.states[:2]] + [np.ones((300, 1))])
+    obs = gait.agent.normalizer.scale(episodes.steps.next_obs[-1])
+    assert_allclose((motion @ gait.input_map())[:, : obs.shape[1]], obs, atol=1e-3)
 
 
 def test_the_parent_of_a_timed_command_leaves_the_device_alone():

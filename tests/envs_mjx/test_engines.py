@@ -8,7 +8,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax import InputError, Robot
 from costa_jax.envs_mjx.ant import ANT
@@ -106,11 +106,42 @@ def assert_close(after, expected):
     assert_allclose(after.torso, expected.torso, atol=1e-4)
 
 
+@pytest.fixture
+def without_kernel(monkeypatch):
+    """MJX runs under `vmap`, as it does on an accelerator."""
+    monkeypatch.setattr("costa_jax.envs_mjx.mjx.kernel_platform", lambda: None)
+
+
 @pytest.mark.accelerator
-@pytest.mark.parametrize("robot", [CHEETAH, slow(ANT)], ids=["cheetah", "ant"])
+@pytest.mark.parametrize("robot", [CHEETAH, ANT], ids=["cheetah", "ant"])
 def test_mjx_follows_the_c_engine(robot, capfd):
     assert_follows_the_c_engine(robot, "mjx")
-    assert capfd.readouterr().out == ""
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.usefixtures("without_kernel")
+@pytest.mark.parametrize("robot", [CHEETAH, slow(ANT)], ids=["cheetah", "ant"])
+def test_so_it_does_under_vmap(robot):
+    assert_follows_the_c_engine(robot, "mjx")
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="it is of a CPU's lanes")
+@pytest.mark.parametrize("robot", [CHEETAH, ANT], ids=["cheetah", "ant"])
+def test_a_robots_step_does_not_depend_on_its_neighbours_even_if_they_blow_up(robot):
+    before, controls, _ = flailing(robot)
+    step = jax.jit(make_physics(robot, "mjx").step)
+    everyone = np.ones(len(controls), bool)
+    expected = step(before, controls, everyone).qvel
+    order = np.random.default_rng(0).permutation(len(controls))
+    shuffled = step(*jax.tree.map(lambda x: x[order], (before, controls)), everyone)
+    assert_array_equal(shuffled.qvel, expected[order])
+
+    sound = np.arange(len(controls)) % 4 == 0
+    assert_array_equal(step(before, controls, sound).qvel[sound], expected[sound])
+    before.qvel[1::4], before.qpos[2::4], before.qvel[3::4] = np.nan, np.inf, 1e30
+    after = step(before, controls, everyone)
+    assert_array_equal(after.qvel[sound], expected[sound])
+    assert not np.isfinite(np.hstack(after[:2])[~sound]).all(axis=1).any()
 
 
 @pytest.mark.parametrize(
@@ -122,6 +153,7 @@ def test_mjx_follows_it_with_every_kind_of_constraint(option, tmp_path, capfd):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_kernel")
 def test_mjx_follows_it_with_the_sparse_matrices_of_a_tpu(tmp_path):
     assert_follows_the_c_engine(robot_of(tmp_path, option='jacobian="sparse"'), "mjx")
 
@@ -145,6 +177,7 @@ def test_mjx_follows_it_with_a_cone_that_our_solver_lacks(tmp_path):
         ("", 101, ["101 possible contacts"]),
     ],
 )
+@pytest.mark.usefixtures("without_kernel")
 def test_a_line_names_what_slows_mjx(option, balls, causes, tmp_path, capfd):
     balls = '<body pos="9 0 0">' + '<geom size="1"/>' * balls + "</body>"
     make_physics(robot_of(tmp_path, PENDULUM, option, balls), "mjx")
@@ -232,9 +265,9 @@ def test_derived_constants_are_the_c_engines(robot, tmp_path):
 
 
 @pytest.mark.accelerator
-class TestKernels:
+class TestCudaKernels:
     @pytest.fixture(autouse=True)
-    def taken(self, kernels, capfd):
+    def taken(self, cuda, capfd):
         yield
         assert "no single kernel" not in capfd.readouterr().err
 

@@ -13,9 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax.envs_mjx.ant import ANT
 from costa_jax.envs_mjx.cheetah import CHEETAH
-from costa_jax.envs_mjx.registry import get_family, make_robot_env
-from costa_jax.envs_mjx.robot_env import RobotEnv
-from tests.marks import slow
+from costa_jax.envs_mjx.physics import make_physics
+from costa_jax.envs_mjx.registry import make_robot_env
 
 
 def start(env, count):
@@ -49,8 +48,8 @@ def test_our_model_moves_as_gymnasiums_whichever_part_hits_the_floor(robot, tmp_
     [
         ("cheetah-walk-safe", "native"),
         ("ant-dir-safe", "native"),
-        slow("cheetah-walk-safe", "mjx"),
-        slow("ant-dir-safe", "mjx"),
+        ("cheetah-walk-safe", "mjx"),
+        ("ant-dir-safe", "mjx"),
     ],
 )
 def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
@@ -99,10 +98,10 @@ def test_models_load_silently(robot, capfd):
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU calls LAPACK")
 @pytest.mark.slow
 def test_mjxs_own_solver_factorises_in_batches_too_small_to_deadlock_a_cpu(monkeypatch):
-    monkeypatch.setattr("costa_jax.envs_mjx.mjx_step.serves", lambda _: False)
-    env = RobotEnv(get_family("cheetah-walk-safe"), "mjx")
-    state = jax.eval_shape(lambda: start(env, 4001))
-    lowered = jax.jit(env.physics.step).lower(state, jnp.zeros((4001, 6)), jnp.ones(4001))
+    monkeypatch.setattr("costa_jax.envs_mjx.mjx.solver_obstacle", lambda _: "a test")
+    state = jax.eval_shape(lambda: start(make_robot_env("cheetah-walk-safe", "native"), 4001))
+    step = jax.jit(make_physics(CHEETAH, "mjx").step)
+    lowered = step.lower(state, jnp.zeros((4001, 6)), jnp.ones(4001))
     batches = re.findall(r"@lapack_spotrf.*\(tensor<(\d+)x9x9xf32>\)", lowered.as_text())
     assert batches
     assert max(map(int, batches)) * 9**3 < 200_000
@@ -112,7 +111,8 @@ def test_mjxs_own_solver_factorises_in_batches_too_small_to_deadlock_a_cpu(monke
 def test_mjx_multiplies_at_the_highest_precision():
     env = make_robot_env("cheetah-walk-safe", "mjx")
     with jax.default_matmul_precision("bfloat16"):
-        lowered = jax.jit(env.physics.step).lower(start(env, 1), jnp.zeros((1, 6)), jnp.ones(1))
+        traced = jax.jit(env.physics.step).trace(start(env, 1), jnp.zeros((1, 6)), jnp.ones(1))
+        lowered = traced.lower(lowering_platforms=("tpu",))
     products = re.findall(r"stablehlo\.dot_general.*xf32>", lowered.as_text())
     assert products
     assert all("HIGHEST, HIGHEST" in line for line in products)
