@@ -50,7 +50,9 @@ _JOINT = ("cvae", "cost_model", "context", "policy")
 
 def _rates(measure: str, case: str, ours: Row, other: Row, rate: str = "per_second") -> Row:
     unit, scale = (f"{ours['unit']}/s", 1) if rate == "per_second" else ("GFLOP/s", 1e9)
-    return ratio_row(measure, case, unit, ours[rate] / scale, other[rate] / scale, timings=[ours, other])
+    return ratio_row(
+        measure, case, unit, ours[rate] / scale, other[rate] / scale, timings=[ours, other]
+    )
 
 
 def _joint(config: Config) -> tuple[Trainer, Dataset]:
@@ -232,7 +234,9 @@ def data_memory(preset: Preset) -> Iterator[Row]:
             ]
             flags = ["--preset", preset, "--data", folder, "--out", Path(folder, "run"), *brief]
             peaks.append(timed_command("train", CHEETAH, *flags)["peak_gib"] * 2**10)
-    yield ratio_row("10 x data: memory", CHEETAH, "MiB added", peaks[1] - peaks[0], sizes[1] - sizes[0])
+    yield ratio_row(
+        "10 x data: memory", CHEETAH, "MiB added", peaks[1] - peaks[0], sizes[1] - sizes[0]
+    )
 
 
 def second_start(preset: Preset) -> Iterator[Row]:

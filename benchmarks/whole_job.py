@@ -27,7 +27,9 @@ def measure(env: str, flags: list[Any], work: Path, source: Path) -> dict[str, A
     timing = None
     if not (folder / "results.json").exists():
         paths = ["--data", data, "--out", folder]
-        timing = timed_command("run", env, *flags, *paths, cache=work / "cache" / env, source=source)
+        timing = timed_command(
+            "run", env, *flags, *paths, cache=work / "cache" / env, source=source
+        )
     results = json.loads((folder / "results.json").read_text())
     rows = [{key: row[key] for key in row if key != "attempts"} for row in results["tasks"]]
     return {"timing": timing if fresh else None, **results, "tasks": rows}

@@ -32,7 +32,10 @@ _workers_rollout: Callable[[], int]
 def _options(gait: Gait) -> dict[str, Any]:
     """Then a robot's observation is its qpos and qvel."""
     family = get_family(gait.name)
-    shared = {"max_episode_steps": family.horizon, "exclude_current_positions_from_observation": False}
+    shared = {
+        "max_episode_steps": family.horizon,
+        "exclude_current_positions_from_observation": False,
+    }
     return _IDS[str(family.robot.model_file)] | shared
 
 

@@ -1,4 +1,4 @@
-"""MJX: physics inside the compiled program. On a CPU, a robot's whole step is one kernel of ours."""
+"""MJX: physics inside the compiled program. On a CPU, a robot's step is one kernel of ours."""
 
 import functools
 import os
@@ -18,7 +18,8 @@ from costa_jax.envs_mjx.delays import Delays
 from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.robot import Fields
 from costa_jax.envs_mjx.state import PhysicsState, extras_of
-from costa_jax.kernels.machine_code import source_digest
+from costa_jax.jax_defaults import jax_defaults
+from costa_jax.kernels.machine_code import runs_here, source_digest
 from costa_jax.kernels.rows import RowFunction
 from costa_jax.kernels.scalars import UnsupportedError
 from costa_jax.progress import notify
@@ -36,7 +37,7 @@ def kernel_platform() -> str | None:
     """Where a robot's step is one kernel. The one for NVIDIA's GPUs has never run, so it is off."""
     if jax.default_backend() == "gpu" and os.environ.get("COSTA_KERNELS") == "1":
         return "cuda"
-    return "cpu" if jax.default_backend() == "cpu" else None
+    return "cpu" if runs_here() else None
 
 
 def solver_obstacle(model: mujoco.MjModel) -> str | None:
@@ -66,7 +67,7 @@ class MjxPhysics:
 
     def place(self, qpos: Array, qvel: Array, fields: Fields | None = None) -> PhysicsState:
         state, controls = self._instruments.unmeasured(qpos, qvel)
-        kept = {name: getattr(state, name) for name in _KEPT}
+        kept = {name: jnp.float32(getattr(state, name)) for name in _KEPT}
         measured = self._run("measure", jnp.ones(len(qpos), bool), fields, kept, controls)
         parts = {**extras_of(state), **kept, **measured}
         return self._state(**parts, memory=self._delays.first(controls))
@@ -87,7 +88,7 @@ class MjxPhysics:
     def _robot(self) -> "MjxRobot":
         from costa_jax.envs_mjx.mjx_robot import MjxRobot
 
-        with jax.ensure_compile_time_eval():
+        with jax_defaults(), jax.ensure_compile_time_eval():
             return MjxRobot(self._instruments, own_solver=not self._obstacle)
 
     def _state(self, **parts: Array) -> PhysicsState:

@@ -16,6 +16,7 @@ from costa_jax.envs_mjx.constants import with_constants
 from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.mjx_model import contact_force_dim, mjx, prepared_model, refusing
 from costa_jax.envs_mjx.robot import Fields
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 
 # On a CPU, jaxlib splits a batched factorisation of 200,000 operations or more over its thread
@@ -119,7 +120,7 @@ class MjxRobot:
             notify(f"MJX is slow on {self._instruments.robot.model_file} because of {present}.")
 
     def _run(self, method: str, engine: _Engine, fields: Fields, *inputs: Any) -> Parts:
-        with jax.default_matmul_precision("highest"):
+        with jax_defaults(), jax.default_matmul_precision("highest"):
             batch = with_constants(self._instruments.robot, {x: fields[x][None] for x in fields})
             model = self._model.replace(**{name: batch[name][0] for name in batch})
             return getattr(self, method)(engine, model, *inputs)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +39,11 @@ class Processor(NamedTuple):
         return llvm.Target.from_triple(self.triple).create_target_machine(
             self.name, self.features, opt=2, reloc="pic", codemodel="small", jit=True
         )
+
+
+def runs_here() -> bool:
+    """Whether JAX computes on a CPU, with the C library that our code calls."""
+    return jax.default_backend() == "cpu" and os.name == "posix"
 
 
 @functools.cache

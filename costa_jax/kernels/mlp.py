@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jax.interpreters import ad
 
-from costa_jax.kernels import cpu_call, mlp_code
+from costa_jax.kernels import cpu_call, machine_code, mlp_code
 from costa_jax.kernels.mlp_code import ACTIVATIONS, LEAST_ROWS, MOST_ROWS, Layers
 from costa_jax.kernels.primitive import Arrays, Operation, Shapes
 
@@ -29,7 +29,7 @@ def serves(inputs: Arrays, weights: Arrays, activation: Activation) -> bool:
     """Whether the kernel can take these inputs [..., feature], and would gain on them."""
     rows = math.prod(jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs)))
     return (
-        jax.default_backend() == "cpu"
+        machine_code.runs_here()
         and jax.config.values["jax_default_matmul_precision"] in (None, "float32", "highest")
         and activation in _NAMES
         and jnp.result_type(*inputs, *weights) == weights[0].dtype == jnp.float32

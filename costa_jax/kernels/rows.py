@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from costa_jax.jax_defaults import jax_defaults
 from costa_jax.kernels import cpu_call, machine_code, ptx, simd
 from costa_jax.kernels.llvm_ir import Function
 from costa_jax.kernels.primitive import Arrays, Operation, Shapes
@@ -51,7 +52,9 @@ class RowFunction:
         return run
 
     def unrolled(self) -> tuple[Program, Scalars]:
-        return unroll(jax.make_jaxpr(self.one)(*self.inputs))
+        # Kept code must not depend on the settings of the program that first asked for it.
+        with jax_defaults(), jax.disable_jit(False):
+            return unroll(jax.make_jaxpr(self.one)(*self.inputs))
 
 
 def _filled(tree: Any) -> list[Any]:
@@ -102,9 +105,9 @@ class _OnCpu(_OnRows):
 
     def launch(self, *operands: Array) -> Arrays:
         rows = len(operands[0])
-        vectors = math.ceil(rows / self._lanes)
+        vectors = max(math.ceil(rows / self._lanes), 1)
         units = min(vectors, max(os.cpu_count() or 1, vectors // _VECTORS_A_SPAN))
-        span = self._lanes * math.ceil(vectors / max(units, 1))
+        span = self._lanes * math.ceil(vectors / units)
         shapes = self.shapes(*operands)
         return cpu_call.call(self._name, shapes, operands, math.ceil(rows / span), rows, span)
 

@@ -75,9 +75,9 @@ def along(function):
 TRANSFORMS = {
     "forward mode": along,
     "input alone": lambda net: jax.grad(loss_of(net)),
-    "one bias alone": lambda net: lambda x, w: jax.grad(
-        lambda b: loss_of(net)(x, [*w[:3], b, *w[4:]])
-    )(w[3]),
+    "one bias alone": lambda net: (
+        lambda x, w: jax.grad(lambda b: loss_of(net)(x, [*w[:3], b, *w[4:]]))(w[3])
+    ),
     "forward over reverse": lambda net: along(with_gradients(net)),
     "gradient penalty": lambda net: jax.grad(loss_of(jax.grad(loss_of(net))), (0, 1)),
     "reverse over forward": lambda net: jax.grad(loss_of(lambda *x: along(net)(*x)[1]), (0, 1)),
