@@ -16,6 +16,7 @@ from costa_jax.adapt.rule import UNREAD_SETTINGS, Rule, make_rule
 from costa_jax.adapt.rule_calls import CALLS
 from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
+from costa_jax.envs_mjx.older_actions import older_range
 from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.errors import InputError
 from costa_jax.jax_defaults import jax_defaults
@@ -98,7 +99,7 @@ def action_range(run: Run) -> ActionRange | None:
     """Runs of earlier releases do not record it, but their environment may know."""
     if run.action_range is not None or run.config.env not in FAMILIES:
         return run.action_range
-    ends = FAMILIES[run.config.env].action_range
+    ends = older_range(FAMILIES[run.config.env])
     return ends.tolist() if ends.shape[1] == run.trainer.problem.action_size else None
 
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from costa_jax.adapt.adapter import action_range
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.figures import Results, describe_scores
@@ -64,7 +65,7 @@ class TrialGround:
         config = configure(run.config, {"seed": seed, "held_out_tasks": count, "adapt": settings})
         if count != run.config.held_out_tasks and not ood:
             raise InputError("--held-out-tasks needs --ood")
-        bounds = tuple(map(tuple, run.action_range)) if run.action_range else None
+        bounds = tuple(map(tuple, ends)) if (ends := action_range(run)) else None
         env = make_job_env(config.env, backend, filmed, bounds)
         task_set = tasks_of(config, run.drawn_tasks)
         tasks = task_set.held_out_tasks if ood else task_set.training_tasks

@@ -13,7 +13,8 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.names import check_same_columns, listed
 from costa_jax.datasets.storage import Log, blaming, dataset_path, write_log
 from costa_jax.envs_mjx.logs import expected_of
-from costa_jax.envs_mjx.registry import SIMULATORS, find_definition
+from costa_jax.envs_mjx.older_actions import marks
+from costa_jax.envs_mjx.registry import FAMILIES, SIMULATORS, find_definition
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
@@ -76,6 +77,8 @@ def import_datasets(
 
 def _declared(env: str, log: Log) -> Log:
     """Logs of a Gymnasium simulator hold its own actions, unless they say otherwise."""
+    if env in FAMILIES and not log.algo:
+        return log._replace(provenance=log.provenance | marks(FAMILIES[env]))
     if env not in SIMULATORS or "action_range" in log.provenance:
         return log
     declared = {"declared_actions": SIMULATORS[env].action_range.tolist()}

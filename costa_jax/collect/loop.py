@@ -23,6 +23,7 @@ from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.logs import read_logs, stored_as
+from costa_jax.envs_mjx.older_actions import marks
 from costa_jax.envs_mjx.registry import JobEnv, make_job_env, tasks_of
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.simulator import SimulatorEnv
@@ -116,6 +117,8 @@ def _write_batch(
         provenance["cost_names"] = names
     if isinstance(env, SimulatorEnv):
         provenance["action_range"] = env.family.action_range.tolist()
+    else:
+        provenance |= marks(env.family)
 
     def record(task: int) -> dict[str, Any]:
         drawn_by = {"task_seed": config.task_seed} if tasks.parameters(task) else {}

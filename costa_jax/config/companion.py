@@ -22,7 +22,7 @@ class CompanionConfig(RecordConfig):
     seed: int = setting(0, "seed of every random draw", high=2**32 - 1)
     horizon: int | None = setting(None, "steps per episode; unset, the environment's own", low=1)
     env_options: str = setting("{}", "JSON keywords for another library's environment")
-    backend: Backend = setting("auto", "physics: native is MuJoCo's C engine; auto goes by device")
+    backend: Backend = setting("auto", "physics: native is MuJoCo's C engine; auto is that or mjx")
 
     @classmethod
     def resolve(cls, settings: Mapping[str, Any]) -> Self:

@@ -8,9 +8,9 @@ import mujoco
 import numpy as np
 from jax import Array
 
+from costa_jax.envs_mjx.features import UnsimulatedError
 from costa_jax.envs_mjx.newton import solve_positive
 from costa_jax.envs_mjx.robot import Fields, Robot
-from costa_jax.errors import InputError
 
 _INERTIAL_FIELDS = ("body_mass", "body_inertia", "dof_armature")
 
@@ -23,7 +23,7 @@ def with_constants(robot: Robot, fields: Fields) -> Fields:
     muscles = mujoco.mjtGain.mjGAIN_MUSCLE in robot.model.actuator_gaintype
     if muscles and not fields.keys().isdisjoint((*_INERTIAL_FIELDS, "actuator_gear")):
         # A muscle's strength follows from the load that it moves, through `actuator_acc0`.
-        raise InputError("only --backend native can vary the inertia or gear that muscles move")
+        raise UnsimulatedError("MJX and Warp cannot vary the inertia or gear that muscles move")
     if fields.keys().isdisjoint(_INERTIAL_FIELDS):
         return fields
     with jax.default_matmul_precision("highest"):

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
+from costa_jax.envs_mjx.older_actions import logged_range
 from costa_jax.envs_mjx.registry import FAMILIES, SIMULATORS, find_definition
 from costa_jax.envs_mjx.tasks import Draw, Parameters, TaskSet, are_same
 from costa_jax.errors import InputError
@@ -75,11 +77,14 @@ def _is_from_task(log: Log, env: str, parameters: Parameters | None) -> bool:
 
 def action_range(files: list[Path], logs: list[Log], env: str) -> list[list[float]]:
     """What the actions -1 and 1 are in the robot's own units: [2, action]."""
-    own = FAMILIES[env].action_range if env in FAMILIES else (-1, 1)
+
+    def own(log: Log) -> Any:
+        return logged_range(FAMILIES[env], log.provenance) if env in FAMILIES else (-1, 1)
+
     size = logs[0].steps.action.shape[1]
     ranges = [
         np.array([np.broadcast_to(np.ravel(end), size) for end in ends], float)
-        for ends in (log.provenance.get("action_range", own) for log in logs)
+        for ends in (log.provenance.get("action_range", own(log)) for log in logs)
     ]
     for path, other in zip(files, ranges, strict=True):
         if not np.allclose(other, ranges[0]):

@@ -13,7 +13,8 @@ from PIL import Image
 
 from costa_jax.config.schema import Backend
 from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec
-from costa_jax.envs_mjx.physics import make_physics
+from costa_jax.envs_mjx.instruments import Instruments
+from costa_jax.envs_mjx.physics import choose_physics
 from costa_jax.envs_mjx.robot import Edit, PhysicsState, Robot
 from costa_jax.trees import where_rows
 
@@ -91,6 +92,11 @@ class _Ball(Robot):
         return mujoco.MjModel.from_xml_string(_MODEL.format(walls="".join(walls)))
 
 
+@functools.cache
+def _instruments(maze: Maze) -> Instruments:
+    return Instruments(_Ball("a maze", substeps=1, maze=maze))
+
+
 class MazeEnv(Env):
     """It observes position and velocity, or a picture that shows both."""
 
@@ -100,7 +106,7 @@ class MazeEnv(Env):
         self.maze = maze = MAZES[name]
         shape = (PICTURE_SIZE, PICTURE_SIZE, 3) if name.endswith("pictures") else (4,)
         self.spec = Spec(name, horizon or maze.horizon, shape, 2, tasks=len(maze.starts))
-        self.physics = make_physics(_Ball(name, substeps=1, maze=maze), backend)
+        self.backend, self.physics = choose_physics(_instruments(maze), backend)
         self.step_seconds = 0.01 * maze.hold
 
     def reset(self, keys: Array, tasks: Array) -> PhysicsState:

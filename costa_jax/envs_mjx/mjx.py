@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 from jax import Array
 
-from costa_jax.envs_mjx import mjx_step
+from costa_jax.envs_mjx import mjx_step, mjx_stock
 from costa_jax.envs_mjx.constants import with_constants
 from costa_jax.envs_mjx.delays import Delays
 from costa_jax.envs_mjx.instruments import Instruments
@@ -44,7 +44,7 @@ class _Engine(NamedTuple):
     forward: Callable[[mjx.Model, mjx.Data], mjx.Data]
 
 
-_THEIRS = _Engine(mjx.step, mjx.forward)
+_THEIRS = _Engine(mjx_stock.step, mjx_stock.forward)
 _OURS = _Engine(mjx_step.step, mjx_step.forward)
 _OURS_ALONE = _Engine(
     functools.partial(mjx_step.step, alone=True), functools.partial(mjx_step.forward, alone=True)
@@ -71,6 +71,10 @@ class MjxPhysics:
         if causes := _slowing(model, self._blank):
             file = instruments.robot.model_file
             notify(f"MJX is slow on {file} because of {' and '.join(causes)}.")
+
+    def kernel_obstacle(self, fields: Fields) -> str | None:
+        """Why a robot with these fields would not be stepped by one kernel, if it would not."""
+        return None if uses_kernels() else "no kernel"
 
     def place(self, qpos: Array, qvel: Array, fields: Fields | None = None) -> PhysicsState:
         state, controls = self._instruments.unmeasured(qpos, qvel)

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from costa_jax.envs_mjx import newton
-from costa_jax.envs_mjx.mjx_model import mjx
+from costa_jax.envs_mjx.implicit import velocity_derivative
+from costa_jax.envs_mjx.mjx_model import exact_colliders, mjx
 
 Stage = tuple[Array, Array, Array]  # The rate of position, qacc and xpos.
 
@@ -48,17 +49,10 @@ def _euler(model: mjx.Model, data: mjx.Data, alone: bool) -> mjx.Data:
     data = forward(model, data, alone)
     qacc = data.qacc
     seconds = model.opt.timestep
-    if (derivative := _implicit_derivative(model, data)) is not None:
+    if (derivative := velocity_derivative(model, data)) is not None:
         mass = mjx.full_m(model, data)
         qacc = newton.solve_positive(mass - seconds * derivative, mass @ qacc)
     return _coasted(model, data, data.qvel + seconds * qacc).replace(qacc_warmstart=data.qacc)
-
-
-def _implicit_derivative(model: mjx.Model, data: mjx.Data) -> Array | None:
-    if model.opt.integrator == mjx.IntegratorType.IMPLICITFAST:
-        return mjx.deriv_smooth_vel(model, data)
-    explicit = mjx.DisableBit.EULERDAMP | mjx.DisableBit.DAMPER
-    return None if model.opt.disableflags & explicit else -jnp.diag(model.dof_damping)
 
 
 def _runge_kutta(model: mjx.Model, start: mjx.Data, alone: bool) -> mjx.Data:
@@ -100,7 +94,8 @@ def _coasted(model: mjx.Model, data: mjx.Data, qvel: Array) -> mjx.Data:
 
 def _forward(model: mjx.Model, data: mjx.Data, alone: bool) -> mjx.Data:
     """Find `qacc`, starting from its present value. What nobody reads is never compiled."""
-    data = mjx.make_constraint(model, _align_pyramids(model, mjx.fwd_position(model, data)))
+    with exact_colliders():
+        data = mjx.fwd_position(model, data)
     data = mjx.fwd_actuation(model, mjx.fwd_velocity(model, data))
     force = data.qfrc_passive + data.qfrc_actuator - data.qfrc_bias
     mass = mjx.full_m(model, data)
@@ -125,23 +120,3 @@ def _active(data: mjx.Data) -> Array:
     """MJX keeps the rows of limits and contacts that are out of reach, as zeros."""
     rows = data._impl
     return (np.arange(rows.nefc) < rows.ne + rows.nf) | (rows.efc_pos < rows.efc_margin)
-
-
-def _align_pyramids(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """Turn a capsule's friction pyramid on a plane along the capsule, as the C engine does.
-
-    MJX does that only while the capsule leans by 30 degrees or more, which an Ant's leg may not.
-    """
-    contact = data._impl.contact
-    if not data._impl.ncon:
-        return data
-    kinds = jnp.asarray(model.geom_type)[contact.geom]
-    on_plane = (kinds[:, 0] == mjx.GeomType.PLANE) & (kinds[:, 1] == mjx.GeomType.CAPSULE)
-    normal = contact.frame[:, 0]
-    axis = data.geom_xmat[contact.geom[:, 1], :, 2]
-    across = jnp.cross(normal, axis)
-    lean = jnp.linalg.norm(across, axis=1, keepdims=True)
-    across /= jnp.maximum(lean, mujoco.mjMINVAL)
-    frame = jnp.stack([normal, jnp.cross(across, normal), across], axis=1)
-    turned = on_plane[:, None, None] & (lean[:, None] > 1e-5)
-    return data.tree_replace({"_impl.contact.frame": jnp.where(turned, frame, contact.frame)})

@@ -1,16 +1,27 @@
-"""What every physics back end is, and choosing one."""
+"""What every physics back end is, and choosing one for a robot."""
 
-from typing import Protocol
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import jax
 from jax import Array
 
 from costa_jax.config.schema import Backend
 from costa_jax.config.settings import SETTINGS
+from costa_jax.envs_mjx import agreement
+from costa_jax.envs_mjx.features import UnsimulatedError, refusal, require_known
 from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.native import NativePhysics
 from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
-from costa_jax.errors import require_extra
+from costa_jax.errors import first_line, require_extra
+from costa_jax.progress import notify
+
+# The fields [row, ...] of so many of a family's tasks, as NumPy arrays.
+FieldsOf = Callable[[int], Fields]
+# For each robot, the back end that each name has led to. A refusal is not kept.
+_chosen: weakref.WeakKeyDictionary[Instruments, dict[Backend, Backend]]
+_chosen = weakref.WeakKeyDictionary()
 
 
 class Physics(Protocol):
@@ -28,22 +39,60 @@ class Physics(Protocol):
         """
 
 
+def choose_physics(
+    instruments: Instruments, backend: Backend, fields_of: FieldsOf = lambda rows: {}
+) -> tuple[Backend, Physics]:
+    """A back end that moves this robot as the C engine does, and its name.
+
+    Where MJX would not, `auto` takes the C engine and says why. A back end that is named refuses.
+    """
+    chosen = _chosen.setdefault(instruments, {"native": "native"})
+    physics = None
+    with jax.core.eval_context():  # The caller may be tracing.
+        if SETTINGS["backend"].check(backend) not in chosen:
+            try:
+                physics = _tried(instruments, backend, fields_of(agreement.EPISODES))
+                engine = "mjx" if backend == "auto" else backend
+                chosen[backend] = chosen[engine] = engine
+            except UnsimulatedError as error:
+                if backend != "auto":
+                    raise
+                notify(f"Using MuJoCo's C engine: {error.fault}.")
+                chosen[backend] = "native"
+        engine = chosen[backend]
+        return engine, physics or make_physics(instruments.robot, engine, instruments)
+
+
+def _tried(instruments: Instruments, backend: Backend, fields: Fields) -> Physics:
+    engine = "mjx" if backend == "auto" else backend
+    physics: Any = make_physics(instruments.robot, engine, instruments)
+    try:
+        # Without its kernel, MJX is slower on a CPU than the C engine.
+        needs_kernel = backend == "auto" and jax.default_backend() == "cpu"
+        row = {name: values[0] for name, values in fields.items()}
+        if needs_kernel and (cause := physics.kernel_obstacle(row)):
+            file = instruments.robot.model_file
+            raise UnsimulatedError(f"MJX has no fast step for {file} on a CPU ({cause})")
+        is_new = engine not in _chosen[instruments]
+        if is_new and (cause := agreement.difference(physics.step, instruments, fields)):
+            raise refusal(instruments, engine, cause)
+    except NotImplementedError as error:  # MJX finds some of what it lacks only as it traces.
+        raise refusal(instruments, engine, first_line(error)) from error
+    return physics
+
+
 def make_physics(robot: Robot, backend: Backend, instruments: Instruments | None = None) -> Physics:
-    """Without `instruments`, its states have no readings."""
+    """One engine, not yet compared with the C engine. Without `instruments` it has no readings."""
     instruments = instruments or Instruments(robot)
     if backend == "native":
         return NativePhysics(instruments)
     if backend == "warp":
         require_extra("warp", "--backend warp")
+        require_known(instruments, "warp")
         from costa_jax.envs_mjx.warp import WarpPhysics
 
         return WarpPhysics(instruments)
-    from costa_jax.envs_mjx.mjx import MjxPhysics  # Slow to import, and rarely used on a CPU.
+    require_known(instruments, "mjx")
+    from costa_jax.envs_mjx.mjx import MjxPhysics  # Slow to import.
 
     return MjxPhysics(instruments)
-
-
-def resolve_backend(backend: Backend) -> Backend:
-    if SETTINGS["backend"].check(backend) != "auto":
-        return backend
-    return "native" if jax.default_backend() == "cpu" else "mjx"

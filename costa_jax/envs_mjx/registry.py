@@ -10,6 +10,7 @@ from typing import Any
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES, check_environment_name
 from costa_jax.config.schema import Backend, Config
+from costa_jax.config.settings import SETTINGS
 from costa_jax.envs_mjx import register_with_gymnasium
 from costa_jax.envs_mjx.ant import ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK
 from costa_jax.envs_mjx.checks import check_family, check_spec
@@ -19,7 +20,7 @@ from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.gymnasium_spec import GymnasiumSpec
 from costa_jax.envs_mjx.landmarks import LANDMARKS, LandmarkEnv
 from costa_jax.envs_mjx.maze import MAZES, MazeEnv
-from costa_jax.envs_mjx.physics import resolve_backend
+from costa_jax.envs_mjx.older_actions import is_older
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.envs_mjx.simulator import Bounds, Simulator, SimulatorEnv
 from costa_jax.envs_mjx.spec import EnvSpec
@@ -83,7 +84,7 @@ def make_env(
     """
     if horizon is not None and horizon < 1:
         raise InputError(f"the horizon must be at least 1, not {horizon}")
-    backend = resolve_backend(backend)
+    SETTINGS["backend"].check(backend)
     # Through Gymnasium, ours would call JAX from within one of its own callbacks.
     name = re.sub(r"^(?:costa_jax:)?costa_jax/(.+)-v0$", r"\1", name)
     name = register_environment(name) if name.endswith(".py") else name
@@ -142,14 +143,16 @@ def _game(name: str, horizon: int | None, options: Mapping[str, Any]) -> Env:
 def make_robot_env(
     name: str, backend: Backend = "auto", filmed: bool = False, horizon: int | None = None
 ) -> RobotEnv:
-    return shared(RobotEnv, get_family(name), resolve_backend(backend), filmed, horizon)
+    return shared(RobotEnv, get_family(name), backend, filmed, horizon)
 
 
 def make_job_env(
     name: str, backend: Backend = "auto", filmed: bool = False, bounds: Bounds | None = None
 ) -> JobEnv:
-    """A robot or a user's simulator. `bounds` are what a policy's -1 and 1 mean to the latter."""
+    """A robot or a user's simulator. `bounds` are what a stored policy's -1 and 1 mean."""
     if name not in SIMULATORS:
+        if is_older(family := get_family(name), bounds):
+            return shared(RobotEnv, family, backend, filmed, None, bounds)
         return make_robot_env(name, backend, filmed)
     if backend not in ("auto", "native"):
         raise InputError(f"{name} brings its own physics; leave out --backend")

@@ -103,9 +103,8 @@ class Robot:
     def controls(self, action: Array) -> Array:
         if self.action_scale is not None:
             return np.float32(self._resting_controls) + self._action_scales * action
-        limited = self.model.actuator_ctrllimited.astype(bool)[:, None]
-        low, high = np.where(limited, self.model.actuator_ctrlrange, [-1, 1]).T.astype(np.float32)
-        return (high + low) / 2 + (high - low) / 2 * action
+        ranges = self.model.actuator_ctrlrange
+        return spanning(np.where(np.diff(ranges) > 0, ranges, [-1, 1]).T, action)
 
     @functools.cached_property
     def _action_scales(self) -> np.ndarray:
@@ -169,6 +168,12 @@ class Robot:
         if not edits:  # Unlike `MjSpec`, this takes a file with any suffix.
             return mujoco.MjModel.from_xml_path(path)
         return _edited(mujoco.MjSpec.from_file(path), edits).compile()
+
+
+def spanning(bounds: Any, action: Array) -> Array:
+    """The controls of an action whose -1 and 1 stand for `bounds` [2, control]."""
+    low, high = np.asarray(bounds, np.float32)
+    return (high + low) / 2 + (high - low) / 2 * action
 
 
 def _edited(spec: mujoco.MjSpec, edits: list[Edit]) -> mujoco.MjSpec:

@@ -13,8 +13,8 @@ from PIL import Image
 from costa_jax.config.schema import Backend
 from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.family import Family
-from costa_jax.envs_mjx.physics import make_physics
-from costa_jax.envs_mjx.robot import Motion, PhysicsState
+from costa_jax.envs_mjx.physics import choose_physics
+from costa_jax.envs_mjx.robot import Fields, Motion, PhysicsState, spanning
 from costa_jax.envs_mjx.sketch import Sketcher
 
 
@@ -24,13 +24,22 @@ class RobotEnv(Env):
     tells = frozenset({"cost"})
 
     def __init__(
-        self, family: Family, backend: Backend, filmed: bool = False, horizon: int | None = None
+        self,
+        family: Family,
+        backend: Backend,
+        filmed: bool = False,
+        horizon: int | None = None,
+        bounds: Any = None,
     ) -> None:
+        """`bounds` [2, action] replace the robot's own controls at the actions -1 and 1."""
         self.family = family
+        self._controls = (
+            family.robot.controls if bounds is None else functools.partial(spanning, bounds)
+        )
         self.filmed = filmed
-        self.backend = backend
         self.model = family.robot.model
-        self.physics = make_physics(family.robot, backend, family._instruments)
+        fields_of = functools.partial(task_fields, family)
+        self.backend, self.physics = choose_physics(family._instruments, backend, fields_of)
         self.step_seconds = family.robot.step_seconds
         self.spec = Spec(
             family.name,
@@ -52,12 +61,16 @@ class RobotEnv(Env):
         """All tasks start alike, but for readings that depend on a task's model."""
         pose = self.family.robot.resting_pose
         reach, deviation = self.family.robot._noise
+        quaternions = _quaternions(self.model)
 
         def draw(key: Array) -> tuple[Array, Array]:
             position_key, velocity_key = jax.random.split(key)
             offset = jax.random.uniform(position_key, (self.model.nq,), float, -reach, reach)
             qvel = deviation * jax.random.normal(velocity_key, (self.model.nv,))
-            return pose.qpos + offset, pose.qvel + qvel
+            qpos = pose.qpos + offset
+            turns = qpos[quaternions]
+            qpos = qpos.at[quaternions].set(turns / jnp.linalg.norm(turns, axis=1, keepdims=True))
+            return qpos, pose.qvel + qvel
 
         return self.place(*jax.vmap(draw)(keys), tasks)
 
@@ -80,7 +93,7 @@ class RobotEnv(Env):
         action = jnp.clip(action, -1, 1)
         sound = active & jnp.isfinite(action).all(axis=1)
         fields = jax.vmap(self.family.model)(tasks)
-        after = self.physics.step(state, self.family.robot.controls(action), sound, fields)
+        after = self.physics.step(state, self._controls(action), sound, fields)
         return jax.vmap(self._judge)(Motion(state, action, after), tasks, active)
 
     def draw(self, state: PhysicsState) -> Image.Image:
@@ -111,3 +124,22 @@ class RobotEnv(Env):
             failed=failed,
             extras=Marks(jnp.zeros_like(active), state.torso[:2], active.astype(int)),
         )
+
+
+def task_fields(family: Family, rows: int) -> Fields:
+    """The fields [row, ...] of the fixed tasks in turn or, without any, of drawn ones."""
+    if not jax.eval_shape(family.model, family.task_shape):
+        return {}
+    if fixed := [*family.tasks, *family.held_out]:
+        tasks = family.stack([fixed[row % len(fixed)] for row in range(rows)])
+    else:
+        assert family.sample is not None
+        tasks = jax.jit(jax.vmap(family.sample))(jax.random.split(jax.random.key(0), rows))
+    return jax.device_get(jax.jit(jax.vmap(family.model))(tasks))
+
+
+def _quaternions(model: mujoco.MjModel) -> np.ndarray:
+    """Their places [quaternion, 4] in qpos."""
+    free = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+    balls = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_BALL]
+    return np.concatenate([free + 3, balls])[:, None] + np.arange(4)

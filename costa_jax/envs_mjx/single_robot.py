@@ -22,7 +22,6 @@ from costa_jax.config.schema import Backend
 from costa_jax.envs_mjx import jax_would_hang
 from costa_jax.envs_mjx.env import Spec
 from costa_jax.envs_mjx.family import Family
-from costa_jax.envs_mjx.physics import resolve_backend
 from costa_jax.envs_mjx.registry import get_family, shared
 from costa_jax.envs_mjx.robot_env import RobotEnv
 
@@ -73,7 +72,7 @@ def _unpickle(family: str | bytes, backend: Backend) -> SingleRobot:
 
 class _Functions:
     def __init__(self, family: Family, backend: Backend) -> None:
-        self._env = env = shared(RobotEnv, family, resolve_backend(backend), False, None)
+        self._env = env = shared(RobotEnv, family, backend, False, None)
         self._structure = jax.tree.structure(jax.eval_shape(self._first, np.uint32(0), 0))
 
         def step(state: State, action: Any, task: Any) -> Any:
