@@ -53,11 +53,6 @@ def rotors(spec: mujoco.MjSpec) -> None:
         )
 
 
-def on_floor_alone(spec: mujoco.MjSpec) -> None:
-    for geom in spec.geoms:
-        geom.contype = int(geom.name == "floor")
-
-
 def theirs(
     package: str, file: str, edit: Callable[[mujoco.MjSpec], None] | None, *sensors: str
 ) -> Family:
@@ -87,8 +82,7 @@ ROBOTS: dict[str, Callable[[], Family]] = {
     "ur5e": functools.partial(theirs, *UR5E, None),
     "ur5e-servos": functools.partial(theirs, *UR5E, servo_arm),
     "crazyflie": functools.partial(theirs, "crazyflow", "crazyflow/drones/cf2x_L250.xml", rotors),
-    "car": functools.partial(theirs, *CAR, None),
-    "car-on-floor": functools.partial(theirs, *CAR, on_floor_alone, "accelerometer", "gyro"),
+    "car": functools.partial(theirs, *CAR, None, "accelerometer", "gyro"),
 }
 
 

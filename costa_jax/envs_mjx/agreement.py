@@ -84,9 +84,11 @@ def driven(instruments: Instruments, fields: Fields) -> Cases:
                 mujoco.mj_setConst(model, data)
             mujoco.mj_copyData(data, model, start)
             _scatter(instruments, data, rng, episode / (EPISODES - 1))
-            for _ in range(_STATES):
+            for number in range(_STATES):
                 data.ctrl = draw_controls()
                 mujoco.mj_step(model, data, _HOLD)
+                if number % 4 == 3:
+                    _push_to_a_limit(model, data, rng)
                 data.time, data.history = start.time, start.history  # As in `memory`.
                 data.ctrl = controls = draw_controls()
                 before, after = _stepped(instruments, model, data, memory)
@@ -105,10 +107,20 @@ def _scatter(
         model, data.qpos, instruments.robot._noise[1] * rng.normal(size=model.nv), 0.5
     )
     data.qvel += 2 * wildness * rng.normal(size=model.nv)
-    scalar = model.jnt_type != mujoco.mjtJoint.mjJNT_BALL
-    for joint in np.flatnonzero(model.jnt_limited & scalar):
+    for joint in _limited(model):
         place = model.jnt_qposadr[joint]
         data.qpos[place] += wildness * (rng.choice(model.jnt_range[joint]) - data.qpos[place])
+
+
+def _push_to_a_limit(model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.Generator) -> None:
+    """Servos would keep their joints away from there."""
+    for joint in rng.permutation(_limited(model))[:1]:
+        low, high = model.jnt_range[joint]
+        data.qpos[model.jnt_qposadr[joint]] = low + rng.choice([-0.005, 1.005]) * (high - low)
+
+
+def _limited(model: mujoco.MjModel) -> np.ndarray:
+    return np.flatnonzero(model.jnt_limited & (model.jnt_type != mujoco.mjtJoint.mjJNT_BALL))
 
 
 def _stepped(

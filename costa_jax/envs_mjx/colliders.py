@@ -4,6 +4,7 @@ Each function gives distances, points and frames. A normal points from the first
 """
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Iterator
 
@@ -11,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from mujoco.mjx._src import collision_driver
-from mujoco.mjx._src.collision_primitive import collider
+from mujoco.mjx._src.collision_primitive import collider, plane_ellipsoid, plane_sphere
 from mujoco.mjx._src.collision_types import Collision, GeomInfo
 from mujoco.mjx._src.math import make_frame
 from mujoco.mjx._src.types import GeomType
 
 _TINY = 1e-6  # Below this, float32 gives a vector no direction.
+_FAR = 1e3
 _X = np.float32([1, 0, 0])
 _DIAGONALS = np.float32([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [-1, -1, 1]])  # Of a box.
 _lock = threading.RLock()
@@ -27,7 +29,7 @@ def exact_colliders() -> Iterator[None]:
     """MJX uses ours within the block. Outside it, a user's own MJX code is left as it was."""
     with _lock:
         theirs = collision_driver._COLLISION_FUNC
-        collision_driver._COLLISION_FUNC = theirs | _OURS
+        collision_driver._COLLISION_FUNC = _COLLIDERS
         try:
             yield
         finally:
@@ -143,7 +145,21 @@ def _capsule_capsule(first: GeomInfo, second: GeomInfo) -> Collision:
     return _between_spheres(_on_axis(first, other), first.size[0], other, second.size[0])
 
 
-_OURS = {
+@collider(ncon=1)
+def _sphere_sphere(first: GeomInfo, second: GeomInfo) -> Collision:
+    return _between_spheres(first.pos, first.size[0], second.pos, second.size[0])
+
+
+@collider(ncon=1)
+def _apart(first: GeomInfo, second: GeomInfo) -> Collision:
+    """For any other shapes: a model is accepted only if they cannot meet."""
+    return jnp.float32(_FAR), jnp.zeros(3), jnp.eye(3)
+
+
+_COLLIDERS = dict.fromkeys(itertools.product(GeomType, repeat=2), _apart) | {
+    (GeomType.PLANE, GeomType.SPHERE): plane_sphere,
+    (GeomType.PLANE, GeomType.ELLIPSOID): plane_ellipsoid,
+    (GeomType.SPHERE, GeomType.SPHERE): _sphere_sphere,
     (GeomType.PLANE, GeomType.CAPSULE): _plane_capsule,
     (GeomType.PLANE, GeomType.BOX): _plane_box,
     (GeomType.PLANE, GeomType.CYLINDER): _plane_cylinder,

@@ -10,6 +10,7 @@ import numpy as np
 
 from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.known import ENUMS, INERT, KNOWN, Known
+from costa_jax.envs_mjx.reach import allowed_pairs, can_meet
 from costa_jax.errors import InputError
 
 _Disable = mujoco.mjtDisableBit
@@ -107,25 +108,13 @@ def _unknown_pairs(model: mujoco.MjModel, known: Known) -> Iterator[str]:
     off = int(_Disable.mjDSBL_CONTACT) | int(_Disable.mjDSBL_CONSTRAINT)
     if known.pairs is None or model.opt.disableflags & off:
         return
-    kinds = np.sort(model.geom_type[np.argwhere(_may_touch(model))], axis=1)
-    for pair in np.unique(kinds, axis=0).tolist():
-        first, second = (mujoco.mjtGeom(x).name.removeprefix("mjGEOM_").lower() for x in pair)
-        if (first, second) not in known.pairs:
+    shapes = [mujoco.mjtGeom(x).name.removeprefix("mjGEOM_").lower() for x in model.geom_type]
+    found: set[tuple[str, str]] = set()
+    for geoms in allowed_pairs(model):
+        first, second = (shapes[x] for x in sorted(geoms, key=model.geom_type.__getitem__))
+        if (first, second) not in known.pairs | found and can_meet(model, *geoms):
+            found.add((first, second))
             yield f"{first}-{second} contacts"
-
-
-def _may_touch(model: mujoco.MjModel) -> np.ndarray:
-    """[geom, geom], by the engine's filters. A pair may be marked in just one of its orders."""
-    body = model.geom_bodyid
-    weld = model.body_weldid[body]
-    may = (model.geom_contype[:, None] & model.geom_conaffinity != 0) & (weld[:, None] != weld)
-    signature = (np.minimum(body[:, None], body) << 16) + np.maximum(body[:, None], body)
-    may &= ~np.isin(signature, model.exclude_signature)
-    if not model.opt.disableflags & int(_Disable.mjDSBL_FILTERPARENT):
-        is_parent = (model.body_weldid[model.body_parentid[weld]][:, None] == weld) & (weld != 0)
-        may &= ~(is_parent | is_parent.T)
-    may[model.pair_geom1, model.pair_geom2] = True
-    return may
 
 
 def _lacking(model: mujoco.MjModel, backend: str) -> list[str]:

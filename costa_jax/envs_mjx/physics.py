@@ -12,6 +12,7 @@ from costa_jax.config.settings import SETTINGS
 from costa_jax.envs_mjx import agreement
 from costa_jax.envs_mjx.features import UnsimulatedError, refusal, require_known
 from costa_jax.envs_mjx.instruments import Instruments
+from costa_jax.envs_mjx.mjx import MjxPhysics, solver_obstacle
 from costa_jax.envs_mjx.native import NativePhysics
 from costa_jax.envs_mjx.robot import Fields, PhysicsState, Robot
 from costa_jax.errors import first_line, require_extra
@@ -65,20 +66,26 @@ def choose_physics(
 
 def _tried(instruments: Instruments, backend: Backend, fields: Fields) -> Physics:
     engine = "mjx" if backend == "auto" else backend
-    physics: Any = make_physics(instruments.robot, engine, instruments)
     try:
-        # Without its kernel, MJX is slower on a CPU than the C engine.
-        needs_kernel = backend == "auto" and jax.default_backend() == "cpu"
-        row = {name: values[0] for name, values in fields.items()}
-        if needs_kernel and (cause := physics.kernel_obstacle(row)):
-            file = instruments.robot.model_file
-            raise UnsimulatedError(f"MJX has no fast step for {file} on a CPU ({cause})")
+        if backend == "auto" and jax.default_backend() == "cpu":
+            physics = _with_kernel(instruments, {name: x[0] for name, x in fields.items()})
+        else:
+            physics = make_physics(instruments.robot, engine, instruments)
         is_new = engine not in _chosen[instruments]
         if is_new and (cause := agreement.difference(physics.step, instruments, fields)):
             raise refusal(instruments, engine, cause)
     except NotImplementedError as error:  # MJX finds some of what it lacks only as it traces.
         raise refusal(instruments, engine, first_line(error)) from error
     return physics
+
+
+def _with_kernel(instruments: Instruments, fields: Fields) -> Physics:
+    """Without its kernel, MJX is slower on a CPU than the C engine."""
+    if not (cause := solver_obstacle(instruments.model)):
+        physics: Any = make_physics(instruments.robot, "mjx", instruments)
+        if not (cause := physics.kernel_obstacle(fields)):
+            return physics
+    raise UnsimulatedError(f"MJX has no kernel for {instruments.robot.model_file} ({cause})")
 
 
 def make_physics(robot: Robot, backend: Backend, instruments: Instruments | None = None) -> Physics:
@@ -93,6 +100,4 @@ def make_physics(robot: Robot, backend: Backend, instruments: Instruments | None
 
         return WarpPhysics(instruments)
     require_known(instruments, "mjx")
-    from costa_jax.envs_mjx.mjx import MjxPhysics  # Slow to import.
-
     return MjxPhysics(instruments)
