@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
@@ -70,6 +71,8 @@ def _pad(x: Grid, filler: Grid, padding_config: Any) -> Grid:
 
 
 def _dot(x: Grid, y: Grid, dimension_numbers: Any, **_: Any) -> Any:
+    dtype = jnp.promote_types(x.flat[0].dtype, y.flat[0].dtype)  # JAX lets the two differ.
+    x, y = (each(lambda number: convert(number, dtype), grid) for grid in (x, y))
     summed, batches = dimension_numbers
     matrices = []
     free_shapes = []
