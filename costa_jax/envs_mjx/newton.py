@@ -153,7 +153,9 @@ def _line_search(line: Constraints | Blocks, slope: Array, curvature: Array) -> 
         low = jnp.where(first < 0, length, low)
         high = jnp.where(first < 0, high, length)
         guess = length - first / second
-        return jnp.where((low <= guess) & (guess <= high), guess, (low + high) / 2), low, high
+        # Across dry friction's narrow middle piece, guesses would hop from end to end for ever.
+        inside = jnp.abs(guess - length) <= 0.99 * (high - low)
+        return jnp.where(inside, guess, (low + high) / 2), low, high
 
     bracket = tuple(jnp.array([1, 0, jnp.inf], slope.dtype))
     # Under `vmap`, a loop would cost kernels. In a kernel, unrolling would cost code.

@@ -284,11 +284,11 @@ def test_a_line_warns_of_a_start_or_an_action_out_of_range(settings, warning, tm
     ("backend", "option", "knee", "sensor", "cause"),
     [
         ("mjx", 'integrator="RK4"', DELAY, "gyro", "delay under RK4"),
-        ("mjx", "", "", "late", "a sensor's delay"),
-        ("mjx", "", "", "clock", "a clock sensor"),
-        ("mjx", "", 'armature="0.1"', "gyro", "an actuator's armature"),
+        ("mjx", "", "", "late", "sensor_delay"),
+        ("mjx", "", "", "clock", "mjSENS_CLOCK"),
+        ("mjx", "", 'armature="0.1"', "gyro", "actuator_armature"),
         ("mjx", 'integrator="implicit"', "", "gyro", "IMPLICIT"),
-        slow("warp", "", "", "late", "a sensor's delay"),
+        slow("warp", "", "", "late", "sensor_delay"),
     ],
 )
 def test_what_a_back_end_cannot_do_is_refused(backend, option, knee, sensor, cause, tmp_path):

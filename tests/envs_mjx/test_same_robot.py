@@ -1,5 +1,6 @@
 """A back end moves a robot as the C engine does, or is not used."""
 
+import contextlib
 import dataclasses
 
 import jax
@@ -12,7 +13,7 @@ from numpy.testing import assert_allclose
 from costa_jax import Family, InputError, Robot
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx import features, known, physics
+from costa_jax.envs_mjx import features, known, newton, physics
 from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.logs import action_range
 from costa_jax.envs_mjx.mjx_model import exact_colliders, mjx
@@ -163,6 +164,26 @@ def test_a_field_that_is_new_to_mujoco_is_refused_unless_at_its_default(tmp_path
     features.require_known(arm(tmp_path)._instruments, "mjx")
     with pytest.raises(InputError, match="geom_solimp"):
         features.require_known(arm(tmp_path, geom='solimp="0.8"')._instruments, "mjx")
+
+
+@pytest.mark.parametrize(("axis", "meet"), [("1 0 0", False), ("0 0 1", True)])
+def test_other_shapes_are_refused_only_if_they_can_meet(axis, meet, tmp_path):
+    wheels = "".join(
+        f'<body pos="{x} 0 9"><joint axis="{axis}"/>'
+        f'<geom type="cylinder" size="0.1 0.1" pos="{x} 0 0" contype="2" conaffinity="2"/></body>'
+        for x in (-0.1, 0.1)
+    )
+    instruments = arm(tmp_path, world=wheels)._instruments
+    with pytest.raises(InputError, match="cylinder-cylinder") if meet else contextlib.nullcontext():
+        features.require_known(instruments, "mjx")
+
+
+def test_dry_friction_holds_a_weaker_force():
+    one = jnp.ones(1)
+    friction = newton.Constraints(one[None], 99 * one, 0 * one, -one, one)
+    forces = np.linspace(-0.9, 0.9, 7)[:, None]
+    solve = jax.vmap(lambda force: newton.solve(one[None], force, friction, 5 * one, 10))
+    assert_allclose(jax.jit(solve)(forces), forces / 100, atol=1e-6)
 
 
 def test_what_nothing_reads_is_not_refused(tmp_path):
