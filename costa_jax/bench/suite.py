@@ -16,11 +16,12 @@ from costa_jax.bench import companions, workloads
 from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.config.schema import MOST_AT_ONCE, Backend, Config
 from costa_jax.config.settings import check_seeds, override
+from costa_jax.envs_mjx.features import UnsimulatedError
 from costa_jax.envs_mjx.registry import SIMULATORS, JobEnv, make_job_env, tasks_of
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
-from costa_jax.progress import progress_bar
+from costa_jax.progress import notify, progress_bar
 from costa_jax.runs.memory import check_training_fits
 from costa_jax.train.schedule import make_schedule
 from costa_jax.train.trainer import MATMUL_PRECISIONS
@@ -138,7 +139,13 @@ def _plan(
     if "rollouts" in parts:
         every_backend = config.backend == "auto" and config.env not in SIMULATORS
         for backend in sizes.envs if every_backend else [config.backend]:
-            env = make_job_env(config.env, backend)
+            try:
+                env = make_job_env(config.env, backend)
+            except UnsimulatedError as error:
+                if not every_backend:
+                    raise
+                notify(f"Leaving out {backend}: {error.fault}.")
+                continue
             for count in envs or _at_most(env, *sizes.envs.get(backend, sizes.envs["mjx"])):
                 yield (
                     f"rollouts, {env.backend}, {count}",

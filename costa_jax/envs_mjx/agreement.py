@@ -72,7 +72,7 @@ def driven(instruments: Instruments, fields: Fields) -> Cases:
 
     def draw_controls() -> np.ndarray:
         share = np.clip(rng.uniform(-0.5, 1.5, model.nu), 0, 1)
-        return np.float32(ends[0] + share * (ends[1] - ends[0]))
+        return (ends[0] + share * (ends[1] - ends[0])).astype(np.float32)
 
     rows = []
     with _silenced():

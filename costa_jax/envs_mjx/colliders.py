@@ -19,8 +19,8 @@ from mujoco.mjx._src.types import GeomType
 
 _TINY = 1e-6  # Below this, float32 gives a vector no direction.
 _FAR = 1e3
-_X = np.float32([1, 0, 0])
-_DIAGONALS = np.float32([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [-1, -1, 1]])  # Of a box.
+_X = np.array([1, 0, 0], np.float32)
+_DIAGONALS = np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [-1, -1, 1]], np.float32)  # Of a box.
 _lock = threading.RLock()
 
 

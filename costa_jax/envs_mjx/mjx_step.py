@@ -5,7 +5,6 @@ MJX's solver takes nine tenths of its step. Its integrators call that solver, so
 
 import jax
 import jax.numpy as jnp
-import mujoco
 import numpy as np
 from jax import Array
 

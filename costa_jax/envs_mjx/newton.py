@@ -18,6 +18,7 @@ from jax import Array
 from costa_jax.kernels.unroll import in_any_lane
 
 _LINE_SEARCH_STEPS = 3
+_MOST_HALVINGS = 12  # A search goes on for as long as it has to halve its bracket.
 _RESOLUTION = 1e-6  # A relative change that float32 can hardly show.
 _BLOCK = 4  # The edges of a friction pyramid, which touch together.
 
@@ -140,8 +141,8 @@ def solve(
 def _line_search(line: Constraints | Blocks, slope: Array, curvature: Array) -> Array:
     """The best length of a step. `slope` and `curvature` are those of the unconstrained cost."""
 
-    def refine(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        length, low, high = carry
+    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        length, low, high, count, _ = carry
 
         def derivatives(rows: Constraints) -> tuple[Array, Array]:
             (change,) = rows.jacobian
@@ -155,12 +156,14 @@ def _line_search(line: Constraints | Blocks, slope: Array, curvature: Array) -> 
         guess = length - first / second
         # Across dry friction's narrow middle piece, guesses would hop from end to end for ever.
         inside = jnp.abs(guess - length) <= 0.99 * (high - low)
-        return jnp.where(inside, guess, (low + high) / 2), low, high
+        going = count + 1 < jnp.where(inside, _LINE_SEARCH_STEPS, _MOST_HALVINGS)
+        return jnp.where(inside, guess, (low + high) / 2), low, high, count + 1, going
 
-    bracket = tuple(jnp.array([1, 0, jnp.inf], slope.dtype))
+    carry = (*jnp.array([1, 0, jnp.inf], slope.dtype), jnp.int32(0), jnp.bool_(True))
     # Under `vmap`, a loop would cost kernels. In a kernel, unrolling would cost code.
-    unroll = isinstance(line, Constraints)
-    return jax.lax.fori_loop(0, _LINE_SEARCH_STEPS, refine, bracket, unroll=unroll)[0]
+    for _ in range(_LINE_SEARCH_STEPS if isinstance(line, Constraints) else 0):
+        carry = refine(carry)
+    return jax.lax.while_loop(lambda carry: carry[-1], refine, carry)[0]
 
 
 def solve_positive(matrix: Array, vector: Array) -> Array:

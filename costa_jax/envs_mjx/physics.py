@@ -53,7 +53,7 @@ def choose_physics(
         if SETTINGS["backend"].check(backend) not in chosen:
             try:
                 physics = _tried(instruments, backend, fields_of(agreement.EPISODES))
-                engine = "mjx" if backend == "auto" else backend
+                engine: Backend = "mjx" if backend == "auto" else backend
                 chosen[backend] = chosen[engine] = engine
             except UnsimulatedError as error:
                 if backend != "auto":
