@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from jax import Array
 
-from costa_jax.envs_mjx import mjx_step
+from costa_jax.envs_mjx import mjx_step, mjx_stock
 from costa_jax.envs_mjx.constants import with_constants
 from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.mjx_model import contact_force_dim, mjx, prepared_model, refusing
@@ -33,7 +33,7 @@ class _Engine(NamedTuple):
     forward: Callable[[mjx.Model, mjx.Data], mjx.Data]
 
 
-_THEIRS = _Engine(mjx.step, mjx.forward)
+_THEIRS = _Engine(mjx_stock.step, mjx_stock.forward)
 _OURS = _Engine(mjx_step.step, mjx_step.forward)
 _OURS_ALONE = _Engine(
     functools.partial(mjx_step.step, alone=True), functools.partial(mjx_step.forward, alone=True)
