@@ -81,6 +81,9 @@ def _affine(kernel: Array, bias: Array, parts: Sequence[Array]) -> Array:
     Each part is multiplied before it is broadcast, so a context is multiplied once for its whole
     batch, and a state once for all the actions that are tried in it.
     """
+    if jax.default_backend() == "gpu":  # There, further kernels cost more than further sums.
+        rows = jnp.broadcast_shapes(*(part.shape[1:] for part in parts))
+        parts = [jnp.concatenate([jnp.broadcast_to(x, (len(x), *rows)) for x in parts])]
     blocks = jnp.split(kernel, list(itertools.accumulate(map(len, parts[:-1]))))
     total = jnp.expand_dims(bias, range(1, parts[0].ndim))
     for shape in sorted({part.shape[1:] for part in parts}):
