@@ -67,7 +67,7 @@ def untrained_agent(config: Config, data: Dataset) -> Agent:
 def training(trainer: Trainer, data: Dataset, seeds: int = 1) -> Work:
     """Calls of `train_chunk`, on all devices. A unit is one step of one seed."""
     states = [first_state(trainer, data, seed) for seed in range(seeds)]
-    state, placed = place_seeds(states, data)
+    state, placed = place_seeds(trainer, states, data)
 
     def run(train_chunk: Any) -> int:
         nonlocal state

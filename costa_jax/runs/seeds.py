@@ -30,7 +30,7 @@ def advance_together(
 ) -> Callable[[], Chunk]:
     """A function that takes runs which are at the same step through a chunk, as one stack."""
     step = int(next(iter(states.values())).step)
-    placed, inputs = place_seeds(list(states.values()), (data, prior))
+    placed, inputs = place_seeds(trainer, list(states.values()), (data, prior))
 
     def advance() -> Chunk:
         nonlocal placed, step
@@ -49,9 +49,11 @@ def advance_together(
     return advance
 
 
-def place_seeds(states: Sequence[TrainState], data: Any) -> tuple[TrainState, Any]:
+def place_seeds(
+    trainer: Trainer, states: Sequence[TrainState], data: Any
+) -> tuple[TrainState, Any]:
     """The arguments of `train_chunk` for states that are all at the same step."""
-    devices = mesh.make_mesh(len(states))
+    devices = mesh.make_mesh(len(states), trainer.most_shares)
     (first, *others) = jax.device_get(states)
     if not others:
         return mesh.place((first, data), devices)

@@ -57,6 +57,16 @@ class ContextBatch(NamedTuple):
     negatives: Transition | None = None
 
 
+class ContextDraw(NamedTuple):
+    """All that is random in a batch."""
+
+    anchors: Transition
+    episodes: Transition | None
+    shift: Array  # From each task to its partner.
+    keeps_cost: Array  # Whether a negative has its anchor's cost.
+    coins: Array  # The costs of random negatives.
+
+
 def make_encoder(
     config: ContextConfig, cost_sizes: tuple[float, ...] = (), payoffs: Payoffs | None = None
 ) -> encoders.ContextEncoder:
@@ -101,49 +111,50 @@ class ContextStage(struct.PyTreeNode):
             params["decoder"] = self.decoder.init(decoder_key, *_decoder_inputs(blank, context))
         return Trainable.create(params, self.optimizer), Trainable.create(taught, self.optimizer)
 
-    def update(
-        self,
-        state: Trainable,
-        sampler: Sampler,
-        key: Array,
-        relabel: Relabel,
-        repay: Relabel | None = None,
-    ) -> tuple[Trainable, Metrics]:
-        batch = self.sample(sampler, key, relabel, repay)
-        return state.descend(lambda params: self.loss(params, batch), self.optimizer)
-
-    def sample(
-        self, sampler: Sampler, key: Array, relabel: Relabel, repay: Relabel | None = None
-    ) -> ContextBatch:
+    def draw(self, sampler: Sampler, key: Array) -> ContextDraw:
         config = self.config
         anchor_key, partner_key, episode_key = jax.random.split(key, 3)
         anchors = sampler.random(anchor_key, config.contexts_per_task, config.transitions)
-        contrasted = is_on(config.contrastive_weight)
-        contrasts = self._contrasts(anchors, partner_key, relabel, repay) if contrasted else ()
+        episodes = None
         if config.episode_contexts:
             episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
             episodes = hide_costly_steps(episodes, jnp.arange(config.episode_contexts) % 2 == 0)
-            anchors = join(anchors, episodes)
+        shift = jax.random.randint(partner_key, (), 1, self.problem.tasks)
+        keeps_cost, coins = (
+            jax.random.bernoulli(jax.random.fold_in(partner_key, index), share, anchors.cost.shape)
+            for index, share in [(1, jnp.float32(config.logged_share)), (2, 0.5)]
+        )
+        return ContextDraw(anchors, episodes, shift, keeps_cost, coins)
+
+    def update(
+        self, state: Trainable, drawn: ContextDraw, relabel: Relabel, repay: Relabel | None = None
+    ) -> tuple[Trainable, Metrics]:
+        batch = self.batch(drawn, relabel, repay)
+        return state.descend(lambda params: self.loss(params, batch), self.optimizer)
+
+    def batch(
+        self, drawn: ContextDraw, relabel: Relabel, repay: Relabel | None = None
+    ) -> ContextBatch:
+        contrasted = is_on(self.config.contrastive_weight)
+        contrasts = self._contrasts(drawn, relabel, repay) if contrasted else ()
+        anchors = drawn.anchors if drawn.episodes is None else join(drawn.anchors, drawn.episodes)
         return ContextBatch(anchors, *contrasts)
 
     def _contrasts(
-        self, anchors: Transition, key: Array, relabel: Relabel, repay: Relabel | None
+        self, drawn: ContextDraw, relabel: Relabel, repay: Relabel | None
     ) -> tuple[Transition, Transition]:
         """A task's negatives are its partner's positives, so one relabelling serves both."""
-        tasks = jnp.arange(self.problem.tasks)
-        shift = jax.random.randint(key, (), 1, len(tasks))
-        partners = jnp.roll(tasks, -shift)
+        anchors, _, shift, keeps_cost, coins = drawn
+        partners = jnp.roll(jnp.arange(self.problem.tasks), -shift)
         costs = jax.vmap(relabel)(partners, anchors)
-        if is_on(share := self.config.logged_share):
+        if is_on(self.config.logged_share):
             # Far from its own data a cost model errs, and the gate would learn to rely on that.
-            logged = jax.random.bernoulli(jax.random.fold_in(key, 1), share, costs.shape)
-            costs = jnp.where(logged, anchors.cost, costs)
+            costs = jnp.where(keeps_cost, anchors.cost, costs)
         negatives = anchors._replace(cost=costs)
         if repay:
             negatives = negatives._replace(reward=jax.vmap(repay)(partners, anchors))
         positives = jax.tree.map(lambda x: jnp.roll(x, shift, axis=0), negatives)
         if self.config.negatives == "random":
-            coins = jax.random.bernoulli(jax.random.fold_in(key, 2), shape=anchors.cost.shape)
             negatives = anchors._replace(cost=coins.astype(anchors.cost.dtype))
         return positives, negatives
 

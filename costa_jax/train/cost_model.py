@@ -55,15 +55,17 @@ class CostModelStage(struct.PyTreeNode):
 
         return jax.vmap(init_task)(jax.random.split(key, self.problem.tasks))
 
+    def draw(self, sampler: Sampler, key: Array) -> Transition:
+        return sampler.take(sampler.rows(key, self._training_rows))
+
     def update(
-        self, state: CostModelState, sampler: Sampler, key: Array, step: Array, steps: int
+        self, state: CostModelState, batch: Transition, sampler: Sampler, step: Array, steps: int
     ) -> tuple[CostModelState, Metrics]:
         """Take update number `step` of `steps`, and validate when an epoch or its like ends."""
 
         def update_task(model: Trainable, batch: Transition) -> tuple[Trainable, Metrics]:
             return model.descend(lambda params: self.loss(params, batch), self.optimizer)
 
-        batch = sampler.take(sampler.rows(key, self._training_rows))
         model, metrics = jax.vmap(update_task)(state.model, batch)
         state = state._replace(model=model)
         # Never before a whole interval: an untrained model can have perfect recall.

@@ -48,19 +48,23 @@ class CvaeStage(struct.PyTreeNode):
 
         return jax.vmap(init_task)(jax.random.split(key, self.problem.tasks))
 
-    def update(self, state: Trainable, sampler: Sampler, key: Array) -> tuple[Trainable, Metrics]:
+    def draw(self, sampler: Sampler, key: Array) -> tuple[Transition, Array]:
+        """A batch, and the noise of its latents."""
         batch_key, noise_key = jax.random.split(key)
         batch = sampler.random(batch_key, self.config.batch_size)
         if sampler.prior is not None:
             batch = join(batch, sampler.unlabelled(key, self.prior_ratio * self.config.batch_size))
-        noise = jax.random.normal(noise_key, (*batch.reward.shape, self.config.latent_size))
+        return batch, jax.random.normal(noise_key, (*batch.reward.shape, self.config.latent_size))
 
+    def update(
+        self, state: Trainable, drawn: tuple[Transition, Array]
+    ) -> tuple[Trainable, Metrics]:
         def update_task(
             state: Trainable, batch: Transition, noise: Array
         ) -> tuple[Trainable, Metrics]:
             return state.descend(lambda params: self.loss(params, batch, noise), self.optimizer)
 
-        return jax.vmap(update_task)(state, batch, noise)
+        return jax.vmap(update_task)(state, *drawn)
 
     def loss(self, params: Params, batch: Transition, noise: Array) -> tuple[Array, Metrics]:
         reconstruction, kl = self.net.apply(params, batch.obs, batch.action, noise)

@@ -1,4 +1,4 @@
-"""The one device mesh. Seeds are spread over it first, and batches over the devices left."""
+"""The one device mesh. Seeds are spread over it first, and large batches over the devices left."""
 
 import math
 from collections.abc import Callable
@@ -13,14 +13,23 @@ EVERYWHERE = PartitionSpec()
 BY_SEED = PartitionSpec("seed")
 
 
-def make_mesh(seeds: int = 1, local: bool = False) -> Mesh:
-    """A mesh of every host's devices, or of this one's.
+def make_mesh(seeds: int, most_shares: int) -> Mesh:
+    """A mesh for training, on which a seed's batch is split into at most so many shares.
 
-    Seeds never communicate, so they get as many devices as they can.
+    Seeds never communicate, so they get as many devices as they can. Any devices left over rest,
+    unless there are several hosts. Each must take part, so theirs repeat the others' work.
     """
-    devices = jax.local_devices() if local else jax.devices()
-    grid = np.reshape(devices, (math.gcd(seeds, len(devices)), -1))
-    return Mesh(grid, ("seed", "row"), axis_types=(AxisType.Auto,) * 2)
+    devices = jax.devices()
+    by_seed = math.gcd(seeds, len(devices))
+    each = len(devices) // by_seed
+    shares = max(x for x in range(1, each + 1) if each % x == 0 and x <= max(most_shares, 1))
+    grid = np.reshape(devices, (-1, by_seed, shares))
+    return _mesh(grid if jax.process_count() > 1 else grid[:1])
+
+
+def _mesh(devices: Any) -> Mesh:
+    grid = np.array(devices, ndmin=3)
+    return Mesh(grid, ("copy", "seed", "row"), axis_types=(AxisType.Auto,) * 3)
 
 
 def place(tree: Any, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> Any:
@@ -35,7 +44,7 @@ def place_here(tree: Any, on_one_device: bool = False) -> Any:
     """A copy on each of this host's devices, which `by_device` then shares its work among."""
     if on_one_device:
         return jax.device_put(tree, jax.local_devices()[0])
-    return jax.device_put(tree, NamedSharding(make_mesh(local=True), EVERYWHERE))
+    return jax.device_put(tree, NamedSharding(_mesh(jax.local_devices()), EVERYWHERE))
 
 
 def of(array: Array) -> AbstractMesh:

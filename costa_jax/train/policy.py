@@ -1,6 +1,7 @@
 """Stage 4: batches for the policy's learner."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,14 @@ from costa_jax.trees import join
 Label = Callable[[Transition], Array]
 
 
+class Rows(NamedTuple):
+    """A batch, as far as it depends on no model."""
+
+    steps: Transition
+    merit: Any
+    unlabelled: Transition | None
+
+
 def budget_of(learner: Learner) -> Budget | None:
     limit = learner.problem.cost_limit
     return Budget(limit, limit) if learner.settings.budget_in_state else None
@@ -26,22 +35,25 @@ def blank_batch(learner: Learner, context_size: int) -> Batch:
     return Batch(_as_shown(learner, steps, jnp.zeros(())), jnp.zeros((1, 1, context_size)))
 
 
-def sample_batch(
-    learner: Learner, sampler: Sampler, key: Array, context: Array, label: Label
-) -> Batch:
-    """The learner's own choice of rows, and after them any unlabelled ones."""
+def draw_rows(learner: Learner, sampler: Sampler, key: Array) -> Rows:
     rows, merit = sampler.rows(key, learner.sample_rows)
     steps = _as_shown(learner, sampler.take(rows), sampler.spent(rows))
-    if sampler.prior is not None:
-        extra = sample_prior(learner, sampler, key, label)
+    count = learner.settings.prior_ratio * learner.settings.batch_size
+    return Rows(steps, merit, None if sampler.prior is None else sampler.unlabelled(key, count))
+
+
+def make_batch(learner: Learner, rows: Rows, context: Array, label: Label) -> Batch:
+    """The learner's own choice of rows, and after them any unlabelled ones."""
+    steps, merit, unlabelled = rows
+    if unlabelled is not None:
+        extra = label_prior(learner, unlabelled, label)
         steps = join(steps, extra)
         merit = jax.tree.map(lambda *x: jnp.concatenate(x, -1), merit, learner.prior_merit(extra))
     return Batch(steps, context, merit=merit)
 
 
-def sample_prior(learner: Learner, sampler: Sampler, key: Array, label: Label) -> Transition:
-    """Unlabelled steps [task, batch] that cost where the task's cost model says so."""
-    steps = sampler.unlabelled(key, learner.settings.prior_ratio * learner.settings.batch_size)
+def label_prior(learner: Learner, steps: Transition, label: Label) -> Transition:
+    """Unlabelled steps [task, batch] cost where the task's cost model says so."""
     problem = learner.problem
     cost = label(steps) if problem.cost_sizes else label(steps) * steps.cost
     return steps._replace(cost=problem.limit.blend(cost))

@@ -55,13 +55,17 @@ class RewardModelStage(struct.PyTreeNode):
         model = Trainable.create({"net": net, "own": by_task}, self.optimizer)
         return RewardModelState(model, jnp.float32(1), by_task)
 
-    def update(
-        self, state: RewardModelState, sampler: Sampler, key: Array
-    ) -> tuple[RewardModelState, Metrics]:
+    def draw(self, sampler: Sampler, key: Array) -> tuple[Transition, Transition]:
+        """A batch, and steps of the best safe episodes."""
         row_key, best_key = jax.random.split(key)
-        batch = sampler.random(row_key, self.config.batch_size)
+        return sampler.random(row_key, self.config.batch_size), sampler.exemplars(best_key, 4, 8)
+
+    def update(
+        self, state: RewardModelState, drawn: tuple[Transition, Transition]
+    ) -> tuple[RewardModelState, Metrics]:
+        batch, exemplars = drawn
         model, metrics = state.model.descend(lambda x: self.loss(x, batch), self.optimizer)
-        best = self._features(model.params, sampler.exemplars(best_key, 4, 8)).mean(axis=(1, 2))
+        best = self._features(model.params, exemplars).mean(axis=(1, 2))
         means = optax.incremental_update((metrics["loss"], best), state[1:], 1 - _MEMORY)
         return RewardModelState(model, *means), metrics
 

@@ -18,11 +18,11 @@ from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train.actor_critic import ActorCriticLearner
 from costa_jax.train.anchored_cpq import AnchoredCpq
-from costa_jax.train.context import ContextStage, make_encoder
+from costa_jax.train.context import ContextDraw, ContextStage, make_encoder
 from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.cvae import CvaeStage
 from costa_jax.train.learner import Learner
-from costa_jax.train.policy import blank_batch, sample_batch
+from costa_jax.train.policy import Rows, blank_batch, draw_rows, make_batch
 from costa_jax.train.problem import Problem
 from costa_jax.train.reward_model import RewardModelStage
 from costa_jax.train.sampler import Sampler
@@ -58,6 +58,13 @@ class TrainState(NamedTuple):
 
     def without_step(self) -> "TrainState":
         return self._replace(step=None)  # type: ignore[arg-type]
+
+
+class _PolicyDraw(NamedTuple):
+    rows: Rows
+    context_steps: Transition  # [task, 1, transition]
+    context_noise: Array
+    key: Array  # The learner's own.
 
 
 def _whole_encoder(context: Trainable, taught_by_critics: Params) -> Params:
@@ -126,71 +133,89 @@ class Stages(struct.PyTreeNode):
         )
 
     @functools.partial(jax.jit, static_argnums=1)  # So that all phases share one trace.
-    def update(
-        self, stage: str, schedule: Schedule, state: TrainState, sampler: Sampler
-    ) -> _Update:
-        """One stage's update. Its metrics are means over the tasks."""
+    def draw(self, stage: str, sampler: Sampler, key_data: Array, step: Array) -> Any:
+        """What one stage's update takes from the data and from chance. No model has a say in it."""
         known = [name for name in Schedule._fields if getattr(self, name)]
         if stage not in known:
             raise InputError(f"this trainer's stages are {', '.join(known)}, not {stage!r}")
-        key = jax.random.fold_in(_keys(state)[0], state.step)
+        key = jax.random.fold_in(_keys(key_data)[0], step)
         key = jax.random.fold_in(key, Schedule._fields.index(stage))
+        return (self._draw_policy if stage == "policy" else getattr(self, stage).draw)(sampler, key)
+
+    @functools.partial(jax.jit, static_argnums=1)
+    def update(
+        self, stage: str, schedule: Schedule, state: TrainState, sampler: Sampler, drawn: Any
+    ) -> _Update:
+        """One stage's update. Its metrics are means over the tasks."""
         update = getattr(self, f"_update_{stage}", functools.partial(self._update_alone, stage))
-        changed, metrics = update(state, sampler, key, getattr(schedule, stage))
+        changed, metrics = update(state, sampler, drawn, getattr(schedule, stage))
         return changed, jax.tree.map(jnp.mean, metrics)
 
     def offline_contexts(self, state: TrainState, sampler: Sampler) -> Array:
         """Contexts [task, context, size] of random transitions."""
-        steps = sampler.random(_keys(state)[1], STORED_CONTEXTS, self.context.config.transitions)
+        key = _keys(state.key)[1]
+        steps = sampler.random(key, STORED_CONTEXTS, self.context.config.transitions)
         return self.context.encoder.apply(state.encoder_params, steps)
 
     def _update_alone(
-        self, stage: str, state: TrainState, sampler: Sampler, key: Array, _: Window
+        self, stage: str, state: TrainState, sampler: Sampler, drawn: Any, _: Window
     ) -> _Update:
         """That of a stage which reads only its own part of the state."""
-        part, metrics = getattr(self, stage).update(getattr(state, stage), sampler, key)
+        part, metrics = getattr(self, stage).update(getattr(state, stage), drawn)
         return {stage: part}, metrics
 
     def _update_cost_model(
-        self, state: TrainState, sampler: Sampler, key: Array, window: Window
+        self, state: TrainState, sampler: Sampler, batch: Transition, window: Window
     ) -> _Update:
         assert self.cost_model
         step = state.step - window.start
-        model, metrics = self.cost_model.update(state.cost_model, sampler, key, step, window.steps)
+        update = self.cost_model.update
+        model, metrics = update(state.cost_model, batch, sampler, step, window.steps)
         return {"cost_model": model}, metrics
 
     def _update_context(
-        self, state: TrainState, sampler: Sampler, key: Array, _: Window
+        self, state: TrainState, sampler: Sampler, drawn: ContextDraw, _: Window
     ) -> _Update:
         relabel = functools.partial(self.label, state)
         repay = None
         if self.reward_model:
             repay = functools.partial(self.reward_model.label, state.reward_model.model.params)
-        context, metrics = self.context.update(state.context, sampler, key, relabel, repay)
+        context, metrics = self.context.update(state.context, drawn, relabel, repay)
         return {"context": context}, metrics
 
-    def _update_policy(
-        self, state: TrainState, sampler: Sampler, key: Array, window: Window
-    ) -> _Update:
+    def _draw_policy(self, sampler: Sampler, key: Array) -> _PolicyDraw:
         row_key, context_key, key = jax.random.split(key, 3)
+        config = self.context.config
+        tasks = self.policy.problem.tasks
+        noise_key = jax.random.fold_in(context_key, tasks)  # Past the tasks' own keys.
+        return _PolicyDraw(
+            draw_rows(self.policy, sampler, row_key),
+            sampler.random(context_key, 1, config.transitions),
+            jax.random.normal(noise_key, (tasks, 1, config.size)),
+            key,
+        )
+
+    def _update_policy(
+        self, state: TrainState, sampler: Sampler, drawn: _PolicyDraw, window: Window
+    ) -> _Update:
         learner = self.policy
 
         def label(steps: Transition) -> Array:
             tasks = jnp.arange(learner.problem.tasks)
             return jax.vmap(functools.partial(self.label, state))(tasks, steps)
 
-        draw = functools.partial(self._draw_context, state.context, sampler, context_key)
-        (context, kl), pull_back = jax.vjp(draw, state.taught_encoder.params)
-        batch = sample_batch(learner, sampler, row_key, context, label)
+        embed = functools.partial(self._embed, state.context, drawn)
+        (context, kl), pull_back = jax.vjp(embed, state.taught_encoder.params)
+        batch = make_batch(learner, drawn.rows, context, label)
         batch = batch._replace(step=state.step - window.start)
         if self.cvae:
             behaviour_kl = jax.tree_util.Partial(self.cvae.kl_by_task, state.cvae)
             batch = batch._replace(behaviour_kl=behaviour_kl)
         if not isinstance(learner, ActorCriticLearner):
-            policy, metrics = learner.update(state.policy, batch, key)
+            policy, metrics = learner.update(state.policy, batch, drawn.key)
             return {"policy": policy}, metrics
 
-        policy, metrics, by_context = learner.update_and_teach(state.policy, batch, key)
+        policy, metrics, by_context = learner.update_and_teach(state.policy, batch, drawn.key)
         (grads,) = pull_back((by_context, jnp.float32(self.context.config.kl_weight)))
         if self.context.config.encoder == "gaussian":
             metrics["context_kl"] = kl
@@ -204,20 +229,16 @@ class Stages(struct.PyTreeNode):
         params = jax.tree.map(lambda x: x[task], state.cost_model.best_params)
         return self.cost_model.label(params, steps)
 
-    def _draw_context(
-        self, context: Trainable, sampler: Sampler, key: Array, taught_by_critics: Params
+    def _embed(
+        self, context: Trainable, drawn: _PolicyDraw, taught_by_critics: Params
     ) -> tuple[Array, Array]:
         """A context [task, 1, size] from fresh transitions, and its mean KL to the prior."""
-        config = self.context.config
-        tasks = self.policy.problem.tasks
-        steps = sampler.random(key, 1, config.transitions)
-        noise_key = jax.random.fold_in(key, tasks)  # Past the tasks' own keys.
-        noise = jax.random.normal(noise_key, (tasks, 1, config.size))
         params = _whole_encoder(context, taught_by_critics)
-        drawn, kl = self.context.encoder.apply(params, steps, noise, method="draw")
-        return drawn, kl.mean()
+        inputs = drawn.context_steps, drawn.context_noise
+        embedded, kl = self.context.encoder.apply(params, *inputs, method="draw")
+        return embedded, kl.mean()
 
 
-def _keys(state: TrainState) -> Array:
+def _keys(key_data: Array) -> Array:
     """That of the steps, and that of the offline contexts."""
-    return jax.random.split(jax.random.wrap_key_data(state.key))
+    return jax.random.split(jax.random.wrap_key_data(key_data))

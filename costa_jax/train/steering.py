@@ -18,7 +18,6 @@ from jax import Array
 from costa_jax.config.schema import PolicyConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import is_costly
-from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.signals import REACH, Gauge, Place
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.mlp import Mlp, Params
@@ -51,6 +50,16 @@ class Readings(NamedTuple):
     steps: Array  # [step, 2, obs]; logged obs and next obs, to try a stated constraint on.
 
 
+class Demonstrations(NamedTuple):
+    """Logged steps [task, batch], with what came of them."""
+
+    steps: Transition  # Scaled.
+    position: Array  # After the step.
+    velocity: Array  # In the step.
+    command: Array  # The velocity over the steps that followed.
+    upright: Array  # They ended in no fall.
+
+
 class Steering(struct.PyTreeNode):
     """What the two kinds share. They take the policy's widths and steps, and half its batch."""
 
@@ -72,12 +81,13 @@ class Steering(struct.PyTreeNode):
     def init(self, key: Array) -> SteeringState:
         raise NotImplementedError
 
-    def update(
-        self, state: SteeringState, sampler: Sampler, key: Array
-    ) -> tuple[SteeringState, Metrics]:
+    def draw(self, sampler: Sampler, key: Array) -> Any:
         raise NotImplementedError
 
-    def _draw(self, task: Dataset, key: Array) -> tuple[Array, Array]:
+    def update(self, state: SteeringState, drawn: Any) -> tuple[SteeringState, Metrics]:
+        raise NotImplementedError
+
+    def _rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Rows, and the last of each one's episode. Better episodes show better gaits."""
         episodes = task.episodes
         weights = episodes.length * (0.3 + episodes.rank)
@@ -101,14 +111,17 @@ class GaugeModel(Steering):
         tally = Readings(jnp.float32(1), jnp.zeros((_KEPT_STEPS, 2, self.problem.obs_size)))
         return SteeringState(Trainable.create(params, self.optimizer), tally)
 
-    def update(
-        self, state: SteeringState, sampler: Sampler, key: Array
-    ) -> tuple[SteeringState, Metrics]:
-        steps = sampler.unscaled(sampler.rows(key, self._draw)[0])
-        readings = self.gauge.read(steps.obs, steps.next_obs)
+    def draw(self, sampler: Sampler, key: Array) -> tuple[Transition, Array, Array]:
+        """Scaled steps, their readings, and a few steps for the tally."""
+        steps = sampler.unscaled(sampler.rows(key, self._rows)[0])
         fresh = jax.lax.collapse(jnp.stack([steps.obs, steps.next_obs], axis=2)[:, :4], 0, 2)
+        return sampler.normalizer.prepare(steps), self.gauge.read(steps.obs, steps.next_obs), fresh
+
+    def update(
+        self, state: SteeringState, drawn: tuple[Transition, Array, Array]
+    ) -> tuple[SteeringState, Metrics]:
+        steps, readings, fresh = drawn
         kept = jnp.concatenate([fresh, state.tally.steps])[:_KEPT_STEPS]
-        steps = sampler.normalizer.prepare(steps)
 
         def loss(params: Params) -> tuple[Array, Metrics]:
             error = jnp.mean((self.predict(params, steps.obs, steps.action) - readings) ** 2)
@@ -160,37 +173,31 @@ class Follower(Steering):
         tally = Tally(jnp.zeros(maps), jnp.zeros(maps), jnp.zeros(len(self.commands)))
         return SteeringState(Trainable.create(params, self.optimizer), tally)
 
-    def update(
-        self, state: SteeringState, sampler: Sampler, key: Array
-    ) -> tuple[SteeringState, Metrics]:
-        rows, last = sampler.rows(key, self._draw)
+    def draw(self, sampler: Sampler, key: Array) -> Demonstrations:
+        rows, last = sampler.rows(key, self._rows)
         later = jnp.minimum(rows + self.window - 1, last)
         steps = sampler.unscaled(rows)
         ahead = sampler.unscaled(later)
-        command = self.velocity(steps.obs, ahead.next_obs) / (later + 1 - rows)[..., None]
-        upright = ~ahead.terminated  # What leads to a fall is not to be imitated.
-        model, metrics = state.model.descend(
-            lambda params: self.loss(params, sampler.normalizer, steps, command, upright),
-            self.optimizer,
+        return Demonstrations(
+            sampler.normalizer.prepare(steps),
+            position=self.place.locate(steps.next_obs),
+            velocity=self.velocity(steps.obs, steps.next_obs),
+            command=self.velocity(steps.obs, ahead.next_obs) / (later + 1 - rows)[..., None],
+            upright=~ahead.terminated,  # What leads to a fall is not to be imitated.
         )
-        return SteeringState(model, self._count(state.tally, steps, command, upright)), metrics
 
-    def loss(
-        self,
-        params: Params,
-        normalizer: Normalizer,
-        steps: Transition,
-        command: Array,
-        upright: Array,
-    ) -> tuple[Array, Metrics]:
-        """Squared errors of the action, the drift and the reward, from unscaled steps."""
-        scaled = normalizer.prepare(steps)
-        field = self.field(params, self.place.locate(steps.next_obs))
-        work = jnp.sum(field * self.velocity(steps.obs, steps.next_obs), axis=-1)
+    def update(self, state: SteeringState, drawn: Demonstrations) -> tuple[SteeringState, Metrics]:
+        model, metrics = state.model.descend(lambda x: self.loss(x, drawn), self.optimizer)
+        return SteeringState(model, self._count(state.tally, drawn)), metrics
+
+    def loss(self, params: Params, drawn: Demonstrations) -> tuple[Array, Metrics]:
+        """Squared errors of the action, the drift and the reward."""
+        steps, position, velocity, command, upright = drawn
+        work = jnp.sum(self.field(params, position) * velocity, axis=-1)
         residual = steps.reward / self.place.reward_scale - work
         errors = {
-            "follower_loss": self.follow(params, scaled.obs, command) - scaled.action,
-            "drift_loss": self.drift(params, scaled.obs) - command,
+            "follower_loss": self.follow(params, steps.obs, command) - steps.action,
+            "drift_loss": self.drift(params, steps.obs) - command,
             "field_loss": (residual - residual.mean())[..., None],  # Pay for living is no matter.
         }
         losses = {name: jnp.mean(upright[..., None] * x**2) for name, x in errors.items()}
@@ -216,8 +223,9 @@ class Follower(Steering):
     def velocity(self, obs: Array, later_obs: Array) -> Array:
         return (self.place.locate(later_obs) - self.place.locate(obs)) * (self.place.leg / REACH)
 
-    def _count(self, tally: Tally, steps: Transition, command: Array, upright: Array) -> Tally:
-        x, y = jnp.moveaxis(jnp.round(self.place.locate(steps.next_obs)).astype(int), -1, 0)
+    def _count(self, tally: Tally, drawn: Demonstrations) -> Tally:
+        steps, position, _, command, upright = drawn
+        x, y = jnp.moveaxis(jnp.round(position).astype(int), -1, 0)
         cell = jnp.arange(self.problem.tasks)[:, None], x, y
         costly = is_costly(steps)
         half = _COMMANDS // 2

@@ -1,6 +1,7 @@
 """One state for every model, and one compiled function that trains them all."""
 
 import functools
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -24,9 +25,13 @@ from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Phase, Schedule, grown, make_schedule
 from costa_jax.train.stages import Stages, TrainState
+from costa_jax.train.step_loop import loop_steps
 from costa_jax.trees import map_in_groups
 
 MATMUL_PRECISIONS = {"float32": None, "bfloat16": "BF16_BF16_F32"}
+# Rows times hidden weights. An update takes about 25 FLOPs for each, so on an H100 this is a
+# quarter of a millisecond: what the all-reduces and further kernels of a split are taken to cost.
+_LEAST_SHARE = 10**9
 
 
 class _Progress(NamedTuple):
@@ -86,6 +91,13 @@ class Trainer(struct.PyTreeNode):
     def problem(self) -> Problem:
         return self.stages.policy.problem
 
+    @property
+    def most_shares(self) -> int:
+        """The most devices among which it pays to split one seed's batches."""
+        settings = self.stages.policy.settings
+        weights = sum(left * right for left, right in itertools.pairwise(settings.hidden))
+        return self.problem.tasks * settings.batch_size * weights // _LEAST_SHARE
+
     def init(self, data: Dataset, seed: ArrayLike = 0) -> TrainState:
         """The state before the first step."""
         return self.stages.init(seed, self.fit_normalizer(data))
@@ -105,13 +117,27 @@ class Trainer(struct.PyTreeNode):
         Every update reads the state from before the step, so that none waits for another.
         """
         sampler = Sampler(data, state.normalizer, prior)
+        parts, metrics = self._update(state, sampler, self.draw(state, sampler, stages, state.step))
+        return state._replace(step=state.step + 1, **parts), metrics
+
+    def draw(
+        self, state: TrainState, sampler: Sampler, stages: Sequence[str], step: Array
+    ) -> dict[str, Any]:
+        """What that step of each of these stages takes from the data."""
+        return {stage: self.stages.draw(stage, sampler, state.key, step) for stage in stages}
+
+    def _update(
+        self, state: TrainState, sampler: Sampler, drawn: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Metrics]]:
+        """The fields of the state that change, and the metrics."""
         parts: dict[str, Any] = {}
         metrics = {}
         with self._matmul_precision():
-            for stage in stages:
-                changed, metrics[stage] = self.stages.update(stage, self.schedule, state, sampler)
-                parts |= changed
-        return state._replace(step=state.step + 1, **parts), metrics
+            for stage, own in drawn.items():
+                update = self.stages.update(stage, self.schedule, state, sampler, own)
+                parts |= update[0]
+                metrics[stage] = update[1]
+        return parts, metrics
 
     def embed_tasks(self, state: TrainState, data: Dataset) -> TrainState:
         """The state with its `offline_contexts` brought up to date, as adaptation needs them."""
@@ -154,25 +180,35 @@ class Trainer(struct.PyTreeNode):
     def _chunk(
         self, state: TrainState, data: Dataset, prior: Prior | None, last: Array
     ) -> _Progress:
-        def step(stages: Sequence[str], _: Array, progress: _Progress) -> _Progress:
-            state, metrics = self.step(progress.state, data, stages, prior)
-            sums = {x: optax.tree.add(progress.metrics[x], metrics[x]) for x in stages}
-            return _Progress(state, progress.metrics | sums)
-
         first = state.step
-        used = list(dict.fromkeys(stage for phase in self.phases for stage in phase.stages))
-        sums = optax.tree.zeros_like(jax.eval_shape(lambda: self.step(state, data, used, prior))[1])
+        sampler = Sampler(data, state.normalizer, prior)
+        sums: dict[str, Metrics] = {}
         # A loop per phase, so that a step is one graph with no branches between its updates.
         for phase in self.phases:
-            steps = jnp.minimum(phase.stop, last) - state.step
-            body = functools.partial(step, phase.stages)
-            state, sums = jax.lax.fori_loop(0, steps, body, _Progress(state, sums))
+            stop = jnp.maximum(jnp.minimum(phase.stop, last), state.step)
+            state, own = self._phase(state, sampler, phase.stages, stop)
+            sums |= {x: optax.tree.add(sums[x], own[x]) if x in sums else own[x] for x in own}
         means = {
             stage: optax.tree.scale(1 / jnp.maximum(window.overlap(first, last), 1), sums[stage])
             for stage, window in self.schedule._asdict().items()
             if stage in sums
         }
         return _Progress(self.embed_tasks(state, data), means)
+
+    def _phase(
+        self, state: TrainState, sampler: Sampler, stages: Sequence[str], stop: Array
+    ) -> _Progress:
+        """Step these stages up to `stop`, and sum their metrics."""
+        draw = functools.partial(self.draw, state, sampler, stages)
+
+        def update(step: Array, carry: Any, drawn: dict[str, Any]) -> Any:
+            parts, metrics = self._update(state._replace(step=step, **carry[0]), sampler, drawn)
+            return parts, optax.tree.add(carry[1], metrics)
+
+        changing, metrics = jax.eval_shape(lambda: self._update(state, sampler, draw(state.step)))
+        start = {name: getattr(state, name) for name in changing}, optax.tree.zeros_like(metrics)
+        parts, sums = loop_steps(state.step, stop, draw, update, start)
+        return _Progress(state._replace(step=stop, **parts), sums)
 
     def _matmul_precision(self) -> AbstractContextManager[Any]:
         precision = MATMUL_PRECISIONS[self.precision]

@@ -8,7 +8,7 @@ import pytest
 from costa_jax import make_config
 from costa_jax.config.requirements import is_read
 from costa_jax.train.anchored_cpq import unknown_actions
-from costa_jax.train.policy import blank_batch, sample_batch
+from costa_jax.train.policy import blank_batch, draw_rows, make_batch
 from tests.toys import ACTIONS, QUICK, repeat, sampler_of, toy_trainer, transitions
 
 CONTEXT = jnp.zeros((1, 1, 4))
@@ -23,7 +23,8 @@ def fit(log, cost_limit, behaviour_kl=None, **cpq):
     kl = behaviour_kl and jax.tree_util.Partial(behaviour_kl)
 
     def update(state, key, step):
-        batch = sample_batch(learner, sampler, key, CONTEXT, None)._replace(behaviour_kl=kl)
+        rows = draw_rows(learner, sampler, key)
+        batch = make_batch(learner, rows, CONTEXT, None)._replace(behaviour_kl=kl)
         return learner.update(state, batch, jax.random.fold_in(key, 1))
 
     first = jax.jit(learner.init)(jax.random.key(0), blank_batch(learner, 4))

@@ -29,10 +29,16 @@ def side_cost(task, steps, edge=0):
     return (jnp.asarray(SIDES)[task] * steps.obs[..., 0] > edge).astype(float)
 
 
+def own_number(task, steps):
+    return jnp.full(steps.cost.shape, task, float)
+
+
 def test_the_behaviour_model_finds_another_tasks_actions_unlikely():
     logs = [transitions(OBS, 0.4 * side + 0.3 * NOISE) for side in SIDES]
     stage, sampler = CvaeStage(CvaeConfig(hidden=(32,), latent_size=2), PROBLEM), sampler_of(logs)
-    state = repeat(lambda state, key, _: stage.update(state, sampler, key), stage.init(KEY), 1500)
+    state = repeat(
+        lambda state, key, _: stage.update(state, stage.draw(sampler, key)), stage.init(KEY), 1500
+    )
     obs, action = sampler.data.steps[:2]
     own, other = (jax.vmap(stage.kl)(state.params, obs, a).mean(1) for a in (action, action[::-1]))
     assert (other > 3 * own).all()
@@ -45,7 +51,7 @@ def fit_cost_model(logs, steps, validations=4):
     stage, sampler = CostModelStage(config, PROBLEM), sampler_of(logs)
 
     def update(state, key, step):
-        return stage.update(state, sampler, key, step, steps)
+        return stage.update(state, stage.draw(sampler, key), sampler, step, steps)
 
     return stage, repeat(update, stage.init(KEY), steps), update
 
@@ -85,9 +91,7 @@ def test_the_cost_model_is_not_validated_before_it_has_trained():
 def test_positives_and_negatives_swap_costs_with_one_other_task():
     logs = [transitions(OBS + 10 * task, NOISE, cost=task) for task in range(3)]
     stage = ContextStage(ContextConfig(transitions=5), PROBLEM.replace(tasks=3))
-    anchors, positives, negatives = stage.sample(
-        sampler_of(logs), KEY, lambda task, steps: jnp.full(steps.cost.shape, task, float)
-    )
+    anchors, positives, negatives = stage.batch(stage.draw(sampler_of(logs), KEY), own_number)
     assert_array_equal(negatives.obs, anchors.obs)
     assert (negatives.cost != anchors.cost).all()
     assert_array_equal(positives.cost, anchors.cost)
@@ -97,9 +101,7 @@ def test_positives_and_negatives_swap_costs_with_one_other_task():
 def test_random_negatives_are_coins_and_leave_the_positives():
     logs = [transitions(OBS, NOISE, cost=task) for task in range(2)]
     stage = ContextStage(ContextConfig(negatives="random"), PROBLEM)
-    anchors, positives, negatives = stage.sample(
-        sampler_of(logs), KEY, lambda task, steps: jnp.full(steps.cost.shape, task, float)
-    )
+    anchors, positives, negatives = stage.batch(stage.draw(sampler_of(logs), KEY), own_number)
     assert_allclose(negatives.cost.mean(axis=(1, 2)), 0.5, atol=0.04)
     assert_array_equal(positives.cost, anchors.cost)
 
@@ -107,9 +109,7 @@ def test_random_negatives_are_coins_and_leave_the_positives():
 def test_a_share_of_the_relabelled_transitions_keep_their_logged_cost():
     logs = [transitions(OBS, NOISE, cost=task) for task in range(2)]
     stage = ContextStage(ContextConfig(logged_share=0.2), PROBLEM)
-    anchors, _, negatives = stage.sample(
-        sampler_of(logs), KEY, lambda task, steps: jnp.full(steps.cost.shape, task, float)
-    )
+    anchors, _, negatives = stage.batch(stage.draw(sampler_of(logs), KEY), own_number)
     assert_allclose((negatives.cost == anchors.cost).mean(axis=(1, 2)), 0.2, atol=0.03)
 
 
@@ -122,7 +122,10 @@ def test_anchored_positives_and_scaled_costs_equal_a_batch_that_was_built_so():
 
     @jax.jit
     def losses():
-        params, batch = plain.init(KEY)[0].params, plain.sample(sampler_of(logs), KEY, side_cost)
+        params, batch = (
+            plain.init(KEY)[0].params,
+            plain.batch(plain.draw(sampler_of(logs), KEY), side_cost),
+        )
         anchors = jax.tree.map(lambda *x: jnp.concatenate(x, 1), batch.anchors, batch.positives)
         scaled = jax.tree.map(jnp.copy, params)
         first = scaled["encoder"]["params"]["trunk"]["layer_0"]
@@ -143,7 +146,9 @@ def test_an_ablation_leaves_the_other_two_losses(dropped):
 
     @jax.jit
     def loss():
-        return stage.loss(stage.init(KEY)[0].params, stage.sample(sampler_of(logs), KEY, side_cost))
+        return stage.loss(
+            stage.init(KEY)[0].params, stage.batch(stage.draw(sampler_of(logs), KEY), side_cost)
+        )
 
     total, terms = loss()
     kept = {"metric", "contrastive", "decoder"} - {dropped}
@@ -163,7 +168,9 @@ def embed_relabelled(logs, relabel, steps, **settings):
     config = ContextConfig(hidden=(16, 16), size=4, contexts_per_task=2, **settings)
     stage, sampler = ContextStage(config, PROBLEM), sampler_of(logs)
     state = repeat(
-        lambda state, key, _: stage.update(state, sampler, key, relabel), stage.init(KEY)[0], steps
+        lambda state, key, _: stage.update(state, stage.draw(sampler, key), relabel),
+        stage.init(KEY)[0],
+        steps,
     )
     stacked = jax.tree.map(lambda *x: np.stack(x), *logs, logs[0]._replace(cost=logs[1].cost))
     return jax.jit(stage.encoder.apply)(state.params["encoder"], stacked)

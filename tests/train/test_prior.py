@@ -10,7 +10,7 @@ from costa_jax.cli import main
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.exchange import read_dataset
 from costa_jax.runs.seeds import first_state
-from costa_jax.train.policy import sample_prior
+from costa_jax.train.policy import label_prior
 from costa_jax.train.prior import Prior
 from costa_jax.train.sampler import Sampler
 from tests.runs.runs import ARGUMENTS
@@ -33,7 +33,7 @@ def test_prior_steps_get_the_lowest_reward_and_each_tasks_own_costs():
         state, _ = trainer.train_chunk(state, data, prior)
     label = functools.partial(jax.vmap(trainer.stages.label, (None, 0, 0)), state, np.arange(2))
     sampler = Sampler(data, state.normalizer, jax.device_put(prior))
-    steps = sample_prior(trainer.stages.policy, sampler, jax.random.key(0), label)
+    steps = label_prior(trainer.stages.policy, sampler.unlabelled(jax.random.key(0), 200), label)
     assert np.abs(steps.obs).min() == 0.75
     np.testing.assert_allclose(steps.reward, np.repeat([[3], [-1]], 200, 1), atol=0.01)
     np.testing.assert_array_equal(
