@@ -24,7 +24,7 @@ from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.tasks import TaskSet
 from costa_jax.jax_defaults import jax_defaults
-from costa_jax.runs.memory import check_fits, floats_in
+from costa_jax.runs.memory import check_fits, floats_in, if_it_fits
 from costa_jax.runs.restored import Run
 
 _FILMED_EPISODES = 8
@@ -60,9 +60,10 @@ def _adapt(ground: TrialGround, trials: int) -> Adaptation:
     """Arrays [task, trial, ...]. A trial's starts do not depend on how many there are."""
     rule = ground.rule
     _check_fits(ground, rule)
+    adapt = if_it_fits(adapt_batch, "this adaptation", "--adapt.parallel-episodes")
     return ground.simulate(
         "adapt",
-        functools.partial(adapt_batch, curve=ground.config.adapt.curve_episodes > 0),
+        functools.partial(adapt, curve=ground.config.adapt.curve_episodes > 0),
         rule,
         ground.task_set.take(np.array(ground.tasks)[:, None]),
         keys=episode_keys(ground.keys[0], ground.tasks, trials),
@@ -88,7 +89,7 @@ def _evaluate(ground: TrialGround, adaptation: Adaptation) -> Results:
 
 
 def _check_fits(ground: TrialGround, rule: Rule) -> None:
-    """Each trial keeps its last choice, a context for each attempt, and its episodes' scores."""
+    """The results: each trial's last choice, a context for each attempt, and episodes' scores."""
     config = ground.config.adapt
     kept = floats_in(jax.eval_shape(lambda: decide(rule, rule.init(jax.random.key(0))).kept))
     by_attempt = ground.config.context.size + 4 * config.curve_episodes

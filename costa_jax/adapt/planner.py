@@ -154,19 +154,24 @@ class Planner(Guide):
         velocities = legs / REACH
         nearest = np.abs(velocities[:, None] - self.model.commands).sum(axis=-1).argmin(axis=-1)
 
-        def along(chart: Array, share: float) -> Array:
-            """[leg, *map]; a map's values at that share of each leg from each cell."""
-            padded = jnp.pad(chart, REACH, mode="edge")
-            corners = np.round(share * legs).astype(int) + REACH
-            return jnp.stack([padded[x : x + shape[0], y : y + shape[1]] for x, y in corners])
+        fine = _fine(caution)
+        barred = jnp.where(self._can_follow[nearest], 0, -jnp.inf)
+        half_safe, *pays = (jnp.pad(x, REACH, mode="edge") for x in (jnp.sqrt(1 - risk), *field))
 
-        survival = jnp.sqrt((1 - along(risk, 0.5)) * (1 - along(risk, 1)))
-        gain = sum(along(field[x], 0.5) * velocities[:, x, None, None] for x in (0, 1))
-        worth = survival * gain - (1 - survival) * _fine(caution)
-        worth = jnp.where(self._can_follow[nearest, None, None], worth, -jnp.inf)
+        def at(padded: Array, offset: np.ndarray) -> Array:
+            """A map's values at that offset from each cell."""
+            x, y = np.round(offset).astype(int) + REACH
+            return padded[x : x + shape[0], y : y + shape[1]]
 
+        # Leg by leg: an array [leg, *map] for each of thousands of trials would take gigabytes.
         def sweep(value: Array, _: None) -> tuple[Array, None]:
-            return jnp.max(worth + _DISCOUNT * survival * along(value, 1), axis=0), None
+            ahead = jnp.pad(_DISCOUNT * value + fine, REACH, mode="edge")
+            best = jnp.full(shape, -jnp.inf)
+            for index, (leg, velocity) in enumerate(zip(legs, velocities, strict=True)):
+                survival = at(half_safe, leg / 2) * at(half_safe, leg)
+                gain = at(pays[0], leg / 2) * velocity[0] + at(pays[1], leg / 2) * velocity[1]
+                best = jnp.maximum(best, survival * (gain + at(ahead, leg)) + barred[index])
+            return best - fine, None
 
         value, _ = jax.lax.scan(sweep, jnp.zeros(shape), length=_SWEEPS)
         visited = evidence.free >= jnp.minimum(evidence.free.max(), 1) / 2

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 from costa_jax.progress import progress_bar
+from costa_jax.runs.memory import peak_bytes
 
 
 class Work(NamedTuple):
@@ -29,10 +30,7 @@ class Work(NamedTuple):
         start = perf_counter()
         compiled = lower().compile()
         seconds = perf_counter() - start
-        use = compiled.memory_analysis()
-        memory = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
-        memory += use.temp_size_in_bytes
-        return cls(unit, lambda: run(compiled), count_flops(), seconds, memory)
+        return cls(unit, lambda: run(compiled), count_flops(), seconds, peak_bytes(compiled))
 
 
 def time_in_turns(works: Mapping[str, Work], repeats: int) -> dict[str, dict[str, Any]]:

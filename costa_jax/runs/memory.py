@@ -1,12 +1,12 @@
 """Refusing work that cannot fit in memory, before any of it is allocated.
 
-Each estimate is a lower bound, so nothing that would fit is refused.
+Each estimate is a lower bound or the compiler's own count, so nothing that would fit is refused.
 """
 
 import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -20,8 +20,29 @@ _POLICY_NETS = 3  # An actor and two critics.
 
 
 def check_fits(floats: float, work: str, sizes: str) -> None:
-    needed = _FLOAT_BYTES * floats
-    if needed > (room := memory_bytes()):
+    _check(_FLOAT_BYTES * floats, memory_bytes(), work, sizes)
+
+
+def if_it_fits(jitted: Any, work: str, sizes: str) -> Callable[..., Any]:
+    """The function, which refuses to run if its compiled program is too large for a device."""
+
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        compiled = jitted.lower(*arguments, **keywords).compile()  # The call below reuses it.
+        _check(peak_bytes(compiled), _device_bytes() or _host_bytes(), work, sizes)
+        return jitted(*arguments, **keywords)
+
+    return checked
+
+
+def peak_bytes(compiled: jax.stages.Compiled) -> int:
+    """What a program holds on each device while it runs, by the compiler's count."""
+    sizes: Any = compiled.memory_analysis()
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return held + sizes.temp_size_in_bytes
+
+
+def _check(needed: float, room: int, work: str, sizes: str) -> None:
+    if needed > room:
         raise InputError(
             f"{work} needs at least {needed / 2**30:,.0f} GiB of memory, and there are "
             f"{room / 2**30:,.0f}; lower {sizes}"
@@ -30,9 +51,16 @@ def check_fits(floats: float, work: str, sizes: str) -> None:
 
 def memory_bytes() -> int:
     """That of the hosts, or of their accelerators where that is more."""
-    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
-    return max(host * jax.process_count(), device * jax.device_count())
+    return max(_host_bytes() * jax.process_count(), _device_bytes() * jax.device_count())
+
+
+def _host_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def _device_bytes() -> int:
+    """Those of one accelerator, or 0 without any."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
 
 
 def floats_in(shapes: Any) -> float:
