@@ -52,7 +52,7 @@ def run(stage: str, device: str, out: Path, seconds: float) -> str:
     variables = {
         "PYTHONPATH": os.pathsep.join(map(str, (ROOT, PACKAGES))),
         "PYTHONUNBUFFERED": "1",
-        "JAX_PLATFORMS": "cpu" if device == "cpu" else f"{device},cpu",  # It fails without one.
+        "JAX_PLATFORMS": device,
         "XLA_FLAGS": os.environ.get("XLA_FLAGS", ""),  # Unset, the tests would not optimise.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # PyTorch and other processes need room too.
     }

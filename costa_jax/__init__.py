@@ -11,6 +11,9 @@ import lazy_loader
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES as _ENVIRONMENT_NAMES
 from costa_jax.envs_mjx import register_with_gymnasium as _register_with_gymnasium
+from costa_jax.platforms import choose_platforms as _choose_platforms
+
+_choose_platforms()
 
 # Most names import JAX, which takes seconds, so each is loaded on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

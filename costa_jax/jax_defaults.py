@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from costa_jax.platforms import check_platform
+
 
 @contextmanager
 def jax_defaults() -> Iterator[None]:
     """Those that decide types, shapes and random numbers. They hold for this thread alone."""
     import jax  # Slow to import, and `costa --help` does not need it.
 
+    check_platform()
     with (
         jax.enable_x64(False),
         jax.default_prng_impl("threefry2x32"),

@@ -40,14 +40,16 @@ class Facts(NamedTuple):
 
 
 class SingleRobot:
-    """Stands for a `_Functions`, in this process or, where JAX would hang, in a fresh one."""
+    """Stands for a `_Functions`, in this process or, for a worker, in a fresh one on the CPU."""
 
     def __init__(self, family: Family, backend: Backend) -> None:
         self._family = family
         self._backend = backend
 
     def call(self, method: str, *arguments: Any) -> Any:
-        if jax_would_hang():
+        # Any accelerator is the parent's: a child would find it locked, or its memory taken.
+        is_child = multiprocessing.parent_process() is not None
+        if jax_would_hang() or (is_child and jax.config.jax_platforms != "cpu"):
             return shared(_Server, self._family, self._backend, os.getpid()).call(method, arguments)
         return getattr(shared(_Functions, self._family, self._backend), method)(*arguments)
 
@@ -121,7 +123,8 @@ class _Server:
         self._pipe, theirs = multiprocessing.Pipe()
         with theirs:
             command = [sys.executable, "-c", _SERVE, str(theirs.fileno()), *map(str, sys.path)]
-            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
+            variables = os.environ | {"JAX_PLATFORMS": "cpu"}
+            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables)
         self._pipe.send(SingleRobot(family, backend))
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
