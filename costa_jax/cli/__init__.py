@@ -99,6 +99,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.getLogger("jax._src.debugging").disabled = True  # It repeats a callback's error.
         if arguments.command != "bench":  # It times the compiler.
             _keep_compiled_programs()
+        if not getattr(arguments, "distributed", False):
+            os.environ["TPU_HOST_BOUNDS"] = "1,1,1"  # Or a host of a pod waits for all the others.
         for plugin in getattr(arguments, "plugin", ()):
             run_script(Path(plugin))
         if getattr(arguments, "env_file", None):

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import jax
 import numpy as np
+from jax._src import compiler, distributed
 from jax.experimental import multihost_utils
 
 from costa_jax.errors import InputError, first_line
@@ -47,6 +48,28 @@ def join(
         except ValueError as error:
             raise InputError(f"cannot join the other hosts ({error}); {advice}") from error
         jax.devices()  # Waits for the others' devices.
+    _keep_own_programs()
+
+
+def _keep_own_programs() -> None:
+    """JAX lets only process 0 write the compile cache, and has no setting to change that.
+
+    It fears two writers of one file, so each process gets a folder of its own.
+    """
+    cache = jax.config.jax_compilation_cache_dir
+    if not cache or not (index := distributed.global_state.process_id):
+        return
+    jax.config.update("jax_compilation_cache_dir", f"{cache}/process{index}")
+    write = compiler._cache_write
+
+    def write_as_leader(*arguments: Any, **keywords: Any) -> None:
+        distributed.global_state.process_id = 0
+        try:
+            write(*arguments, **keywords)
+        finally:
+            distributed.global_state.process_id = index
+
+    compiler._cache_write = write_as_leader
 
 
 def is_leader() -> bool:

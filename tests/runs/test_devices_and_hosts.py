@@ -31,16 +31,32 @@ FLOPS_PER_DEVICE = """
 import costa_jax
 from costa_jax.bench.workloads import endless_trainer, random_data
 from costa_jax.runs.seeds import first_state, place_seeds
+from costa_jax.train import trainer as module
 
 config = costa_jax.make_config("cheetah-walk-safe", "cpu", {"collect.kept_episodes": 4})
 data = random_data(config)
 trainer = endless_trainer(config, data, ("cvae",))
 state = first_state(trainer, data, 0)
-for inputs in [(state, data), place_seeds([state], data), place_seeds([state] * 2, data)]:
+whole = place_seeds(trainer, [state], data)
+assert len(whole[0].key.devices()) == 1
+module._LEAST_SHARE = 1
+for inputs in [whole, *(place_seeds(trainer, [state] * seeds, data) for seeds in (1, 2))]:
     compiled = type(trainer).train_chunk.lower(trainer, *inputs).compile()
     kept = compiled.input_shardings[0][1] == compiled.output_shardings[0]
     print(compiled.cost_analysis()["flops"], kept)
 """
+
+
+# Batches as small as the smoke job's would not be split.
+SPLIT = """
+import sys
+from costa_jax import cli
+from costa_jax.train import trainer
+
+trainer._LEAST_SHARE = 1
+sys.exit(cli.main(sys.argv[1:]))
+"""
+TRAIN_SPLIT = [sys.executable, "-c", SPLIT, *ARGUMENTS]
 
 
 def with_devices(count):
@@ -48,7 +64,7 @@ def with_devices(count):
 
 
 def train_on(devices, out):
-    subprocess.run([*TRAIN, "--out", out], env=with_devices(devices), check=True)
+    subprocess.run([*TRAIN_SPLIT, "--out", out], env=with_devices(devices), check=True)
     return load_run(out)
 
 
@@ -101,15 +117,16 @@ def test_eight_devices_share_the_work_and_keep_the_layout():
 
 
 @pytest.mark.slow
-def test_two_hosts_agree_with_one_device(workspace, start_hosts):
+def test_two_hosts_agree_with_one_device_and_each_keeps_its_programs(workspace, start_hosts):
     hosts = start_hosts(*[[*TRAIN, "--out", "both"]] * 2)
     assert [outcome(host)[0] for host in hosts] == [0, 0]
     assert_same_to_rounding(load_run("both"), load_run("run"))
+    assert any(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("process1/jit_train_chunk*"))
 
 
 @pytest.mark.slow
 def test_seeds_spread_over_two_hosts_of_two_devices(smoke_config, workspace, start_hosts):
-    hosts = start_hosts(*[[*TRAIN, "--out", "both", "--seeds", "2"]] * 2, devices=2)
+    hosts = start_hosts(*[[*TRAIN_SPLIT, "--out", "both", "--seeds", "2"]] * 2, devices=2)
     assert [outcome(host)[0] for host in hosts] == [0, 0]
     assert_same_to_rounding(load_run("both/seed0"), load_run("run"))
     second = train_offline(override(smoke_config, {"seed": 1}), out="second")
@@ -156,3 +173,11 @@ def test_process_0_listens_where_it_is_told(flags, bound, monkeypatch):
     assert main([*ARGUMENTS, *join.split(), *flags]) == 2
     assert initialize.call_args.args == ("127.0.0.1:9", 2, 0)
     assert initialize.call_args.kwargs["coordinator_bind_address"] == bound
+
+
+@pytest.mark.parametrize(("flags", "bounds"), [([], "1,1,1"), (["--distributed"], "2,2,1")])
+def test_a_host_of_a_pod_works_alone_unless_it_is_told_to_join(flags, bounds, monkeypatch):
+    monkeypatch.setenv("TPU_HOST_BOUNDS", "2,2,1")
+    monkeypatch.setattr("costa_jax.cli.train.execute", lambda arguments: None)
+    assert main([*ARGUMENTS, *flags]) == 0
+    assert os.environ["TPU_HOST_BOUNDS"] == bounds
