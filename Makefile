@@ -4,11 +4,13 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # The accelerator: cuda or tpu. PyTorch comes built for CUDA 13, so JAX must be too.
 DEVICE ?= cuda
 DEVICE_EXTRA := $(DEVICE:cuda=cuda13)
+# JAX 0.11, with which `make h100` compiles, needs 3.12.
+H100_PYTHON ?= python3.12
 # The Python and the system that `make wheels` gathers for.
 WHEEL_PYTHON ?= 3.12
 WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86_64
 
-.PHONY: run test test-slow lint install baselines speed accelerator wheels
+.PHONY: run test test-slow lint install baselines speed accelerator h100 wheels
 
 run: install
 	$(BIN)/costa run cheetah-walk-safe
@@ -31,6 +33,9 @@ speed: baselines .venv/peers .venv/playground
 accelerator: .venv/with-dev .venv/with-$(DEVICE_EXTRA) baselines
 	$(BIN)/python benchmarks/accelerator.py --device $(DEVICE)
 
+h100: .venv/h100/installed
+	.venv/h100/bin/python benchmarks/h100.py
+
 wheels:
 	rm -rf wheels
 	$(PYTHON) -m pip download --quiet --no-deps --only-binary :all: --dest wheels \
@@ -44,6 +49,13 @@ baselines: .venv/with-baselines
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+# XLA's compiler for CUDA, which needs no GPU.
+.venv/h100/installed: pyproject.toml
+	$(H100_PYTHON) -m venv .venv/h100
+	.venv/h100/bin/pip install --quiet --editable . nvidia-cuda-nvcc nvidia-nvvm \
+		jax==0.11.2 jax-cuda13-pjrt==0.11.2 jax-cuda13-plugin==0.11.2
 	touch $@
 
 # It asks for an old Gymnasium, but works with ours.
