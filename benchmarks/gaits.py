@@ -28,7 +28,7 @@ class Gait(NamedTuple):
 
     @classmethod
     def of(cls, env: str, preset: Preset) -> "Gait":
-        """Trained under the `cpu` preset. An accelerator's few minutes allow only random weights."""
+        """Trained under the `cpu` preset. Under any other, to save time, it is untrained."""
         name = register_environment(env) if env.endswith(".py") else env
         if preset != "cpu":
             config = make_config(name, preset, {"collect.kept_episodes": 8})

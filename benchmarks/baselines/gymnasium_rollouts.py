@@ -1,4 +1,4 @@
-"""Gymnasium's and EnvPool's environments of our robots, stepped by our policy's weights in PyTorch."""
+"""Gymnasium's and EnvPool's own robots, stepped by our policy's weights in PyTorch."""
 
 import os
 import warnings

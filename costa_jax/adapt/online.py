@@ -16,7 +16,7 @@ from costa_jax.adapt.attempts import Adaptation
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.figures import Results, add_adaptation
 from costa_jax.adapt.rule import Rule, decide
-from costa_jax.adapt.simulation import adapt_batch, episode_keys
+from costa_jax.adapt.simulation import Scores, adapt_batch, episode_keys
 from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.limit import Limit
@@ -28,6 +28,7 @@ from costa_jax.runs.memory import check_fits, floats_in, if_it_fits
 from costa_jax.runs.restored import Run
 
 _FILMED_EPISODES = 8
+_MOST_KEPT_EPISODES = 600  # With their states, about 100 MB of an Ant.
 
 
 @jax_defaults()
@@ -53,7 +54,12 @@ def adapt_online(
 
 
 def adapt_on(ground: TrialGround) -> Results:
-    return _evaluate(ground, _adapt(ground, ground.config.adapt.trials))
+    config = ground.config.adapt
+    adaptation = _adapt(ground, config.trials)
+    final = jax.tree.map(lambda x: x[:, :, None], adaptation.kept)
+    episodes_each = math.ceil(config.episodes / config.trials)
+    scores = ground.score("evaluate", final, ground.keys[1], episodes_each)
+    return _results(ground, adaptation, scores)
 
 
 def _adapt(ground: TrialGround, trials: int) -> Adaptation:
@@ -71,17 +77,13 @@ def _adapt(ground: TrialGround, trials: int) -> Adaptation:
     )
 
 
-def _evaluate(ground: TrialGround, adaptation: Adaptation) -> Results:
+def _results(ground: TrialGround, adaptation: Adaptation, scores: Scores) -> Results:
     config = ground.config.adapt
-    _, score_key, curve_key = ground.keys
-    final = jax.tree.map(lambda x: x[:, :, None], adaptation.kept)
-    episodes_each = math.ceil(config.episodes / config.trials)
-    rows = ground.rows(ground.score("evaluate", final, score_key, episodes_each))
-
+    rows = ground.rows(scores)
     curve = None
     if config.curve_episodes:
         held = jax.tree.map(lambda x: x[:, :, :, None], adaptation.held)
-        curve = ground.score("adaptation curve", held, curve_key, config.curve_episodes)
+        curve = ground.score("adaptation curve", held, ground.keys[2], config.curve_episodes)
         curve = curve._replace(costs=ground.limit.load(curve.costs))
     for index, row in enumerate(rows):
         add_adaptation(row, *jax.tree.map(operator.itemgetter(index), (adaptation, curve)))
@@ -144,39 +146,43 @@ def film_adaptation(
     """The first trial of `adapt_online`, up to rounding, on all tasks or the `shown` ones."""
     ground = TrialGround.open(run, ood, seed, backend, settings, filmed=True)
     ground = replace(ground, tasks=shown or ground.tasks)
-    return _footage(ground, _adapt(ground, trials=1))
+    return _footage(ground, _adapt(ground, trials=1), _FILMED_EPISODES)[0]
 
 
 def adapt_and_film(
     run: Run, backend: Backend, settings: dict[str, Any], most_tasks: int
 ) -> tuple[Results, Footage | None]:
-    """`adapt_online`, with that very adaptation's footage if it is one trial of a few tasks."""
+    """`adapt_online`, with the footage of those very episodes if they are few enough to keep."""
     ground = TrialGround.open(run, False, None, backend, settings)
     ground.announce()
-    if ground.config.adapt.trials > 1 or len(ground.tasks) > most_tasks:
+    config = ground.config.adapt
+    tasks = len(ground.tasks)
+    if config.trials > 1 or tasks > most_tasks or tasks * config.episodes > _MOST_KEPT_EPISODES:
         return adapt_on(ground), None
     filmed = TrialGround.open(run, False, None, backend, settings, filmed=True)
     adaptation = _adapt(filmed, trials=1)
-    return _evaluate(ground, adaptation._replace(episodes=None)), _footage(filmed, adaptation)
+    footage, scores = _footage(filmed, adaptation, config.episodes)
+    scores = jax.tree.map(lambda x: x[:, None], scores)
+    return _results(ground, adaptation._replace(episodes=None), scores), footage
 
 
 def first_trial(ground: TrialGround) -> tuple[Choice, Array]:
     """One adaptation's choice [task, 1], and the keys [task, episode] of episodes to film."""
-    return _adapt(ground, trials=1).kept, _film_keys(ground)
+    keys = episode_keys(ground.keys[1], ground.tasks, _FILMED_EPISODES)
+    return _adapt(ground, trials=1).kept, keys
 
 
-def _film_keys(ground: TrialGround) -> Array:
-    return episode_keys(ground.keys[1], ground.tasks, _FILMED_EPISODES)
-
-
-def _footage(ground: TrialGround, adaptation: Adaptation) -> Footage:
-    attempts = jax.tree.map(lambda x: x[:, 0], adaptation.episodes)
+def _footage(ground: TrialGround, adaptation: Adaptation, episodes: int) -> tuple[Footage, Scores]:
+    """Play so many episodes after a single trial. All are scored, and the first few kept."""
     inputs = ground.agent, ground.task_set.take(np.array(ground.tasks)[:, None]), adaptation.kept
-    filmed = ground.simulate("play", _film, *inputs, keys=_film_keys(ground))
-    return Footage(ground.task_set, ground.tasks, ground.limit, attempts, *filmed)
+    keys = episode_keys(ground.keys[1], ground.tasks, episodes)
+    filmed, scores = ground.simulate("evaluate", _film, *inputs, keys=keys)
+    kept = jax.tree.map(lambda x: x[:, :_FILMED_EPISODES], filmed)
+    attempts = jax.tree.map(lambda x: x[:, 0], adaptation.episodes)
+    return Footage(ground.task_set, ground.tasks, ground.limit, attempts, *kept), scores
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _film(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Array) -> Any:
     episodes = play(env, agent, tasks, choices, keys)
-    return episodes, agent.embed(episodes.steps, episodes.valid)
+    return (episodes, agent.embed(episodes.steps, episodes.valid)), Scores.of(episodes)

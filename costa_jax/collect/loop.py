@@ -172,7 +172,10 @@ def _iterate(
     return after, harvest
 
 
-@functools.partial(jax.jit, static_argnums=0)
+# It runs once, so optimising it would only take time.
+@functools.partial(
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
 def _start(learner: Collector, seed: Any, streams: Array) -> tuple[CollectorState, Array]:
     """Each collector's first state, and the data of its key."""
 

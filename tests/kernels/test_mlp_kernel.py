@@ -1,5 +1,7 @@
 """The CPU's kernel for a network, against the same network written out for XLA."""
 
+from itertools import pairwise
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +24,7 @@ def written_out(inputs, weights, activation, activated):
 
 def drawn(rows, widths, *stack):
     rng = np.random.default_rng(0)
-    shapes = [x for pair in zip(widths, widths[1:], strict=False) for x in (pair, pair[1:])]
+    shapes = [x for pair in pairwise(widths) for x in (pair, pair[1:])]
     weights = [np.float32(rng.normal(0, x[0] ** -0.5, (*stack, *x))) for x in shapes]
     return np.float32(rng.normal(size=(rows, widths[0]))), weights
 
