@@ -18,7 +18,7 @@ def job(env: str, warm: bool) -> Iterator[Row]:
     """`costa run` from no data. `whole_job.py` measures each side unless it has a record."""
     jobs = []
     for suffix, flags in {"": [], f"-{RELEASE}": ["--commit", RELEASE]}.items():
-        script = [sys.executable, ROOT / "benchmarks/whole_job.py", env]
+        script = [sys.executable, str(ROOT / "benchmarks/whole_job.py"), env]
         subprocess.run([*script, *flags, *["--warm"] * warm], stdout=sys.stderr, check=True)
         record = RECORDS / f"job-cpu-auto-seed0{suffix}-cpu.json"
         jobs.append(json.loads(record.read_bytes())["jobs"][env])

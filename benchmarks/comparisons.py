@@ -120,8 +120,9 @@ def against_the_c_engine(name: str, preset: Preset, envs: int, repeats: int) -> 
     env = make_robot_env(gait.name, "mjx")
     steps = Steps.of(gait, envs)
     physics, errors = our_physics(env, steps)
-    timings = time_in_turns({"ours": physics, "theirs": bare_engine(env, steps)}, repeats)
-    yield _rates("bare engine", f"{gait.name}, {envs} mjx", *timings.values()) | {"errors": errors}
+    works = {"ours": physics, "theirs": bare_engine(env, steps)}
+    ours, theirs = time_in_turns(works, repeats).values()
+    yield _rates("bare engine", f"{gait.name}, {envs} mjx", ours, theirs) | {"errors": errors}
 
 
 def against_gymnasium(name: str, preset: Preset, envs: int, repeats: int) -> Iterator[Row]:

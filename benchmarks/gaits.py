@@ -58,4 +58,4 @@ class Gait(NamedTuple):
         motion = np.concatenate(episodes.states[:2], axis=-1)[episodes.valid]
         obs = self.agent.normalizer.scale(episodes.steps.next_obs[episodes.valid])
         inputs = np.hstack([obs, np.tile(self.choice.context, (len(obs), 1))])
-        return np.float32(np.linalg.lstsq(np.c_[motion, np.ones(len(obs))], inputs)[0])
+        return np.linalg.lstsq(np.c_[motion, np.ones(len(obs))], inputs)[0].astype(np.float32)

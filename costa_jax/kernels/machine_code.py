@@ -16,7 +16,7 @@ from costa_jax.files import cache_folder
 from costa_jax.kernels.scalars import UnsupportedError
 
 _REFUSAL = b"unsupported: "  # Finding that out takes as long as compiling, so it is kept too.
-_LIBRARIES = []  # Each owns the memory of its code.
+_LIBRARIES: list[Any] = []  # Each owns the memory of its code.
 
 
 class Processor(NamedTuple):

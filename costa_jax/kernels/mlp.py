@@ -4,6 +4,7 @@ XLA makes a pass over memory for each product, bias and activation, and at these
 reach a fraction of what a core can do.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -54,8 +55,8 @@ def apply(inputs: Arrays, weights: Arrays, activation: Activation, activated: in
         for x in inputs
         if x.size
     ]
-    widths = (tuple(x.shape[-1] for x in arrays) for arrays in (parts, weights[1::2]))
-    layers = Layers(*widths, _NAMES[activation], activated)
+    widths = tuple(map(len, weights[1::2]))
+    layers = Layers(tuple(x.shape[-1] for x in parts), widths, _NAMES[activation], activated)
     (output,) = _Forward(layers)(*parts, *(x[None] for x in weights))
     return output.reshape(*leading, -1)
 
@@ -144,7 +145,7 @@ class _Tangent(_Pass):
         parts = len(self.layers.parts)
         backward = _Backward(self.layers, min(self.varied) < parts, max(self.varied) >= parts)
         gradients = list(backward(*known, *cotangents))
-        error = gradients.pop(0) if backward.of_inputs else None
+        error: Any = gradients.pop(0) if backward.of_inputs else None
         blocks = jnp.split(known[parts], np.cumsum(self.layers.parts[:-1], dtype=int), axis=1)
 
         def gradient(index: int, tangent: Any) -> Array | None:
@@ -169,7 +170,7 @@ class _Backward(_Pass):
 
     def plain(self, *operands: Array) -> Arrays:
         inputs, weights, (*_, above) = self._split(_whole(operands))
-        shift = jnp.zeros(*self._rows_of(operands, self.layers.widths[:1]))
+        shift = jnp.zeros(self._rows_of(operands, self.layers.widths)[0])
         _, pull_back = jax.vjp(lambda x, *rest: self._run([*inputs, *rest], x)[0], shift, *weights)
         error, *gradients = pull_back(above)
         return [error] * self.of_inputs + gradients * self.of_weights
@@ -191,7 +192,9 @@ class _Backward(_Pass):
         given = [*inputs, above, *sums, *(kernel.mT for kernel in weights[2::2])]
         settings = self.layers, self.of_inputs, self.of_weights
         results = _call(mlp_code.backward, settings, shapes, given)
-        return [*results[:first], *(sum(jnp.unstack(x, axis=1)) for x in results[first:])]
+        # XLA fuses additions into whatever reads them, but not a reduction.
+        totals = (functools.reduce(jnp.add, jnp.unstack(x, axis=1)) for x in results[first:])
+        return [*results[:first], *totals]
 
 
 def _call(write: Callable[..., str], settings: Any, shapes: Shapes, operands: Arrays) -> Arrays:

@@ -113,9 +113,10 @@ class _OnCpu(_OnRows):
 
     def _write(self) -> str:
         function = self.function
-        sizes = ([x.size for x in _filled(tree)] for tree in (function.inputs, function.outputs))
+        inputs = [x.size for x in _filled(function.inputs)]
+        outputs = [x.size for x in _filled(function.outputs)]
         step = simd.vectorize("lanes", *function.unrolled(), self._lanes)
-        return step + _unit(*sizes, self._lanes)
+        return step + _unit(inputs, outputs, self._lanes)
 
 
 def _unit(input_sizes: list[int], output_sizes: list[int], lanes: int) -> str:
