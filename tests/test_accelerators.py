@@ -60,6 +60,7 @@ def exported(function, *inputs, platforms=PLATFORMS):
 
 
 def on_mjx(env, platform):
+    make_robot_env(env, "mjx")  # Its one comparison with the C engine is quicker on the kernel.
     with as_on(platform):
         return RobotEnv(get_family(env), "mjx")
 

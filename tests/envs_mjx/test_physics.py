@@ -84,7 +84,7 @@ def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
 def test_starts_follow_the_stated_distribution():
     env = make_robot_env("ant-dir-safe", "native")
     state = start(env, 2000)
-    offset = state.qpos - env.model.qpos0
+    offset = np.delete(state.qpos - env.model.qpos0, np.s_[3:7], axis=1)  # But for the quaternion.
     assert np.abs(offset).max() <= 0.1 + 1e-6
     assert_allclose(offset.std(axis=0), 0.1 / np.sqrt(3), rtol=0.1)
     assert_allclose(state.qvel.std(axis=0), 0.1, rtol=0.1)

@@ -10,15 +10,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import costa_jax
 from costa_jax import Family, InputError, Robot
-from costa_jax.datasets.storage import Log
-from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx import features, known, newton, physics
 from costa_jax.envs_mjx.instruments import Instruments
-from costa_jax.envs_mjx.logs import action_range
+from costa_jax.envs_mjx.logs import action_range, read_logs
 from costa_jax.envs_mjx.mjx_model import exact_colliders, mjx
 from costa_jax.envs_mjx.native import NativePhysics
-from costa_jax.envs_mjx.older_actions import marks
 from costa_jax.envs_mjx.registry import FAMILIES, make_job_env
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from tests.marks import slow
@@ -284,10 +282,13 @@ def test_an_action_spans_an_unclamped_range_except_in_older_files(tmp_path, monk
         tmp_path, servo=servo, option='gravity="0 0 0"', floor='contype="0" conaffinity="0"'
     )
     monkeypatch.setitem(FAMILIES, "arm", family)
-    steps = Transition(*[np.zeros((1, 1))] * len(Transition._fields))
+    older = tmp_path / "older.npz"
+    columns = dict.fromkeys(("obs", "action", "next_obs"), np.zeros((3, 1)))
+    np.savez(older, **columns, reward=np.ones(3), cost=np.ones(3), terminal=np.ones(3, bool))
+    imported = costa_jax.import_datasets("arm", older, tmp_path / "data")[0]
     speeds = []
-    for provenance, ends in [(marks(family), [[0], [4]]), ({}, [[-1], [1]])]:
-        assert action_range([tmp_path], [Log(steps, provenance)], "arm") == ends
+    for file, ends in [(imported, [[0], [4]]), (older, [[-1], [1]])]:
+        assert action_range([file], read_logs([file], "arm"), "arm") == ends
         env = make_job_env("arm", "native", bounds=tuple(map(tuple, ends)))
         speeds.append(speed_after_a_step(env, 0.5))
     assert_allclose(speeds[0] / speeds[1], 3 / 0.5, rtol=1e-5)
