@@ -122,7 +122,7 @@ _WARPS_FIELDS = _fields(
     actuator="ctrlnum actearly damping dampingpoly armature",
 ) | {"disableactuator", "noslip_iterations"}
 _WARPS_CHOICES = _choices(
-    integrator="IMPLICIT DISCRETE",
+    integrator="DISCRETE",
     actuator_trntype="SLIDERCRANK BODY",
     actuator_dyntype="DCMOTOR PID",
     actuator_gaintype="DCMOTOR PID",
