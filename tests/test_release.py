@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import chex
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -51,6 +52,8 @@ def test_every_setting_keeps_its_published_value():
 def test_each_task_pays_and_charges_as_it_did(name):
     now = release.steps_of(name)
     for part, then in pinned("steps")[name].items():
+        if part == "first" and name.startswith("ant"):  # Its quaternion was not of length 1.
+            then = np.r_[then[0], then[1:5] / np.linalg.norm(then[1:5]), then[5:]]
         assert_allclose(now[part], then, rtol=1e-4, atol=1e-4, err_msg=part)
 
 

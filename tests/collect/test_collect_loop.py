@@ -133,8 +133,9 @@ def test_all_tasks_share_a_batch_and_only_kept_episodes_leave_the_device(
     config = costa_jax.make_config(CHEETAH_VEL.name, "smoke", {"collect.kept_episodes": 3})
     costa_jax.collect_datasets(config, tmp_path)
     assert shapes == [(3, 1, 2, 300)] * 2
-    all_eight = read(smoke_job / "data", 2).steps.reward.reshape(8, 300)
-    assert_allclose(read(tmp_path, 2).steps.reward.reshape(3, 300), all_eight[[0, 3, 7]], atol=1e-6)
+    # Programs of other shapes may round otherwise, so episodes are known by their random starts.
+    all_eight = read(smoke_job / "data", 2).steps.obs[::300]
+    assert_allclose(read(tmp_path, 2).steps.obs[::300], all_eight[[0, 3, 7]], atol=1e-6)
 
 
 def test_a_second_collector_waits_and_takes_the_firsts_dataset(smoke_config, tmp_path, monkeypatch):
