@@ -158,7 +158,7 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=ENVIRONMENT_NAMES)
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=PROGRAMS)
     arguments = parser.parse_args()
-    record = json.loads(RECORD.read_bytes()) if RECORD.exists() else {"jax": version("jax")}
+    record: Counts = json.loads(RECORD.read_bytes()) if RECORD.exists() else {"jax": version("jax")}
     rows = []
     with mock.patch("jax.default_backend", lambda: "gpu"):
         for env in arguments.envs:

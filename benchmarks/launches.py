@@ -59,7 +59,7 @@ class Program:
                 for opcode, count in self.each_pass(instruction).items():
                     total[opcode] += (instruction.trips or 1) * count
             elif instruction.calls:
-                total += max(map(self._launches, instruction.calls), key=Counter.total)
+                total += max(map(self._launches, instruction.calls), key=lambda x: x.total())
             elif not _FREE.fullmatch(instruction.opcode):
                 total[instruction.opcode] += 1
         return total

@@ -49,7 +49,7 @@ class SingleRobot:
     def call(self, method: str, *arguments: Any) -> Any:
         # Any accelerator is the parent's: a child would find it locked, or its memory taken.
         is_child = multiprocessing.parent_process() is not None
-        if jax_would_hang() or (is_child and jax.config.jax_platforms != "cpu"):
+        if jax_would_hang() or (is_child and jax.config.values["jax_platforms"] != "cpu"):
             return shared(_Server, self._family, self._backend, os.getpid()).call(method, arguments)
         return getattr(shared(_Functions, self._family, self._backend), method)(*arguments)
 

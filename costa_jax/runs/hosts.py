@@ -56,7 +56,7 @@ def _keep_own_programs() -> None:
 
     It fears two writers of one file, so each process gets a folder of its own.
     """
-    cache = jax.config.jax_compilation_cache_dir
+    cache = jax.config.values["jax_compilation_cache_dir"]
     if not cache or not (index := distributed.global_state.process_id):
         return
     jax.config.update("jax_compilation_cache_dir", f"{cache}/process{index}")

@@ -30,9 +30,13 @@ time.sleep(600)
 FLOPS_PER_DEVICE = """
 import costa_jax
 from costa_jax.bench.workloads import endless_trainer, random_data
+from costa_jax.kernels import mlp
 from costa_jax.runs.seeds import first_state, place_seeds
-from costa_jax.train import trainer as module
+from costa_jax.train import step_loop, trainer as module
 
+# XLA counts one pass of each loop, and nothing in a kernel of ours.
+step_loop._MOST_STEPS_AHEAD = 1
+mlp.serves = lambda *arguments: False
 config = costa_jax.make_config("cheetah-walk-safe", "cpu", {"collect.kept_episodes": 4})
 data = random_data(config)
 trainer = endless_trainer(config, data, ("cvae",))
