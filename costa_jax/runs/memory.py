@@ -3,9 +3,12 @@
 Each estimate is a lower bound or the compiler's own count, so nothing that would fit is refused.
 """
 
+import ctypes
+import gc
 import itertools
 import math
 import os
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +35,13 @@ def if_it_fits(jitted: Any, work: str, sizes: str) -> Callable[..., Any]:
         return jitted(*arguments, **keywords)
 
     return checked
+
+
+def release_freed() -> None:
+    """glibc keeps what each thread has freed, so the stages' peaks would add up."""
+    if platform.libc_ver()[0] == "glibc":
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def peak_bytes(compiled: jax.stages.Compiled) -> int:

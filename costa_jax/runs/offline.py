@@ -29,7 +29,7 @@ from costa_jax.runs import checkpoints, hosts
 from costa_jax.runs.dashboards import check_dashboards
 from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording
-from costa_jax.runs.memory import check_training_fits
+from costa_jax.runs.memory import check_training_fits, release_freed
 from costa_jax.runs.protocol import Job, States, finish
 from costa_jax.runs.restored import Run, load_run
 from costa_jax.runs.run_folder import (
@@ -193,6 +193,7 @@ def train_runs(
     def advance_from(_: int, stored: States) -> Callable[[], Chunk]:
         trainer = Trainer.stack([manifests[folder].trainer for folder in stored])
         states = {folder: manifests[folder].unpack(state) for folder, state in stored.items()}
+        release_freed()  # Compiling the train step is about to take the most.
         advance = advance_together(trainer, states, dataset, prior)
 
         def advance_and_pack() -> Chunk:
