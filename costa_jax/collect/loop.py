@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path, locked
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify, progress_bar
-from costa_jax.runs.memory import check_collection_fits
+from costa_jax.runs.memory import check_collection_fits, release_freed
 from costa_jax.signals import deferred_stop
 from costa_jax.train.mesh import place_here
 from costa_jax.version import VERSION
@@ -212,8 +212,11 @@ def _collect(
     start = (state, jax.random.wrap_key_data(keys), task_set.take(groups))
     state, keys, tasks = place_here(start, env.on_one_device)
 
-    def joined(tasks: Iterable[int]) -> dict[int, Transition]:
-        return {task: jax.tree.map(lambda *x: np.concatenate(x), *pieces[task]) for task in tasks}
+    def joined(tasks: Collection[int]) -> dict[int, Transition]:
+        for task in tasks:  # In place, so that only one task's steps are ever held twice.
+            pieces[task] = [jax.tree.map(lambda *x: np.concatenate(x), *pieces[task])]
+            release_freed()
+        return {task: pieces[task][0] for task in tasks}
 
     def save(state: CollectorState) -> None:
         fetched = jax.device_get(state)

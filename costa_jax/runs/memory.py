@@ -4,7 +4,6 @@ Each estimate is a lower bound or the compiler's own count, so nothing that woul
 """
 
 import ctypes
-import gc
 import itertools
 import math
 import os
@@ -40,7 +39,6 @@ def if_it_fits(jitted: Any, work: str, sizes: str) -> Callable[..., Any]:
 def release_freed() -> None:
     """glibc keeps what each thread has freed, so the stages' peaks would add up."""
     if platform.libc_ver()[0] == "glibc":
-        gc.collect()
         ctypes.CDLL(None).malloc_trim(0)
 
 

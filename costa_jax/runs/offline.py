@@ -190,14 +190,16 @@ def train_runs(
             program=(trainer.program, manifest.format_version),
         )
 
-    def advance_from(_: int, stored: States) -> Callable[[], Chunk]:
+    def advance_from(first: int, stored: States) -> Callable[[], Chunk]:
         trainer = Trainer.stack([manifests[folder].trainer for folder in stored])
         states = {folder: manifests[folder].unpack(state) for folder, state in stored.items()}
-        release_freed()  # Compiling the train step is about to take the most.
+        release_freed()
         advance = advance_together(trainer, states, dataset, prior)
 
         def advance_and_pack() -> Chunk:
             chunk = advance()
+            if chunk.step <= first + trainer.chunk_steps:
+                release_freed()  # What compiling took.
             return chunk._replace(states={x: manifests[x].pack(chunk.states[x]) for x in stored})
 
         return advance_and_pack

@@ -29,6 +29,7 @@ def advance_together(
     trainer: Trainer, states: Mapping[Folder, TrainState], data: Dataset, prior: Prior | None
 ) -> Callable[[], Chunk]:
     """A function that takes runs which are at the same step through a chunk, as one stack."""
+    _init.clear_cache()  # It holds 100 MB, and the train step is about to compile.
     step = int(next(iter(states.values())).step)
     placed, inputs = place_seeds(trainer, list(states.values()), (data, prior))
 
