@@ -59,7 +59,8 @@ class Program:
                 for opcode, count in self.each_pass(instruction).items():
                     total[opcode] += (instruction.trips or 1) * count
             elif instruction.calls:
-                total += max(map(self._launches, instruction.calls), key=lambda x: x.total())
+                branches = [self._launches(name) for name in instruction.calls]
+                total += max(branches, key=Counter.total)
             elif not _FREE.fullmatch(instruction.opcode):
                 total[instruction.opcode] += 1
         return total

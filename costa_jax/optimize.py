@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 Metrics = dict[str, Array]
+_MOST_SORTED = 2000  # Dealing would mix few rows poorly.
 
 
 class Trainable(NamedTuple):
@@ -41,21 +42,29 @@ def scan_epochs(
     epochs: int,
     minibatches: int,
 ) -> tuple[Any, Metrics]:
-    """Call `update(state, batch)` on the samples' rows, which each epoch deals out anew.
-
-    Each run of `minibatches` rows is dealt one to a batch, from a random batch on. A full shuffle
-    is a sort, which takes a CPU half as long as the updates.
-    """
-    rows = len(jax.tree.leaves(samples)[0])
-    size = math.ceil(rows / minibatches)
-    cuts = jax.random.randint(key, (epochs, 1, size), 0, minibatches)
-    dealt = (jnp.arange(minibatches)[:, None] + cuts) % minibatches
-    batches = (minibatches * jnp.arange(size) + dealt).reshape(-1, size) % rows
+    """Call `update(state, batch)` on the samples' rows, which are shuffled for each epoch."""
+    batches = _minibatches(key, len(jax.tree.leaves(samples)[0]), epochs, minibatches)
 
     def update_on(state: Any, chosen: Array) -> tuple[Any, Metrics]:
         return update(state, jax.tree.map(lambda x: x[chosen], samples))
 
     return jax.lax.scan(update_on, state, batches)
+
+
+def _minibatches(key: Array, rows: int, epochs: int, minibatches: int) -> Array:
+    """Rows' numbers [epoch * minibatch, row].
+
+    A full shuffle is a sort, which for many rows takes a CPU half as long as the updates. So those
+    are dealt out: each run of `minibatches` rows goes one to a batch, from a random batch on.
+    """
+    size = math.ceil(rows / minibatches)
+    if rows <= _MOST_SORTED:
+        keys = jax.random.split(key, epochs)
+        order = jax.vmap(lambda key: jax.random.permutation(key, rows))(keys)
+        return jnp.resize(order, (epochs * minibatches, size))
+    cuts = jax.random.randint(key, (epochs, 1, size), 0, minibatches)
+    dealt = (jnp.arange(minibatches)[:, None] + cuts) % minibatches
+    return (minibatches * jnp.arange(size) + dealt).reshape(-1, size) % rows
 
 
 def piecewise(

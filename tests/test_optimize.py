@@ -26,7 +26,7 @@ def test_a_piecewise_loss_has_the_value_and_gradient_of_the_whole(branch, monkey
     chex.assert_trees_all_close(tripled(lambda *x: piecewise(loss, *x)), tripled(loss), atol=1e-6)
 
 
-@pytest.mark.parametrize(("rows", "minibatches"), [(600, 4), (601, 4), (3, 4), (5, 1)])
+@pytest.mark.parametrize(("rows", "minibatches"), [(600, 4), (4800, 4), (4801, 4), (2001, 1)])
 def test_every_epoch_shows_every_row(rows, minibatches):
     _, seen = scan_epochs(lambda *x: x, 0, jnp.arange(rows), jax.random.key(0), 2, minibatches)
     for epoch in seen.reshape(2, -1):
@@ -35,6 +35,6 @@ def test_every_epoch_shows_every_row(rows, minibatches):
 
 
 def test_rows_share_a_batch_by_chance():
-    _, seen = scan_epochs(lambda *x: x, 0, jnp.arange(40), jax.random.key(0), 1000, 4)
+    _, seen = scan_epochs(lambda *x: x, 0, jnp.arange(2004), jax.random.key(0), 1000, 4)
     together = (seen == 0).any(axis=1) & (seen == 21).any(axis=1)
     assert together.sum() == pytest.approx(250, abs=50)
