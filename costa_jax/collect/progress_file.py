@@ -34,7 +34,9 @@ class ProgressFile(NamedTuple):
         blank = Transition(*[0] * len(Transition._fields))
         structure = jax.tree.structure(Collected(state, 0, dict.fromkeys(tasks, blank)))
         with blaming(self.path, "record of a collection"), np.load(self.path) as archive:
-            if str(archive["settings"]) != json.dumps(self.settings):
+            # Every back end simulates the same robot, so another may take the work up.
+            stored = json.loads(str(archive["settings"])) | {"backend": self.settings["backend"]}
+            if json.dumps(stored) != json.dumps(self.settings):
                 return None
             leaves = [archive[f"arr_{index}"] for index in range(len(archive) - 1)]
         return jax.tree.unflatten(structure, leaves)

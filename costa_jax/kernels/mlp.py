@@ -23,6 +23,7 @@ from costa_jax.kernels.primitive import Arrays, Operation, Shapes
 Activation = Callable[[Array], Array]
 _NAMES = {function: name for name, function in ACTIVATIONS.items()}
 _LEAST_PRODUCTS = 2**16  # Less work would never repay its compile time.
+_MOST_ADDED = 16
 _MOST_FEATURES = 2048  # Of all layers together. A unit then takes 2 MiB of its thread's stack.
 
 
@@ -192,9 +193,14 @@ class _Backward(_Pass):
         given = [*inputs, above, *sums, *(kernel.mT for kernel in weights[2::2])]
         settings = self.layers, self.of_inputs, self.of_weights
         results = _call(mlp_code.backward, settings, shapes, given)
-        # XLA fuses additions into whatever reads them, but not a reduction.
-        totals = (functools.reduce(jnp.add, jnp.unstack(x, axis=1)) for x in results[first:])
-        return [*results[:first], *totals]
+        return [*results[:first], *map(_total, results[first:])]
+
+
+def _total(shares: Array) -> Array:
+    """Over the units. XLA fuses a few additions into whatever reads them, but not a reduction."""
+    if shares.shape[1] > _MOST_ADDED:
+        return shares.sum(axis=1)
+    return functools.reduce(jnp.add, jnp.unstack(shares, axis=1))
 
 
 def _call(write: Callable[..., str], settings: Any, shapes: Shapes, operands: Arrays) -> Arrays:

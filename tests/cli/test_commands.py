@@ -155,7 +155,7 @@ def test_mjx_adapts_like_the_c_engine_and_prints_json_alone(workspace, capsys):
     line = "adapt run --json --episodes 1 --adapt.attempts 1"
     program = [sys.executable, "-m", "costa_jax", *line.split(), "--backend", "mjx"]
     mjx = json.loads(subprocess.run(program, check=True, stdout=subprocess.PIPE).stdout)
-    assert costa(line) == 0
+    assert costa(f"{line} --backend native") == 0
     native = json.loads(capsys.readouterr().out)
     assert (mjx["backend"], native["backend"]) == ("mjx", "native")
     for ours, theirs in zip(mjx["tasks"], native["tasks"], strict=True):

@@ -83,6 +83,13 @@ def operations(lowered):
     return len(re.findall(r"stablehlo\.\w+", lowered.as_text()))
 
 
+@pytest.fixture
+def plain_networks(monkeypatch):
+    """Only batches from some size on take the CPU's kernel, which is another program."""
+    monkeypatch.setattr("costa_jax.kernels.mlp.serves", lambda *_: False)
+
+
+@pytest.mark.usefixtures("plain_networks")
 @pytest.mark.parametrize("name", [VEL, pytest.param("ant-dir-safe", marks=pytest.mark.slow)])
 def test_the_collectors_program_does_not_grow_with_the_tasks(name):
     def lowered(count):
@@ -104,6 +111,7 @@ def test_the_collectors_program_does_not_grow_with_the_tasks(name):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("plain_networks")
 def test_the_programs_of_training_and_adaptation_do_not_grow_with_the_tasks():
     def sizes(count):
         settings = {"tasks": count, "collect.kept_episodes": 1}
