@@ -60,7 +60,8 @@ class Program:
                     total[opcode] += (instruction.trips or 1) * count
             elif instruction.calls:
                 branches = [self._launches(name) for name in instruction.calls]
-                total += max(branches, key=Counter.total)
+                most: Counter[str] = max(branches, key=Counter.total)
+                total += most
             elif not _FREE.fullmatch(instruction.opcode):
                 total[instruction.opcode] += 1
         return total
