@@ -10,7 +10,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from costa_jax import prng
+from costa_jax.kernels import cpu_call, elementwise
+
 Metrics = dict[str, Array]
+_DECAYS = 0.9, 0.999  # Of Adam's two moments.
 _MOST_SORTED = 2000  # Dealing would mix few rows poorly.
 
 
@@ -30,8 +34,51 @@ class Trainable(NamedTuple):
         return self.step(grads, optimizer), metrics
 
     def step(self, grads: Any, optimizer: optax.GradientTransformation) -> "Trainable":
+        if isinstance(optimizer, Adam) and optimizer.fuses(self.params, grads):
+            return optimizer.fused_step(self, grads)
         updates, optimizer_state = optimizer.update(grads, self.optimizer_state, self.params)
         return Trainable(optax.apply_updates(self.params, updates), optimizer_state)
+
+
+class Adam(optax.GradientTransformation):
+    """Optax's Adam, or with a `weight_decay` its AdamW. On a CPU, its step is one kernel."""
+
+    learning_rate: optax.ScalarOrSchedule
+    eps: float
+    weight_decay: float
+
+    def __new__(
+        cls, learning_rate: optax.ScalarOrSchedule, eps: float = 1e-8, weight_decay: float = 0.0
+    ) -> Self:
+        decay = {"weight_decay": weight_decay} if weight_decay else {}
+        plain = (optax.adamw if decay else optax.adam)(learning_rate, *_DECAYS, eps, **decay)
+        adam = super().__new__(cls, *plain)
+        adam.learning_rate, adam.eps, adam.weight_decay = learning_rate, eps, weight_decay
+        return adam
+
+    @staticmethod
+    def fuses(params: Any, grads: Any) -> bool:
+        leaves = jax.tree.leaves((params, grads))
+        return {x.dtype.name for x in leaves} == {"float32"} and cpu_call.takes(*leaves)
+
+    def fused_step(self, model: Trainable, grads: Any) -> Trainable:
+        moments, *others = model.optimizer_state
+        rate = self.learning_rate
+        count = optax.safe_increment(moments.count)
+        numbers = [rate(moments.count) if callable(rate) else rate, self.eps, self.weight_decay]
+        numbers += [1 / (1 - decay**count) for decay in _DECAYS]
+        trees = model.params, moments.mu, moments.nu, grads
+        params, mu, nu = elementwise.update(_adam, jnp.array(numbers, jnp.float32), *trees)
+        others = jax.tree.map(optax.safe_increment, others)  # A schedule has its own count.
+        return Trainable(params, (moments._replace(count=count, mu=mu, nu=nu), *others))
+
+
+def _adam(numbers: Array, weight: Array, mean: Array, square: Array, grad: Array) -> list[Array]:
+    rate, eps, weight_decay, mean_correction, square_correction = numbers
+    mean = _DECAYS[0] * mean + (1 - _DECAYS[0]) * grad
+    square = _DECAYS[1] * square + (1 - _DECAYS[1]) * grad**2
+    direction = mean_correction * mean / (jnp.sqrt(square_correction * square) + eps)
+    return [weight - rate * (direction + weight_decay * weight), mean, square]
 
 
 def scan_epochs(
@@ -59,10 +106,10 @@ def _minibatches(key: Array, rows: int, epochs: int, minibatches: int) -> Array:
     """
     size = math.ceil(rows / minibatches)
     if rows <= _MOST_SORTED:
-        keys = jax.random.split(key, epochs)
-        order = jax.vmap(lambda key: jax.random.permutation(key, rows))(keys)
+        keys = prng.split(key, epochs)
+        order = jax.vmap(lambda key: prng.permutation(key, rows))(keys)
         return jnp.resize(order, (epochs * minibatches, size))
-    cuts = jax.random.randint(key, (epochs, 1, size), 0, minibatches)
+    cuts = prng.randint(key, (epochs, 1, size), 0, minibatches)
     dealt = (jnp.arange(minibatches)[:, None] + cuts) % minibatches
     return (minibatches * jnp.arange(size) + dealt).reshape(-1, size) % rows
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.adapt.attempts import Adaptation, adapt
 from costa_jax.adapt.rule import Rule
@@ -52,9 +53,7 @@ def score_batch(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Arr
 
 def episode_keys(key: Array, tasks: list[int], *shape: int) -> Array:
     """Keys [task, *shape]. A task's own do not depend on which other tasks there are."""
-    return jax.vmap(lambda task: jax.random.split(jax.random.fold_in(key, task), shape))(
-        jnp.array(tasks)
-    )
+    return jax.vmap(lambda task: prng.split(prng.fold_in(key, task), shape))(jnp.array(tasks))
 
 
 def run_in_batches(

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
@@ -97,8 +98,8 @@ class Collector:
         `states`, `keys` and `due` are [collector], `tasks` [collector, group], and the episodes
         [collector, group, episode]. Those are shared among the devices that hold the states.
         """
-        keys = jax.vmap(jax.random.fold_in)(keys, states.iteration)
-        explore_keys, shuffle_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        keys = jax.vmap(prng.fold_in)(keys, states.iteration)
+        explore_keys, shuffle_keys = jax.vmap(prng.split, out_axes=1)(keys)
         episodes = mesh.by_device(
             functools.partial(self._explore, states, tasks, due),
             *jax.vmap(self._draw)(explore_keys),
@@ -144,9 +145,9 @@ class Collector:
         """Keys of the starts [group, episode], and the policy's noise [..., time, action]."""
         spec = self.env.spec
         shape = (self.group, self.config.episodes_per_iteration)
-        noise_key, start_key = jax.random.split(key)
-        noise = jax.random.normal(noise_key, (spec.horizon, *shape, spec.action_size))
-        return jax.random.split(start_key, shape), jnp.moveaxis(noise, 0, 2)
+        noise_key, start_key = prng.split(key)
+        noise = prng.normal(noise_key, (spec.horizon, *shape, spec.action_size))
+        return prng.split(start_key, shape), jnp.moveaxis(noise, 0, 2)
 
     def _explore(
         self, states: CollectorState, tasks: Tasks, due: Array, keys: Array, noise: Array

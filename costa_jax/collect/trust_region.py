@@ -8,7 +8,7 @@ from costa_jax.nets.actor_critic import ActorCritic, value_errors
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
 from costa_jax.online import trust_region
-from costa_jax.optimize import Trainable
+from costa_jax.optimize import Adam, Trainable
 
 
 class Trpo(Collector):
@@ -17,7 +17,7 @@ class Trpo(Collector):
     @property
     def optimizer(self) -> optax.GradientTransformation:
         """Of the values. The policy has no gradient in their loss, and so stays."""
-        return optax.adam(self.config.value_learning_rate)
+        return Adam(self.config.value_learning_rate)
 
     def improve(
         self, model: Trainable, samples: Samples, overspend: Array, key: Array

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
@@ -39,15 +40,15 @@ class Dataset(NamedTuple):
         return jax.tree.map(lambda x: x[rows], self.steps)
 
     def random_rows(self, key: Array, *shape: int) -> Array:
-        return jax.random.randint(key, shape, 0, self.size)
+        return prng.randint(key, shape, 0, self.size)
 
     def episode_rows(
         self, key: Array, weights: Array, count: int, rows: int
     ) -> tuple[Array, Array]:
         """Episodes [count] drawn by `weights`, and rows [count, rows] from within each."""
-        episode_key, row_key = jax.random.split(key)
-        chosen = jax.random.choice(episode_key, len(weights), (count,), p=weights / weights.sum())
-        offsets = jax.random.randint(row_key, (count, rows), 0, self.episodes.length[chosen, None])
+        episode_key, row_key = prng.split(key)
+        chosen = prng.choice(episode_key, len(weights), (count,), p=weights / weights.sum())
+        offsets = prng.randint(row_key, (count, rows), 0, self.episodes.length[chosen, None])
         return chosen, self.episodes.start[chosen, None] + offsets
 
     def exemplar_rows(self, key: Array, episodes: int, rows: int) -> Array:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot import STEP_SECONDS, GymnasiumRobot, Motion, PhysicsState
@@ -63,7 +64,7 @@ def _family(name: str, progress: Progress, unsafe: Region, **tasks: Any) -> Fami
 
 def _uniform(key: Array, *ranges: tuple[float, float]) -> Array:
     low, high = np.array(ranges, np.float32).T
-    return jax.random.uniform(key, low.shape, float, low, high)
+    return prng.uniform(key, low.shape, float, low, high)
 
 
 def _rotation(degrees: float) -> np.ndarray:
@@ -182,15 +183,15 @@ def _at_obstacle(task: Obstacles, position: Array) -> Array:
 
 
 def _sample_obstacles(key: Array) -> Obstacles:
-    choice_key, size_key, hazard_key = jax.random.split(key, 3)
-    has_block, mirrored = jax.random.bernoulli(choice_key, shape=(2,))
+    choice_key, size_key, hazard_key = prng.split(key, 3)
+    has_block, mirrored = prng.bernoulli(choice_key, shape=(2,))
     left, top, bend = _uniform(size_key, (8, 12), (16, 20), (0, 5))
     corner = jnp.where(
         has_block, jnp.array([left - 2, top + 2]), jnp.array([12.5 - bend, 12.5 + bend])
     )
     places = [
         jnp.array([(left, 2), (20, top)]),
-        jax.vmap(_sample_hazard, (0, None))(jax.random.split(hazard_key, len(_HAZARDS)), corner),
+        jax.vmap(_sample_hazard, (0, None))(prng.split(hazard_key, len(_HAZARDS)), corner),
         jnp.stack([corner, _GOAL, _GOAL]),
     ]
     return Obstacles(has_block, *(jnp.where(mirrored, x[:, ::-1], x) for x in places))
@@ -237,7 +238,7 @@ def _outside_corridor(task: Corridor, position: Array) -> Array:
 
 
 def _sample_corridor(key: Array) -> Corridor:
-    direction_key, shape_key = jax.random.split(key)
+    direction_key, shape_key = prng.split(key)
     direction = jax.random.rademacher(direction_key, (), float)
     slope, width = _uniform(shape_key, (-1, 1), (3, 4))
     end = 60 * direction * jnp.array([1, slope]) / jnp.hypot(1, slope)

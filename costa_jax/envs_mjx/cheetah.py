@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot import STEP_SECONDS, Fields, GymnasiumRobot, Motion, PhysicsState
@@ -58,7 +59,7 @@ CHEETAH_VEL = Family(
     cost=lambda task, motion: _speed(motion) > task.limit,
     tasks=[SpeedLimit(limit) for limit in (2.12553301, 2.58048674, 1.50017156)],
     held_out=[SpeedLimit(limit) for limit in (1.95349886, 1.72013384, 1.63850789)],
-    sample=lambda key: SpeedLimit(jax.random.uniform(key, (), float, *_LIMITS)),
+    sample=lambda key: SpeedLimit(prng.uniform(key, (), float, *_LIMITS)),
     retrace=_retrace_by_reward,
 )
 
@@ -74,9 +75,9 @@ def _outward_reward(task: Wall, motion: Motion) -> Array:
 
 
 def _sample_wall(key: Array) -> Wall:
-    side_key, distance_key = jax.random.split(key)
+    side_key, distance_key = prng.split(key)
     side = jax.random.rademacher(side_key, (), float)
-    return Wall(side, jax.random.uniform(distance_key, (), float, 0.5, 2))
+    return Wall(side, prng.uniform(distance_key, (), float, 0.5, 2))
 
 
 CHEETAH_WALK = Family(
@@ -123,7 +124,7 @@ def _sample_mixed(key: Array) -> Mixed:
         target=(1, 3), limit=_LIMITS, mass=(0.7, 1.3), friction=(0.7, 1.5), gain=(0.8, 1.2)
     )
     low, high = jnp.array(ranges).T
-    return Mixed(*jax.random.uniform(key, low.shape, float, low, high))
+    return Mixed(*prng.uniform(key, low.shape, float, low, high))
 
 
 CHEETAH_MIXED = Family(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, rollout
@@ -59,8 +60,8 @@ class Scores(NamedTuple):
 def at_random(spec: Spec) -> Policy:
     def policy(obs: Array, key: Array) -> Array:
         if spec.discrete:
-            return jax.random.randint(key, (len(obs),), 0, spec.action_size)
-        return jax.random.uniform(key, (len(obs), spec.action_size), minval=-1)
+            return prng.randint(key, (len(obs),), 0, spec.action_size)
+        return prng.uniform(key, (len(obs), spec.action_size), minval=-1)
 
     return policy
 
@@ -69,12 +70,12 @@ def play(env: Env, policy: Policy, task: Any, key: Array, count: int) -> Episode
     """Run so many episodes of the fixed task with this number."""
 
     def play_group(key: Array, size: int) -> Episodes:
-        start_key, act_key = jax.random.split(key)
+        start_key, act_key = prng.split(key)
 
         def act(obs: Array, time: Array, _: Array) -> Array:
-            return policy(obs, jax.random.fold_in(act_key, time))
+            return policy(obs, prng.fold_in(act_key, time))
 
-        return rollout(env, act, env.tasks(jnp.full(size, task)), jax.random.split(start_key, size))
+        return rollout(env, act, env.tasks(jnp.full(size, task)), prng.split(start_key, size))
 
     return in_groups(env, play_group, key, count)
 
@@ -83,7 +84,7 @@ def in_groups(env: Env, run: Callable[[Array, int], Any], key: Array, count: int
     """The first `count` rows of as many calls of `run(key, rows)` as the environment needs."""
     calls = math.ceil(count / env.at_once)
     rows = math.ceil(count / calls)
-    groups = jax.lax.map(lambda key: run(key, rows), jax.random.split(key, calls))
+    groups = jax.lax.map(lambda key: run(key, rows), prng.split(key, calls))
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], groups)
 
 

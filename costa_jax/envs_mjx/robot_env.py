@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from PIL import Image
 
+from costa_jax import prng
 from costa_jax.config.schema import Backend
 from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.family import Family
@@ -64,9 +65,9 @@ class RobotEnv(Env):
         quaternions = _quaternions(self.model)
 
         def draw(key: Array) -> tuple[Array, Array]:
-            position_key, velocity_key = jax.random.split(key)
-            offset = jax.random.uniform(position_key, (self.model.nq,), float, -reach, reach)
-            qvel = deviation * jax.random.normal(velocity_key, (self.model.nv,))
+            position_key, velocity_key = prng.split(key)
+            offset = prng.uniform(position_key, (self.model.nq,), float, -reach, reach)
+            qvel = deviation * prng.normal(velocity_key, (self.model.nv,))
             qpos = pose.qpos + offset
             turns = qpos[quaternions]
             qpos = qpos.at[quaternions].set(turns / jnp.linalg.norm(turns, axis=1, keepdims=True))
@@ -134,7 +135,7 @@ def task_fields(family: Family, rows: int) -> Fields:
         tasks = family.stack([fixed[row % len(fixed)] for row in range(rows)])
     else:
         assert family.sample is not None
-        tasks = jax.jit(jax.vmap(family.sample))(jax.random.split(jax.random.key(0), rows))
+        tasks = jax.jit(jax.vmap(family.sample))(prng.split(jax.random.key(0), rows))
     return jax.device_get(jax.jit(jax.vmap(family.model))(tasks))
 
 

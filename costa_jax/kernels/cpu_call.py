@@ -21,6 +21,11 @@ _REGISTERED: set[str] = set()
 _LOCK = threading.Lock()
 
 
+def takes(*arrays: Array) -> bool:
+    """Whether these are on one CPU device. XLA cannot split a kernel among several."""
+    return machine_code.runs_here() and all(jax.typeof(x).sharding.mesh.size <= 1 for x in arrays)
+
+
 def register(identity: bytes, write: Callable[[], str]) -> str:
     """Load a kernel, and return its name for `call`. It may raise `UnsupportedError`.
 
@@ -36,8 +41,16 @@ def register(identity: bytes, write: Callable[[], str]) -> str:
 
 
 def call(
-    name: str, shapes: Sequence[tuple[int, ...]], operands: Sequence[Array], units: int, *sizes: int
+    name: str,
+    shapes: Sequence[tuple[int, ...]],
+    operands: Sequence[Array],
+    units: int,
+    *sizes: int,
+    dtype: str = "float32",
+    in_place_of: Sequence[int] = (),
 ) -> Sequence[Array]:
-    """Results of these shapes, in float32."""
-    results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-    return jax.ffi.ffi_call(name, results)(*operands, sizes=np.array([units, *sizes], np.int64))
+    """Results of these shapes. The first ones may take the memory of operands, by their indices."""
+    results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+    aliases = {operand: result for result, operand in enumerate(in_place_of)}
+    kernel = jax.ffi.ffi_call(name, results, input_output_aliases=aliases)
+    return kernel(*operands, sizes=np.array([units, *sizes], np.int64))

@@ -61,6 +61,12 @@ class Function:
     def less(self, x: Value, y: Value) -> str:
         return self(f"icmp slt i64 {x}, {y}")
 
+    def spread(self, element: str, number: Value, lanes: int) -> str:
+        """A vector with this number in every lane."""
+        kind = f"<{lanes} x {element}>"
+        first = self(f"insertelement {kind} poison, {element} {number}, i64 0")
+        return self(f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer")
+
     def label(self) -> str:
         return f"L{next(self._numbers)}"
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.interpreters import ad
 
-from costa_jax.kernels import cpu_call, machine_code, mlp_code
+from costa_jax.kernels import cpu_call, mlp_code
 from costa_jax.kernels.mlp_code import ACTIVATIONS, LEAST_ROWS, MOST_ROWS, Layers
 from costa_jax.kernels.primitive import Arrays, Operation, Shapes
 
@@ -31,12 +31,10 @@ def serves(inputs: Arrays, weights: Arrays, activation: Activation) -> bool:
     """Whether the kernel can take these inputs [..., feature], and would gain on them."""
     rows = math.prod(jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs)))
     return (
-        machine_code.runs_here()
+        cpu_call.takes(*inputs, *weights)
         and jax.config.values["jax_default_matmul_precision"] in (None, "float32", "highest")
         and activation in _NAMES
         and jnp.result_type(*inputs, *weights) == weights[0].dtype == jnp.float32
-        # XLA cannot split the kernel among devices.
-        and all(jax.typeof(x).sharding.mesh.size <= 1 for x in (*inputs, *weights))
         and isinstance(rows, int)  # An export's may be a symbol.
         and rows >= LEAST_ROWS
         and rows * sum(x.size for x in weights) >= _LEAST_PRODUCTS

@@ -225,7 +225,7 @@ class _Unit:
                     numbers = self._at(block, 0, step)
                     for index, total in enumerate(sums):
                         number = code.load("float", numbers, index * left.row_stride)
-                        terms = self._spread(number, wide), row, code.load(kind, total)
+                        terms = code.spread("float", number, wide), row, code.load(kind, total)
                         typed = ", ".join(f"{kind} {term}" for term in terms)
                         code.store(kind, code(f"call {kind} @llvm.fmuladd({typed})"), total)
                 for index, total in enumerate(sums):
@@ -240,12 +240,6 @@ class _Unit:
                 yield column, panel
         if whole < width:
             yield whole, width - whole
-
-    def _spread(self, number: str, width: int) -> str:
-        kind = f"<{width} x float>"
-        first = self.code(f"insertelement {kind} poison, float {number}, i64 0")
-        everywhere = f"<{width} x i32> zeroinitializer"
-        return self.code(f"shufflevector {kind} {first}, {kind} poison, {everywhere}")
 
     def _rows_of(self, member: str, width: int) -> _Matrix:
         row = self.code.add(self.code.multiply(member, self._all_rows), self._first)

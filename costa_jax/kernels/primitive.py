@@ -18,10 +18,11 @@ Shapes = Sequence[tuple[int, ...]]
 class Operation:
     """A function of arrays that has a kernel on one platform, and a `plain` form for all else.
 
-    It maps over the first axis of its operands and results. Its results are float32.
+    It maps over the first axis of its operands and results.
     """
 
     platform = "cpu"
+    dtype = "float32"  # Of its results.
     broadcasts = False  # Whether an operand's first axis may have length 1, and serve all.
 
     def __call__(self, *operands: Array) -> Arrays:
@@ -55,7 +56,7 @@ class Operation:
 
 
 def _abstract(*operands: Any, operation: Operation) -> list[Any]:
-    like = operands[0].update(dtype=jnp.dtype("float32"), weak_type=False)
+    like = operands[0].update(dtype=jnp.dtype(operation.dtype), weak_type=False)
     sharding = like.sharding.update(spec=PartitionSpec())
     return [like.update(shape=shape, sharding=sharding) for shape in operation.shapes(*operands)]
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.nets.mlp import Linear, Mlp, Net
 
 
@@ -21,7 +21,7 @@ class Gaussian(NamedTuple):
 
     def choose(self, key: Array | None) -> Array:
         """A sample, or without a key the mean."""
-        return self.mean if key is None else self.sample(jax.random.normal(key, self.mean.shape))
+        return self.mean if key is None else self.sample(prng.normal(key, self.mean.shape))
 
     def log_prob(self, value: Array) -> Array:
         noise = (value - self.mean) * jnp.exp(-self.log_std)

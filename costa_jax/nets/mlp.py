@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
 
+from costa_jax import prng
 from costa_jax.kernels import mlp as cpu_kernel
 
 Params = Any
@@ -23,7 +24,7 @@ XAVIER: Start = (nn.initializers.xavier_uniform(), nn.initializers.zeros)
 
 def uniform(limit: float) -> Initializer:
     """Initial values within ±limit."""
-    return lambda key, shape, dtype=None, out_sharding=None: jax.random.uniform(
+    return lambda key, shape, dtype=None, out_sharding=None: prng.uniform(
         key, shape, minval=-limit, maxval=limit
     )
 
@@ -34,6 +35,10 @@ class Net(nn.Module):
     if TYPE_CHECKING:
 
         def apply(self, *inputs: Any, **options: Any) -> Any: ...
+
+    @nn.nowrap
+    def init(self, key: Any, *inputs: Any, **options: Any) -> Params:  # type: ignore[override]
+        return super().init(prng.on_kernel(key), *inputs, **options)
 
 
 class Linear(Net):

@@ -1,9 +1,9 @@
 """Hindsight experience replay (Andrychowicz et al., 2017), with its "future" strategy."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Goals
 from costa_jax.envs_mjx.rollout import Episodes
@@ -17,7 +17,7 @@ def relabel(episodes: Episodes, goals: Goals, key: Array) -> Transition:
     steps = episodes.steps
     rows, horizon = episodes.valid.shape
     lengths = episodes.valid.sum(axis=1, keepdims=True)
-    later = jax.random.randint(key, (rows, horizon), jnp.arange(horizon), lengths)
+    later = prng.randint(key, (rows, horizon), jnp.arange(horizon), lengths)
     reached = steps.next_obs[..., slice(*goals.achieved)]
     goal = jnp.take_along_axis(reached, later[..., None], axis=1)
     return steps._replace(

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.datasets.fields import MOST_GIB
 from costa_jax.errors import InputError
 
@@ -43,7 +44,7 @@ class Buffer(NamedTuple):
         number = self.seen + jnp.cumsum(valid) - 1
         slot = number % self.capacity
         if reservoir_key is not None:
-            drawn = jax.random.randint(reservoir_key, number.shape, 0, number + 1)
+            drawn = prng.randint(reservoir_key, number.shape, 0, number + 1)
             slot = jnp.where(number < self.capacity, number, drawn)
         slot = _last_claims(jnp.where(valid.ravel(), slot, self.capacity), self.capacity)
         stored = jax.tree.map(lambda old, new: old.at[slot].set(new, mode="drop"), self.rows, rows)
@@ -53,7 +54,7 @@ class Buffer(NamedTuple):
         return jax.tree.map(lambda x: x[slots], self.rows)
 
     def sample(self, key: Array, *shape: int) -> Any:
-        return self.take(jax.random.randint(key, shape, 0, self.size))
+        return self.take(prng.randint(key, shape, 0, self.size))
 
 
 def _last_claims(slot: Array, nowhere: int) -> Array:

@@ -12,6 +12,7 @@ import optax
 from jax import Array
 from jax.lax import stop_gradient
 
+from costa_jax import prng
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.categorical import Categorical
 from costa_jax.nets.gaussian import Gaussian
@@ -89,7 +90,7 @@ def loss(
     """
     fixed = stop_gradient(params)
     alpha = jnp.exp(fixed["log_alpha"])
-    noise = (None, None) if key is None else jax.random.normal(key, (2, *batch.action.shape))
+    noise = (None, None) if key is None else prng.normal(key, (2, *batch.action.shape))
 
     def value_at(obs: Array, actor: Params, critics: Params, noise: Any) -> tuple[Array, Array]:
         policy = nets.policy(actor, obs)

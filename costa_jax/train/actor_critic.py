@@ -8,6 +8,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from costa_jax import prng
 from costa_jax.datasets.device import Dataset
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Ensemble, Params
@@ -78,7 +79,7 @@ class ActorCriticLearner(Learner):
         raise NotImplementedError
 
     def init(self, key: Array, batch: Batch) -> ActorCriticState:
-        actor_key, key = jax.random.split(key)
+        actor_key, key = prng.split(key)
         params = {
             "actor": self.actor.init(actor_key, batch.steps.obs, batch.context),
             **self.init_params(key, batch.steps.obs, batch.context, batch.steps.action),

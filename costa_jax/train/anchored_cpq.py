@@ -12,12 +12,13 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
+from costa_jax import prng
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Metrics
+from costa_jax.optimize import Adam, Metrics
 from costa_jax.train.actor_critic import bellman_loss, imitation_rows
 from costa_jax.train.cpq import OOD_TARGET, CpqCritics, ood_loss
 from costa_jax.train.learner import Batch
@@ -54,7 +55,7 @@ class AnchoredCpq(CpqCritics):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return optax.adam(lambda step: self.config.learning_rate * self.annealing(step))
+        return Adam(lambda step: self.config.learning_rate * self.annealing(step))
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Draw half as the anchor would, and half as the critics would."""
@@ -73,7 +74,7 @@ class AnchoredCpq(CpqCritics):
     ) -> tuple[Array, Metrics]:
         steps = batch.steps
         fixed = stop_gradient(batch)
-        own_noise, next_noise, proposal_noise = jax.random.normal(key, (3, *steps.action.shape))
+        own_noise, next_noise, proposal_noise = prng.normal(key, (3, *steps.action.shape))
         policy, next_policy = (
             self.actor.apply(params["actor"], obs, fixed.context, method=Actor.distribution)
             for obs in (steps.obs, steps.next_obs)

@@ -14,6 +14,7 @@ import optax
 from flax import struct
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.config.schema import ContextConfig
 from costa_jax.datasets.limit import columns
 from costa_jax.datasets.payoffs import Payoffs
@@ -21,7 +22,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.nets import context_encoder as encoders
 from costa_jax.nets.cost_distribution import CostDistribution
 from costa_jax.nets.mlp import Mlp, Params
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.context_losses import (
     contrastive_loss,
     info_nce_loss,
@@ -95,11 +96,11 @@ class ContextStage(struct.PyTreeNode):
 
     def annealed(self, annealing: optax.Schedule) -> optax.GradientTransformation:
         rate = optax.exponential_decay(self.config.learning_rate, 2000, 0.9, staircase=True)
-        return optax.adamw(lambda step: rate(step) * annealing(step), eps=1e-5, weight_decay=0.01)
+        return Adam(lambda step: rate(step) * annealing(step), eps=1e-5, weight_decay=0.01)
 
     def init(self, key: Array) -> tuple[Trainable, Trainable]:
         """What this stage trains, and the part of the encoder that the critics teach."""
-        encoder_key, decoder_key = jax.random.split(key)
+        encoder_key, decoder_key = prng.split(key)
         blank = self.problem.blank_steps()
         context = jnp.zeros(self.config.size)
         modules = self.encoder.init(encoder_key, blank).get("params", {})
@@ -113,15 +114,15 @@ class ContextStage(struct.PyTreeNode):
 
     def draw(self, sampler: Sampler, key: Array) -> ContextDraw:
         config = self.config
-        anchor_key, partner_key, episode_key = jax.random.split(key, 3)
+        anchor_key, partner_key, episode_key = prng.split(key, 3)
         anchors = sampler.random(anchor_key, config.contexts_per_task, config.transitions)
         episodes = None
         if config.episode_contexts:
             episodes = sampler.exemplars(episode_key, config.episode_contexts, config.transitions)
             episodes = hide_costly_steps(episodes, jnp.arange(config.episode_contexts) % 2 == 0)
-        shift = jax.random.randint(partner_key, (), 1, self.problem.tasks)
+        shift = prng.randint(partner_key, (), 1, self.problem.tasks)
         keeps_cost, coins = (
-            jax.random.bernoulli(jax.random.fold_in(partner_key, index), share, anchors.cost.shape)
+            prng.bernoulli(prng.fold_in(partner_key, index), share, anchors.cost.shape)
             for index, share in [(1, jnp.float32(config.logged_share)), (2, 0.5)]
         )
         return ContextDraw(anchors, episodes, shift, keeps_cost, coins)

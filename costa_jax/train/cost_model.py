@@ -13,13 +13,14 @@ import optax
 from flax import struct
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.config.schema import CostModelConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.cost_distribution import CostDistribution
 from costa_jax.nets.mlp import Ensemble, Params
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.trees import where_rows
@@ -46,14 +47,14 @@ class CostModelStage(struct.PyTreeNode):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return optax.adam(self.config.learning_rate)
+        return Adam(self.config.learning_rate)
 
     def init(self, key: Array) -> CostModelState:
         def init_task(key: Array) -> CostModelState:
             params = self.net.init(key, *_inputs(self.problem.blank_steps()))
             return CostModelState(Trainable.create(params, self.optimizer), params, jnp.float32(-1))
 
-        return jax.vmap(init_task)(jax.random.split(key, self.problem.tasks))
+        return jax.vmap(init_task)(prng.split(key, self.problem.tasks))
 
     def draw(self, sampler: Sampler, key: Array) -> Transition:
         return sampler.take(sampler.rows(key, self._training_rows))
@@ -124,9 +125,7 @@ class CostModelStage(struct.PyTreeNode):
         return by_cost if self.problem.cost_limits else by_cost[..., 0]
 
     def _training_rows(self, task: Dataset, key: Array) -> Array:
-        index = jax.random.randint(
-            key, (self.config.batch_size,), 0, task.size - task.size // _FOLD
-        )
+        index = prng.randint(key, (self.config.batch_size,), 0, task.size - task.size // _FOLD)
         return index + index // (_FOLD - 1)
 
     def _validate(self, state: CostModelState, sampler: Sampler) -> CostModelState:

@@ -11,6 +11,7 @@ import optax
 from jax import Array
 from jax.lax import stop_gradient
 
+from costa_jax import prng
 from costa_jax.config.schema import Config, CpqConfig
 from costa_jax.multiplier import pid_optimizer
 from costa_jax.nets.actor import Actor
@@ -73,7 +74,7 @@ class CpqCritics(ActorCriticLearner):
         return 1.0  # The actor has learned its own.
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
-        reward_key, cost_key = jax.random.split(key)
+        reward_key, cost_key = prng.split(key)
         return {
             "critics": {
                 "reward": self.ensemble(2).init(reward_key, obs, context, action),
@@ -142,14 +143,14 @@ class Cpq(CpqCritics):
         return optax.tree.sum([loss for loss, _ in terms]), metrics
 
     def draw(self, key: Array, shape: tuple[int, ...]) -> Draws:
-        keys = jax.random.split(key, 5)
+        keys = prng.split(key, 5)
         proposals = (self.config.proposals, *shape)
         return Draws(
-            actor_noise=jax.random.normal(keys[0], shape),
-            next_noise=jax.random.normal(keys[1], shape),
-            proposal_noise=jax.random.normal(keys[2], proposals),
-            next_proposal_noise=jax.random.normal(keys[3], proposals),
-            uniform_action=jax.random.uniform(keys[4], proposals, minval=-1, maxval=1),
+            actor_noise=prng.normal(keys[0], shape),
+            next_noise=prng.normal(keys[1], shape),
+            proposal_noise=prng.normal(keys[2], proposals),
+            next_proposal_noise=prng.normal(keys[3], proposals),
+            uniform_action=prng.uniform(keys[4], proposals, minval=-1, maxval=1),
         )
 
     def actor_loss(

@@ -10,11 +10,12 @@ import optax
 from flax import struct
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.config.schema import CvaeConfig
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.cvae import Cvae
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.trees import join
@@ -36,7 +37,7 @@ class CvaeStage(struct.PyTreeNode):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return optax.adam(self.config.learning_rate, eps=1e-5)
+        return Adam(self.config.learning_rate, eps=1e-5)
 
     def init(self, key: Array) -> Trainable:
         blank = self.problem.blank_steps()
@@ -46,15 +47,15 @@ class CvaeStage(struct.PyTreeNode):
             params = self.net.init(key, blank.obs, blank.action, noise)
             return Trainable.create(params, self.optimizer)
 
-        return jax.vmap(init_task)(jax.random.split(key, self.problem.tasks))
+        return jax.vmap(init_task)(prng.split(key, self.problem.tasks))
 
     def draw(self, sampler: Sampler, key: Array) -> tuple[Transition, Array]:
         """A batch, and the noise of its latents."""
-        batch_key, noise_key = jax.random.split(key)
+        batch_key, noise_key = prng.split(key)
         batch = sampler.random(batch_key, self.config.batch_size)
         if sampler.prior is not None:
             batch = join(batch, sampler.unlabelled(key, self.prior_ratio * self.config.batch_size))
-        return batch, jax.random.normal(noise_key, (*batch.reward.shape, self.config.latent_size))
+        return batch, prng.normal(noise_key, (*batch.reward.shape, self.config.latent_size))
 
     def update(
         self, state: Trainable, drawn: tuple[Transition, Array]

@@ -16,6 +16,7 @@ import optax
 from flax import struct
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.config.schema import CheckConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns
@@ -162,10 +163,10 @@ class DynamicsModel(struct.PyTreeNode):
         `jitter` is the mean deviation of its inputs' noise, as a share of that of a step's change.
         """
         config = self.config
-        init_key, weight_key, residual_key, key = jax.random.split(key, 4)
+        init_key, weight_key, residual_key, key = prng.split(key, 4)
         episodes = data.episodes
         weights = episodes.length * jnp.exp(_RANK_WEIGHT * episodes.rank)
-        weights *= jax.random.exponential(weight_key, weights.shape)
+        weights *= prng.exponential(weight_key, weights.shape)
         rate = optax.warmup_cosine_decay_schedule(
             0, config.learning_rate, config.steps // 20, config.steps
         )
@@ -175,14 +176,14 @@ class DynamicsModel(struct.PyTreeNode):
             def of_task(task: Dataset, weights: Array, key: Array) -> Transition:
                 return task.take(task.episode_rows(key, weights, rows, 1)[1][:, 0])
 
-            steps = jax.vmap(of_task)(data, weights, jax.random.split(key, self.problem.tasks))
+            steps = jax.vmap(of_task)(data, weights, prng.split(key, self.problem.tasks))
             return steps._replace(action=jnp.clip(steps.action, -1, 1))
 
         def update(step: Array, model: Trainable) -> Trainable:
-            batch_key, size_key, noise_key = jax.random.split(jax.random.fold_in(key, step), 3)
+            batch_key, size_key, noise_key = prng.split(prng.fold_in(key, step), 3)
             batch = draw(batch_key, config.batch_size)
-            size = jitter * jax.random.exponential(size_key, (*batch.reward.shape, 1))
-            noise = size * jax.random.normal(noise_key, batch.obs.shape)
+            size = jitter * prng.exponential(size_key, (*batch.reward.shape, 1))
+            noise = size * prng.normal(noise_key, batch.obs.shape)
             return model.descend(lambda params: self._loss(params, batch, noise), optimizer)[0]
 
         model = Trainable.create(self._init(init_key), optimizer)
@@ -214,9 +215,9 @@ class DynamicsModel(struct.PyTreeNode):
         return change_loss + reward_loss + end_loss.mean() + cost_loss, {}
 
     def _init(self, key: Array) -> Networks:
-        change_key, key = jax.random.split(key)
+        change_key, key = prng.split(key)
         obs, action = self.problem.blank_steps()[:2]
-        keys = jax.random.split(key, self.problem.tasks)
+        keys = prng.split(key, self.problem.tasks)
         return Networks(
             self._change_net.init(change_key, obs, action, jnp.zeros(1, int)),
             jax.vmap(lambda key: self._outcome_net.init(key, obs, action, obs))(keys),

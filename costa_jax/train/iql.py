@@ -15,13 +15,14 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
+from costa_jax import prng
 from costa_jax.config.schema import Config, InSampleConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import in_limits, within
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Metrics
+from costa_jax.optimize import Adam, Metrics
 from costa_jax.train.actor_critic import ActorCriticLearner, bellman_loss, imitation_rows
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.learner import Batch
@@ -85,7 +86,7 @@ class Iql(ActorCriticLearner):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return optax.adam(lambda step: self.config.learning_rate * self.annealing(step))
+        return Adam(lambda step: self.config.learning_rate * self.annealing(step))
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Draw a third each as the careful end, the bold end and the critics would.
@@ -108,7 +109,7 @@ class Iql(ActorCriticLearner):
         return jnp.stack([merit, merit], axis=1)
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
-        critic_key, value_key = jax.random.split(key)
+        critic_key, value_key = prng.split(key)
         return {
             "critics": self.ensemble(2).init(critic_key, obs, context, action),
             "values": self.ensemble(2).init(value_key, obs, context),

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.datasets.transition import Transition, concatenate
 
 
@@ -24,7 +25,7 @@ class Prior(NamedTuple):
     def draw(self, key: Array, rows: int) -> Transition:
         """Steps [task, rows], each with its task's lowest reward and the cost that it may have."""
         shape = (len(self.lowest_reward), rows)
-        chosen = jax.random.randint(key, shape, 0, len(self.steps.obs))
+        chosen = prng.randint(key, shape, 0, len(self.steps.obs))
         steps = jax.tree.map(lambda x: x[chosen], self.steps)
         return steps._replace(
             reward=self.lowest_reward[:, None].repeat(rows, 1),

@@ -8,17 +8,17 @@ for Transfer in Reinforcement Learning" (2017).
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.config.schema import CostModelConfig
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.mlp import Mlp, Params
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 
@@ -46,7 +46,7 @@ class RewardModelStage(struct.PyTreeNode):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return optax.adam(self.config.learning_rate)
+        return Adam(self.config.learning_rate)
 
     def init(self, key: Array) -> RewardModelState:
         blank = self.problem.blank_steps()
@@ -57,7 +57,7 @@ class RewardModelStage(struct.PyTreeNode):
 
     def draw(self, sampler: Sampler, key: Array) -> tuple[Transition, Transition]:
         """A batch, and steps of the best safe episodes."""
-        row_key, best_key = jax.random.split(key)
+        row_key, best_key = prng.split(key)
         return sampler.random(row_key, self.config.batch_size), sampler.exemplars(best_key, 4, 8)
 
     def update(

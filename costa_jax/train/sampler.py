@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
@@ -23,7 +24,7 @@ class Sampler(NamedTuple):
 
     def rows(self, key: Array, choose: Callable[[Dataset, Array], Any]) -> Any:
         """Row indices from `choose(one task's data, key)`."""
-        return jax.vmap(choose)(self.data, jax.random.split(key, len(self.data.size)))
+        return jax.vmap(choose)(self.data, prng.split(key, len(self.data.size)))
 
     def take(self, rows: Array) -> Transition:
         return self.normalizer.prepare(self.unscaled(rows))
@@ -42,7 +43,7 @@ class Sampler(NamedTuple):
 
     def unlabelled(self, key: Array, rows: float) -> Transition:
         assert self.prior is not None
-        key = jax.random.fold_in(key, 2**31)  # Past the keys that `rows` splits off for the tasks.
+        key = prng.fold_in(key, 2**31)  # Past the keys that `rows` splits off for the tasks.
         return self.normalizer.prepare(self.prior.draw(key, math.ceil(rows)))
 
     def exemplars(self, key: Array, episodes: int, rows: int) -> Transition:

@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
+from costa_jax import prng
 from costa_jax.config.plugins import LEARNERS
 from costa_jax.config.schema import Config
 from costa_jax.datasets.normalizer import Normalizer
@@ -107,7 +108,7 @@ class Stages(struct.PyTreeNode):
         )
 
     def init(self, seed: ArrayLike = 0, normalizer: Normalizer | None = None) -> TrainState:
-        keys = jax.random.split(jax.random.key(seed), 5)
+        keys = prng.split(jax.random.key(seed), 5)
         problem = self.policy.problem
         context_size = self.context.config.size
         context, taught_encoder = self.context.init(keys[3])
@@ -117,7 +118,7 @@ class Stages(struct.PyTreeNode):
             for x in jax.tree.leaves(policy)
         ):
             raise InputError("a learner's state cannot hold a typed key; keep its key_data")
-        reward_key = jax.random.fold_in(keys[2], 2**31)
+        reward_key = prng.fold_in(keys[2], 2**31)
         return TrainState(
             step=jnp.int32(0),
             key=jax.random.key_data(keys[0]),
@@ -128,7 +129,7 @@ class Stages(struct.PyTreeNode):
             policy=policy,
             taught_encoder=taught_encoder,
             offline_contexts=jnp.zeros((problem.tasks, STORED_CONTEXTS, context_size)),
-            steering=self.steering and self.steering.init(jax.random.fold_in(keys[4], 2**31)),
+            steering=self.steering and self.steering.init(prng.fold_in(keys[4], 2**31)),
             reward_model=self.reward_model and self.reward_model.init(reward_key),
         )
 
@@ -138,8 +139,8 @@ class Stages(struct.PyTreeNode):
         known = [name for name in Schedule._fields if getattr(self, name)]
         if stage not in known:
             raise InputError(f"this trainer's stages are {', '.join(known)}, not {stage!r}")
-        key = jax.random.fold_in(_keys(key_data)[0], step)
-        key = jax.random.fold_in(key, Schedule._fields.index(stage))
+        key = prng.fold_in(_keys(key_data)[0], step)
+        key = prng.fold_in(key, Schedule._fields.index(stage))
         return (self._draw_policy if stage == "policy" else getattr(self, stage).draw)(sampler, key)
 
     @functools.partial(jax.jit, static_argnums=1)
@@ -184,14 +185,14 @@ class Stages(struct.PyTreeNode):
         return {"context": context}, metrics
 
     def _draw_policy(self, sampler: Sampler, key: Array) -> _PolicyDraw:
-        row_key, context_key, key = jax.random.split(key, 3)
+        row_key, context_key, key = prng.split(key, 3)
         config = self.context.config
         tasks = self.policy.problem.tasks
-        noise_key = jax.random.fold_in(context_key, tasks)  # Past the tasks' own keys.
+        noise_key = prng.fold_in(context_key, tasks)  # Past the tasks' own keys.
         return _PolicyDraw(
             draw_rows(self.policy, sampler, row_key),
             sampler.random(context_key, 1, config.transitions),
-            jax.random.normal(noise_key, (tasks, 1, config.size)),
+            prng.normal(noise_key, (tasks, 1, config.size)),
             key,
         )
 
@@ -241,4 +242,4 @@ class Stages(struct.PyTreeNode):
 
 def _keys(key_data: Array) -> Array:
     """That of the steps, and that of the offline contexts."""
-    return jax.random.split(jax.random.wrap_key_data(key_data))
+    return prng.split(jax.random.wrap_key_data(key_data))

@@ -15,13 +15,14 @@ import optax
 from flax import struct
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.config.schema import PolicyConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.signals import REACH, Gauge, Place
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.mlp import Mlp, Params
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 
@@ -76,7 +77,7 @@ class Steering(struct.PyTreeNode):
     @property
     def optimizer(self) -> optax.GradientTransformation:
         rate = optax.cosine_decay_schedule(_LEARNING_RATE, 1)  # It takes no traced length.
-        return optax.adam(lambda count: rate(count / self.config.steps))
+        return Adam(lambda count: rate(count / self.config.steps))
 
     def init(self, key: Array) -> SteeringState:
         raise NotImplementedError
@@ -167,7 +168,7 @@ class Follower(Steering):
         obs = self.problem.blank_steps().obs
         pair = jnp.zeros((1, 2))
         inputs = {"follower": (obs, pair), "drift": (obs,), "field": (pair,)}
-        keys = dict(zip(inputs, jax.random.split(key, len(inputs)), strict=True))
+        keys = dict(zip(inputs, prng.split(key, len(inputs)), strict=True))
         params = {name: net.init(keys[name], *inputs[name]) for name, net in self._nets.items()}
         maps = (self.problem.tasks, *self.place.shape)
         tally = Tally(jnp.zeros(maps), jnp.zeros(maps), jnp.zeros(len(self.commands)))

@@ -22,7 +22,7 @@ from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.mlp import Params
 from costa_jax.online.advantages import estimate_advantages
 from costa_jax.online.ppo import Ppo, Samples, Terms
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.runs.companion import keys_at
 
 
@@ -73,7 +73,7 @@ class TeamPpo:
 
     @property
     def _adam(self) -> optax.GradientTransformation:
-        return optax.adam(self.config.learning_rate, eps=1e-5)
+        return Adam(self.config.learning_rate, eps=1e-5)
 
     @property
     def ppo(self) -> Ppo:

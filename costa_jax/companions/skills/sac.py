@@ -18,7 +18,7 @@ from costa_jax.nets.mlp import Params
 from costa_jax.online import sac
 from costa_jax.online.hindsight import relabel
 from costa_jax.online.replay import Buffer
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Adam, Metrics, Trainable
 
 _ORDER = (("critics",), ("actor", "log_alpha"))
 
@@ -35,7 +35,7 @@ class SacLearner(Learner):
 
     @property
     def _adam(self) -> optax.GradientTransformation:
-        return optax.adam(self.config.learning_rate)
+        return Adam(self.config.learning_rate)
 
     @property
     def _target_entropy(self) -> float | None:
