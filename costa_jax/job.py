@@ -2,8 +2,6 @@
 
 import dataclasses
 
-import jax
-
 from costa_jax.adapt.figures import Results
 from costa_jax.adapt.online import adapt_and_film
 from costa_jax.collect.loop import collect_datasets
@@ -44,7 +42,6 @@ def run_jobs(
     plans, files = plan_runs(config, data, out, seeds, prior)
     if not all(path.exists() for path in files) and not all(plan.finished for plan in plans):
         collect_datasets(config, data)
-        jax.clear_caches()  # Its programs are not needed again, and training needs the memory.
     documents = []
     for plan, run in zip(plans, train_runs(plans, files), strict=True):
         settings = dataclasses.asdict(plan.config.adapt)

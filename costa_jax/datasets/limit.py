@@ -12,15 +12,10 @@ from costa_jax.config.schema import AdaptConfig
 from costa_jax.config.settings import parse_limits
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
+from costa_jax.verdict import within
 
 MOST_COSTS = 10
-_ROUNDING = 1e-5  # In float32, ten costs of 0.1 sum to more than 1.
 _LEAST_TOTAL = 1e-3
-
-
-def within(cost: Any, limit: Any) -> Any:
-    """The one comparison of a cost with its limit."""
-    return cost <= limit * (1 + _ROUNDING)
 
 
 def is_safe(task: Mapping[str, Any], limit: float, cost: float | None = None) -> bool:

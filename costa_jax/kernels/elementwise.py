@@ -3,12 +3,14 @@
 XLA would compile and launch a kernel for each result of each array.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -24,33 +26,41 @@ def update(function: Callable[..., Any], numbers: Array, *trees: Any) -> list[An
     """New values for all `trees` but the last, of `function(numbers, *an element of each)`."""
     structure = jax.tree.structure(trees[0])
     groups = zip(*map(structure.flatten_up_to, trees), strict=True)
-    operands = [x[None] for group in groups for x in group]
-    results = _Update(function, len(trees))(numbers[None], *operands)
+    results = _Update(function, len(trees))(numbers, *itertools.chain(*groups))
     changed = len(trees) - 1
-    return [structure.unflatten(x[0] for x in results[tree::changed]) for tree in range(changed)]
+    return [structure.unflatten(results[tree::changed]) for tree in range(changed)]
 
 
 @dataclass(frozen=True)
 class _Update(Operation):
-    """Operands: the numbers [member, number], then groups of `arity` arrays [member, ...]."""
+    """Its operands are the numbers, then groups of `arity` arrays. All may lead with members.
+
+    No array is reshaped, or XLA would copy it where it could have been updated in place.
+    """
 
     function: Callable[..., Any]
     arity: int
 
     def plain(self, *operands: Array) -> Arrays:
         groups = (operands[x : x + self.arity] for x in range(1, len(operands), self.arity))
-        return [x for group in groups for x in jax.vmap(self.function)(operands[0], *group)]
+        function = self.function
+        for _ in operands[0].shape[:-1]:
+            function = jax.vmap(function)
+        return [x for group in groups for x in function(operands[0], *group)]
+
+    def batch(self, size: int, stacks: Arrays) -> Arrays:
+        return self(*(jnp.broadcast_to(x, (size, *x.shape[1:])) for x in stacks))
 
     def shapes(self, *operands: Any) -> Shapes:
         return [operands[index].shape for index in self._replaced(operands)]
 
     def launch(self, *operands: Array) -> Arrays:
-        members, numbers = operands[0].shape
+        members, numbers = math.prod(operands[0].shape[:-1]), operands[0].shape[-1]
         with jax_defaults():
             one = np.float32(0)
             traced = jax.make_jaxpr(self.function)(np.full(numbers, one), *[one] * self.arity)
         name = cpu_call.register(str(traced).encode(), lambda: self._write(traced, numbers))
-        lengths = [math.prod(x.shape[1:]) for x in operands[1 :: self.arity]]
+        lengths = [x.size // members for x in operands[1 :: self.arity]]
         units, sizes = members * len(lengths), (len(lengths), *lengths)
         shapes, replaced = self.shapes(*operands), self._replaced(operands)
         return cpu_call.call(name, shapes, operands, units, *sizes, in_place_of=replaced)

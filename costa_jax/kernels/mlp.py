@@ -49,11 +49,16 @@ def apply(inputs: Arrays, weights: Arrays, activation: Activation, activated: in
     `activated`.
     """
     leading = jnp.broadcast_shapes(*(x.shape[:-1] for x in inputs))
-    parts = [
-        jnp.broadcast_to(jnp.float32(x), (*leading, x.shape[-1])).reshape(1, -1, x.shape[-1])
-        for x in inputs
-        if x.size
-    ]
+
+    def as_rows(x: Array, may_repeat: bool) -> Array:
+        """A context's rows stay few, so that its gradient is summed before it is multiplied."""
+        x = jnp.array(x, jnp.float32, ndmin=len(leading) + 1)
+        own = len(leading)
+        while may_repeat and own and x.shape[own - 1] == 1:
+            own -= 1
+        return jnp.broadcast_to(x, leading[:own] + x.shape[own:]).reshape(1, -1, x.shape[-1])
+
+    parts = [as_rows(x, index > 0) for index, x in enumerate(x for x in inputs if x.size)]
     widths = tuple(map(len, weights[1::2]))
     layers = Layers(tuple(x.shape[-1] for x in parts), widths, _NAMES[activation], activated)
     (output,) = _Forward(layers)(*parts, *(x[None] for x in weights))
@@ -62,7 +67,10 @@ def apply(inputs: Arrays, weights: Arrays, activation: Activation, activated: in
 
 @dataclass(frozen=True)
 class _Pass(Operation):
-    """Its operands begin with the inputs [member, row, feature] and the weights [member, ...]."""
+    """Its operands begin with the inputs [member, row, feature] and the weights [member, ...].
+
+    An input with fewer rows than the first stands for each of them repeated.
+    """
 
     layers: Layers
     broadcasts = True
@@ -83,7 +91,7 @@ class _Pass(Operation):
     def _run(self, operands: Arrays, shift: Array | float = 0.0) -> Arrays:
         """The output and each activated layer's sums, for XLA. `shift` is added to the first's."""
         inputs, weights, _ = self._split(_whole(operands))
-        below = jnp.concatenate(inputs, axis=-1)
+        below = jnp.concatenate(_repeated(inputs), axis=-1)
         sums: list[Array] = []
         for kernel, bias in zip(weights[::2], weights[1::2], strict=True):
             below = below @ kernel + bias[:, None] + (0.0 if sums else shift)
@@ -109,8 +117,9 @@ class _Forward(_Pass):
         return sum(self._layer_flops(operands))
 
     def launch(self, *operands: Array) -> Arrays:
-        shapes = self.shapes(*operands)
-        return _call(mlp_code.forward, (self.layers, self.keeps_sums), shapes, operands)
+        inputs, weights, _ = self._split(operands)
+        settings, shapes = (self.layers, self.keeps_sums), self.shapes(*operands)
+        return _call(mlp_code.forward, settings, shapes, [*_repeated(inputs), *weights])
 
     def jvp(self, operands: Arrays, tangents: dict[int, Array]) -> tuple[Arrays, Arrays]:
         if self.keeps_sums:
@@ -150,8 +159,11 @@ class _Tangent(_Pass):
         def gradient(index: int, tangent: Any) -> Array | None:
             if not ad.is_undefined_primal(tangent):
                 return None
-            # An input's is left to XLA, which drops it if nothing reads it.
-            found = error @ blocks[index].mT if index < parts else gradients[index - parts]
+            if index < parts:  # An input's is left to XLA, which drops it if nothing reads it.
+                by_row = error.reshape(len(error), known[index].shape[1], -1, error.shape[-1])
+                found = by_row.sum(axis=2) @ blocks[index].mT
+            else:
+                found = gradients[index - parts]
             return found if len(found) == tangent.aval.shape[0] else found.sum(0, keepdims=True)
 
         return [None] * len(known) + list(map(gradient, self.varied, tangents))
@@ -188,10 +200,14 @@ class _Backward(_Pass):
         shapes = list(self.shapes(*operands))
         first = int(self.of_inputs)  # From here on, each unit has results of its own to add up.
         shapes[first:] = [(members, _units(above), *rest) for members, *rest in shapes[first:]]
-        given = [*inputs, above, *sums, *(kernel.mT for kernel in weights[2::2])]
+        given = [*_repeated(inputs), above, *sums, *(kernel.mT for kernel in weights[2::2])]
         settings = self.layers, self.of_inputs, self.of_weights
         results = _call(mlp_code.backward, settings, shapes, given)
         return [*results[:first], *map(_total, results[first:])]
+
+
+def _repeated(inputs: Arrays) -> Arrays:
+    return [jnp.repeat(x, inputs[0].shape[1] // x.shape[1], axis=1) for x in inputs]
 
 
 def _total(shares: Array) -> Array:

@@ -42,6 +42,17 @@ class Operation:
         """The floating-point operations of its matrix multiplications."""
         return 0
 
+    def batch(self, size: int, stacks: Arrays) -> Arrays:
+        """For operands with a further first axis, of this size or of 1. It joins the second."""
+        inner = max(x.shape[1] for x in stacks)
+
+        def join(x: Array) -> Array:
+            if self.broadcasts and x.shape[:2] == (1, 1):
+                return x[0]
+            return jax.lax.collapse(jnp.broadcast_to(x, (size, inner, *x.shape[2:])), 0, 2)
+
+        return [x.reshape(size, inner, *x.shape[1:]) for x in self(*map(join, stacks))]
+
     def jvp(self, operands: Arrays, tangents: dict[int, Array]) -> tuple[Arrays, Arrays]:
         """The results and their tangents. Operands whose tangent is zero have no entry."""
 
@@ -79,18 +90,10 @@ def _lower(platform: str | None, context: Any, *operands: Any, operation: Operat
 
 
 def _batch(operands: Arrays, axes: Sequence[int | None], *, operation: Operation) -> Any:
-    """The new axis joins the first."""
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     stacks = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
-    inner = max(x.shape[1] for x in stacks)
-
-    def join(x: Array) -> Array:
-        if operation.broadcasts and x.shape[:2] == (1, 1):
-            return x[0]
-        return jax.lax.collapse(jnp.broadcast_to(x, (size, inner, *x.shape[2:])), 0, 2)
-
-    results = [x.reshape(size, inner, *x.shape[1:]) for x in operation(*map(join, stacks))]
+    results = operation.batch(size, stacks)
     return results, [0] * len(results)
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from costa_jax.nets.gaussian import Gaussian
@@ -15,7 +14,7 @@ _LEAST_STD = 0.05  # Of a size's log. A task that always charges the same would 
 
 def cost_classification_loss(logits: Array, cost: Array) -> Array:
     """The cross-entropy of logits [...] that a step costs, against costs that broadcast to them."""
-    return optax.sigmoid_binary_cross_entropy(logits, (cost > 0).astype(logits.dtype)).mean()
+    return jax.nn.softplus(jnp.where(cost > 0, -logits, logits)).mean()
 
 
 class CostDistribution(NamedTuple):

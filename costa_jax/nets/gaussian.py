@@ -54,10 +54,13 @@ class GaussianMlp(Net):
 
     @nn.compact
     def __call__(self, *inputs: Array) -> Gaussian:
-        features = Mlp(self.hidden, activation=self.activation, name="trunk")(*inputs)
+        trunk = Mlp(self.hidden, activation=self.activation, name="trunk")
         # Small first outputs keep the distribution sane on inputs that are not standardised.
-        mean = Linear(self.size, scale=0.1, name="mean")(features)
+        mean_layer = Linear(self.size, scale=0.1, name="mean")
         if self.log_std_range is None:
+            mean = trunk(*inputs, head=mean_layer)
             return Gaussian(mean, jnp.zeros_like(mean))
+        features = trunk(*inputs)
+        mean = mean_layer(features)
         log_std = Linear(self.size, scale=0.1, name="log_std")(features)
         return Gaussian(mean, jnp.clip(log_std, *self.log_std_range))

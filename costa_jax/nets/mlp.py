@@ -119,12 +119,15 @@ class Mlp(Net):
     start: Start | None = None
 
     @nn.compact
-    def __call__(self, *inputs: Array) -> Array:
+    def __call__(self, *inputs: Array, head: Linear | None = None) -> Array:
+        """`head` is another module's last layer, which then shares this one's kernel."""
         shapes = [(width, 1.0) for width in self.hidden]
         if self.output_size is not None:
             shapes.append((self.output_size, self.output_scale))
         layers = [Linear(*x, self.start, name=f"layer_{index}") for index, x in enumerate(shapes)]
-        return _through(layers, inputs, self.activation, len(self.hidden))
+        return _through(
+            layers + [head] if head else layers, inputs, self.activation, len(self.hidden)
+        )
 
 
 class Ensemble(Net):

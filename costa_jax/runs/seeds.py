@@ -29,8 +29,6 @@ def advance_together(
     trainer: Trainer, states: Mapping[Folder, TrainState], data: Dataset, prior: Prior | None
 ) -> Callable[[], Chunk]:
     """A function that takes runs which are at the same step through a chunk, as one stack."""
-    # It holds 100 MB, and the train step is about to compile.
-    _init.clear_cache()  # type: ignore[attr-defined]
     step = int(next(iter(states.values())).step)
     placed, inputs = place_seeds(trainer, list(states.values()), (data, prior))
 

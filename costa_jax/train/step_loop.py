@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 _MOST_STEPS_AHEAD = 50
 _MOST_NUMBERS_AHEAD = 2**24
+_CACHED_NUMBERS = 2**20  # On a CPU, a larger block would leave the cache before its turn.
 
 
 def loop_steps(
@@ -47,7 +48,8 @@ def loop_steps(
 def steps_ahead(drawn: Any) -> int:
     """The length of a block, from the shapes of one step's draw."""
     numbers = sum(math.prod(x.shape) for x in jax.tree.leaves(drawn))
-    return int(np.clip(_MOST_NUMBERS_AHEAD // max(numbers, 1), 1, _MOST_STEPS_AHEAD))
+    most = _CACHED_NUMBERS if jax.default_backend() == "cpu" else _MOST_NUMBERS_AHEAD
+    return int(np.clip(most // max(numbers, 1), 1, _MOST_STEPS_AHEAD))
 
 
 def _pack(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
