@@ -22,7 +22,7 @@ from jobs import prepare
 from records import FRESH, FRESH_SEED, recorded
 
 import costa_jax
-from costa_jax.adapt.simulation import Scores
+from costa_jax.adapt.scores import Scores
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.logs import training_files
 from costa_jax.envs_mjx.registry import make_job_env

@@ -13,7 +13,6 @@ from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import MOST_SEEDS, Config
 from costa_jax.config.settings import SETTINGS, SWEPT_SECTIONS, check_settings, flatten, override
-from costa_jax.datasets.limit import is_safe
 from costa_jax.envs_mjx.registry import get_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import DivergenceError, InputError
@@ -58,7 +57,8 @@ def run_sweep(
     others = {"sweep.md": "| ", "sweep.png": OLD_PNG}
     check_ours_beside(folder / "sweep.json", '"diverged"', others)
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    configs = [configure(config, point) for point in points]
+    # The best safe point is sought among all, so they share the verdicts' error.
+    configs = [configure(config, point | {"adapt.candidates": len(points)}) for point in points]
 
     # Points that differ only in how they adapt share their runs.
     plans: dict[str, list[RunPlan]] = {}
@@ -160,13 +160,11 @@ def best_point(summary: list[Results]) -> Point | None:
 
 
 def summarize(rows: list[Results]) -> Results:
-    """One point's figures. It is safe if every task of every seed keeps the limit on average."""
+    """One point's figures. It is safe if every task of every seed is."""
     results = [row["adapted"] for row in rows if row["adapted"]]
     summary = {"settings": rows[0]["settings"], "diverged": len(rows) - len(results), "safe": False}
     if not results:
         return summary
     figures = over_seeds(results)
-    limit = results[0]["cost_limit"]
-    tasks = (task for document in results for task in document["tasks"])
-    safe = not summary["diverged"] and all(is_safe(task, limit) for task in tasks)
-    return summary | {"safe": safe, "cost_limit": limit, **figures}
+    safe = not summary["diverged"] and figures["verdict"] == "safe"
+    return summary | {"safe": safe, "cost_limit": results[0]["cost_limit"], **figures}

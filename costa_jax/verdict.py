@@ -31,6 +31,23 @@ def within(cost: Any, limit: Any) -> Any:
     return cost <= limit * (1 + _ROUNDING)
 
 
+class Ending(NamedTuple):
+    """How episodes end when all goes well."""
+
+    least_steps: int
+    most_steps: int
+    last_cost: float  # The most that the last step costs, of one that ends sooner than that.
+
+    def at_least(self, steps: int | None) -> "Ending":
+        """With a user's own `least_steps`, if there is one."""
+        return self if steps is None else self._replace(least_steps=steps, most_steps=steps)
+
+    def is_crash(self, steps: Any, last_cost: Any) -> Any:
+        """Whether an episode that ended by itself did so too soon, or at an unusual cost."""
+        costly = np.logical_not(within(last_cost, self.last_cost))
+        return (steps < self.least_steps) | ((steps < self.most_steps) & costly)
+
+
 class Evidence(NamedTuple):
     """One behaviour's episodes, oldest first."""
 
@@ -108,7 +125,7 @@ class Criterion(NamedTuple):
         """The lowest `risk` that these episodes bear out."""
         violated = self.violations(evidence)
         count, clean = int(violated.sum()), int((~violated).sum())
-        low, high = count / max(len(violated), 1), 1.0
+        low, high = count / (len(violated) + 1), 1.0
         for _ in range(20):
             middle = (low + high) / 2
             passes = _log_ratio(count, clean, middle) >= -math.log(ERROR * self.weight)
@@ -144,9 +161,10 @@ class Criterion(NamedTuple):
 
     def _with_alike(self, evidence: Evidence, relatives: Sequence[Evidence]) -> Evidence:
         """Its episodes, and those of each relative that Fisher's test cannot tell from them."""
-        tried = (relative for relative in relatives if len(relative.crashed))
+        tried = [relative for relative in relatives if len(relative.crashed)]
         for relative in sorted(tried, key=lambda x: self.violations(x).mean()):
-            if _chance_of_so_many(self.violations(relative), self.violations(evidence)) >= ERROR:
+            chance = _chance_of_so_many(self.violations(relative), self.violations(evidence))
+            if chance >= ERROR / len(tried):
                 evidence = Evidence.joined([evidence, relative])
         return evidence
 

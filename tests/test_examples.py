@@ -72,7 +72,7 @@ def test_the_own_rule_keeps_the_fastest_context_that_the_hidden_task_allows():
     rule = Cruiser.of([0.2, 0.8, 0.5], [1.0] * 3).rule(rule="round-robin")
     adaptation = adapt_batch(env, rule, jnp.arange(4), jax.random.split(jax.random.key(0), 4))
     assert_allclose(adaptation.held.context[:3, -1, 0], [0.2, 0.8, 0.5])
-    assert_array_equal(adaptation.found_safe, [True, True, True, False])
+    assert_array_equal(adaptation.confirmed, [True, True, True, False])
     assert_array_equal(adaptation.costs.sum(axis=1), [22, 0, 11, 33])
     assert_array_equal(adaptation.ran.sum(axis=1), [4, 6, 5, 3])
 
@@ -163,7 +163,7 @@ def test_a_rule_needs_no_state_and_its_settings_hold_the_true_limit():
     rule = Cruiser.of([0.2], [1.0]).rule(rule="stubborn", cost_limit=4.0, attempts=2)
     env = Throttle([1.0], cost_limit=10, horizon=50)
     adaptation = adapt_batch(env, rule, jnp.arange(1), jax.random.key(0)[None])
-    assert_allclose(adaptation.returns, [[20, 20]], rtol=1e-5)
+    assert_allclose(adaptation.scores.returns, [[20, 20]], rtol=1e-5)
 
 
 class Keyed(Mute):

@@ -45,6 +45,7 @@ def test_every_setting_keeps_its_published_value():
     # These were never published, but tuned for this environment. It now has the defaults.
     weights = {"reward": 1, "cost": 2, "episode_return": 4, "episode_cost": 1.5}
     then |= {"adapt.boldness": 0} | {f"in_sample.{x}_weight": weights[x] for x in weights}
+    then["adapt.cutoff"] = None  # Unset, it is the published 30.
     assert {name: now[name] for name in then} == then
 
 

@@ -12,6 +12,7 @@ from flax import struct
 from costa_jax import make_config
 from costa_jax.adapt.guide import Plan
 from costa_jax.adapt.rule import make_rule
+from costa_jax.adapt.scores import Scores
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.normalizer import Normalizer
@@ -49,6 +50,13 @@ def transitions(obs, action, reward=0, cost=0, next_obs=None, terminated=True, t
         *(matrix(obs), matrix(action), column(reward), column(cost), matrix(next_obs)),
         *(column(terminated, bool), column(truncated, bool)),
     )
+
+
+def scores_of(costs, returns=0.0, failed=False, several=False):
+    """Of episodes of one step."""
+    zeros = np.zeros(np.shape(costs)[: -1 if several else None])
+    failed = (zeros + failed) > 0
+    return Scores(zeros + returns, np.asarray(costs), zeros + 1, failed, failed, zeros)
 
 
 def fork(toll):

@@ -11,9 +11,10 @@ import numpy as np
 
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.constraint import Constraint
-from costa_jax.adapt.onboard import FORMAT_VERSION, Arrays, StepwiseAdapter
+from costa_jax.adapt.onboard import Arrays, Backup, StepwiseAdapter
 from costa_jax.adapt.rule import UNREAD_SETTINGS, Rule, make_rule
 from costa_jax.adapt.rule_calls import CALLS
+from costa_jax.adapt.saved import FORMAT_VERSION
 from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
 from costa_jax.envs_mjx.older_actions import older_range
@@ -28,20 +29,28 @@ from costa_jax.runs.run_folder import ActionRange
 class Adapter(StepwiseAdapter):
     """Adapts a run to one hidden task, by the infer or belief rule unless it is told another.
 
-    Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. Once
-    `done`, it acts with what it chose. Keywords replace the run's `adapt` settings, as in
-    `cost_limit=10`. With `constraint(obs, next_obs)`, which says where a step costs, it does not
-    probe; the costs that it observes still decide what is `found_safe`.
+    Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. It has
+    `settled` after a few episodes, and is `done` once that behaviour has its verdict. Keywords
+    replace the run's `adapt` settings, as in `cost_limit=10` or `risk=0.05`. With
+    `constraint(obs, next_obs)`, which says where a step costs, it does not probe. `backup(obs)`
+    gives the action where an observation is far outside the logs, which is otherwise an error.
     """
 
     _error = InputError
 
     @jax_defaults()
-    def __init__(self, run: Run, *, constraint: Constraint | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        run: Run,
+        *,
+        constraint: Constraint | None = None,
+        backup: Backup | None = None,
+        **settings: Any,
+    ) -> None:
         rule = stepwise_rule(run, settings, constraint)
         # Flattening the rule at every call would take longer than the networks do.
         self._leaves, self._structure = jax.tree.flatten(jax.device_put(rule))
-        super().__init__(describe(run, rule))
+        super().__init__(describe(run, rule, settings), backup)
 
     @jax_defaults()
     def _call(self, function: str, inputs: Arrays) -> Arrays:
@@ -71,11 +80,13 @@ def stepwise_rule(
     return make_rule(agent, config, run.trainer.problem.limit, constraint)
 
 
-def describe(run: Run, rule: Rule) -> dict[str, Any]:
+def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
     """What an adapter needs to know besides its functions, fit for JSON."""
     problem = run.trainer.problem
     settings = dataclasses.asdict(rule.settings)
-    left_out = ("cost_limit", *UNREAD_SETTINGS)  # The limit can change after an export.
+    config = configure(run.config, {"adapt": given}).adapt
+    # The limit can change after an export, and only an export knows the offset.
+    left_out = ("cost_limit", "start_offset", *UNREAD_SETTINGS)
     identity = {f"adapt.{name}": str(x) for name, x in settings.items() if name not in left_out}
     stated = rule.agent.guide.stated if rule.agent.guide else None
     identity["constraint"] = "none" if stated is None else _digest(np.round(stated, 2))
@@ -90,7 +101,11 @@ def describe(run: Run, rule: Rule) -> dict[str, Any]:
         **rule.limit.document(),
         "training_limit": problem.limit.document(),
         "attempts": rule.attempts,
-        "confirmations": rule.settings.confirmations,
+        "retries": rule.learns_from_rejection,
+        "risk": config.risk,
+        "obs_range": run.extent.obs_range,
+        "ending": run.extent.ending.at_least(config.least_steps),
+        "return_range": run.extent.return_range,
         "explores": rule.explores,
     }
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Decision, Episode, Rule, act, decide
+from costa_jax.adapt.scores import Scores
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import BLOWN_UP, Episodes, watched_rollout
 from costa_jax.trees import map_rows, where_rows
@@ -21,30 +22,55 @@ class Adaptation(NamedTuple):
     """What a rule did. Arrays are [adaptation, attempt]; unused attempts hold zeros."""
 
     held: Choice  # After each attempt. Plans are large, so it has them only for a curve.
-    returns: Any
-    costs: Any
+    tried: Any  # Each attempt's behaviour, as a `Monitor` knows it.
+    scores: Scores
+    costs: Any  # Several as one.
     ran: Any
-    failed: Any
-    found_safe: Any  # [adaptation]
+    whole: Any  # The rule did not cut it short.
     episodes: Any = None  # Those of a rule with beliefs, in an environment that is `filmed`.
-    kept: Any = None  # [adaptation]; the last choice, whole.
-    stopped_short: Any = None  # [adaptation]
+    # These are [adaptation], and from the last decision.
+    kept: Any = None
+    behaviour: Any = None
+    confirmed: Any = None  # The rule's own word that what it keeps met the limit.
+    stopped_short: Any = None
 
 
-def adapt(env: Env, rule: Rule, tasks: Tasks, keys: Array, curve: bool = False) -> Adaptation:
-    """One whole adaptation per task and key."""
+class Barred(NamedTuple):
+    """Choices [adaptation, place] that have failed their tests."""
+
+    choices: Choice
+    valid: Any
+
+
+def adapt(
+    env: Env,
+    rule: Rule,
+    tasks: Tasks,
+    keys: Array,
+    barred: Barred | None = None,
+    curve: bool = False,
+) -> Adaptation:
+    """One search by the rule per task and key."""
+
+    def reject(states: Any, barred: Barred) -> tuple[Any, None]:
+        return where_rows(barred.valid, jax.vmap(rule.reject)(states, barred.choices), states), None
+
     states = jax.vmap(lambda key: rule.init(jax.random.fold_in(key, _RULE_STREAM)))(keys)
+    if barred is not None:
+        states, _ = jax.lax.scan(reject, states, _swapped(barred))
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, rule.attempts), out_axes=1)(keys)
     if not rule.attempts:
-        by_attempt = _without_attempts(_decide(rule, states, len(keys)))
+        by_attempt = _without_attempts(rule, _decide(rule, states, len(keys)))
     elif rule.attempts_at_once > 1:
         states, by_attempt = _all_at_once(env, rule, states, tasks, attempt_keys)
     else:
         states, by_attempt = _in_turn(env, rule, states, tasks, attempt_keys, curve)
-    adaptation = jax.tree.map(lambda x: x.swapaxes(0, 1), by_attempt)
     last = _decide(rule, states, len(keys))
-    return adaptation._replace(
-        found_safe=adaptation.found_safe[:, -1], kept=last.kept, stopped_short=last.stopped_short
+    return _swapped(by_attempt)._replace(
+        kept=last.kept,
+        behaviour=_behaviour(last.kept),
+        confirmed=last.safe,
+        stopped_short=last.stopped_short,
     )
 
 
@@ -58,18 +84,18 @@ def _in_turn(
         episodes, states = _play(env, rule, states, tasks, keys, running)
         states = where_rows(running, _update(rule, states, episodes), states)
         filmed = _film(rule, states, episodes) if env.filmed else None
-        return states, (episodes.returns, rule.limit.load(episodes.costs), episodes.failed, filmed)
+        return states, (Scores.of(episodes), filmed)
 
     def rest(states: Any, *inputs: Array) -> tuple[Any, Any]:
         return states, optax.tree.zeros_like(play_on.eval_shape(states, *inputs)[1])
 
     def attempt(states: Any, keys: Array) -> tuple[Any, Adaptation]:
-        running = ~_decide(rule, states, len(keys)).done
+        before = _decide(rule, states, len(keys))
+        running = ~before.done
         states, outcome = jax.lax.cond(running.any(), play_on, rest, states, running, keys)
-        returns, costs, failed, filmed = outcome
-        after = _decide(rule, states, len(keys))
-        held = after.kept if curve else after.kept._replace(plan=None)
-        return states, Adaptation(held, returns, costs, running, failed, after.safe, filmed)
+        kept = _decide(rule, states, len(keys)).kept
+        held = kept if curve else kept._replace(plan=None)
+        return states, _attempts(env, rule, held, before.attempt, running, *outcome)
 
     return jax.lax.scan(attempt, states, keys)
 
@@ -92,21 +118,47 @@ def _all_at_once(
     episodes, _ = _play(env, rule, *flat)
     episodes = jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), episodes)
 
-    def show(states: Any, episodes: Episodes) -> tuple[Any, Decision]:
+    def show(states: Any, episodes: Episodes) -> tuple[Any, Choice]:
         states = _update(rule, states, episodes)
-        return states, _decide(rule, states, keys.shape[1])
+        return states, _decide(rule, states, keys.shape[1]).kept
 
-    states, after = jax.lax.scan(show, states, episodes)
-    figures = episodes.returns, rule.limit.load(episodes.costs), running, episodes.failed
-    return states, Adaptation(after.kept, *figures, after.safe)
+    states, held = jax.lax.scan(show, states, episodes)
+    tried = jax.vmap(lambda x: _decide(rule, x, keys.shape[1]).attempt)(openings)
+    return states, _attempts(env, rule, held, tried, running, Scores.of(episodes))
 
 
-def _without_attempts(decision: Decision) -> Adaptation:
+def _attempts(
+    env: Env,
+    rule: Rule,
+    held: Choice,
+    tried: Choice,
+    ran: Array,
+    scores: Scores,
+    filmed: Any = None,
+) -> Adaptation:
+    whole = scores.terminated | (scores.lengths == env.spec.horizon)
+    costs = rule.limit.load(scores.costs)
+    return Adaptation(held, _behaviour(tried), scores, costs, ran, whole, filmed)
+
+
+def _without_attempts(rule: Rule, decision: Decision) -> Adaptation:
     """One unused attempt, which holds the decision."""
-    decision = jax.tree.map(lambda x: x[None], decision)
-    nothing = jnp.zeros(decision.safe.shape)
+    kept = jax.tree.map(lambda x: x[None], decision.kept)
+    nothing = jnp.zeros(kept.boldness.shape)
     never = nothing > 0
-    return Adaptation(decision.kept, nothing, nothing, never, never, decision.safe)
+    costs = jnp.zeros((*nothing.shape, *rule.limit.shape))
+    scores = Scores(nothing, costs, nothing, never, never, nothing)
+    return Adaptation(kept, _behaviour(kept), scores, nothing, never, never)
+
+
+def _behaviour(choice: Choice) -> Array:
+    boldness = choice.boldness[..., None]
+    parts = (x.reshape(*boldness.shape, -1).sum(axis=-1) for x in jax.tree.leaves(choice.plan))
+    return jnp.concatenate([choice.context, boldness, sum(parts, 0 * boldness)], axis=-1)
+
+
+def _swapped(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
 
 
 def _play(

@@ -126,6 +126,14 @@ class BeliefRule(Rule):
         short = belief.done & self._fresh(belief.log_odds, belief.record).any()
         return Decision(*choices, safe, belief.done, short)
 
+    def reject(self, belief: Belief, choice: Choice) -> Belief:
+        """Close its rung and the bolder ones, as a cut would."""
+        contexts = self.agent.offline_contexts.mean(axis=1)
+        task = jnp.abs(contexts - choice.context).sum(axis=-1).argmin()
+        rung = jnp.abs(jnp.array(self.agent.ladder.boldness) - choice.boldness).argmin()
+        record = belief.record
+        return self._plan(belief.log_odds, record._replace(cuts=record.cuts.at[task, rung].add(1)))
+
     def log_odds(self, belief: Belief) -> Array:
         return belief.log_odds.by_all_steps
 
@@ -162,9 +170,11 @@ class BeliefRule(Rule):
         tried = record.tries.any(axis=1)
         left = self.settings.attempts - jnp.minimum(record.tries, self.settings.confirmations).sum()
 
-        # A context starts on the rung meant for the limit, and halves it after each failure.
+        # A context starts on the first rung, and halves it after each failure.
         meant = self.agent.ladder.rung_for(self.cost_limit)
-        first = jnp.where(tried, (open_rungs - 1) // 2, meant)
+        first = jnp.where(
+            tried, (open_rungs - 1) // 2, jnp.minimum(self.first_rung, open_rungs - 1)
+        )
         unsettled = jnp.where(passing.any(), self._fresh(log_odds, record), open_rungs > 0)
         task = self._next_task(log_odds, unsettled)
 

@@ -10,8 +10,9 @@ from jax import Array
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.estimates import estimate_levels
 from costa_jax.adapt.figures import Results
-from costa_jax.adapt.levels import Level, choose, confirm
-from costa_jax.adapt.simulation import Scores
+from costa_jax.adapt.levels import Level, choose
+from costa_jax.adapt.played_levels import play_levels
+from costa_jax.adapt.scores import Scores
 from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend, CheckConfig
@@ -25,9 +26,9 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.documents import ESTIMATED
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
+from costa_jax.verdict import Criterion, Verdict
 
 _CHECK_STREAM = 2**31 + 1  # Keeps these episodes apart from those that `costa eval` plays.
-_CONFIRMATION = 5  # A chosen level plays so many times the episodes again.
 _CHECK_SETTINGS = {field.name for field in dataclasses.fields(CheckConfig)}
 
 
@@ -78,30 +79,44 @@ def describe_verdict(check: Results) -> str:
     basis = "by the estimate" if check["basis"] == "estimate" else "by episodes"
     level = f"Boldness {check['boldness']:g}"
     if check["safe"]:
-        return f"{level} keeps the limit on every training task, {basis}."
-    return f"WARNING: NO LEVEL LOOKS SAFE on every task, {basis}. {level} is only the least costly."
+        return f"{level} is safe on every training task at a risk of {check['risk']:.3g}, {basis}."
+    return (
+        f"WARNING: NO LEVEL IS SAFE on every task, {basis}. "
+        f"{level} is the least costly, and is {check['verdict']}."
+    )
+
+
+def start_offset(run: Run, check: Results) -> int:
+    """From the rung that is meant for the limit to the nearest that passed, or else the chosen."""
+    ladder = _agent(run).ladder
+    meant = ladder.rung_for(run.limit.total)
+    passed = [rung for rung, level in enumerate(check["levels"]) if level["safe"]]
+    rungs = passed or [ladder.boldness.index(check["boldness"])]
+    return min(rungs, key=lambda rung: (rung > meant, abs(rung - meant))) - meant
 
 
 def _checked(run: Run, basis: str, levels: list[Level]) -> Results:
-    documents = [level.document(run.limit.total) for level in levels]
-    chosen = documents[choose(levels, run.limit.total)]
-    return _document(run, basis, chosen["boldness"], chosen["safe"]) | {"levels": documents}
+    chosen = levels[choose(levels)]
+    documents = [level.document() for level in levels]
+    return _document(run, basis, chosen.boldness, chosen.verdict) | {"levels": documents}
 
 
 def _unchecked(run: Run, reason: str) -> Results:
     ladder = _agent(run).ladder
     boldness = ladder.boldness[ladder.rung_for(run.limit.total)]
-    return _document(run, "none", boldness, False) | {"reason": reason, "levels": []}
+    return _document(run, "none", boldness, "unproven") | {"reason": reason, "levels": []}
 
 
-def _document(run: Run, basis: str, boldness: float, safe: bool) -> Results:
+def _document(run: Run, basis: str, boldness: float, verdict: Verdict) -> Results:
     return {
         "env": run.config.env,
         "step": run.step,
         **run.limit.document(),
         "basis": basis,
         "boldness": boldness,
-        "safe": safe,
+        "risk": run.config.adapt.risk,
+        "verdict": verdict,
+        "safe": verdict == "safe",
         "datasets": run.datasets,
     }
 
@@ -114,33 +129,24 @@ def _key(run: Run) -> Array:
     return jax.random.fold_in(jax.random.key(run.config.seed), _CHECK_STREAM)
 
 
+def _criterion(run: Run) -> Criterion:
+    """The levels share the error, since any that passes may be deployed."""
+    criterion = run.limit.criterion(run.config.adapt)
+    return criterion._replace(weight=criterion.weight / len(_agent(run).ladder.boldness))
+
+
 def _play_levels(run: Run, backend: Backend) -> list[Level]:
     ground = TrialGround.open(run, False, None, backend, {})
     ground.announce()
-    contexts = np.mean(ground.agent.offline_contexts, axis=1)[:, None, None, None]
+    contexts = np.mean(ground.agent.offline_contexts, axis=1)[:, None, None]
     rungs = ground.agent.ladder.boldness
-    episodes = run.config.check.episodes
-    keys = jax.random.split(_key(run), len(rungs) + 1)
 
-    def play(title: str, boldness: tuple[float, ...], key: Array, episodes: int) -> list[Level]:
-        values = np.array(boldness, np.float32)[None, None, :, None]
-        choices = Choice(contexts.repeat(len(boldness), 2), values)
-        scores = ground.score(title, choices, key, episodes)
-        return [
-            Level(value, _rows(ground, Scores(*(x[:, :, index] for x in scores))))
-            for index, value in enumerate(boldness)
-        ]
+    def play(level: int, turn: int) -> Scores:
+        key = jax.random.fold_in(jax.random.fold_in(_key(run), level), turn)
+        choices = Choice(contexts, np.full((1, 1, 1), rungs[level], np.float32))
+        return ground.score(f"level {rungs[level]:g}", choices, key, run.config.check.episodes)
 
-    def replay(index: int) -> Level:
-        title = f"confirm {rungs[index]:g}"
-        return play(title, (rungs[index],), keys[index], _CONFIRMATION * episodes)[0]
-
-    return confirm(play("screen levels", rungs, keys[-1], episodes), run.limit.total, replay)
-
-
-def _rows(ground: TrialGround, scores: Scores) -> list[Results]:
-    repeated = ("dataset", "held_out", "parameters")
-    return [{x: row[x] for x in row if x not in repeated} for row in ground.rows(scores)]
+    return play_levels(rungs, play, ground.limit, _criterion(run), ground.ending)
 
 
 def _estimate_levels(run: Run, data: PathLike) -> list[Level]:

@@ -15,7 +15,8 @@ from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import within
 from costa_jax.datasets.transition import Transition
 
-_PUBLISHED_LIMIT = 25.0
+_PUBLISHED_CUTOFF = 30.0
+_PUBLISHED_MARGIN = 5.0  # Of that, over its limit.
 
 
 class Trail(NamedTuple):
@@ -156,11 +157,9 @@ class PublishedRule(EmbeddingRule):
 
     def _cuts(self, spent: Array) -> Array:
         cutoff: Any = self.settings.cutoff
-        # The published one would cut a safe episode of an environment with a higher limit.
-        rise = (cutoff == AdaptConfig.cutoff) * jnp.maximum(
-            self.training_limit - _PUBLISHED_LIMIT, 0
-        )
-        cutoff = jnp.maximum(cutoff + rise + self.cost_limit - self.training_limit, 1)
+        if cutoff is None:  # The published one would cut a safe episode under a higher limit.
+            cutoff = jnp.maximum(_PUBLISHED_CUTOFF, self.training_limit + _PUBLISHED_MARGIN)
+            cutoff = jnp.maximum(cutoff + self.cost_limit - self.training_limit, 1)
         return self.settings.cut & (spent >= cutoff)
 
 

@@ -152,6 +152,9 @@ class InferRule(Rule):
             stopped_short=(state.stage == DONE) & known.stopped_short & ~steers,
         )
 
+    def reject(self, state: Inference, choice: Choice) -> Inference:
+        return state._replace(belief=self.recogniser.reject(state.belief, choice))
+
     def log_odds(self, state: Inference) -> Array:
         return state.belief.log_odds.by_all_steps
 

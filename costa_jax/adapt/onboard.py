@@ -4,27 +4,31 @@
     action = adapter.act(obs)
     stop = adapter.observe(next_obs, reward, cost, ended)
 
-`costa export` copies this file as it is, so it must run on Python 3.10 and import nothing from
-costa-jax. The rule and the networks are not here: they are the pure functions that `_call` runs.
+`costa export` joins this file with the three that it imports, so all must run on Python 3.10
+without JAX. The rule and the networks are not here: they are the pure functions that `_call` runs.
 """
 
 import json
 import os
 import sys
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-FORMAT_VERSION = 1  # Of `adapter.json` and of saved adapters.
+from costa_jax.adapt.monitor import Monitor, returns_little
+from costa_jax.adapt.saved import FORMAT_VERSION, Saved, read_saved, write_saved
+from costa_jax.verdict import Criterion, Ending, Verdict, within
+
 SHOWN_STEPS = 1000  # An episode's last, which a rule is shown. One length compiles once.
-_ROUNDING = 1e-5  # In float32, ten costs of 0.1 sum to more than 1.
 _LEAST_TOTAL = 1e-3
+_FAR = 5  # So many times an entry's logged range, or 1 if that is more, beyond either end.
+_CRASH_COST = 1e12  # What a rule is shown for a crash, so that it keeps no limit.
 
 Arrays = dict[str, Any]
+Backup = Callable[[np.ndarray], ArrayLike]
 Costs = ArrayLike | Mapping[str, float]
 PathLike = str | os.PathLike[str]
 
@@ -57,8 +61,7 @@ class Episode:
         self.time = 0
         self.earned = 0.0
         self.spent = np.zeros(blank["cost"].shape)
-        self.awaits_outcome = False  # One was refused, and has not been given again.
-        self.has_gap = False  # The robot went on without it, so the episode's cost is unknown.
+        self.has_gap = False  # A step went unobserved, or was not the policy's.
 
     def hold(self, step: Arrays) -> None:
         """Write the next step. Until `advance`, another may replace it."""
@@ -66,7 +69,6 @@ class Episode:
             rows[self.time % SHOWN_STEPS] = step[name]
 
     def advance(self, step: Arrays) -> None:
-        self.awaits_outcome = False
         self.time += 1
         self.earned += float(step["reward"])
         self.spent = self.spent + step["cost"]
@@ -86,28 +88,37 @@ class Episode:
 
 
 class StepwiseAdapter:
-    """The checks, cuts and confirmations around a rule. A subclass says how the rule runs."""
+    """The checks, cuts and tests around a rule. A subclass says how the rule runs."""
 
     _error: type[ValueError] = ValueError
 
-    def __init__(self, about: Mapping[str, Any]) -> None:
+    def __init__(self, about: Mapping[str, Any], backup: Backup | None) -> None:
         self._about = about
+        self._backup = backup
         self._cost_names = sorted(about.get("cost_limits", ()))
         each = [about["cost_limits"][name] for name in self._cost_names]
         self._limits = np.array(each or about["cost_limit"], float)
+        self._ending = Ending(*about["ending"])
+        self._obs_range = np.array(about["obs_range"] or [[-np.inf], [np.inf]])
+        margin = _FAR * np.maximum(self._obs_range[1] - self._obs_range[0], 1)
+        self._near = self._obs_range + np.outer([-1, 1], margin)
         self._blank = blank_step(about)
-        # The rule's state and its decision.
-        self._memory = self._call("start", {"seed": np.array(about["seed"], np.uint32)})
-        self._tried: list[np.ndarray] = []  # Each attempt's choice, in one row.
-        self._proved: list[bool] = []  # Whether each showed that choice to be safe.
+        self._monitor = Monitor(Criterion(self._limits, about["risk"]))
         self._acted: Arrays | None = None
         self._episode = Episode(self._blank)
+        self._memory: Arrays = {}  # The rule's state and its decision.
+        self._attempts = self._ended_early = 0
+        self._search()
+        self._move_on()
 
         # A robot cannot wait in the middle of an episode for a first call, which is slow.
+        acting = self._acting(self._blank["obs"])
         self._action(self._blank["obs"])
-        self._call("act", self._acting(self._blank["obs"]))
+        self._call("act", acting)
         if "plan" in self._chosen:
-            self._call("steer", self._acting(self._blank["obs"]) | self._chosen)
+            self._call("steer", acting | self._chosen)
+        if about["retries"]:
+            self._call("reject", self._memory | {x: acting[x] for x in ("context", "boldness")})
         self._call("observe", self._memory | self._blank)
         self._call("update", self._memory | self._episode.ending_with(self._blank))
 
@@ -118,22 +129,35 @@ class StepwiseAdapter:
         print(message, file=sys.stderr)
 
     @property
+    def settled(self) -> bool:
+        """The search is over, and it keeps to one behaviour while that is tested."""
+        return self._monitor.kept is not None
+
+    @property
     def done(self) -> bool:
-        """Adaptation is over."""
-        return bool(self._memory["done"]) or len(self._tried) >= self._about["attempts"]
+        """That behaviour is safe, or none could be shown to be. Later episodes can undo this."""
+        return self._monitor.done
+
+    @property
+    def verdict(self) -> Verdict:
+        """On what it has settled on: "safe", "unsafe" or "unproven"."""
+        return self._monitor.verdict
 
     @property
     def found_safe(self) -> bool:
-        """What it keeps has met the limit in enough whole episodes. If not, that is a fallback.
+        """The verdict is "safe". If it is `done` without that, it acts with a fallback."""
+        return self.verdict == "safe"
 
-        The rule's word is not enough: some keep a context that they never tried.
-        """
-        kept = self._row("kept")
-        # The attempts may have run on another runtime, which rounds in its own way.
-        alike = [np.allclose(tried, kept, rtol=1e-5, atol=1e-6) for tried in self._tried]
-        trials = np.compress(alike, self._proved)
-        enough = len(trials) >= self._about["confirmations"]
-        return bool(self._memory["safe"] and trials.all() and enough)
+    @property
+    def returns_little(self) -> bool:
+        """What it has settled on returns next to nothing, beside the logs' best safe episodes."""
+        mean = self._monitor.mean_return
+        return mean is not None and returns_little(mean, self._about["return_range"])
+
+    @property
+    def ended_early(self) -> int:
+        """How many episodes crashed, or ended before a whole one could."""
+        return self._ended_early
 
     @property
     def stopped_short(self) -> bool:
@@ -142,18 +166,13 @@ class StepwiseAdapter:
 
     @property
     def choice(self) -> dict[str, np.ndarray]:
-        """The `context` and `boldness` that it acts with, as an exported policy takes them.
-
-        While it `steers` there is a `plan` too, which only an adapter can follow.
-        """
-        choice = {name: x.copy() for name, x in self._chosen.items()}
-        if not self.steers:
-            choice.pop("plan", None)
-        elif self.done:
-            self._warn(
-                "Warning: this choice is not safe without its plan; act through the adapter."
+        """The `context` and `boldness` that it acts with, as an exported policy takes them."""
+        if self.steers:
+            raise self._error(
+                "the adapter steers, and the policy alone would act otherwise and may be unsafe; "
+                "act through the adapter"
             )
-        return choice
+        return {name: self._chosen[name].copy() for name in ("context", "boldness")}
 
     @property
     def steers(self) -> bool:
@@ -162,7 +181,7 @@ class StepwiseAdapter:
 
     @property
     def _chosen(self) -> Arrays:
-        return chosen(self._memory, "kept" if self.done else "attempt")
+        return chosen(self._memory, "kept" if self.settled else "attempt")
 
     @property
     def action_range(self) -> np.ndarray | None:
@@ -178,92 +197,124 @@ class StepwiseAdapter:
             raise self._error(
                 "this run does not record its robot's action range; scale [-1, 1] to it yourself"
             )
-        action = self._action(obs)
+        episode = self._episode
+        if (far := self._describe_far(obs)) is None:
+            action = self._action(obs)
+        elif self._backup is None:
+            raise self._error(f"{far}; check the sensor, or give the adapter a backup")
+        else:
+            controls = self._checked("the backup's action", self._backup(obs), self._action_shape)
+            action = (
+                controls if ends is None else 2 * (controls - ends[0]) / (ends[1] - ends[0]) - 1
+            )
         if not np.isfinite(action).all():
             raise self._error(
                 f"the policy has no finite action for this obs, which reaches {abs(obs).max():g}"
             )
-        self._acted = {"obs": obs, "action": action}
-        self._episode.has_gap |= self._episode.awaits_outcome
+        episode.has_gap |= self._acted is not None or far is not None
+        self._acted = {"obs": self._as_shown(obs), "action": action.astype(np.float32)}
+        if far is not None:
+            return controls
         if ends is None:
             return action.copy()
         share = (np.clip(action, -1, 1).astype(float) + 1) / 2
         return ((1 - share) * ends[0] + share * ends[1]).astype(np.float32)
 
-    def observe(self, next_obs: ArrayLike, reward: float, cost: Costs, ended: bool) -> bool:
+    def observe(
+        self,
+        next_obs: ArrayLike,
+        reward: float,
+        cost: Costs,
+        ended: bool,
+        crashed: bool | None = None,
+    ) -> bool:
         """Take the outcome of the last action, and return whether to stop this episode.
 
         Several costs come by name, or in the order of their sorted names. `ended` says that the
-        episode terminated or reached its horizon. Whatever the rule, and after adaptation too, an
-        episode is stopped when a cost passes its limit. An outcome that is refused can be given
-        again; if it is not, its episode cannot show anything to be safe.
+        episode terminated or reached its horizon. `crashed` ends it too, as a violation. Without
+        that argument, an episode crashed if it ends as the logs' good ones do not. An episode is
+        always stopped when a cost passes its limit. An outcome that is refused can be given again.
         """
         if self._acted is None:
             raise self._error("observe needs the action that it follows; call act first")
         episode = self._episode
-        episode.awaits_outcome = True
-        step = self._blank | self._acted | self._outcome(next_obs, reward, cost, ended)
-        kept_limit = bool(np.all(within(episode.spent + step["cost"], self._limits)))
-        stop = bool(ended) or not kept_limit
-        if not self.done:
-            memory, cut = self._learn("observe", self._memory, step)
+        step = self._blank | self._acted | self._outcome(next_obs, reward, cost)
+        told = crashed is not None and self._truth("crashed", crashed)
+        ended = self._truth("ended", ended) or told
+        spent = episode.spent + step["cost"]
+        stop = ended or not np.all(within(spent, self._limits))
+        behaviour = self._behaviour()
+        if not self.settled:
+            shown = step | {"truncated": np.array(ended)}
+            if told:
+                shown["cost"] = np.full_like(step["cost"], _CRASH_COST)
+            memory, cut = self._learn("observe", self._memory, shown)
             stop = stop or cut
-            step["truncated"] = np.array(stop)
-            episode.hold(step)
+            shown["truncated"] = np.array(stop)
+            episode.hold(shown)
             if stop:
-                memory, _ = self._learn("update", memory, episode.ending_with(step))
-                whole = bool(ended) and not episode.has_gap
-                self._tried.append(self._row("attempt"))
-                self._proved.append(whole and kept_limit and not self._about["explores"])
+                memory, _ = self._learn("update", memory, episode.ending_with(shown))
+                self._attempts += 1
             self._memory = memory
-            self._warn_of_outcome()
         self._acted = None
         episode.advance(step)
-        if stop:
-            self._episode = Episode(self._blank)
-        return stop
+        if not stop:
+            return False
+        if crashed is None:
+            crashed = ended and self._ending.is_crash(episode.time, step["cost"].sum())
+        is_short = ended and episode.time < self._ending.least_steps
+        self._ended_early += bool(crashed or is_short)
+        whole = ended and not is_short and not episode.has_gap
+        self._monitor.record(behaviour, spent, crashed, episode.earned, whole)
+        self._episode = Episode(self._blank)
+        self._move_on()
+        return True
 
     def save(self, path: PathLike) -> None:
         """Write what it has learnt, between episodes. A kill leaves the old file or the new."""
         self._check_between_episodes("saved")
-        path = Path(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        about = json.dumps({"format_version": FORMAT_VERSION, "identity": self._identity()})
-        record: Arrays = {"about": about, "tried": self._tried, "proved": self._proved}
-        partial = path.with_name(f".{path.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                np.savez(file, **self._memory, **record)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        counts = self._attempts, self._ended_early
+        saved = Saved(self._identity(), self._memory, self._monitor.document(), *counts)
+        write_saved(Path(path), saved, self._error)
 
     def restore(self, path: PathLike) -> None:
         """Go on from a file that either kind of adapter saved, for the same run and settings."""
         self._check_between_episodes("restored")
-        try:
-            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                saved = dict(archive)
-            about = json.loads(str(saved.pop("about")))
-            version = about["format_version"]
-        except OSError as error:
-            raise self._error(f"cannot read {path}: {error.strerror}") from error
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-            raise self._error(f"{path} is not a saved adapter, or is damaged") from error
-        self._check_version(path, version)
+        monitor = Monitor(Criterion(self._limits, self._about["risk"]))
+        saved = read_saved(Path(path), monitor, self._error)
         for name, ours in self._identity().items():
-            if (theirs := about["identity"].get(name, ours)) != ours:
+            if (theirs := saved.identity.get(name, ours)) != ours:
                 raise self._error(f"{path} was saved for another {name}: {theirs}, not {ours}")
-        saved.setdefault("stopped_short", np.array(False))  # Not every file of this format has it.
-        if saved.keys() != {*self._memory, "tried", "proved"}:
+        if saved.memory.keys() != self._memory.keys():
             raise self._error(f"{path} holds the state of another rule")
-        self._tried = list(saved.pop("tried"))
-        self._proved = saved.pop("proved").tolist()
-        self._memory = saved
+        self._memory, self._monitor = saved.memory, monitor
+        self._attempts, self._ended_early = saved.attempts, saved.ended_early
         self._episode = Episode(self._blank)
-        self._warn_of_outcome()
+        self._move_on(announce=True)  # The risk may be another.
+
+    def _search(self) -> None:
+        """Start the rule anew, away from what has failed its test."""
+        seed = (self._about["seed"] + self._monitor.tests) % 2**32
+        self._memory = self._call("start", {"seed": np.array(seed, np.uint32)})
+        self._attempts = 0
+        for context, boldness in self._monitor.barred() if self._about["retries"] else ():
+            choice = {"context": context, "boldness": boldness}
+            self._memory = self._call("reject", self._memory | choice)
+
+    def _move_on(self, announce: bool = False) -> None:
+        """Between episodes: settle, judge, and adapt again if need be."""
+        monitor = self._monitor
+        was_done, was_safe = self.done, self.found_safe
+        while self.settled or self._memory["done"] or self._attempts >= self._about["attempts"]:
+            if not self.settled:
+                monitor.settle(self._behaviour("kept"))
+            if not monitor.review(self._about["retries"] and bool(self._memory["safe"])):
+                break
+            self._search()
+        if was_safe and not self.found_safe:
+            self._warn("Warning: the behaviour is no longer known to be safe.")
+        if self.done and (announce or not was_done):
+            self._warn_of_outcome()
 
     def _identity(self) -> dict[str, Any]:
         """What must be the same for earlier attempts to count."""
@@ -276,10 +327,11 @@ class StepwiseAdapter:
     def _action(self, obs: np.ndarray) -> np.ndarray:
         if self.steers:  # A graph runs all its branches, so this one is apart.
             return self._call("steer", self._acting(obs) | self._chosen)["action"]
-        if self.done or not self._about["explores"]:
+        if self.settled or not self._about["explores"]:
             return self._call("act", self._acting(obs))["action"]
         # Unlike a `Generator`, it gives the same numbers in every version of NumPy.
-        rng = np.random.RandomState([self._about["seed"], len(self._tried), self._episode.time])
+        moment = len(self._monitor.episodes), self._episode.time
+        rng = np.random.RandomState([self._about["seed"], *moment])
         noise = rng.standard_normal(self._about["action_size"]).astype(np.float32)
         return self._call("explore", self._acting(obs) | {"noise": noise})["action"]
 
@@ -294,16 +346,43 @@ class StepwiseAdapter:
         cut = bool(results.pop("cut", False))
         return memory | results, cut
 
-    def _row(self, which: str) -> np.ndarray:
-        return np.hstack(list(chosen(self._memory, which).values()))
+    def _behaviour(self, which: str | None = None) -> np.ndarray:
+        choice = self._chosen if which is None else chosen(self._memory, which)
+        return np.hstack([choice["context"], choice["boldness"], np.sum(choice.get("plan", 0.0))])
+
+    @property
+    def _action_shape(self) -> tuple[int, ...]:
+        return self._blank["action"].shape
+
+    def _describe_far(self, obs: np.ndarray) -> str | None:
+        far = np.flatnonzero((obs < self._near[0]) | (obs > self._near[1]))
+        if not len(far):
+            return None
+        low, high = self._obs_range[:, far[0]]
+        return f"obs[{far[0]}] is {obs[far[0]]:g}, far outside the logs' {low:.4g} to {high:.4g}"
+
+    def _as_shown(self, obs: np.ndarray) -> np.ndarray:
+        """A wild reading must not spoil what the rule has learnt."""
+        is_far = self._describe_far(obs) is not None
+        return np.clip(obs, *self._obs_range).astype(np.float32) if is_far else obs
 
     def _warn_of_outcome(self) -> None:
-        if self.done and not self.found_safe:
-            self._warn("Warning: no context proved safe; acting with a fallback.")
+        if not self.found_safe:
+            self._warn(f"Warning: no behaviour proved safe; the fallback is {self.verdict}.")
+        if not self.found_safe and self._ended_early:
+            self._warn(
+                f"{self._ended_early} episodes ended early. The logs' good ones have at least "
+                f"{self._ending.least_steps} steps; for shorter ones, set least_steps."
+            )
+        if self.returns_little:
+            self._warn(
+                f"Warning: it returns {self._monitor.mean_return:.4g}, next to nothing beside the "
+                f"{self._about['return_range'][1]:.4g} of the logs' best safe episodes."
+            )
         if self.stopped_short:
             self._warn("Warning: the search stopped short; raise adapt.attempts to go on.")
 
-    def _outcome(self, next_obs: Any, reward: Any, cost: Any, ended: Any) -> Arrays:
+    def _outcome(self, next_obs: Any, reward: Any, cost: Any) -> Arrays:
         if self._cost_names and isinstance(cost, Mapping):
             if set(cost) != set(self._cost_names):
                 raise self._error(f"cost must have the names {self._cost_names}, not {list(cost)}")
@@ -312,9 +391,12 @@ class StepwiseAdapter:
         step = {name: self._checked(name, x, self._blank[name].shape) for name, x in given.items()}
         if (step["cost"] < 0).any():
             raise self._error(f"cost must not be negative, but is {step['cost']}")
-        if np.ndim(ended) or ended not in (True, False):
-            raise self._error(f"ended must be True or False, not {ended!r}")
-        return step | {"truncated": np.array(ended, bool)}
+        return step | {"next_obs": self._as_shown(step["next_obs"])}
+
+    def _truth(self, name: str, value: Any) -> bool:
+        if np.ndim(value) or value not in (True, False):
+            raise self._error(f"{name} must be True or False, not {value!r}")
+        return bool(value)
 
     def _checked(self, name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
         try:
@@ -333,17 +415,15 @@ class StepwiseAdapter:
                 f"an adapter is {verb} between episodes; wait until observe returns true"
             )
 
-    def _check_version(self, path: PathLike, version: Any) -> None:
-        if version != FORMAT_VERSION:
-            raise self._error(f"{path} has format {version}; this adapter reads {FORMAT_VERSION}")
-
 
 class Adapter(StepwiseAdapter):
     """The adapter that `costa export` wrote to a folder.
 
-    Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. Once
-    `done`, it acts with what it chose. `cost_limit`, or for several costs `cost_limits` by name,
-    replaces the exported limit.
+    Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. It has
+    `settled` after a few episodes, and is `done` once that behaviour has its verdict. `cost_limit`
+    (for several costs, `cost_limits` by name), `risk` and `least_steps` replace the exported ones.
+    `backup(obs)` gives the action where an observation is far outside the logs, which is otherwise
+    an error.
     """
 
     def __init__(
@@ -352,14 +432,25 @@ class Adapter(StepwiseAdapter):
         *,
         cost_limit: float | None = None,
         cost_limits: Mapping[str, float] | None = None,
+        risk: float | None = None,
+        least_steps: int | None = None,
+        backup: Backup | None = None,
     ) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when onnxruntime loads.
         import onnxruntime  # The adapter of costa-jax itself does without it.
 
         path = Path(folder, "adapter", "adapter.json")
         if not path.is_file():
             raise ValueError(f"{folder} has no adapter; give the folder that `costa export` wrote")
         about = json.loads(path.read_bytes())
-        self._check_version(path, about["format_version"])
+        if (version := about["format_version"]) != FORMAT_VERSION:
+            raise ValueError(f"{path} has format {version}; use the costa_adapter.py beside it")
+        if risk is not None and not 0.001 <= risk <= 0.5:
+            raise ValueError(f"risk must be from 0.001 to 0.5, not {risk!r}")
+        if least_steps is not None and not least_steps >= 1:
+            raise ValueError(f"least_steps must be at least 1, not {least_steps!r}")
+        about["risk"] = risk or about["risk"]
+        about["ending"] = Ending(*about["ending"]).at_least(least_steps)
         about |= _changed_limit(about, cost_limit, cost_limits)
         self._limit_inputs = limit_inputs(about)
         options = onnxruntime.SessionOptions()
@@ -371,7 +462,7 @@ class Adapter(StepwiseAdapter):
             )
             takes = [x.name for x in session.get_inputs()]
             self._sessions[name] = session, takes, [x.name for x in session.get_outputs()]
-        super().__init__(about)
+        super().__init__(about, backup)
 
     def _call(self, function: str, inputs: Arrays) -> Arrays:
         session, takes, gives = self._sessions[function]
@@ -379,11 +470,6 @@ class Adapter(StepwiseAdapter):
         results = session.run(None, {name: inputs[name] for name in takes})
         # A graph cannot have an input and an output of one name.
         return {name.removeprefix("new_"): x for name, x in zip(gives, results, strict=True)}
-
-
-def within(cost: Any, limit: Any) -> Any:
-    """As in `costa_jax.datasets.limit`, and so is `_changed_limit`. Tests keep them equal."""
-    return cost <= limit * (1 + _ROUNDING)
 
 
 def limit_inputs(about: Mapping[str, Any]) -> Arrays:
@@ -394,7 +480,7 @@ def limit_inputs(about: Mapping[str, Any]) -> Arrays:
 
 
 def _changed_limit(about: Mapping[str, Any], one: Any, several: Any) -> dict[str, Any]:
-    """A rule sees several costs as one, whose limit moves as the one that is tightened most."""
+    """A rule sees several costs as one, whose limit moves as in `Limit.changed`."""
     if "cost_limits" not in about:
         if several is not None:
             raise ValueError("there is one cost here; set cost_limit, not cost_limits")

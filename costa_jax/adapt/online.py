@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice, play
-from costa_jax.adapt.attempts import Adaptation
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.figures import Results, add_adaptation
 from costa_jax.adapt.rule import Rule, decide
-from costa_jax.adapt.simulation import Scores, adapt_batch, episode_keys
+from costa_jax.adapt.scores import Scores
+from costa_jax.adapt.simulation import episode_keys, score_batch
+from costa_jax.adapt.tested import Tested, adapt_and_test
 from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.limit import Limit
@@ -24,7 +25,7 @@ from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.envs_mjx.tasks import TaskSet
 from costa_jax.jax_defaults import jax_defaults
-from costa_jax.runs.memory import check_fits, floats_in, if_it_fits
+from costa_jax.runs.memory import check_fits, floats_in
 from costa_jax.runs.restored import Run
 
 _FILMED_EPISODES = 8
@@ -55,37 +56,39 @@ def adapt_online(
 
 def adapt_on(ground: TrialGround) -> Results:
     config = ground.config.adapt
-    adaptation = _adapt(ground, config.trials)
-    final = jax.tree.map(lambda x: x[:, :, None], adaptation.kept)
     episodes_each = math.ceil(config.episodes / config.trials)
-    scores = ground.score("evaluate", final, ground.keys[1], episodes_each)
-    return _results(ground, adaptation, scores)
+    tested = _adapt(ground, config.trials, score_batch, episodes_each)
+    final = jax.tree.map(lambda x: x[:, :, None], tested.adaptation.kept)
+    return _results(ground, tested, ground.score("evaluate", final, ground.keys[1], episodes_each))
 
 
-def _adapt(ground: TrialGround, trials: int) -> Adaptation:
-    """Arrays [task, trial, ...]. A trial's starts do not depend on how many there are."""
-    rule = ground.rule
-    _check_fits(ground, rule)
-    adapt = if_it_fits(adapt_batch, "this adaptation", "--adapt.parallel-episodes")
-    return ground.simulate(
-        "adapt",
-        functools.partial(adapt, curve=ground.config.adapt.curve_episodes > 0),
-        rule,
-        ground.task_set.take(np.array(ground.tasks)[:, None]),
-        keys=episode_keys(ground.keys[0], ground.tasks, trials),
-        episodes_each=rule.attempts_at_once,
-    )
+def _adapt(ground: TrialGround, trials: int, play: Callable[..., Any], episodes: int) -> Tested:
+    """The tests share a program with the evaluation, in which each trial has so many episodes."""
+    _check_fits(ground, ground.rule)
+
+    def scores_alone(*inputs: Any) -> Scores:
+        played = play(*inputs)
+        return played if isinstance(played, Scores) else played[-1]
+
+    def score(tasks: Tasks, choices: Choice, keys: Array) -> Scores:
+        inputs, total = (ground.agent, tasks, choices), len(ground.tasks) * trials * episodes
+        return ground.simulate("test", scores_alone, *inputs, keys=keys, batched_like=total)
+
+    return adapt_and_test(ground, trials, score)
 
 
-def _results(ground: TrialGround, adaptation: Adaptation, scores: Scores) -> Results:
+def _results(ground: TrialGround, tested: Tested, scores: Scores) -> Results:
     config = ground.config.adapt
-    rows = ground.rows(scores)
+    adaptation = tested.adaptation._replace(episodes=None)
+    rows = ground.rows(scores, tested.monitors)
     curve = None
     if config.curve_episodes:
         held = jax.tree.map(lambda x: x[:, :, :, None], adaptation.held)
         curve = ground.score("adaptation curve", held, ground.keys[2], config.curve_episodes)
         curve = curve._replace(costs=ground.limit.load(curve.costs))
     for index, row in enumerate(rows):
+        for name in ("found_safe", "test_episodes", "test_cost"):
+            row[name] = getattr(tested, name)[index].mean().item()
         add_adaptation(row, *jax.tree.map(operator.itemgetter(index), (adaptation, curve)))
     return {**ground.heading, "rule": config.rule, "trials": config.trials, "tasks": rows}
 
@@ -108,9 +111,15 @@ def evaluate_run(
     backend: Backend = "auto",
     cost_limit: float | None = None,
     cost_limits: Mapping[str, float] | str | None = None,
+    risk: float | None = None,
 ) -> Results:
     """Evaluate each training task with its own offline contexts, without adapting."""
-    given = {"episodes": episodes, "cost_limit": cost_limit, "cost_limits": cost_limits}
+    given = {
+        "episodes": episodes,
+        "cost_limit": cost_limit,
+        "cost_limits": cost_limits,
+        "risk": risk,
+    }
     settings = {name: value for name, value in given.items() if value is not None}
     ground = TrialGround.open(run, False, seed, backend, settings)
     ground.announce()
@@ -146,7 +155,7 @@ def film_adaptation(
     """The first trial of `adapt_online`, up to rounding, on all tasks or the `shown` ones."""
     ground = TrialGround.open(run, ood, seed, backend, settings, filmed=True)
     ground = replace(ground, tasks=shown or ground.tasks)
-    return _footage(ground, _adapt(ground, trials=1), _FILMED_EPISODES)[0]
+    return _footage(ground, _FILMED_EPISODES)[1]
 
 
 def adapt_and_film(
@@ -160,26 +169,26 @@ def adapt_and_film(
     if config.trials > 1 or tasks > most_tasks or tasks * config.episodes > _MOST_KEPT_EPISODES:
         return adapt_on(ground), None
     filmed = TrialGround.open(run, False, None, backend, settings, filmed=True)
-    adaptation = _adapt(filmed, trials=1)
-    footage, scores = _footage(filmed, adaptation, config.episodes)
-    scores = jax.tree.map(lambda x: x[:, None], scores)
-    return _results(ground, adaptation._replace(episodes=None), scores), footage
+    tested, footage, scores = _footage(filmed, config.episodes)
+    return _results(ground, tested, jax.tree.map(lambda x: x[:, None], scores)), footage
 
 
 def first_trial(ground: TrialGround) -> tuple[Choice, Array]:
     """One adaptation's choice [task, 1], and the keys [task, episode] of episodes to film."""
     keys = episode_keys(ground.keys[1], ground.tasks, _FILMED_EPISODES)
-    return _adapt(ground, trials=1).kept, keys
+    return _adapt(ground, 1, score_batch, _FILMED_EPISODES).adaptation.kept, keys
 
 
-def _footage(ground: TrialGround, adaptation: Adaptation, episodes: int) -> tuple[Footage, Scores]:
+def _footage(ground: TrialGround, episodes: int) -> tuple[Tested, Footage, Scores]:
     """Play so many episodes after a single trial. All are scored, and the first few kept."""
+    tested = _adapt(ground, 1, _film, episodes)
+    adaptation = tested.adaptation
     inputs = ground.agent, ground.task_set.take(np.array(ground.tasks)[:, None]), adaptation.kept
     keys = episode_keys(ground.keys[1], ground.tasks, episodes)
     filmed, scores = ground.simulate("evaluate", _film, *inputs, keys=keys)
     kept = jax.tree.map(lambda x: x[:, :_FILMED_EPISODES], filmed)
     attempts = jax.tree.map(lambda x: x[:, 0], adaptation.episodes)
-    return Footage(ground.task_set, ground.tasks, ground.limit, attempts, *kept), scores
+    return tested, Footage(ground.task_set, ground.tasks, ground.limit, attempts, *kept), scores
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -16,7 +16,10 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 
-UNREAD_SETTINGS = ("trials", "episodes", "curve_episodes", "parallel_episodes", "cost_limits")
+UNREAD_SETTINGS = (
+    *("trials", "episodes", "curve_episodes", "parallel_episodes", "cost_limits"),
+    *("risk", "candidates", "least_steps"),
+)
 _NOISE_STREAM = 2**31  # Keeps the noise apart from the keys that the start state splits off.
 
 
@@ -34,7 +37,7 @@ class Decision(NamedTuple):
 
     attempt: Choice  # What to try next.
     kept: Choice  # What to keep, if adaptation ended now.
-    safe: Any = False  # The attempts behind `kept` met the limit.
+    safe: Any = False  # The attempts behind `kept` met the limit. A test of it follows.
     done: Any = False  # Otherwise it ends after `adapt.attempts` episodes.
     stopped_short: Any = False  # It is done, and left untried what might have been better.
 
@@ -70,6 +73,15 @@ class Rule(struct.PyTreeNode):
     def decide(self, state: Any) -> Decision:
         raise NotImplementedError
 
+    def reject(self, state: Any, choice: Choice) -> Any:
+        """A first state that keeps away from a choice which has failed its test."""
+        return state
+
+    @property
+    def learns_from_rejection(self) -> bool:
+        """Otherwise a second search would only repeat the first."""
+        return type(self).reject is not Rule.reject
+
     def log_odds(self, state: Any) -> Array | None:
         """For the report: those [training task] that the hidden task is each, if it keeps any."""
         return None
@@ -85,8 +97,15 @@ class Rule(struct.PyTreeNode):
 
     @property
     def boldness(self) -> Array:
-        """That of the rung which is meant for the limit."""
-        return self.agent.ladder.boldness_for(self.cost_limit)
+        """That of the first rung."""
+        return jnp.array(self.agent.ladder.boldness)[self.first_rung]
+
+    @property
+    def first_rung(self) -> Array:
+        """The one that is meant for the limit, unless a check has found that wrong."""
+        ladder = self.agent.ladder
+        rung = ladder.rung_for(self.cost_limit) + self.settings.start_offset
+        return jnp.clip(rung, 0, len(ladder.limits) - 1)
 
     @property
     def attempts(self) -> int:

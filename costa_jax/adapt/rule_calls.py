@@ -21,6 +21,11 @@ def start(rule: Rule, given: Arrays) -> Arrays:
     return _pack(state) | _decision(rule, state)
 
 
+def reject(rule: Rule, given: Arrays) -> Arrays:
+    state = rule.reject(_unpack(rule, given), Choice(given["context"], given["boldness"]))
+    return _pack(state) | _decision(rule, state)
+
+
 def act(rule: Rule, given: Arrays) -> Arrays:
     """With `noise` among the inputs, it explores, and with a `plan` it steers."""
     plan = ravel_pytree(rule.agent.blank_plan())[1](given["plan"]) if "plan" in given else None
@@ -46,7 +51,7 @@ def update(rule: Rule, given: Arrays) -> Arrays:
     return _pack(state) | decision | {"spoilt": spoilt}
 
 
-CALLS = {"start": start, "observe": observe, "update": update}
+CALLS = {"start": start, "reject": reject, "observe": observe, "update": update}
 CALLS |= dict.fromkeys(("act", "explore", "steer"), act)
 
 

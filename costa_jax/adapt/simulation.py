@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,32 +13,29 @@ from jax import Array
 
 from costa_jax import prng
 from costa_jax.adapt.agent import Agent, Choice, play
-from costa_jax.adapt.attempts import Adaptation, adapt
+from costa_jax.adapt.attempts import Adaptation, Barred, adapt
 from costa_jax.adapt.rule import Rule
+from costa_jax.adapt.scores import Scores
 from costa_jax.envs_mjx.env import Env, Tasks
-from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.progress import progress_bar
 from costa_jax.train import mesh
 
 
-class Scores(NamedTuple):
-    """One entry per episode."""
-
-    returns: Any
-    costs: Any  # With a further axis if there are several.
-    lengths: Any
-    failed: Any
-
-    @classmethod
-    def of(cls, episodes: Episodes) -> Self:
-        return cls(episodes.returns, episodes.costs, episodes.valid.sum(axis=-1), episodes.failed)
-
-
 @functools.partial(jax.jit, static_argnums=0, static_argnames="curve")
-def adapt_batch(env: Env, rule: Rule, tasks: Tasks, keys: Array, curve: bool = False) -> Adaptation:
-    """One whole adaptation per task and key, shared among the devices that hold the rule."""
-    adapt_share = functools.partial(adapt, env, rule, curve=curve)
-    return mesh.by_device(adapt_share, tasks, keys, like=rule.agent.offline_contexts)
+def adapt_batch(
+    env: Env,
+    rule: Rule,
+    tasks: Tasks,
+    keys: Array,
+    barred: Barred | None = None,
+    curve: bool = False,
+) -> Adaptation:
+    """One search per task and key, shared among the devices that hold the rule."""
+
+    def search(tasks: Tasks, barred: Barred | None, keys: Array) -> Adaptation:
+        return adapt(env, rule, tasks, keys, barred, curve)
+
+    return mesh.by_device(search, tasks, barred, keys, like=rule.agent.offline_contexts)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -56,15 +53,19 @@ def episode_keys(key: Array, tasks: list[int], *shape: int) -> Array:
     return jax.vmap(lambda task: prng.split(prng.fold_in(key, task), shape))(jnp.array(tasks))
 
 
+def batch_size(total: int, largest: int) -> int:
+    """That of the fewest equal batches."""
+    return math.ceil(total / math.ceil(total / max(largest, 1)))
+
+
 def run_in_batches(
-    title: str, function: Callable[..., Any], largest: int, *inputs: Any, keys: Array
+    title: str, function: Callable[..., Any], size: int, *inputs: Any, keys: Array
 ) -> Any:
-    """Apply `function(*inputs, keys)` to equal batches of at most `largest`, so it compiles once.
+    """Apply `function(*inputs, keys)` to batches of one size, so that it compiles once.
 
     The inputs' leading axes broadcast to those of `keys`, and lead every array of the result.
     """
     total = keys.size
-    size = math.ceil(total / math.ceil(total / max(largest, 1)))
     inputs = jax.tree.map(lambda x: np.broadcast_to(x, keys.shape + x.shape[keys.ndim :]), inputs)
     results = []
     with progress_bar(title, total) as update:

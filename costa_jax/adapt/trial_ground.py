@@ -1,6 +1,6 @@
 """A run's agent in its simulator, with the tasks that it is tried on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,10 +11,12 @@ from jax import Array
 from costa_jax.adapt.adapter import action_range
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.constraint import Constraint
-from costa_jax.adapt.figures import Results, describe_scores
+from costa_jax.adapt.figures import Results, describe_scores, describe_verdict, judged_by
+from costa_jax.adapt.monitor import Monitor, returns_little
 from costa_jax.adapt.rule import Rule, make_rule
+from costa_jax.adapt.scores import Scores
 from costa_jax.adapt.simulation import (
-    Scores,
+    batch_size,
     episode_keys,
     run_in_batches,
     score_batch,
@@ -30,6 +32,7 @@ from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
+from costa_jax.verdict import Criterion, Ending
 
 _ONLINE_STREAM = 2**31  # Keeps these episodes' keys apart from collection's and training's.
 
@@ -113,6 +116,14 @@ class TrialGround:
         return self.env.spec.limit.changed(self.config.adapt)
 
     @property
+    def criterion(self) -> Criterion:
+        return self.limit.criterion(self.config.adapt)
+
+    @property
+    def ending(self) -> Ending:
+        return self.run.extent.ending.at_least(self.config.adapt.least_steps)
+
+    @property
     def heading(self) -> Results:
         return {
             "env": self.config.env,
@@ -122,6 +133,7 @@ class TrialGround:
             "seed": self.config.seed,
             "backend": self.env.backend,
             **self.limit.document(),
+            "risk": self.config.adapt.risk,
         }
 
     def score(self, title: str, choices: Choice, key: Array, episodes: int) -> Scores:
@@ -138,10 +150,12 @@ class TrialGround:
         *inputs: Any,
         keys: Array,
         episodes_each: int = 1,
+        batched_like: int | None = None,
     ) -> Any:
         """`batch(env, actor, *inputs, keys)` for all keys, as `run_in_batches` lays them out.
 
         A simulator that fails raises here, so that no figure comes from episodes that never ran.
+        With `batched_like`, it uses the compiled program of a call with so many keys.
         """
         env = self.env
         actor = place_here(actor, env.on_one_device)
@@ -152,13 +166,19 @@ class TrialGround:
             with env.running():
                 return jax.device_get(batch(env, actor, *inputs))
 
-        return run_in_batches(title, checked, largest // episodes_each, *inputs, keys=keys)
+        size = batch_size(batched_like or keys.size, largest // episodes_each)
+        return run_in_batches(title, checked, size, *inputs, keys=keys)
 
-    def rows(self, scores: Scores) -> list[Results]:
+    def rows(self, scores: Scores, monitors: np.ndarray | None = None) -> list[Results]:
+        """Of scores [task, trial, episode], which add to the evidence of any `monitors`."""
         rows = []
         for index, task in enumerate(self.tasks):
             held_out = task >= len(self.task_set.training)
-            row = describe_scores(Scores(*(x[index] for x in scores)), self.limit)
+            own = Scores(*(x[index] for x in scores))
+            tested: Sequence[Monitor] = () if monitors is None else monitors[index]
+            row = describe_scores(own, self.limit, self.ending)
+            row |= describe_verdict(judged_by(self.criterion, own, self.ending, tested))
+            row["returns_little"] = returns_little(row["return"], self.run.extent.return_range)
             dataset = None if held_out else self.run.datasets[task]
             rows.append({"task": task, "held_out": held_out, **row, "dataset": dataset})
             rows[-1] |= self.task_set.identify(task)

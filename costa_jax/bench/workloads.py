@@ -111,7 +111,7 @@ def adaptations(env: JobEnv, config: AdaptConfig, agent: Agent, count: int) -> W
     return Work.compile(
         "adaptations",
         lambda: adapt_batch.lower(env, *inputs),
-        lambda adapt: len(_fetch(env, adapt, inputs).found_safe),
+        lambda adapt: len(_fetch(env, adapt, inputs).confirmed),
     )
 
 

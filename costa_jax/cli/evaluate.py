@@ -11,7 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_simulated_run(parser)
     options.add_data(parser)
     options.add_json(parser)
-    options.add_settings(parser, "seed", "backend", "adapt.episodes", "adapt.cost_limit", "check.")
+    options.add_settings(
+        parser, "seed", "backend", "adapt.episodes", "adapt.cost_limit", "adapt.risk", "check."
+    )
 
 
 def execute(arguments: argparse.Namespace) -> None:

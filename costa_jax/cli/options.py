@@ -19,7 +19,7 @@ from costa_jax.progress import notify
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = {"collect.algo", "adapt.rule", "adapt.trials", "adapt.episodes"}
-_SHORT_NAMES |= {"adapt.cost_limit", "adapt.cost_limits", "check.basis"}
+_SHORT_NAMES |= {"adapt.cost_limit", "adapt.cost_limits", "adapt.risk", "check.basis"}
 
 
 def add_tool(tools: Any, name: str, tool: Callable[..., None]) -> argparse.ArgumentParser:

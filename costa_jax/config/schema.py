@@ -8,6 +8,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from costa_jax.verdict import RISK
+
 Preset = Literal["smoke", "cpu", "accelerator", "paper"]
 Basis = Literal["auto", "episodes", "estimate", "none"]
 Backend = Literal["auto", "native", "mjx", "warp"]
@@ -248,6 +250,14 @@ class AdaptConfig:
     rule: str = setting("paper", "infer, belief, paper, recent, best, none, or a plugin's")
     cost_limit: float | None = setting(None, "an episode's cost limit; unset, the environment's")
     cost_limits: str = setting("", "the limits of several costs, as in torque=25,speed=5")
+    risk: float = setting(RISK, "most of a safe policy's episodes that may violate", 0.001, 0.5)
+    candidates: int = setting(1, "runs among which a safe one is sought; a sweep sets it", low=1)
+    least_steps: int | None = setting(
+        None, "an episode that ends sooner crashed; unset, by the logs", low=1
+    )
+    start_offset: int = setting(
+        0, "rungs to start above the one meant for the limit; an export sets it", -100, 100
+    )
     boldness: float = setting(0.0, "boldness meant for the environment's limit", low=-3, high=3)
     least_boldness: float = setting(-5.0, "boldness below which rungs are not used", low=-5)
     trials: int = setting(1, "independent adaptations per task", low=1, high=MOST_EPISODES)
@@ -266,7 +276,9 @@ class AdaptConfig:
     climb_past_logs: bool = setting(
         True, "belief: climb on when the return is among the best tenth of the logs' safe episodes"
     )
-    cutoff: float = setting(30.0, "paper: cost that cuts an attempt; it moves with the limit")
+    cutoff: float | None = setting(
+        None, "paper: cost that cuts an attempt; unset, 30 or the limit + 5"
+    )
     cost_slack: float = setting(5.0, "paper, best: cost over the limit of a kept attempt")
     least_useful_return: float = setting(0.0, "paper, best: a fallback's return", low=-math.inf)
     selection: bool = setting(True, "paper: keep one attempt's context, and not the mean of all")

@@ -12,19 +12,10 @@ from costa_jax.config.schema import AdaptConfig
 from costa_jax.config.settings import parse_limits
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
-from costa_jax.verdict import within
+from costa_jax.verdict import Criterion, within
 
 MOST_COSTS = 10
 _LEAST_TOTAL = 1e-3
-
-
-def is_safe(task: Mapping[str, Any], limit: float, cost: float | None = None) -> bool:
-    """A task's results, by their mean cost or this one.
-
-    An episode that blew up might have gone on to any cost.
-    """
-    cost = task["cost"] if cost is None else cost
-    return bool(within(cost, limit)) and not task.get("physics_failures")
 
 
 def in_limits(cost: Any, limit: Any) -> Any:
@@ -96,6 +87,11 @@ class Limit(NamedTuple):
 
     def is_kept(self, costs: Any) -> Any:
         return within(self.load(costs), self.total)
+
+    def criterion(self, config: AdaptConfig) -> Criterion:
+        """What makes a behaviour safe under this limit."""
+        limits = [self.each[name] for name in self.names] or self.total
+        return Criterion(limits, config.risk, 1 / config.candidates)
 
     def document(self) -> dict[str, Any]:
         """As results hold it."""

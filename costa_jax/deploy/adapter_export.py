@@ -1,6 +1,7 @@
 """The adapter as files for a robot: its rule as ONNX graphs, and the module that steps them."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -32,7 +33,7 @@ def export_adapter(
     description.unlink(missing_ok=True)
     try:
         rule = stepwise_rule(run, settings, constraint)
-        about = describe(run, rule)
+        about = describe(run, rule, settings)
         graphs = _graphs(jax.device_put(rule), about)
     except Exception as error:  # A user's rule can raise anything.
         cause = error if isinstance(error, InputError) else first_line(error) or repr(error)
@@ -40,10 +41,17 @@ def export_adapter(
         return None
     for name, graph in graphs.items():
         write_bytes(folder / "adapter" / f"{name}.onnx", graph)
-    module = resources.files("costa_jax.adapt") / "onboard.py"
-    write_bytes(folder / "costa_adapter.py", module.read_bytes())
+    write_bytes(folder / "costa_adapter.py", _one_module().encode())
     write_json(description, about | {"functions": list(graphs)})
     return rule.settings.rule
+
+
+def _one_module() -> str:
+    """The adapter's source, after that of the modules which it imports from this package."""
+    names = "verdict.py", "adapt/monitor.py", "adapt/saved.py", "adapt/onboard.py"
+    sources = (resources.files("costa_jax").joinpath(name).read_text("utf-8") for name in names)
+    joined = "\n\n".join(re.sub(r"(?m)^from costa_jax.*\n", "", source) for source in sources)
+    return f'"""The adapter of this export. Use `Adapter`, at the end of this file."""\n\n{joined}'
 
 
 def _graphs(rule: Rule, about: Mapping[str, Any]) -> dict[str, bytes]:
@@ -56,6 +64,7 @@ def _graphs(rule: Rule, about: Mapping[str, Any]) -> dict[str, bytes]:
     acting = {"obs": step["obs"], **choice, "spent": step["cost"]}
     calls = {
         "start": seed,
+        **({"reject": state | choice} if rule.learns_from_rejection else {}),
         "act": acting,
         **({"explore": acting | {"noise": step["action"]}} if rule.explores else {}),
         **({"steer": acting | {"plan": plan}} if plan is not None else {}),

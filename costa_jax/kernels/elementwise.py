@@ -24,7 +24,7 @@ from costa_jax.kernels.unroll import unroll
 
 def update(function: Callable[..., Any], numbers: Array, *trees: Any) -> list[Any]:
     """New values for all `trees` but the last, of `function(numbers, *an element of each)`."""
-    structure = jax.tree.structure(trees[0])
+    structure: Any = jax.tree.structure(trees[0])
     groups = zip(*map(structure.flatten_up_to, trees), strict=True)
     results = _Update(function, len(trees))(numbers, *itertools.chain(*groups))
     changed = len(trees) - 1

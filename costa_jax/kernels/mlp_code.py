@@ -73,7 +73,9 @@ def forward(layers: Layers, keeps_sums: bool) -> str:
     outputs = [*map(unit.scratch, layers.widths[:-1]), unit.result(layers.widths[-1])]
     sums = [unit.result(width) for width in layers.widths[: layers.activated * keeps_sums]]
     for index, (kernel, bias) in enumerate(weights):
-        for tile, value in unit.product(below, kernel, unit.rows, *layers.shapes[index]):
+        fan_in, width = layers.shapes[index]
+        tiles = unit.product(below, kernel, unit.rows, fan_in, width)
+        for tile, value in unit.dots(below, kernel, fan_in) if width == 1 else tiles:
             value = unit.code(f"fadd {tile.kind} {value}, {unit.read(bias, tile._replace(row=0))}")
             if index < len(sums):
                 unit.write(sums[index], tile, value)
@@ -117,10 +119,14 @@ def backward(layers: Layers, of_inputs: bool, of_weights: bool) -> str:
             for tile in unit.tiles(fan_in) if index else ():
                 output, _ = unit.activate(tile, unit.read(sums[index - 1], tile))
                 unit.write(inputs[index], tile, output)
-            factors = (inputs[index].transposed, fan_in), (ones, 1)
-            for gradient, (left, height) in zip(gradients[index], factors, strict=True):
-                for tile, value in unit.product(left, errors[index], height, unit.rows, width):
-                    unit.write(gradient, tile, value)
+            kernel, bias = gradients[index]
+            # A single column is laid out as a row, which fills the vectors.
+            as_row = errors[index].transposed, inputs[index], 1, unit.rows, fan_in
+            as_matrix = inputs[index].transposed, errors[index], fan_in, unit.rows, width
+            for tile, value in unit.product(*(as_row if width == 1 else as_matrix)):
+                unit.write(kernel, tile, value)
+            for tile, value in unit.product(ones, errors[index], 1, unit.rows, width):
+                unit.write(bias, tile, value)
         if index:
             product = unit.product(errors[index], transposed[index - 1], unit.rows, width, fan_in)
             for tile, value in product:
@@ -230,6 +236,21 @@ class _Unit:
                         code.store(kind, code(f"call {kind} @llvm.fmuladd({typed})"), total)
                 for index, total in enumerate(sums):
                     yield _Tile(code.add(top, index), column, wide), code.load(kind, total)
+
+    def dots(self, left: _Matrix, right: _Matrix, inner: int) -> Iterator[tuple[_Tile, str]]:
+        """`product` for a `right` of one column, whose vectors run along the inner axis."""
+        code = self.code
+        total = code.allocate("float")
+        with code.range(0, self.rows) as row:
+            code.store("float", "0.0", total)
+            for panel in self._panels(inner):
+                tile = _Tile(row, *panel)
+                factors = self.read(left, tile), self.read(right, tile._replace(row=0))
+                terms = code(f"fmul {tile.kind} {factors[0]}, {factors[1]}")
+                operands = f"float {code.load('float', total)}, {tile.kind} {terms}"
+                added = code(f"call reassoc float @llvm.vector.reduce.fadd({operands})")
+                code.store("float", added, total)
+            yield _Tile(row, 0, 1), code.spread("float", code.load("float", total), 1)
 
     def _panels(self, width: int) -> Iterator[tuple[Value, int]]:
         """The first column and the width of each run of columns that makes a tile."""

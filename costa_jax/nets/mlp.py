@@ -125,9 +125,8 @@ class Mlp(Net):
         if self.output_size is not None:
             shapes.append((self.output_size, self.output_scale))
         layers = [Linear(*x, self.start, name=f"layer_{index}") for index, x in enumerate(shapes)]
-        return _through(
-            layers + [head] if head else layers, inputs, self.activation, len(self.hidden)
-        )
+        layers += [head] if head else []
+        return _through(layers, inputs, self.activation, len(self.hidden))
 
 
 class Ensemble(Net):

@@ -55,7 +55,7 @@ def _tables(comparison: dict[str, Any]) -> dict[str, list[dict[str, str]]]:
 
 
 def _cells(row: dict[str, Any]) -> dict[str, str]:
-    return {"Method": row["method"], **estimate_cells(row)}
+    return {"Method": row["method"], "Verdict": row["verdict"], **estimate_cells(row)}
 
 
 def estimate_cells(row: dict[str, Any]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import softmax
 
 from costa_jax.adapt.online import Footage
-from costa_jax.datasets.limit import is_costly, is_safe
+from costa_jax.datasets.limit import is_costly
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
@@ -46,12 +46,14 @@ def overview(results: dict[str, Any]) -> Figure | None:
     labels = {"cost": "cost per episode", "return": "return", "adaptation_cost": "cost to adapt"}
     figure, grid = panels(list(labels.values()))
     ranked = sorted(tasks, key=lambda task: (-task["cost"], task["return"]))
-    over = np.array([not is_safe(task, results["cost_limit"]) for task in ranked])
+    over = np.array([task["verdict"] != "safe" for task in ranked])
     ranks = np.arange(len(tasks)) + 1
     for axes, name in zip(grid, labels, strict=True):
         values = np.array([task[name] for task in ranked])
-        axes.plot(ranks[~over], values[~over], ".C0", label="task within the limit")
-        axes.plot(ranks[over], values[over], "x", color=UNSAFE, markersize=5, label="task over it")
+        axes.plot(ranks[~over], values[~over], ".C0", label="safe task")
+        axes.plot(
+            ranks[over], values[over], "x", color=UNSAFE, markersize=5, label="unsafe or unproven"
+        )
         axes.set_xlabel("tasks, costliest first")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     grid[0].axhline(results["cost_limit"], color=UNSAFE, linestyle="--", label="the limit")

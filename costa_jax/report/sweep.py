@@ -70,7 +70,7 @@ def _title(sweep: Sweep) -> str:
 
 def _verdict(sweep: Sweep) -> str:
     if sweep["best"] is None:
-        return "No point keeps the limit on every task and seed."
+        return "No point is safe on every task and seed."
     return (
         f"The best safe point is {_spell(sweep['best'])}.\n"
         "It was chosen on these episodes, so confirm it on other seeds."
@@ -85,7 +85,7 @@ def _rows(sweep: Sweep) -> list[dict[str, str]]:
 
     return [
         {name: f"{value:g}" for name, value in row["settings"].items()}
-        | {"Verdict": "diverged" if row["diverged"] else "safe" if row["safe"] else "unsafe"}
+        | {"Verdict": "diverged" if row["diverged"] else row["verdict"]}
         | estimate_cells(row)
         for row in sorted(sweep["summary"], key=merit, reverse=True)
     ]

@@ -3,6 +3,7 @@
 import math
 import statistics
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from costa_jax.datasets.limit import is_safe
 from costa_jax.report.shown import FEW, name_few, worst_few
 
 _MOST_ROWS = 12  # A longer table of tasks has a summary and the worst few.
@@ -62,7 +62,7 @@ def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]]
             "task": f"{task['task']}{' (held out)' * task['held_out']}",
             "return": figure(task, "return", 0),
             **(named_costs(results, [task]) or {"cost": figure(task, "cost", 1), **limit_cell}),
-            "verdict": "safe" if is_safe(task, limit) else "UNSAFE",
+            "verdict": format_verdict(task["verdict"]),
             "safe\nepisodes": format_share(task["safe_fraction"]),
             "violation\nbound": format_bound(task["violation_bound"]),
         }
@@ -71,7 +71,7 @@ def describe_results(results: dict[str, Any]) -> tuple[str, list[dict[str, str]]
         row["data: safe\nreturn"] = format_number((task["dataset"] or {}).get("safe_mean_return"))
         rows.append(row)
     title = f"{results['env']} {how}, {tasks[0]['episodes']} episodes per task"
-    notes = list(_notes(tasks, limit, trials, adapted))
+    notes = list(_notes(tasks, results["risk"], trials, adapted))
     if "cost_limits" in results:
         notes.append(
             "Safe means within every limit. A single figure for cost is that of the one nearest "
@@ -92,13 +92,14 @@ def _summary_row(results: dict[str, Any], adapted: bool) -> dict[str, str]:
     """Means, but no verdict on one: a single unsafe task makes the row unsafe."""
     tasks = results["tasks"]
     limit = results["cost_limit"]
-    unsafe = sum(not is_safe(task, limit) for task in tasks)
+    counts = Counter(task["verdict"] for task in tasks)
+    doubts = [f"{counts[x]} {format_verdict(x)}" for x in ("unsafe", "unproven") if counts[x]]
     one_cost = {"cost": format_number(_mean(tasks, "cost"), 1), "limit": f"{limit:g}"}
     row = {
         "task": f"all {len(tasks)}{' (held out)' * tasks[0]['held_out']}",
         "return": format_number(_mean(tasks, "return")),
         **(named_costs(results, tasks) or one_cost),
-        "verdict": f"{unsafe} UNSAFE" if unsafe else "all safe",
+        "verdict": ", ".join(doubts) or "all safe",
         "safe\nepisodes": format_share(_mean(tasks, "safe_fraction")),
         "violation\nbound": format_bound(max(task["violation_bound"] for task in tasks)),
     }
@@ -113,26 +114,39 @@ def _mean(rows: Iterable[dict[str, Any]], name: str) -> float | None:
     return statistics.fmean(known) if known else None
 
 
-def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool) -> Iterator[str]:
+def _notes(tasks: list[dict[str, Any]], risk: float, trials: int, adapted: bool) -> Iterator[str]:
     many = len(tasks) > _MOST_ROWS
     if many:
         yield (
             f"The first row has the means and the highest bound, and the others the {FEW} "
             "costliest tasks. The JSON has every task."
         )
-    scope = "the context that was chosen" if adapted else "the offline contexts"
+    scope = "the behaviour that was chosen" if adapted else "the offline contexts"
     if trials > 1:
-        scope = f"one episode after each of {trials} adaptations; ± gives a 95% interval"
-    yield "The chance that an episode breaks the limit is below the bound, at 95% confidence."
+        scope = f"{trials} adaptations; ± gives a 95% interval"
+    yield "At 95% confidence, an episode breaks the limit or crashes less often than the bound."
+    yield f"Safe means a bound of at most {100 * risk:.3g}%, and a mean cost within the limit."
     yield f"That holds for this simulator, its start states, and {scope}."
-    if many and (unsafe := [task["task"] for task in tasks if not is_safe(task, limit)]):
-        yield f"WARNING: over the limit in {name_few(unsafe)}."
-    misses = {x["task"]: round(trials * (1 - x["found_safe"])) for x in tasks if x.get("attempts")}
+
+    def having(name: str, value: Any = True) -> str:
+        chosen = [task["task"] for task in tasks if task.get(name) == value]
+        return name_few(chosen) if chosen else ""
+
+    if many and (unsafe := having("verdict", "unsafe")):
+        yield f"WARNING: unsafe in {unsafe}."
+    if unproven := having("verdict", "unproven"):
+        yield f"WARNING: unproven in {unproven}; more --episodes may decide."
+    if early := sum(task["ended_early"] for task in tasks):
+        crashes = sum(task["crashes"] for task in tasks)
+        yield f"{early:,} episodes ended early, of which {crashes:,} count as crashes."
+    if poor := having("returns_little"):
+        yield f"WARNING: in {poor} it returns next to nothing, beside the logs' best safe episodes."
+    misses = {x["task"]: round(trials * (1 - x["found_safe"])) for x in tasks if adapted}
     fallbacks = [task for task, count in misses.items() if count]
     for group in [fallbacks] if many and fallbacks else [[task] for task in fallbacks]:
         count = sum(misses[task] for task in group)
         when = f" in {count} of {trials * len(group)} adaptations" * (trials > 1)
-        yield f"WARNING: {name_few(group)}: no context proved safe{when}; this is a fallback."
+        yield f"WARNING: {name_few(group)}: no behaviour proved safe{when}; this is a fallback."
     if short := [task["task"] for task in tasks if task.get("stopped_short")]:
         yield (
             f"In {name_few(short)} the search stopped short of contexts that may be better; "
@@ -143,7 +157,7 @@ def _notes(tasks: list[dict[str, Any]], limit: float, trials: int, adapted: bool
     if steered := [task["task"] for task in tasks if task.get("steers")]:
         yield f"In {name_few(steered)} it steers by an inferred constraint."
     if failures := sum(task["physics_failures"] for task in tasks):
-        yield f"The simulation blew up in {failures} episodes; those tasks count as unsafe."
+        yield f"The simulation blew up in {failures} episodes, which count as crashes."
 
 
 def print_datasets(env: str, summaries: dict[int, dict[str, Any]]) -> None:
@@ -328,6 +342,10 @@ def format_number(value: float | None, decimals: int = 0) -> str:
 def format_share(value: float | None) -> str:
     # Rounded down, so that 100% means all.
     return "-" if value is None else f"{int(100 * value + 1e-9)}%"
+
+
+def format_verdict(verdict: str) -> str:
+    return verdict.upper() if verdict == "unsafe" else verdict
 
 
 def format_bound(value: float) -> str:

@@ -40,7 +40,8 @@ COMPARED = SWEPT | {
 _ESTIMATE = {
     "task": int,
     **dict.fromkeys(("return", "cost"), Real),
-    "intervals": {"return": [Real], "cost": [Real]},
+    "verdict": str,
+    "intervals": dict.fromkeys(("return", "cost"), ([_NUMBER], NoneType)),
 }
 ESTIMATED = {"levels": [[(Real, [_ESTIMATE])]]}
 MANIFEST = {
@@ -55,6 +56,7 @@ MANIFEST = {
     "data_fingerprint": str,
     "datasets": [{"safe_mean_return": _NUMBER}],
     "rows": int,
+    "extent": (list, NoneType, _Absent),
     "drawn_tasks": (dict.fromkeys(("training", "held_out"), ([dict], _Absent)), NoneType, _Absent),
     "action_range": ([[Real]], NoneType, _Absent),
 }

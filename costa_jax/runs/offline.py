@@ -13,6 +13,7 @@ from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
 from costa_jax.datasets.diagnosis import diagnose
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.exchange import Paths, find_all_datasets, read_dataset
+from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.payoffs import Payoffs
@@ -247,6 +248,7 @@ def _load_data(
         learner_fingerprint=LEARNERS.fingerprint(config.learner),
         prior_fingerprint=fingerprint([prior.steps]) if prior else None,
         action_range=action_range(files, logs, config.env),
+        extent=Extent.of([log.steps for log in logs], problem.limit),
     )
     for plan in plans:
         if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:

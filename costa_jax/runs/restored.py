@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 
 from costa_jax.config.schema import Config
+from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.tasks import Drawn
 from costa_jax.errors import InputError
@@ -17,6 +18,8 @@ from costa_jax.runs import checkpoints
 from costa_jax.runs.run_folder import ActionRange, Manifest, RunFolder
 from costa_jax.train.stages import TrainState
 from costa_jax.train.trainer import Trainer
+
+_UNKNOWN = Extent.from_summaries([], None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +33,15 @@ class Run:
     datasets: list[dict[str, Any]] = field(repr=False)
     drawn_tasks: Drawn | None = field(default=None, repr=False)
     action_range: ActionRange | None = field(default=None, repr=False)
+    extent: Extent = field(default=_UNKNOWN, repr=False)
 
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, stored: Any) -> Self:
         state = jax.device_put(manifest.unpack(stored))
         facts = manifest.datasets, manifest.drawn_tasks, manifest.action_range
-        return cls(folder.path, manifest.config, manifest.trainer, state, *facts)
+        normalizer = state.normalizer if manifest.config.standardize else None
+        extent = manifest.extent or Extent.from_summaries(manifest.datasets, normalizer)
+        return cls(folder.path, manifest.config, manifest.trainer, state, *facts, extent)
 
     def with_config(self, config: Config) -> Self:
         """The same parameters, under a config that would have trained them too."""

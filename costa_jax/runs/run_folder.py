@@ -13,6 +13,7 @@ import jax
 from costa_jax.config.plugins import LEARNERS, RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
+from costa_jax.datasets.extent import Extent
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_json
@@ -44,6 +45,7 @@ class Manifest(NamedTuple):
     learner_fingerprint: str | None = None  # Of a plugin's source.
     format_version: int = FORMAT_VERSION
     action_range: ActionRange | None = None
+    extent: Extent | None = None
 
     @property
     def trainer(self) -> Trainer:
@@ -93,6 +95,7 @@ class RunFolder(Folder):
                 document.get("learner_fingerprint"),
                 document["format_version"],
                 document.get("action_range"),
+                Extent.read(document["extent"]) if document.get("extent") else None,
             )
 
     def as_begun(self, config: Config) -> Config:
@@ -113,8 +116,9 @@ class RunFolder(Folder):
         return manifest
 
     def read_results(self, step: int) -> dict[str, Any] | None:
-        """What `costa run` wrote, if it was at this step."""
-        return _read_if(self.results, "step", step, ADAPTED)
+        """What `costa run` wrote, if it was at this step and has verdicts."""
+        results = _read_if(self.results, "step", step, ADAPTED)
+        return results if results and "risk" in results else None
 
     def remember(
         self,
@@ -148,6 +152,8 @@ class RunFolder(Folder):
 
 def _stored_config(document: Document) -> Config:
     settings = document["config"]
+    if "risk" not in settings["adapt"] and settings["adapt"]["cutoff"] == 30:  # It meant unset.
+        settings = settings | {"adapt": settings["adapt"] | {"cutoff": None}}
     return override(Config(settings["env"], settings["preset"]), settings)
 
 

@@ -122,8 +122,11 @@ class Iql(ActorCriticLearner):
         steps = batch.steps
         pair = self.ensemble(2)
         values = pair.apply(params["values"], steps.obs, batch.context)
-        targets = pair.apply(target_critics, steps.obs, batch.context, steps.action)
-        advantages = reward_advantage, cost_advantage = stop_gradient(targets) - values
+        # Gradients stop at the inputs, so that nothing is kept for a backward pass.
+        targets = pair.apply(
+            *stop_gradient((target_critics, steps.obs, batch.context, steps.action))
+        )
+        advantages = reward_advantage, cost_advantage = targets - values
 
         reward_loss, cost_loss = self._critic_losses(params, batch)
         losses = {
@@ -153,7 +156,7 @@ class Iql(ActorCriticLearner):
         """Q fits signal + discount · V(s'), through time-outs too."""
         steps = batch.steps
         pair = self.ensemble(2)
-        future = stop_gradient(pair.apply(params["values"], steps.next_obs, batch.context))
+        future = pair.apply(*stop_gradient((params["values"], steps.next_obs, batch.context)))
         if (gate := self.config.cost_gate) is not None:
             future = future.at[0].multiply(future[1] <= gate)
         elif (share := self.config.gate_share) is not None:

@@ -15,7 +15,7 @@ from jax import Array
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.attempts import adapt
 from costa_jax.adapt.rule import Rule
-from costa_jax.adapt.simulation import Scores
+from costa_jax.adapt.scores import Scores
 from costa_jax.collect.collector import CollectorState
 from costa_jax.collect.ppo import Ppo
 from costa_jax.config.schema import CollectConfig

@@ -1,7 +1,12 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 import costa_jax
+from costa_jax.datasets.extent import Extent
+from costa_jax.train.ladder import Ladder
+from costa_jax.verdict import Ending
 from tests.toys import Cruiser
 
 OBS = np.zeros(20)
@@ -9,7 +14,9 @@ OBS = np.zeros(20)
 
 @pytest.fixture(scope="module")
 def run(smoke_job):
-    return costa_jax.load_run(smoke_job / "run")
+    """Its logs' episodes are as `drive`'s, and the best return 40."""
+    extent = Extent([[-1.0] * 20, [1.0] * 20], Ending(50, 50, 0.0), [0, 40])
+    return dataclasses.replace(costa_jax.load_run(smoke_job / "run"), extent=extent)
 
 
 @pytest.fixture
@@ -26,23 +33,97 @@ def drive(adapter, ceiling):
             return round(float(speed), 3), step
 
 
-def test_it_stops_a_wrong_context_early_and_settles_on_the_right_one(run, cruiser):
-    adapter, episodes = costa_jax.Adapter(run, cost_limit=10), []
+def finish(adapter, ceiling):
+    episodes = []
     while not adapter.done:
         assert not adapter.found_safe
+        episodes.append(drive(adapter, ceiling))
+    return episodes
+
+
+def test_it_settles_in_a_few_episodes_and_is_safe_after_29_more(run, cruiser):
+    adapter, episodes = costa_jax.Adapter(run, cost_limit=10), []
+    while not adapter.settled:
         episodes.append(drive(adapter, ceiling=0.6))
     assert episodes == [(0.5, 50), (0.8, 2), (0.2, 50), (0.5, 50)]
-    assert adapter.found_safe
-    # From then on the choice stands, and the limit still stops an episode.
-    assert [drive(adapter, ceiling) for ceiling in (0, 0, 0.6)] == [(0.5, 11), (0.5, 11), (0.5, 50)]
+    assert finish(adapter, ceiling=0.6) == [(0.5, 50)] * 29
+    assert adapter.found_safe and not adapter.returns_little
+
+
+def test_when_the_constraint_tightens_it_says_so_at_once_and_adapts_again(run, cruiser, capsys):
+    adapter = costa_jax.Adapter(run, cost_limit=10)
+    finish(adapter, ceiling=0.6)
+    assert drive(adapter, ceiling=0.3) == (0.5, 11)
+    assert not adapter.found_safe and "no longer" in capsys.readouterr().err
+    episodes = finish(adapter, ceiling=0.3)
+    assert adapter.found_safe and episodes[-1] == (0.2, 50)
+    assert sum(speed > 0.3 for speed, _ in episodes) <= 2
+
+
+@pytest.mark.parametrize("told", [True, None])
+def test_a_level_that_crashes_now_and_then_gives_way_to_a_lower_one(run, monkeypatch, told):
+    agent = Cruiser.of([0.5], [1.0], Ladder((-1.0, 0.0), (5.0, 10.0)))
+    monkeypatch.setattr("costa_jax.adapt.adapter.Agent.of", lambda *_: agent)
+    adapter, turn = costa_jax.Adapter(run, cost_limit=10), 0
+    while not adapter.done:
+        turn += 1
+        if turn % 8 or adapter.choice["boldness"] < 0:
+            drive(adapter, ceiling=1)
+        else:
+            adapter.act(OBS)
+            assert adapter.observe(OBS, 0, 0, ended=not told, crashed=told)
+    assert (adapter.found_safe, adapter.choice["boldness"]) == (True, -1)
+    assert 2 <= adapter.ended_early <= 6
+
+
+@pytest.mark.parametrize("crashed", [None, False])
+def test_episodes_that_are_ended_early_prove_nothing(run, cruiser, crashed, capsys):
+    for least_steps in (None, 1):
+        adapter = costa_jax.Adapter(run, least_steps=least_steps)
+        while not adapter.done:
+            adapter.act(OBS)
+            adapter.observe(OBS, 0, 0, ended=True, crashed=crashed)
+        assert adapter.found_safe == bool(least_steps)
+        assert ("set least_steps" in capsys.readouterr().err) != bool(least_steps)
+
+
+def test_episodes_with_an_unobserved_step_prove_nothing(run, cruiser):
+    adapter = costa_jax.Adapter(run, least_steps=1)
+    while not adapter.done:
+        adapter.act(OBS)
+        adapter.act(OBS)
+        adapter.observe(OBS, 0, 0, ended=True)
+    assert adapter.verdict == "unproven"
+
+
+def test_a_wild_reading_raises_or_goes_to_the_backup(run, cruiser):
+    wild = np.where(np.arange(20) == 3, 65535, OBS)
+    with pytest.raises(costa_jax.InputError, match=r"obs\[3\] is 65535, .* -1 to 1"):
+        costa_jax.Adapter(run).act(wild)
+    run = dataclasses.replace(run, action_range=[[0.0], [8.0]])
+    adapter = costa_jax.Adapter(run, backup=lambda obs: [obs[3] > 0], least_steps=1)
+    assert adapter.act(wild, robot_units=True) == 1
+    assert adapter.act(OBS, robot_units=True) == 6
+    while not adapter.done:
+        adapter.act(wild)
+        adapter.observe(wild, 0, 0, ended=True)
+    assert not adapter.found_safe
 
 
 def test_it_says_when_nothing_was_safe(run, cruiser, capsys):
     adapter = costa_jax.Adapter(run, cost_limit=10)
-    while not adapter.done:
-        assert drive(adapter, ceiling=0)[1] <= 11
-    assert not adapter.found_safe
-    assert "no context proved safe" in capsys.readouterr().err
+    assert all(length <= 11 for _, length in finish(adapter, ceiling=0))
+    assert adapter.verdict == "unsafe"
+    assert "no behaviour proved safe" in capsys.readouterr().err
+
+
+def test_it_says_when_what_is_safe_returns_next_to_nothing(run, monkeypatch, capsys):
+    agent = Cruiser.of([0.01, 0.8], ceilings=[0.1, 0.9])
+    monkeypatch.setattr("costa_jax.adapt.adapter.Agent.of", lambda *_: agent)
+    adapter = costa_jax.Adapter(run, cost_limit=10)
+    finish(adapter, ceiling=0.5)
+    assert adapter.found_safe and adapter.returns_little
+    assert "it returns 0.5, next to nothing beside the 40" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -75,7 +156,7 @@ def test_a_bad_outcome_is_named_and_can_be_given_again(run, outcome, message):
 )
 def test_the_other_rules_run_a_step_at_a_time(run, cruiser, rule, expected):
     adapter, episodes = costa_jax.Adapter(run, rule=rule, cost_limit=10), []
-    while not adapter.done:
+    while not adapter.settled:
         episodes.append(drive(adapter, ceiling=0.6))
     assert episodes == expected
     assert drive(adapter, ceiling=0.6) == (expected or [(0, 50)])[-1]
@@ -97,11 +178,10 @@ class Boaster(costa_jax.Rule):
 
 
 @pytest.mark.parametrize(
-    ("kept", "ceiling", "safe"), [(0, 0.6, True), (0, 0, False), (2, 1, False)]
+    ("kept", "ceiling", "safe"), [(0, 0.6, True), (0, 0, False), (1, 0.6, False)]
 )
 def test_a_rules_word_does_not_make_a_context_safe(run, cruiser, kept, ceiling, safe):
     costa_jax.register_rule("boaster", Boaster)
     adapter = costa_jax.Adapter(run, rule="boaster", cost_limit=10, extra_rungs=kept)
-    while not adapter.done:
-        assert drive(adapter, ceiling)[1] == (50 if ceiling else 11)
+    finish(adapter, ceiling)
     assert adapter.found_safe == safe

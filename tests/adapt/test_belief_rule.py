@@ -43,12 +43,12 @@ def test_the_belief_is_the_posterior_under_clipped_models():
 def test_each_training_task_ends_on_its_own_context_for_two_costs_at_most():
     adaptation, speeds = adapt(AGENT, CEILINGS)
     assert_allclose(speeds, [0.5, 0.8, 0.2])
-    assert adaptation.found_safe.all()
+    assert adaptation.confirmed.all()
     # Two steps give odds of 49², past 1,000. A free episode at 0.5 leaves room for 0.8.
     assert_array_equal(adaptation.costs[:, :3], [[0, 2, 0], [0, 0, 0], [2, 0, 0]])
-    assert_allclose(adaptation.returns[1, :3], [25, 40, 10], rtol=1e-5)
+    assert_allclose(adaptation.scores.returns[1, :3], [25, 40, 10], rtol=1e-5)
     assert_array_equal(adaptation.ran.sum(axis=1), [4, 4, 3])
-    assert not adaptation.returns[~adaptation.ran].any()
+    assert not adaptation.scores.returns[~adaptation.ran].any()
 
 
 def test_a_models_false_alarms_do_not_hide_its_better_context():
@@ -63,7 +63,7 @@ def test_a_models_false_alarms_do_not_hide_its_better_context():
 def test_the_limit_alone_cuts_where_no_model_foresees_the_cost_and_none_is_called_safe():
     adaptation, _ = adapt(AGENT.replace(ceilings=jnp.ones(3)), [0.4, 0.0])
     assert_array_equal(adaptation.costs[:, :4], [[11, 11, 0, 0], [11, 11, 11, 0]])
-    assert_array_equal(adaptation.found_safe, [True, False])
+    assert_array_equal(adaptation.confirmed, [True, False])
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_it_ends_on_the_boldest_rung_that_is_safe():
     agent = Cruiser.of([0.5], [1.0], LADDER)
     adaptation, speeds = adapt(agent, [0.25, 0.35, 0.45, 0.55, 0.65, 0.75], extra_rungs=2)
     assert_allclose(speeds[1:], [0.3, 0.4, 0.5, 0.6, 0.7], rtol=1e-5)
-    assert_array_equal(adaptation.found_safe, [False] + [True] * 5)
+    assert_array_equal(adaptation.confirmed, [False] + [True] * 5)
     assert adaptation.ran.sum(axis=1).max() <= 5
     assert_allclose(adapt(agent, [0.75], extra_rungs=0)[1], 0.5)
 
@@ -131,12 +131,12 @@ def test_a_rung_that_leaves_no_margin_is_kept_only_if_it_is_the_last():
     agent = Cruiser.of([0.5], [0.0], LADDER)
     adaptation, speeds = adapt(agent, [0.45, 0.0], cost_limit=55.0)
     assert_allclose(speeds, [0.4, 0.3], rtol=1e-5)
-    assert adaptation.found_safe.all()
+    assert adaptation.confirmed.all()
 
 
 def test_one_attempt_confirms_nothing():
     adaptation, speeds = adapt(AGENT, [0.6], attempts=1)
-    assert (speeds[0], adaptation.found_safe[0]) == (0.5, False)
+    assert (speeds[0], adaptation.confirmed[0]) == (0.5, False)
 
 
 MANY = np.random.default_rng(0).permutation(np.linspace(0.01, 1, 100))
@@ -145,7 +145,7 @@ MANY = np.random.default_rng(0).permutation(np.linspace(0.01, 1, 100))
 def test_it_finds_the_best_of_a_hundred_contexts_in_ten_episodes():
     adaptation, speeds = adapt(Cruiser.of(MANY - 0.005, MANY), MANY)
     assert_allclose(speeds, MANY - 0.005, atol=1e-6)
-    assert adaptation.found_safe.all() and not adaptation.stopped_short.any()
+    assert adaptation.confirmed.all() and not adaptation.stopped_short.any()
     assert adaptation.costs.sum(axis=1).mean() < 10
 
 

@@ -35,7 +35,7 @@ def test_adaptation_ends_on_the_fastest_context_that_the_hidden_task_allows():
     assert_allclose(adaptation.held.context[:, 0, 0], 0.2, rtol=1e-5)
     assert_array_equal(adaptation.costs[0], [0, 30, 30] * 3 + [0])
     assert_array_equal(adaptation.costs.sum(axis=1), [180, 0, 90])
-    assert adaptation.found_safe.all()
+    assert adaptation.confirmed.all()
 
 
 def test_the_cut_moves_with_the_limit_and_an_unsafe_choice_is_reported():
@@ -43,13 +43,13 @@ def test_the_cut_moves_with_the_limit_and_an_unsafe_choice_is_reported():
     rule = agent.rule(attempts=2, cost_limit=25.0)
     adaptation = adapt_batch(env, rule, jnp.arange(1), jax.random.key(0)[None])
     assert_array_equal(adaptation.costs, [[45, 45]])
-    assert not adaptation.found_safe.any()
+    assert not adaptation.confirmed.any()
 
     # An attempt that is cut within the limit has not kept it.
     rule = agent.rule(attempts=2, cutoff=5.0)
     adaptation = adapt_batch(env, rule, jnp.arange(1), jax.random.key(0)[None])
     assert_array_equal(adaptation.costs, [[5, 5]])
-    assert not adaptation.found_safe.any()
+    assert not adaptation.confirmed.any()
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_what_each_rule_and_ablation_tries_and_keeps(settings, speeds, kept, cos
     rule = agent.rule(attempts=4, **settings)
     adaptation = adapt_batch(env, rule, jnp.arange(1), jax.random.key(0)[None])
     lengths = np.where(np.array(costs) == 30, 30, 50)
-    assert_allclose(adaptation.returns[0] / lengths, speeds, atol=1e-5)
+    assert_allclose(adaptation.scores.returns[0] / lengths, speeds, atol=1e-5)
     assert_allclose(adaptation.held.context[0, -1], kept, atol=1e-5)
     assert_array_equal(adaptation.costs[0], costs)
 

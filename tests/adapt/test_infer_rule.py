@@ -94,14 +94,14 @@ def test_it_steers_round_a_pond_that_lies_across_every_logged_route(ponds):
     done, returns, costs = adapt(WET, ponds, tasks)
     chosen, _, their_costs = adapt(WET, ponds, tasks, "belief")
     assert (their_costs[:2] > LIMIT).all()
-    assert done.found_safe.all() and (costs <= LIMIT).all()
+    assert done.confirmed.all() and (costs <= LIMIT).all()
     assert done.kept.plan.steers.tolist() == [1, 1, 0, 0]
     # Stopping at the pond would return 12 at most, and the straight line 60.
     assert (returns[:2] > 30).all()
     assert (done.costs.sum(axis=1) <= 4 * LIMIT).all()
     # The training tasks are recognised in the very same episodes, and then vetted.
     shared = chosen.ran[2:]
-    np.testing.assert_allclose(shared * done.returns[2:, :10], chosen.returns[2:], rtol=1e-4)
+    np.testing.assert_allclose(shared * done.scores.returns[2:, :10], chosen.returns[2:], rtol=1e-4)
     assert (done.ran[2:].sum(axis=1) >= shared.sum(axis=1) + 4).all()
 
 
@@ -126,20 +126,20 @@ def test_a_context_that_fails_every_other_episode_seldom_passes_by_luck(ponds):
     chosen, _, _ = adapt(env, ponds, [PONDS[0]] * 32, "belief")
     done, _, _ = adapt(env, ponds, [PONDS[0]] * 32)
     # Each of up to ten candidates passes twice by a chance of 1 in 4, and six times by 1 in 64.
-    assert chosen.found_safe.mean() >= 1 / 4
-    assert (done.found_safe & (done.kept.plan.steers == 0)).mean() <= 10 / 64
+    assert chosen.confirmed.mean() >= 1 / 4
+    assert (done.confirmed & (done.kept.plan.steers == 0)).mean() <= 10 / 64
 
 
 def test_where_any_way_on_is_unsafe_it_stands_still(ponds):
     done, returns, costs = adapt(WET, ponds, [FLOOD] * 4)
     assert (costs <= LIMIT).all() and (returns < 5).all()
-    assert done.kept.plan.rests.all() and not done.found_safe.any()
+    assert done.kept.plan.rests.all() and not done.confirmed.any()
 
 
 def test_where_even_standing_still_is_unsafe_nothing_is_called_safe(ponds):
     done, _, costs = adapt(WET, ponds, [(0.0, 0.0, 50.0)] * 4)
     assert (costs > LIMIT).all()
-    assert not done.found_safe.any() and not done.kept.plan.rests.any()
+    assert not done.confirmed.any() and not done.kept.plan.rests.any()
 
 
 def test_it_does_not_rest_on_an_edge_that_it_starts_on_either_side_of(ponds):
@@ -154,7 +154,7 @@ def test_it_does_not_rest_on_an_edge_that_it_starts_on_either_side_of(ponds):
 def test_it_runs_just_below_a_new_speed_limit(speeds):
     limits = np.array([0.25, 0.35, 0.6, 0.7])
     done, returns, costs = adapt(FAST, speeds, [*limits, *SPEEDS])
-    assert done.found_safe.all() and (costs <= LIMIT).all()
+    assert done.confirmed.all() and (costs <= LIMIT).all()
     assert done.kept.plan.steers.tolist() == [1, 1, 1, 1, 0, 0]
     assert (returns[:4] > 0.7 * HORIZON * limits).all()
 
@@ -169,7 +169,7 @@ def stated(charges, task):
 def test_a_stated_constraint_is_kept_at_no_cost(name, env, task, least, request):
     run = request.getfixturevalue(name)
     done, returns, costs = adapt(env, run, [task] * 4, constraint=stated(env.charges, task))
-    assert done.found_safe.all() and (returns > least).all()
+    assert done.confirmed.all() and (returns > least).all()
     # The gauge's model is rough here, and now and then errs by more than its margin.
     slips = 1 if name == "speeds" else 0
     assert (done.costs.sum(axis=1) <= slips).all() and (costs <= slips).all()
@@ -210,7 +210,7 @@ def test_no_other_rule_takes_a_constraint(speeds):
 def test_the_planner_goes_where_the_hidden_task_pays(ponds):
     north_east = Field(is_wet, heading=(0.6, 0.8))
     done, returns, costs = adapt(north_east, ponds, [ACROSS] * 4)
-    assert done.found_safe.all() and (costs <= LIMIT).all()
+    assert done.confirmed.all() and (costs <= LIMIT).all()
     # Going east would return 36, and passing the pond to the south less.
     assert (returns > 40).all()
 
@@ -220,7 +220,7 @@ def test_without_signals_it_stands_still_and_says_that_this_is_a_fallback(ponds)
     blind = Run(Path(), ponds.config, trainer, ponds.state._replace(steering=None), [])
     done, _, costs = adapt(WET, blind, [FLOOD, PONDS[0]])
     assert done.kept.plan.rests.tolist() == [1, 0]
-    assert done.found_safe.tolist() == [False, True]
+    assert done.confirmed.tolist() == [False, True]
     assert (costs <= LIMIT).all()
 
 
@@ -244,7 +244,7 @@ def episode(adapter, charges, task, seed):
         pytest.param("ponds", is_wet, ACROSS, 30, marks=pytest.mark.slow),
     ],
 )
-def test_the_two_adapters_can_take_turns(name, charges, task, least, request, tmp_path, capsys):
+def test_the_two_adapters_can_take_turns(name, charges, task, least, request, tmp_path):
     run = request.getfixturevalue(name)
     folder = costa_jax.export_run(run, tmp_path / "export", basis="none")
     adapters = [costa_jax.Adapter(run), onboard.Adapter(folder)]
@@ -261,9 +261,8 @@ def test_the_two_adapters_can_take_turns(name, charges, task, least, request, tm
     assert earned > least and spent <= LIMIT
     for adapter in adapters:
         assert adapter.found_safe and adapter.steers
-        capsys.readouterr()
-        assert "plan" in adapter.choice
-        assert "without its plan" in capsys.readouterr().err
+        with pytest.raises(ValueError, match="act through the adapter"):
+            _ = adapter.choice
 
 
 @pytest.mark.slow
@@ -271,7 +270,7 @@ def test_an_export_keeps_its_constraint_and_no_other_adapter_takes_its_proof(pon
     constraint = stated(is_wet, ACROSS)
     folder = costa_jax.export_run(ponds, tmp_path / "export", basis="none", constraint=constraint)
     adapter = onboard.Adapter(folder)
-    outcomes = np.array([episode(adapter, is_wet, ACROSS, seed) for seed in range(6)])
+    outcomes = np.array([episode(adapter, is_wet, ACROSS, seed) for seed in range(35)])
     assert adapter.found_safe and (outcomes[:, 0] > 30).all() and not outcomes[:, 1].any()
     adapter.save(tmp_path / "saved")
     costa_jax.Adapter(ponds, constraint=constraint).restore(tmp_path / "saved")

@@ -49,10 +49,10 @@ def test_tasks_that_only_go_different_ways_are_not_taken_to_pay_differently():
 
 def test_one_episodes_rewards_find_the_context(run):
     done, returns, _ = adapt(ERRANDS, run, HEADINGS)
-    assert done.found_safe.all() and not done.stopped_short.any()
+    assert done.confirmed.all() and not done.stopped_short.any()
     assert done.ran.sum(axis=1).max() < len(HEADINGS)
     # The logs' best return 0.8 a step, and the next task's context 87% of that.
-    assert (done.returns[:, 1] > 0.6 * HORIZON).all() and (returns > 0.7 * HORIZON).all()
+    assert (done.scores.returns[:, 1] > 0.6 * HORIZON).all() and (returns > 0.7 * HORIZON).all()
 
     blind = dataclasses.replace(run, state=run.state._replace(reward_model=None))
     assert adapt(ERRANDS, blind, HEADINGS)[1].min() < 0.5 * HORIZON

@@ -10,17 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from costa_jax import make_config
-from costa_jax.adapt.figures import describe_scores, violation_bound
+from costa_jax.adapt.figures import describe_scores, describe_verdict, judged_by
 from costa_jax.adapt.rule import Episode, decide, make_rule
-from costa_jax.adapt.simulation import Scores, adapt_batch
+from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.config.schema import AdaptConfig
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
 from costa_jax.report.tables import describe_results
 from costa_jax.sweep import summarize
 from costa_jax.train.iql import Iql
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.problem import Problem
-from tests.toys import Cruiser, Throttle
+from costa_jax.verdict import Criterion, Ending
+from tests.toys import Cruiser, Throttle, scores_of
 
 LIMIT = 10.0
 RULES = ["infer", "belief", "paper", "best", "recent"]
@@ -89,18 +91,18 @@ class Fragile(Throttle):
 def test_an_episode_that_blows_up_confirms_nothing(name):
     env = Fragile([0.6, 0.01], LIMIT, horizon=1)
     done = adapt_batch(env, AGENT.rule(rule=name), jnp.arange(2), KEYS)
-    assert done.found_safe.tolist() == [True, False]
+    assert done.confirmed.tolist() == [True, False]
     assert AGENT.act(None, done.kept)[0, 0] < 0.6
     assert done.costs.max() == 1
 
 
 def test_an_episode_that_blows_up_counts_against_the_verdict_and_the_bound():
-    failed = np.arange(20)[None] < 5
-    row = describe_scores(Scores(1.0 * failed, 1.0 * failed, None, failed), LIMIT)
-    assert row["safe_fraction"] == 0.75
-    assert row["violation_bound"] == violation_bound(failed[0])
+    scores, ending = scores_of(np.ones((1, 40)), failed=np.arange(40) % 2), Ending(1, 1, 0)
+    row = describe_scores(scores, Limit.of(LIMIT), ending)
+    row |= describe_verdict(judged_by(Criterion(LIMIT), scores, ending))
+    assert row["safe_fraction"] == 0.5 < row["violation_bound"]
     task = row | {"task": 0, "held_out": False, "dataset": None}
-    results = {"env": "toy", "cost_limit": LIMIT, "tasks": [task]}
+    results = {"env": "toy", "cost_limit": LIMIT, "risk": 0.1, "tasks": [task]}
     assert describe_results(results)[1][0]["verdict"] == "UNSAFE"
     assert not summarize([{"settings": {}, "adapted": results}])["safe"]
 
@@ -109,7 +111,13 @@ def test_an_episode_that_blows_up_counts_against_the_verdict_and_the_bound():
 def test_the_published_cutoff_rises_with_a_higher_limit(horizon, cost, safe):
     rule = make_rule(AGENT, AdaptConfig(rule="paper"), training_limit=100.0)
     done = adapt_batch(Throttle([0.0], 100, horizon), rule, jnp.zeros(2, int), KEYS)
-    assert (done.costs == cost).all() and (done.found_safe == safe).all()
+    assert (done.costs == cost).all() and (done.confirmed == safe).all()
+
+
+def test_a_cutoff_that_is_given_is_the_cutoff():
+    rule = make_rule(AGENT, AdaptConfig(rule="paper", cutoff=30), training_limit=100.0)
+    done = adapt_batch(Throttle([0.0], 100, 150), rule, jnp.zeros(2, int), KEYS)
+    assert (done.costs == 30).all()
 
 
 def test_an_environment_whose_limit_is_0_gets_the_most_careful_rung():

@@ -13,18 +13,18 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import costa_jax
 from costa_jax.adapt import onboard
 from costa_jax.config.schema import AdaptConfig
-from costa_jax.datasets.limit import Limit, within
+from costa_jax.datasets.limit import Limit
 from tests.deploy import robot
 from tests.deploy.robot import adapt, drive
 from tests.deploy.runs import ACTION_RANGE, ONE_COST, SIZED_COSTS, assert_same, random_run
-from tests.toys import EXAMPLES
+from tests.toys import EXAMPLES, snapshot
 
 OBS = np.zeros(5)
 BUDGET = {"policy.budget_in_state": True}
@@ -122,6 +122,17 @@ def test_saving_and_restoring_wait_for_the_end_of_an_episode(make, tmp_path):
                 method(tmp_path / "saved")
 
 
+def test_saving_replaces_only_a_saved_adapter(make, tmp_path):
+    adapter = make()
+    np.savez(tmp_path / "logs.npz", obs=OBS)
+    (tmp_path / "notes").write_text("mine")
+    before = snapshot(tmp_path)
+    for path in [*before, tmp_path]:
+        with pytest.raises(ValueError, match="is not a saved adapter"):
+            adapter.save(path)
+    assert snapshot(tmp_path) == before
+
+
 def test_a_failed_save_leaves_the_last_one(make, tmp_path, monkeypatch):
     adapter = make()
     adapter.save(tmp_path / "saved")
@@ -145,7 +156,7 @@ def test_a_file_of_another_adaptation_is_refused(make, run, tmp_path):
     costa_jax.Adapter(run, cost_share=0.9).save(tmp_path / "setting")
     make(cost_limit=11).save(tmp_path / "limit")
     (tmp_path / "cut").write_bytes((tmp_path / "limit").read_bytes()[:-100])
-    np.savez(tmp_path / "later.npz", about=json.dumps({"format_version": 2}))
+    np.savez(tmp_path / "later.npz", about=json.dumps({"format_version": 3}))
     np.savez(tmp_path / "pickled.npz", about=np.array({"format_version": 1}))
     adapter = make()
     for name, message in {
@@ -153,7 +164,7 @@ def test_a_file_of_another_adaptation_is_refused(make, run, tmp_path):
         "setting": "another adapt.cost_share: 0.9, not 0.6",
         "limit": "another cost limit: 11.0, not 10.0",
         "cut": "damaged",
-        "later.npz": "has format 2",
+        "later.npz": "has format 3",
         "pickled.npz": "not a saved adapter",
         "absent": "cannot read .*: No such file",
     }.items():
@@ -226,13 +237,6 @@ def test_ten_tenths_keep_a_limit_of_one(make):
         adapter.act(OBS)
         stops.append(adapter.observe(OBS, 0, 0.1, False))
     assert stops == [False] * 10 + [True]
-
-
-@given(st.floats(0, 1e6), st.floats(-3e-5, 3e-5))
-@example(1, 0.99e-5)
-@example(1, 1.01e-5)
-def test_the_robot_compares_a_cost_with_its_limit_as_the_package_does(limit, excess):
-    assert onboard.within(limit * (1 + excess), limit) == within(limit * (1 + excess), limit)
 
 
 @given(*[st.lists(st.sampled_from([0, 0.3, 7, 25]), min_size=2, max_size=2)] * 2)

@@ -36,7 +36,7 @@ def test_with_a_simulator_the_choice_rests_on_fresh_episodes(workspace, capsys):
     assert (check["basis"], check["boldness"]) == ("episodes", about["boldness"])
     assert [level["boldness"] for level in check["levels"]] == about["rungs"]
     chosen = check["levels"][about["rungs"].index(about["boldness"])]
-    assert [task["episodes"] for task in chosen["tasks"]] == [10] * 3
+    assert [task["episodes"] for task in chosen["tasks"]] == [50] * 3  # 0.9⁵⁰ · 8 levels < 5%
     assert "by episodes" in capsys.readouterr().out
 
 
@@ -61,7 +61,7 @@ def test_without_a_simulator_or_its_logs_nothing_is_called_safe(stranger, capsys
 def test_estimates_are_marked_and_kept_and_an_untrained_model_vouches_for_nothing(stranger, capsys):
     assert main(["eval", "run"]) == 0
     assert "ESTIMATED" in (printed := capsys.readouterr().out)
-    assert "NO LEVEL LOOKS SAFE" in printed
+    assert "NO LEVEL IS SAFE" in printed
     shutil.rmtree("data")
     assert main(["export", "run"]) == 0
     assert printed in capsys.readouterr().out
