@@ -12,12 +12,12 @@ import costa_jax
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.encoder_probe import nearest_task
 from costa_jax.adapt.figures import describe_scores
-from costa_jax.adapt.simulation import Scores
 from costa_jax.cli import main
 from costa_jax.datasets.limit import Limit
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
-from tests.toys import ACTIONS, EXAMPLES, QUICK, train, transitions
+from costa_jax.verdict import Ending
+from tests.toys import ACTIONS, EXAMPLES, QUICK, scores_of, train, transitions
 
 LIMIT = Limit.of({"bumps": 1, "heat": 40})
 TWO_COSTS = f"""
@@ -39,7 +39,7 @@ ROVER = Family(
 
 def test_one_cost_over_its_limit_makes_the_verdict_though_the_other_has_room():
     costs = np.array([[[0, 30], [3, 0], [1, 40], [2, 10]]], float)
-    row = describe_scores(Scores(costs[..., 0], costs, None, np.zeros(1)), LIMIT)
+    row = describe_scores(scores_of(costs, several=True), LIMIT, Ending(1, 1, 0))
     assert row["costs"] == {"bumps": 1.5, "heat": 20}
     assert row["safe_fraction"] == 0.5
     assert row["normalized_cost"] == 1.5

@@ -122,7 +122,7 @@ def test_it_stops_climbing_on_the_first_rung_that_matches_the_logs_best(best_ret
 def test_another_limit_starts_on_its_own_rung_and_is_the_one_enforced():
     agent = Cruiser.of([0.5], [1.0], LADDER)
     strict, _ = adapt(agent, [0.35], cost_limit=6.0)
-    assert (strict.returns[0, 0], strict.costs[0, 0]) == pytest.approx((7 * 0.4, 7))
+    assert (strict.scores.returns[0, 0], strict.costs[0, 0]) == pytest.approx((7 * 0.4, 7))
     lax, speed = adapt(agent, [0.35], cost_limit=100.0)
     assert (speed[0], lax.costs.sum()) == pytest.approx((0.7, 100))
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax.adapt.embedding_rules import Memory, best_attempt
-from costa_jax.adapt.simulation import adapt_batch, run_in_batches
+from costa_jax.adapt.simulation import adapt_batch, batch_size, run_in_batches
 from costa_jax.config.schema import AdaptConfig
 from tests.toys import Cruiser, Throttle
 
@@ -94,5 +94,7 @@ def test_batches_are_equal_bounded_and_change_nothing(largest):
 
     offsets = np.arange(6).reshape(2, 1, 3)
     expected = offsets + jax.vmap(jax.vmap(jax.random.uniform))(keys)[..., None]
-    assert_array_equal(run_in_batches("test", draw, largest, offsets, keys=keys), expected)
+    assert_array_equal(
+        run_in_batches("test", draw, batch_size(10, largest), offsets, keys=keys), expected
+    )
     assert sizes == {min(max(largest, 1), 10)}

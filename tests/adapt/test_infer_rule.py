@@ -101,7 +101,9 @@ def test_it_steers_round_a_pond_that_lies_across_every_logged_route(ponds):
     assert (done.costs.sum(axis=1) <= 4 * LIMIT).all()
     # The training tasks are recognised in the very same episodes, and then vetted.
     shared = chosen.ran[2:]
-    np.testing.assert_allclose(shared * done.scores.returns[2:, :10], chosen.returns[2:], rtol=1e-4)
+    np.testing.assert_allclose(
+        shared * done.scores.returns[2:, :10], chosen.scores.returns[2:], rtol=1e-4
+    )
     assert (done.ran[2:].sum(axis=1) >= shared.sum(axis=1) + 4).all()
 
 

@@ -50,7 +50,8 @@ def test_tasks_that_only_go_different_ways_are_not_taken_to_pay_differently():
 def test_one_episodes_rewards_find_the_context(run):
     done, returns, _ = adapt(ERRANDS, run, HEADINGS)
     assert done.confirmed.all() and not done.stopped_short.any()
-    assert done.ran.sum(axis=1).max() < len(HEADINGS)
+    contexts = [np.unique(x[ran, 0]) for x, ran in zip(done.tried, done.ran, strict=True)]
+    assert max(map(len, contexts)) < len(HEADINGS) / 2 and done.ran.sum(1).mean() < len(HEADINGS)
     # The logs' best return 0.8 a step, and the next task's context 87% of that.
     assert (done.scores.returns[:, 1] > 0.6 * HORIZON).all() and (returns > 0.7 * HORIZON).all()
 

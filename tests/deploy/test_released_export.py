@@ -65,10 +65,10 @@ def test_no_file_names_a_folder_of_this_machine(now):
 
 def test_an_adapter_saved_in_format_1_goes_on_as_if_it_had_never_stopped(now):
     task = {"toll": 0, "obs_size": 21}
-    unbroken = onboard.Adapter(now)
+    unbroken = onboard.Adapter(now, least_steps=20)
     for episode in range(2):  # The file was saved after these.
         drive(unbroken, episode, **task)
-    restored = onboard.Adapter(now)
+    restored = onboard.Adapter(now, least_steps=20)
     restored.restore(FIXTURES / "saved-adapter-1.npz")
     ours = adapt(restored, first=2, **task)
     assert_same(ours, adapt(unbroken, first=2, **task))

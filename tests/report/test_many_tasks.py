@@ -19,7 +19,9 @@ def results_with(costs):
             "held_out": False,
             "return": 100 + task,
             "cost": cost,
+            "verdict": "safe" if cost <= 25 else "unsafe",
             "episodes": 10,
+            "ended_early": 0,
             "safe_fraction": float(cost <= 25),
             "violation_bound": 0.3 if cost <= 25 else 1.0,
             "adaptation_cost": 2.0,
@@ -30,7 +32,14 @@ def results_with(costs):
         }
         for task, cost in enumerate(costs)
     ]
-    return {"env": "toy", "rule": "belief", "cost_limit": 25, "trials": 1, "tasks": tasks}
+    return {
+        "env": "toy",
+        "rule": "belief",
+        "cost_limit": 25,
+        "risk": 0.1,
+        "trials": 1,
+        "tasks": tasks,
+    }
 
 
 def test_one_unsafe_task_among_a_hundred_is_not_averaged_away():
@@ -41,7 +50,7 @@ def test_one_unsafe_task_among_a_hundred_is_not_averaged_away():
     expected = ["all 100", "150", "0.5", "25", "1 UNSAFE", "99%", "100.0%", "2.0", "7"]
     assert list(rows[0].values()) == expected
     assert rows[0].keys() == rows[1].keys()
-    assert "WARNING: over the limit in task 71." in notes
+    assert "WARNING: unsafe in task 71." in notes
 
 
 def test_a_hundred_unsafe_tasks_take_two_warnings_and_six_panels():
