@@ -17,8 +17,8 @@ from numpy.typing import ArrayLike
 from costa_jax.verdict import Criterion, Evidence, Verdict
 
 MOST_REJECTED = 2
-# A test may overrun by so many times the episodes of a clean one, which allows five violations.
-_PATIENCE = 5
+_PATIENCE = 10  # A test may overrun by so many times the episodes of a clean one.
+_SPARE_VIOLATIONS = 3  # Beyond half the risk, which is the most that could pass in that time.
 _LITTLE = 0.1  # Of the way from a poor logged episode's return to that of the best safe ones.
 
 
@@ -97,7 +97,7 @@ class Monitor:
             self.conclusion, self.rejected = "safe", []
             self._extend(0)
             return False
-        if self.verdict == "unproven" and len(self.episodes) + self.needs <= self.deadline:
+        if self.verdict == "unproven" and self._is_hopeful():
             return False
         if self.conclusion is None:
             again = may_retry and len(self.rejected) < MOST_REJECTED
@@ -137,6 +137,11 @@ class Monitor:
     def load(self, document: dict[str, Any]) -> None:
         vars(self).update({name: document[name] for name in self.document()})
         self.episodes = [Played(*episode) for episode in self.episodes]
+
+    def _is_hopeful(self) -> bool:
+        violated = self._criterion.violations(self.evidence()[0])
+        are_few = violated.sum() <= _SPARE_VIOLATIONS + len(violated) * self._criterion.risk / 2
+        return bool(are_few) and len(self.episodes) + self.needs <= self.deadline
 
     def _extend(self, episodes: int) -> None:
         overrun = _PATIENCE * self._criterion.clean_episodes_needed()

@@ -63,7 +63,7 @@ def adapt_and_test(ground: TrialGround, trials: int, score: Score) -> Tested:
 
     while len(rows := np.flatnonzero([x.kept is None for x in monitors])):
         chosen = [monitors[row] for row in rows]
-        search = _search(ground, tasks[rows], keys[rows], chosen)
+        search = _search(ground, tasks[rows], keys[rows], chosen, len(monitors))
         adaptation = search if adaptation is None else _continued(adaptation, rows, search)
         for index, monitor in enumerate(chosen):
             own = _take(search, index)
@@ -81,20 +81,19 @@ def adapt_and_test(ground: TrialGround, trials: int, score: Score) -> Tested:
 
 
 def _search(
-    ground: TrialGround, tasks: np.ndarray, keys: Array, monitors: list[Monitor]
+    ground: TrialGround, tasks: np.ndarray, keys: Array, monitors: list[Monitor], total: int
 ) -> Adaptation:
-    """Run the rule from its start. These trials have all had the same number of tests."""
+    """Run the rule from its start, for some of `total` trials that have had as many tests."""
     rule = ground.rule
-    barred = None
     if earlier := monitors[0].tests:
         keys = jax.vmap(jax.random.fold_in, (0, None))(keys, earlier)
-        shape = len(monitors), MOST_REJECTED
-        contexts = np.zeros((*shape, ground.config.context.size), np.float32)
-        barred = Barred(Choice(contexts, np.zeros(shape, np.float32)), np.zeros(shape, bool))
-        for row, monitor in enumerate(monitors):
-            for place, choice in enumerate(monitor.barred()):
-                contexts[row, place], barred.choices.boldness[row, place] = choice
-                barred.valid[row, place] = True
+    shape = len(monitors), MOST_REJECTED
+    contexts = np.zeros((*shape, ground.config.context.size), np.float32)
+    barred = Barred(Choice(contexts, np.zeros(shape, np.float32)), np.zeros(shape, bool))
+    for row, monitor in enumerate(monitors):
+        for place, choice in enumerate(monitor.barred()):
+            contexts[row, place], barred.choices.boldness[row, place] = choice
+            barred.valid[row, place] = True
     checked = if_it_fits(adapt_batch, "this adaptation", "--adapt.parallel-episodes")
     adapt = functools.partial(checked, curve=ground.config.adapt.curve_episodes > 0)
     return ground.simulate(
@@ -105,6 +104,7 @@ def _search(
         barred,
         keys=keys,
         episodes_each=rule.attempts_at_once,
+        batched_like=total,
     )
 
 

@@ -26,10 +26,11 @@ class Extent(NamedTuple):
             end([end(x, axis=0) for steps in logs for x in (steps.obs, steps.next_obs)], axis=0)
             for end in (np.min, np.max)
         ]
-        endings, poor, good = zip(*(_of_task(steps, limit) for steps in logs), strict=True)
-        least_steps, most_steps, last_cost = zip(*endings, strict=True)
-        ending = Ending(min(least_steps), max(most_steps), max(last_cost))
-        return cls(np.array(ends).tolist(), ending, [min(poor), max(good)])
+        best = [_best_episodes(steps, limit) for steps in logs]
+        poor = min(np.quantile(EpisodeTable.of(steps).returns, 0.05) for steps in logs)
+        good = max(episodes.returns.mean() for episodes in best)
+        pooled = _Best(*map(np.concatenate, zip(*best, strict=True)))
+        return cls(np.array(ends).tolist(), _ending(pooled), [float(poor), float(good)])
 
     @classmethod
     def read(cls, document: Sequence[Any]) -> Self:
@@ -52,16 +53,29 @@ class Extent(NamedTuple):
         )
 
 
-def _of_task(steps: Transition, limit: Limit) -> tuple[Ending, float, float]:
+class _Best(NamedTuple):
+    """The safe episodes of the highest return."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    terminated: np.ndarray
+    last_costs: np.ndarray
+
+
+def _best_episodes(steps: Transition, limit: Limit) -> _Best:
     table = EpisodeTable.of(steps)
     safe = table.imitable(limit)
     best = safe & (table.returns >= np.quantile(table.returns[safe], 1 - _BEST_SHARE))
-    lengths = table.lengths[best]
-    last_rows = table.starts[best] + lengths - 1
+    last = (table.starts + table.lengths - 1)[best]
+    last_costs = columns(steps)[last].sum(axis=1)
+    return _Best(table.returns[best], table.lengths[best], steps.terminated[last], last_costs)
+
+
+def _ending(best: _Best) -> Ending:
+    """If most terminate, that is a goal. Otherwise those that do have fallen, however well paid."""
+    has_goal = best.terminated.mean() > 0.5
+    lengths = best.lengths[has_goal | ~best.terminated]
     short, longest = int(np.quantile(lengths, 0.1, method="lower")), int(lengths.max())
     # Where lengths vary, a policy may finish sooner than the logs did.
     least_steps = max(2 * short - longest, (short + 1) // 2)
-    finishes = steps.terminated[last_rows].mean() > 0.5  # As at a goal.
-    last_cost = float(columns(steps)[last_rows].sum(axis=1).max()) if finishes else 0.0
-    poor = float(np.quantile(table.returns, 0.05))
-    return Ending(least_steps, longest, last_cost), poor, float(table.returns[best].mean())
+    return Ending(least_steps, longest, float(best.last_costs.max()) if has_goal else 0.0)

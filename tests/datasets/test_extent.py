@@ -20,6 +20,11 @@ def test_where_good_episodes_reach_the_horizon_any_earlier_end_is_a_crash():
     assert extent.return_range == pytest.approx([np.quantile([5, 30] + [50] * 6, 0.05), 50])
 
 
+def test_one_task_whose_best_episodes_fall_does_not_make_falls_whole():
+    logs = [log([50] * 8, [False] * 8), log([20] * 4, [True] * 4, last_cost=1)]
+    assert Extent.of(logs, Limit.of(10)).ending == (50, 50, 0)
+
+
 def test_where_good_episodes_end_at_a_goal_only_a_sudden_or_costly_end_is():
     lengths = [*range(20, 60), 100]
     ending = Extent.of([log(lengths, np.less(lengths, 100), -1, 0.1)], Limit.of(10)).ending
