@@ -33,7 +33,7 @@ def time_steps(make: Callable[[], Any], obs_size: int, one: Any, adaptations: in
 
     def episode(adapter: Any, is_new: bool) -> None:
         observations = rng.normal(size=(HORIZON + 1, obs_size))
-        adapting = not adapter.done
+        adapting = not adapter.settled
         steers = adapter.steers
         cost = one * (is_new and not steers)
         for step in range(1, HORIZON + 1):
@@ -48,7 +48,7 @@ def time_steps(make: Callable[[], Any], obs_size: int, one: Any, adaptations: in
 
     for index in range(adaptations):
         adapter = make()
-        while not adapter.done:
+        while not adapter.settled:
             episode(adapter, index % 2 == 1)
         for _ in range(5):
             episode(adapter, False)
