@@ -4,6 +4,7 @@ A form takes a primitive's operands and its equation. `operator` stands for an O
 """
 
 import functools
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,10 @@ OPERATOR = core.Primitive("onnx")
 OPERATOR.multiple_results = True
 OPERATOR.def_abstract_eval(lambda *_, results, **__: results)
 _SCATTERS = {"scatter": "none"} | {f"scatter-{x}": x for x in ("add", "mul", "min", "max")}
+_NARROW = (bool, np.int8, np.uint8, np.int16, np.uint16)
+_WRAPPING = {"neg", "cumsum", "reduce_sum", "select_n"}
+_COMPARING = {"max", "min", "gt", "ge", "lt", "le"}
+_TOP_BIT = np.uint32(2**31)
 
 
 def operator(name: str, like: Sequence[Any], *inputs: Any, **options: Any) -> list[Array]:
@@ -26,13 +31,19 @@ def operator(name: str, like: Sequence[Any], *inputs: Any, **options: Any) -> li
     return OPERATOR.bind(*inputs, name=name, results=results, options=tuple(options.items()))
 
 
-def through_integers(equation: Any, *operands: Array) -> Array:
-    """For operators that take no booleans. `select_n` keeps its first."""
+def needs_int32(equation: Any) -> bool:
+    """Whether ONNX or onnxruntime lacks the operator for the type of its last operand."""
+    name = equation.primitive.name
+    dtype = equation.invars[-1].aval.dtype if equation.invars else np.float32
+    if dtype == np.uint32:  # As an int32, it wraps alike but compares otherwise.
+        return name in _WRAPPING
+    return dtype in _NARROW and name in _WRAPPING | _COMPARING
+
+
+def through_int32(equation: Any, *operands: Array) -> Array:
+    """`select_n` keeps its first operand."""
     kept = int(equation.primitive.name == "select_n")
-    numbers = [
-        *operands[:kept],
-        *(x.astype(int) if x.dtype == bool else x for x in operands[kept:]),
-    ]
+    numbers = [*operands[:kept], *(x.astype(np.int32) for x in operands[kept:])]
     return equation.primitive.bind(*numbers, **equation.params).astype(_result(equation).dtype)
 
 
@@ -56,13 +67,98 @@ def _cond(equation: Any, which: Array, *operands: Array) -> list[Array]:
 
 
 def _divide(equation: Any, x: Array, y: Array) -> Array:
-    """`div` and `rem`. Dividing an integer by 0 stops onnxruntime, and XLA goes on."""
+    """`div` and `rem`. Integers that give no quotient stop onnxruntime, and XLA goes on."""
     is_div = equation.primitive.name == "div"
     name, options = ("Div", {}) if is_div else ("Mod", {"fmod": 1})
     apply = functools.partial(operator, name, [_result(equation)], x, **options)
-    if jnp.issubdtype(x.dtype, jnp.floating):
+    if _is_float(x):
         return apply(y)[0]
-    return jnp.where(y == 0, -1 if is_div else x, apply(jnp.where(y == 0, 1, y))[0])
+    stops = (y == 0) | ((x == jnp.iinfo(x.dtype).min) & (y < 0) & (y + 1 == 0))
+    return jnp.where(y == 0, ~(x * 0) if is_div else x, apply(jnp.where(stops, 1, y))[0])
+
+
+def _convert(equation: Any, x: Array) -> Array:
+    """A float that no integer holds becomes the nearest, and NaN 0. ONNX leaves both open."""
+    result = _result(equation)
+    (cast,) = operator("Cast", [result], x, to=np_dtype_to_tensor_dtype(result.dtype))
+    if not (_is_float(x) and jnp.issubdtype(result.dtype, jnp.integer)):
+        return cast
+    ends = jnp.iinfo(result.dtype)
+    x = x.astype(float)
+    for beyond, end in ((x <= float(ends.min), ends.min), (x >= float(ends.max), ends.max)):
+        cast = jnp.where(beyond, np.array(end, result.dtype), cast)
+    return jnp.where(jnp.isnan(x), 0, cast)
+
+
+def _is_float(x: Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating)
+
+
+def _comparable(x: Array) -> Array:
+    """Floats or int32, which every operator takes, in the same order."""
+    return x if _is_float(x) else (x ^ _TOP_BIT if x.dtype == np.uint32 else x).astype(np.int32)
+
+
+def _reduce(name: str, x: Array, axes: Sequence[int]) -> Array:
+    shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    like = [jax.ShapeDtypeStruct(shape, x.dtype)]
+    wide = _cast(jnp.int32(axes), np.int64)
+    return operator(name, like, x, wide, keepdims=0, noop_with_empty_axes=1)[0]
+
+
+def _extreme(equation: Any, x: Array) -> Array:
+    """`reduce_max` and `reduce_min`. ONNX's pass over a NaN."""
+    axes = equation.params["axes"]
+    name = "ReduceMax" if equation.primitive.name == "reduce_max" else "ReduceMin"
+    found = _reduce(name, _comparable(x), axes)
+    if _is_float(x):
+        total = _reduce("ReduceL1", x, axes)  # NaN only if one of them is.
+        return jnp.where(total == total, found, total)
+    if x.dtype == np.uint32:
+        return found.astype(x.dtype) ^ _TOP_BIT
+    if x.dtype == bool:
+        return found > 0
+    return jnp.clip(found, jnp.iinfo(x.dtype).min, jnp.iinfo(x.dtype).max).astype(x.dtype)
+
+
+def _sum(equation: Any, x: Array) -> Array:
+    """JAX's integers wrap around, where onnxruntime's totals stop at the end of their range."""
+    if _is_float(x):
+        return _reduce("ReduceSum", x, equation.params["axes"])
+    return _cast(_reduce("ReduceSum", _cast(x, np.int64), equation.params["axes"]), np.int32)
+
+
+def _product(equation: Any, x: Array) -> Array:
+    """As `_sum`."""
+    if _is_float(x) or not x.size:
+        return _reduce("ReduceProd", x.astype(float), equation.params["axes"]).astype(x.dtype)
+    for axis in sorted(equation.params["axes"], reverse=True):
+        x = lax.index_in_dim(lax.cumprod(x, axis), -1, axis, keepdims=False)
+    return x
+
+
+def _power(equation: Any, x: Array) -> Array:
+    """As `_sum`."""
+    y = equation.params["y"]
+    return x ** float(y) if _is_float(x) else functools.reduce(lax.mul, [x] * y, jnp.ones_like(x))
+
+
+def _dot(equation: Any, left: Array, right: Array) -> Array:
+    """It gives the batch axes, then the left's free ones, then the right's."""
+    (left_summed, right_summed), (left_batch, right_batch) = equation.params["dimension_numbers"]
+    lefts = string.ascii_lowercase[: left.ndim]
+    rights = list(string.ascii_lowercase[left.ndim :][: right.ndim])
+    for own, other in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
+        rights[other] = lefts[own]
+    free = [axis for axis in (*lefts, *rights) if (axis in lefts) != (axis in rights)]
+    formula = f"{lefts},{''.join(rights)}->{''.join([*(lefts[x] for x in left_batch), *free])}"
+
+    result = _result(equation)
+    like = jax.ShapeDtypeStruct(result.shape, result.dtype if _is_float(result) else np.int32)
+    left, right = left.astype(like.dtype), right.astype(like.dtype)
+    if not (left.ndim and right.ndim):
+        return (left * right).astype(result.dtype)
+    return operator("Einsum", [like], left, right, equation=formula)[0].astype(result.dtype)
 
 
 def _extreme_index(equation: Any, x: Array) -> Array:
@@ -74,8 +170,8 @@ def _extreme_index(equation: Any, x: Array) -> Array:
         (wide,) = operator(name, [result], values, axis=axis, keepdims=0)
         return _cast(wide, np.int32).astype(result.dtype)
 
-    index = find("ArgMax" if equation.primitive.name == "argmax" else "ArgMin", x)
-    if not jnp.issubdtype(x.dtype, jnp.floating):
+    index = find("ArgMax" if equation.primitive.name == "argmax" else "ArgMin", _comparable(x))
+    if not _is_float(x):
         return index
     return jnp.where(jnp.isnan(x).any(axis), find("ArgMax", jnp.isnan(x).astype(int)), index)
 
@@ -88,6 +184,7 @@ def _cast(x: Array, dtype: Any) -> Array:
 
 def _order(key: Array, axis: int, count: int, largest: bool) -> Array:
     """Where the `count` least or largest are. Of equal ones, the first comes first."""
+    key = _comparable(key)
     shape = (*key.shape[:axis], count, *key.shape[axis + 1 :])
     like = [jax.ShapeDtypeStruct(shape, dtype) for dtype in (key.dtype, np.int32)]
     k = _cast(jnp.int32([count]), np.int64)
@@ -103,10 +200,8 @@ def _sort(equation: Any, *operands: Array) -> Sequence[Array]:
     """A stable sort by each key, from the last. NaN goes to the end."""
     axis = equation.params["dimension"]
     for index in reversed(range(equation.params["num_keys"])):
-        is_float = jnp.issubdtype(operands[index].dtype, jnp.floating)
-        for read in (_nan_as_zero, jnp.isnan) if is_float else (jnp.asarray,):
+        for read in (_nan_as_zero, jnp.isnan) if _is_float(operands[index]) else (jnp.asarray,):
             key = read(operands[index])
-            key = key.astype(int) if key.dtype == bool else key
             order = _order(key, axis, key.shape[axis], largest=False)
             operands = tuple(_along(x, order, axis) for x in operands)
     return operands
@@ -117,8 +212,12 @@ def _nan_as_zero(x: Array) -> Array:
 
 
 def _top_k(equation: Any, x: Array) -> list[Array]:
+    """NaN is the largest."""
     axis = equation.params.get("axis", -1) % x.ndim
-    order = _order(x, axis, equation.params["k"], largest=True)
+    key = x
+    if _is_float(x):
+        key = jnp.where(jnp.isnan(x), jnp.inf, jnp.minimum(x, jnp.finfo(x.dtype).max))
+    order = _order(key, axis, equation.params["k"], largest=True)
     return [_along(x, order, axis), order]
 
 
@@ -184,12 +283,17 @@ def _scatter(equation: Any, operand: Array, starts: Array, updates: Array) -> Ar
     flat, inside = _positions(operand.shape, starts, updates.shape, params["dimension_numbers"])
     if params["mode"] != lax.GatherScatterMode.CLIP:
         flat = jnp.where(inside, flat, operand.size)
-    return _put(operand, flat, updates, _SCATTERS[equation.primitive.name.replace("_", "-")])
+    reduction = _SCATTERS[equation.primitive.name.replace("_", "-")]
+    result = _put(operand, flat, updates, reduction)
+    if reduction not in ("min", "max") or not _is_float(operand):
+        return result
+    total = _put(abs(operand), flat, abs(updates), "add")  # As in `_extreme`.
+    return jnp.where(total == total, result, total)
 
 
 def _window(operand: Array, starts: Sequence[Array], shape: Sequence[int]) -> Array:
     axes = range(operand.ndim)
-    return _positions(operand.shape, jnp.stack(starts), shape, (axes, (), axes, (), ()))[0]
+    return _positions(operand.shape, jnp.array(starts, int), shape, (axes, (), axes, (), ()))[0]
 
 
 def _pad(equation: Any, x: Array, value: Array) -> Array:
@@ -217,6 +321,14 @@ def _log1p(_: Any, x: Array) -> Array:
     return jnp.where(added == 0, x, jnp.where(x == jnp.inf, x, corrected))
 
 
+def _erfc(_: Any, x: Array) -> Array:
+    """`1 - erf` rounds the tail to 0, so there it is Laplace's continued fraction."""
+    fraction = x
+    for term in range(16, 0, -1):
+        fraction = x + term / 2 / fraction
+    return jnp.where(x > 1.5, jnp.exp(-x * x) / (np.pi**0.5 * fraction), 1 - lax.erf(x))
+
+
 def _round(equation: Any, x: Array) -> Array:
     (to_even,) = operator("Round", [x], x)
     if equation.params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN:
@@ -231,15 +343,24 @@ FORMS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda _, x: 1 / jnp.sqrt(x),
     "log1p": _log1p,
     "expm1": lambda _, x: jnp.tanh(x / 2) * (jnp.exp(x) + 1),
-    "exp2": lambda _, x: jnp.exp(x * np.log(2)),
-    "erfc": lambda _, x: 1 - lax.erf(x),
+    "exp2": lambda _, x: jnp.exp(x * float(np.log(2))),
+    "erfc": _erfc,
+    "logistic": lambda _, x: 1 / (1 + jnp.exp(-x)),  # onnxruntime's own is 0 from -18 down.
+    "pow": lambda e, x, y: operator("Pow", [_result(e)], x, y.astype(x.dtype)),
+    "integer_pow": _power,
+    "convert_element_type": _convert,
+    "dot_general": _dot,
+    "reduce_sum": _sum,
+    "reduce_prod": _product,
+    "reduce_max": _extreme,
+    "reduce_min": _extreme,
     "round": _round,
     "clamp": lambda _, low, x, high: jnp.minimum(jnp.maximum(low, x), high),
     "div": _divide,
     "rem": _divide,
     "select_n": _select,
     "cond": _cond,
-    "reduce_or": lambda e, x: x.astype(int).sum(e.params["axes"]) > 0,
+    "reduce_or": lambda e, x: _reduce("ReduceMax", x.astype(int), e.params["axes"]) > 0,
     "reduce_and": lambda e, x: ~jnp.any(~x, e.params["axes"]),
     "argmax": _extreme_index,
     "argmin": _extreme_index,

@@ -7,7 +7,6 @@ Not jax2onnx: the last version that allows our Orbax fails on the LSTM and atten
 
 import functools
 import itertools
-import string
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 from onnx import helper, numpy_helper
 
-from costa_jax.deploy.onnx_forms import FORMS, through_integers
+from costa_jax.deploy.onnx_forms import FORMS, needs_int32, through_int32
 from costa_jax.errors import InputError
 from costa_jax.files import MARK
 
@@ -28,7 +27,6 @@ _ELEMENTWISE = {
     "add_any": "Add",
     "sub": "Sub",
     "mul": "Mul",
-    "pow": "Pow",
     "max": "Max",
     "min": "Min",
     "neg": "Neg",
@@ -48,15 +46,11 @@ _ELEMENTWISE = {
     "log": "Log",
     "sqrt": "Sqrt",
     "tanh": "Tanh",
-    "logistic": "Sigmoid",
     "copy": "Identity",
     "stop_gradient": "Identity",
     "optimization_barrier": "Identity",
 }
 _LOGICAL = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not"}
-_REDUCTIONS = {f"reduce_{x}": f"Reduce{x.title()}" for x in ("sum", "prod", "max", "min")}
-_NOT_ON_BOOLEANS = {"select_n", "max", "min", "gt", "ge", "lt", "le", "argmax", "argmin"}
-_NOT_ON_BOOLEANS |= {"reduce_max", "reduce_min"}
 
 
 def to_onnx(
@@ -127,8 +121,8 @@ class _Graph:
         match primitive := equation.primitive.name:
             case "jit" | "closed_call" | "custom_jvp_call" | "custom_vjp_call":
                 return self.inline(params.get("jaxpr") or params["call_jaxpr"], x)
-            case _ if on_booleans and primitive in _NOT_ON_BOOLEANS:
-                return self._rewrite(through_integers, equation, x)
+            case _ if needs_int32(equation):
+                return self._rewrite(through_int32, equation, x)
             case _ if primitive in FORMS:
                 return self._rewrite(FORMS[primitive], equation, x)
             case "costa_kernel":
@@ -147,6 +141,8 @@ class _Graph:
                 column = self._sizes([-1] + [1] * (result.ndim - axis - 1))
                 x = self._add("Reshape", [*self._add("Range", [zero, count, one]), column])
                 return self._add("Expand", [*self._cast(x, result), self._sizes(result.shape)])
+            case "slice" | "rev" if not result.ndim or params.get("dimensions") == ():
+                return x
             case "slice":
                 ends = params["start_indices"], params["limit_indices"], range(result.ndim)
                 strides = params["strides"] or [1] * result.ndim
@@ -160,10 +156,6 @@ class _Graph:
             case "split":
                 x = [*x, self._sizes(params["sizes"])]
                 return self._add("Split", x, len(params["sizes"]), axis=params["axis"])
-            case "dot_general":
-                left, right = (operand.aval.ndim for operand in equation.invars)
-                formula = _einsum(left, right, params["dimension_numbers"])
-                return self._add("Einsum", x, equation=formula)
             case "broadcast_in_dim":
                 new = set(range(result.ndim)) - set(params["broadcast_dimensions"])
                 x = self._add("Unsqueeze", [*x[:1], self._sizes(sorted(new))]) if new else x[:1]
@@ -176,17 +168,10 @@ class _Graph:
                 return self._add("Transpose", x, perm=params["permutation"])
             case "concatenate":
                 return self._add("Concat", x, axis=params["dimension"])
-            case "convert_element_type":
-                return self._cast(x, result)
-            case "integer_pow":
-                return self._add("Pow", [*x, self._constant(params["y"], result.dtype)])
             case "dim_as_value":
                 return self._cast(self._add("Squeeze", [self._sizes([params["dim"]])]), result)
             case _ if primitive in _LOGICAL:
                 return self._add("Bitwise" * (not on_booleans) + _LOGICAL[primitive], x)
-            case _ if primitive in _REDUCTIONS:
-                x = [*x, self._sizes(params["axes"])]
-                return self._add(_REDUCTIONS[primitive], x, keepdims=0, noop_with_empty_axes=1)
             case _ if primitive in _ELEMENTWISE:
                 return self._add(_ELEMENTWISE[primitive], x)
         raise InputError(f"cannot export what uses JAX's {primitive}, whose ONNX form we lack")
@@ -201,6 +186,10 @@ class _Graph:
         sequences = _count_longer(equation.invars, traced.in_avals)
         stacked = _count_longer(equation.outvars, traced.out_avals)
         constants = len(x) - sequences - (len(equation.outvars) - stacked)
+        if not equation.params["length"]:  # onnxruntime takes no empty sequence.
+            ends = [y.aval for y in equation.outvars[len(equation.outvars) - stacked :]]
+            empty = [self._constant(np.zeros(y.shape, y.dtype)) for y in ends]
+            return [*x[constants : len(x) - sequences], *empty]
         inputs = self._named(traced.in_avals[constants:])
         # The body reads its constants from the graph around it.
         body = _Graph(self._names, self._first_input)
@@ -263,14 +252,3 @@ def _count_longer(outside: Sequence[Any], inside: Sequence[Any]) -> int:
 def _declare(name: str, array: Any) -> onnx.ValueInfoProto:
     shape = [size if isinstance(size, int) else str(size) for size in array.shape]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
-
-
-def _einsum(left_rank: int, right_rank: int, dimensions: Any) -> str:
-    """`dot_general` gives the batch axes, then the left's free ones, then the right's."""
-    (left_summed, right_summed), (left_batch, right_batch) = dimensions
-    left = string.ascii_lowercase[:left_rank]
-    right = list(string.ascii_lowercase[-right_rank:])
-    for own, other in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
-        right[other] = left[own]
-    free = [axis for axis in (*left, *right) if (axis in left) != (axis in right)]
-    return f"{left},{''.join(right)}->{''.join([*(left[axis] for axis in left_batch), *free])}"

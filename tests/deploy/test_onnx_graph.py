@@ -105,17 +105,56 @@ def translated(function, inputs):
     return onnxruntime.InferenceSession(to_onnx(function, shapes, "case").SerializeToString())
 
 
+def assert_alike(case, inputs, atol):
+    def function(*values):
+        return {f"out{i}": x for i, x in enumerate(jax.tree.leaves(case(*values)))}
+
+    expected = jax.jit(function)(*inputs.values())
+    results = translated(function, inputs).run(list(expected), inputs)
+    for (name, theirs), ours in zip(expected.items(), results, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), name
+        assert_allclose(ours, theirs, 1e-5 * (ours.dtype.kind == "f"), atol, err_msg=name)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_onnxruntime_gives_what_jax_gives(case):
-    def function(*inputs):
-        return {f"out{i}": x for i, x in enumerate(jax.tree.leaves(CASES[case](*inputs)))}
+    assert_alike(CASES[case], INPUTS, atol=1e-6)
 
-    expected = jax.jit(function)(*INPUTS.values())
-    results = translated(function, INPUTS).run(list(expected), INPUTS)
-    for (name, theirs), ours in zip(expected.items(), results, strict=True):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), name
-        assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, err_msg=name)
+
+FAR = np.float32([NAN, INF, -INF, 3e9, -3e9, 300, -80, -30, -1.5, 0, 1.4, 1.6, 4, 9])
+ENDS = np.int32([-(2**31), 2**31 - 1, 46341, -1, 0, 3])
+EDGES = {
+    "NaN wins": lambda far, ends, odd: [
+        *(f(odd, axis) for f in (jnp.max, jnp.min) for axis in (0, 1, ())),
+        *(odd[1].at[::-1].max(odd[2]), odd[2].at[jnp.arange(4)].min(odd[1]), lax.top_k(odd, 3)),
+        *(jnp.maximum(far, 0), jnp.minimum(far[0], far), jnp.clip(far, 0, 1)),
+    ],
+    "casts saturate": lambda far, ends, odd: [
+        far.astype(dtype) for dtype in (np.int32, np.uint32, np.int8, np.uint8, bool)
+    ],
+    "tails": lambda far, ends, odd: [
+        *(jax.nn.sigmoid(far), jnp.log(jax.nn.sigmoid(far)), jax.nn.log_sigmoid(far)),
+        *(lax.erfc(far), jax.nn.softplus(far)),
+    ],
+    "integers wrap": lambda far, ends, odd: [
+        *(ends[1:].sum(), ends[1:4].prod(), ends**5, lax.div(ends, ends[3]), lax.rem(ends, ends[3]))
+    ],
+    "other integers": lambda far, ends, odd: [
+        [y.sum(), y.max(), y.min(), y.argmax(), jnp.sort(y), jnp.dot(y, y), y.cumsum()]
+        for y in map(ends.astype, (np.uint32, np.int8, bool))
+    ],
+    "scalars and nothing": lambda far, ends, odd: [
+        *(jnp.dot(far, far[8]), jnp.dot(far[8], far), jnp.dot(ends[3:], far[8:11])),
+        *(lax.slice(far[8], (), ()), lax.dynamic_slice(far[8], (), ()), (far[:0] > 0).any()),
+        lax.scan(lambda total, x: (total + x, total), far[8], far[:0]),
+    ],
+}
+
+
+@pytest.mark.parametrize("case", EDGES)
+def test_so_it_does_at_the_edges(case):
+    assert_alike(EDGES[case], {"far": FAR, "ends": ENDS, "odd": ODD}, atol=0)
 
 
 def test_an_unknown_primitive_is_named():
