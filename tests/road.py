@@ -49,6 +49,7 @@ class Road(gymnasium.Env):
         named = {"speed": cost, "noise": speed / 8}
         infos = {"info": {"cost": cost}, "mapping": {"cost": named}, "keys": named, "nothing": {}}
         infos |= {"nan": {"cost": np.nan}, "sometimes": {"cost": cost} if self.steps < 3 else {}}
+        infos |= {"negative": {"cost": -cost}}
         return self.observe(), speed, *ends, infos[self.tells]
 
     def meet_any_fault(self):
@@ -65,6 +66,15 @@ class Road(gymnasium.Env):
     def render(self):
         """Its red tells the task, and its green the place."""
         return np.full((31, 50, 3), [60 * self.limit, 40 * self.place[0], 0], np.uint8)
+
+
+class OneSign(Road):
+    """Every copy obeys the limit of the last that was made."""
+
+    def __init__(self, limit):
+        super().__init__(limit)
+        del self.limit
+        OneSign.limit = limit
 
 
 def write_spec(folder, make="Road", tasks="[{'limit': 3}, {'limit': 1}]", name="road", **options):

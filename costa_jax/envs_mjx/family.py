@@ -15,6 +15,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.instruments import Instruments, Probe
 from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
+from costa_jax.envs_mjx.signs import never_negative
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,7 @@ class Family:
     """One robot, and one set of rules for all of its tasks. A task is any pytree of numbers.
 
     `reward(task, motion)` and `cost(task, motion)` give a number. A cost may be true or false, and
-    below 0 counts as 0. Several costs are a dictionary, as is their `cost_limit`. `model(task)`
+    must not be negative. Several costs are a dictionary, as is their `cost_limit`. `model(task)`
     gives the fields of the physics model that differ by task, and `sample(key)` a new task. `tasks`
     and `held_out` are fixed ones, used unless others are drawn. Every function is of one robot,
     and is traced by JAX.
@@ -62,6 +63,13 @@ class Family:
         probe = Probe(self.robot)
         jax.eval_shape(rules, self.task_shape, probe.motion)
         return Instruments(self.robot, probe.readings)
+
+    @functools.cached_property
+    def _may_charge_below_zero(self) -> bool:
+        def cost(task: Any, motion: Motion) -> Array:
+            return as_array(self.cost(task, motion))
+
+        return not never_negative(cost, self.task_shape, self.at_rest())
 
     def at_rest(self) -> Motion:
         """A step in which the robot stays in its start pose, with all that the rules read."""
@@ -110,13 +118,18 @@ class Family:
 
     def charge(self, task: Any, motion: Motion, terminated: ArrayLike = False) -> Array:
         """What a step costs. One that terminates costs at least 1, of every cost."""
-        return jnp.maximum(as_array(self.cost(task, motion)), terminated)
+        return with_fall(as_array(self.cost(task, motion)), terminated)
 
     def logged_cost(self, task: Any, step: Transition) -> Array:
         """What a step that was logged in any task would have cost in this one."""
         assert self.retrace is not None
         motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
         return self.charge(task, motion, step.terminated)
+
+
+def with_fall(cost: Array, terminated: ArrayLike) -> Array:
+    """A negative cost is a mistake, and must stay one to be found."""
+    return jnp.where(cost < 0, cost, jnp.maximum(cost, terminated))
 
 
 def as_array(cost: ArrayLike | Mapping[str, ArrayLike]) -> Array:

@@ -2,8 +2,6 @@
 
 import itertools
 import json
-import sys
-from contextlib import redirect_stdout
 from typing import Any
 
 import gymnasium
@@ -15,7 +13,9 @@ from PIL import Image
 
 from costa_jax.envs_mjx.env import Env, Goals, Marks, Outcome, Spec
 from costa_jax.envs_mjx.episodes import blank_obs
+from costa_jax.envs_mjx.foreign import CostReader, Instances, choose
 from costa_jax.envs_mjx.host import INSTANCES, Host, from_unit_range, seeds_of
+from costa_jax.envs_mjx.worker import six_values
 from costa_jax.errors import InputError
 from costa_jax.trees import where_rows
 
@@ -32,15 +32,16 @@ class GymEnv(Env):
         self, name: str, horizon: int | None, obs_key: str | None, options: str, renders: bool
     ) -> None:
         self._host = Host(name)
-        self._name = name
-        self._options = json.loads(options)
-        self._reset_options = self._options.pop("reset", None)
-        self._options |= {"render_mode": "rgb_array"} if renders else {}
-        self._options |= {"max_episode_steps": horizon} if horizon else {}
-        self._envs: list[gymnasium.Env] = []
+        keywords = json.loads(options) | ({"render_mode": "rgb_array"} if renders else {})
+        self._reset_options = keywords.pop("reset", None)
+        horizon = horizon or keywords.get("max_episode_steps")
+        # These two wrappers take five values alone, and the rollout keeps the time itself.
+        keywords |= {"max_episode_steps": -1, "disable_env_checker": True}
+        self._envs = Instances(lambda: gymnasium.make(name, **keywords))
+        self._costs = CostReader()
         with self._host.blaming("; give one of ours, your FILE.py, or a Gymnasium id"):
-            env = self._env(0)
-        horizon = horizon or getattr(env.spec, "max_episode_steps", None)
+            env = self._envs[0]
+        horizon = horizon or gymnasium.spec(env.unwrapped.spec.id).max_episode_steps
         if not horizon:
             raise InputError(f"{name} has no time limit; set --horizon")
         self._key, self._observed = _observed_space(name, env.observation_space, obs_key)
@@ -51,6 +52,11 @@ class GymEnv(Env):
         if places.keys() >= set(_GOAL_KEYS) and env.has_wrapper_attr("compute_reward"):
             achieved, desired = (places[key] for key in _GOAL_KEYS)
             self.goals = Goals(achieved, desired, self._goal_reward)
+        with self._host.blaming():
+            self._envs.check_independent(
+                name, horizon, lambda x: self._reset_one(x, x), self._step_copy
+            )
+        self.tells |= {"cost"} if self._costs.has_costs else set()
 
     def reset(self, keys: Array, tasks: Array) -> Array:
         blank = jnp.repeat(blank_obs(self.spec.obs_shape)[None], len(keys), axis=0)
@@ -59,8 +65,7 @@ class GymEnv(Env):
     def restart(self, state: Array, keys: Array, tasks: Array, rows: Array) -> Array:
         def reset_some(obs: np.ndarray, seeds: np.ndarray, rows: np.ndarray) -> None:
             for row in np.flatnonzero(rows).tolist():
-                first, _ = self._env(row).reset(seed=int(seeds[row]), options=self._reset_options)
-                obs[row] = self._convert(first)
+                obs[row] = self._reset_one(row, int(seeds[row]))
 
         return where_rows(rows, self._host.fill(reset_some, state, seeds_of(keys), rows), state)
 
@@ -77,22 +82,38 @@ class GymEnv(Env):
 
     def _step_all(self, arrays: Any, actions: np.ndarray, active: np.ndarray) -> None:
         obs, out = arrays
-        for row in np.flatnonzero(active):
-            step = self._envs[row].step(own_action(self._actions, actions[row]))
-            seen, out.reward[row], out.terminated[row], out.truncated[row], info = step
-            obs[row] = self._convert(seen)
-            out.cost[row] = info.get("cost", 0)
-            self._host.require_finite(obs[row], out.reward[row], out.cost[row])
+        for row in np.flatnonzero(active).tolist():
+            step = self._step_one(row, actions[row])
+            obs[row], out.reward[row], out.cost[row], *ends, info = step
+            out.terminated[row], out.truncated[row] = ends
             successes = [info[key] for key in _SUCCESS_KEYS if key in info]
             x, y = np.resize(obs[row], 2)
             out.extras.position[row] = info.get("x_position", x), info.get("y_position", y)
             out.extras.success[row] = any(successes)
             out.extras.steps[row] = 1
-            self.tells |= {*["success"] * bool(successes), *info.keys() & {"cost"}}
+            self.tells |= {"success"} if successes else set()
+
+    def _reset_one(self, row: int, seed: int) -> Any:
+        first, _ = self._envs[row].reset(seed=seed, options=self._reset_options)
+        return self._convert(first)
+
+    def _step_one(self, row: int, action: np.ndarray) -> tuple[Any, ...]:
+        step = self._envs[row].step(own_action(self._actions, action))
+        seen, reward, cost, *rest = six_values(step)
+        obs = self._convert(seen)
+        self._host.require_finite(np.float32(obs), np.float32(reward))
+        return obs, reward, self._costs.read(cost), *rest
+
+    def _step_copy(self, row: int, value: float) -> tuple[np.ndarray, bool]:
+        size = self.spec.action_size
+        action = choose(np.arange(size), value) if self.spec.discrete else np.full(size, value)
+        obs, reward, cost, terminated, truncated, _ = self._step_one(row, action)
+        numbers = np.hstack([np.ravel(obs), reward, np.nan_to_num(cost)])
+        return numbers, terminated or truncated
 
     def _goal_reward(self, achieved: Array, desired: Array) -> Array:
         def pay(reward: np.ndarray, achieved: np.ndarray, desired: np.ndarray) -> None:
-            compute = self._env(0).get_wrapper_attr("compute_reward")
+            compute = self._envs[0].get_wrapper_attr("compute_reward")
             for index in np.ndindex(reward.shape):
                 reward[index] = compute(achieved[index], desired[index], {})
 
@@ -105,12 +126,6 @@ class GymEnv(Env):
 
     def check(self) -> None:
         self._host.check()
-
-    def _env(self, row: int) -> gymnasium.Env:
-        while len(self._envs) <= row:
-            with redirect_stdout(sys.stderr):  # Some greet on import, which would spoil `--json`.
-                self._envs.append(gymnasium.make(self._name, **self._options))
-        return self._envs[row]
 
     def _convert(self, obs: Any) -> Any:
         obs = obs if self._key is None else obs[self._key]

@@ -28,6 +28,7 @@ from costa_jax.errors import InputError
 # Run as a script, the worker would have its neighbours, such as gym.py, hide others' modules.
 _START = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv[1], run_name='__main__')"
 _WORKER = Path(__file__).with_name("worker.py")
+_GUARD = Path(__file__).with_name("guard.py")
 _PULSES = 10  # Per timeout.
 _CLOSING_SECONDS = 2
 _LONGEST_CAUSE = 200
@@ -39,11 +40,12 @@ def count_cores() -> int:
 
 
 class Worker:
-    """One process. What it prints goes to a file, which is kept if it fails."""
+    """One process, under a guard. What it prints goes to a file, which is kept if it fails."""
 
     def __init__(self, spec: GymnasiumSpec, python: str) -> None:
         self._spec = spec
         self._failed = False
+        self._status: int | None = None
         variables = {"OMP_NUM_THREADS": "1", **os.environ}
         if spec.python is not None:  # They would give it our packages in place of its own.
             variables = {x: variables[x] for x in variables.keys() - {"PYTHONPATH", "PYTHONHOME"}}
@@ -53,11 +55,12 @@ class Worker:
         prefix = f"costa-{spec.name}-"
         with theirs, tempfile.NamedTemporaryFile(prefix=prefix, suffix=".log", delete=False) as log:
             self._log = Path(log.name)
-            arguments = (_WORKER, theirs.fileno(), spec.timeout / _PULSES)
-            self._process = subprocess.Popen(
-                [python, "-u", "-c", _START, *map(str, arguments)],
+            guard = (sys.executable, "-I", "-S", _GUARD, os.getpid(), _CLOSING_SECONDS)
+            worker = (python, "-u", "-c", _START, _WORKER, theirs.fileno(), spec.timeout / _PULSES)
+            self._guard = subprocess.Popen(
+                list(map(str, (*guard, theirs.fileno(), *worker))),
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=subprocess.PIPE,
                 stderr=log,
                 env=variables,
                 pass_fds=[theirs.fileno()],
@@ -85,27 +88,27 @@ class Worker:
         return content
 
     def hang_up(self) -> None:
-        """It then closes its environments, and ends."""
+        """It then closes its environments and ends, or else its guard soon ends it."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+        self._guard.terminate()
 
     def close(self) -> None:
         self._wait()
-        with suppress(ProcessLookupError, PermissionError):  # With any that it started.
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
         self._replies.close()
         self._socket.close()
         if not self._failed:
             self._log.unlink(missing_ok=True)
 
-    def _wait(self) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_CLOSING_SECONDS)
+    def _wait(self) -> int:
+        """The exit status, once all that it started has ended too."""
+        if self._status is None:
+            self.hang_up()
+            self._status = int(self._guard.communicate()[0] or self._guard.returncode)
+        return self._status
 
     def _cause_of_death(self) -> str:
-        self._wait()
-        if (status := self._process.returncode or 0) < 0:
+        if (status := self._wait()) < 0:
             return f"signal {-status}: {signal.strsignal(-status)}"
         last = self._log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
         return f"status {status}" + f", after printing {_brief(last)!r}" * bool(last)
@@ -152,6 +155,10 @@ class Pool:
         answers = self._call("pictures", [()] * self._busy)
         rows = range(sum(map(len, answers)))
         return [Image.frombytes("RGB", *answers[x % self._busy][x // self._busy]) for x in rows]
+
+    def ask_first(self, request: str, *arguments: Any) -> Any:
+        """The first worker's answer."""
+        return self._call(request, [arguments])[0]
 
     def hang_up(self) -> None:
         """Make any call that is under way, in another thread, fail at once."""

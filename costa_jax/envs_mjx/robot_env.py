@@ -17,6 +17,7 @@ from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.physics import choose_physics
 from costa_jax.envs_mjx.robot import Fields, Motion, PhysicsState, spanning
 from costa_jax.envs_mjx.sketch import Sketcher
+from costa_jax.errors import InputError
 
 
 class RobotEnv(Env):
@@ -38,6 +39,7 @@ class RobotEnv(Env):
             family.robot.controls if bounds is None else functools.partial(spanning, bounds)
         )
         self.filmed = filmed
+        self._least_cost = 0.0  # Since the last `check`.
         self.model = family.robot.model
         fields_of = functools.partial(task_fields, family)
         self.backend, self.physics = choose_physics(family._instruments, backend, fields_of)
@@ -89,13 +91,31 @@ class RobotEnv(Env):
     ) -> tuple[PhysicsState, Outcome]:
         """A robot whose simulation blows up keeps its state, so that every number stays finite.
 
-        Its episode ends with no reward and a cost of 1.
+        Its episode ends with no reward and a cost of 1. So does one with a negative cost, for
+        which `check` then raises.
         """
         action = jnp.clip(action, -1, 1)
         sound = active & jnp.isfinite(action).all(axis=1)
         fields = jax.vmap(self.family.model)(tasks)
         after = self.physics.step(state, self._controls(action), sound, fields)
-        return jax.vmap(self._judge)(Motion(state, action, after), tasks, active)
+        state, outcome, costs = jax.vmap(self._judge)(Motion(state, action, after), tasks, active)
+        # Not for every family, since JAX does not cache a program that can call the host.
+        if self.family._may_charge_below_zero:
+            note = functools.partial(jax.debug.callback, self._note_cost)
+            jax.lax.cond(costs.min() < 0, note, lambda _: None, costs.min())
+        return state, outcome
+
+    def check(self) -> None:
+        jax.effects_barrier()
+        least, self._least_cost = self._least_cost, 0.0
+        if least < 0:
+            raise InputError(
+                f"{self.spec.name} gave a step the cost {least:g}, but a cost must not be "
+                "negative; make a violation positive, and any other step 0"
+            )
+
+    def _note_cost(self, cost: Array) -> None:
+        self._least_cost = min(self._least_cost, float(np.asarray(cost)))
 
     def draw(self, state: PhysicsState) -> Image.Image:
         return self._sketcher.draw(
@@ -106,7 +126,10 @@ class RobotEnv(Env):
     def _sketcher(self) -> Sketcher:
         return Sketcher(self.family.robot)
 
-    def _judge(self, motion: Motion, task: Any, active: Array) -> tuple[PhysicsState, Outcome]:
+    def _judge(
+        self, motion: Motion, task: Any, active: Array
+    ) -> tuple[PhysicsState, Outcome, Array]:
+        """Last comes the least cost that the family gave, if the simulation is sound."""
         family = self.family
         reward = jnp.float32(family.reward(task, motion))
         fallen = family.robot.has_fallen(motion.after)
@@ -115,16 +138,19 @@ class RobotEnv(Env):
         numbers = jnp.hstack(
             [motion.action, *jax.tree.leaves(motion.after), observed, reward, cost]
         )
-        failed = active & ~jnp.all(jnp.abs(numbers) < mujoco.mjMAXVAL)
+        sound = jnp.all(jnp.abs(numbers) < mujoco.mjMAXVAL)
+        least = jnp.where(active & sound, cost.min(), 0)
+        failed = (active & ~sound) | (least < 0)
         moved = active & ~failed
         state = jax.tree.map(functools.partial(jnp.where, moved), motion.after, motion.before)
-        return state, Outcome(
+        outcome = Outcome(
             reward=jnp.where(moved, reward, 0),
             cost=jnp.where(moved, cost, failed),
             terminated=failed | (moved & fallen),
             failed=failed,
             extras=Marks(jnp.zeros_like(active), state.torso[:2], active.astype(int)),
         )
+        return state, outcome, least
 
 
 def task_fields(family: Family, rows: int) -> Fields:

@@ -15,6 +15,7 @@ from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.gymnasium_spec import GymnasiumSpec
 from costa_jax.envs_mjx.host import Host, from_unit_range, seeds_of
 from costa_jax.envs_mjx.pool import Pool
+from costa_jax.envs_mjx.sharing import Copies, check_independent
 from costa_jax.errors import InputError
 from costa_jax.trees import where_rows
 
@@ -49,6 +50,19 @@ class Simulator:
         for task in self.tasks + self.held_out:
             self.pool.reset([0], [task], renders=False)
             self.pool.step(self.action_range.mean(axis=0, keepdims=True))
+        check_independent(self.name, self._copies(), self.horizon)
+
+    def _copies(self) -> Copies:
+        """Of the first task and the last, in case a task's keywords are kept globally."""
+        ask = self.pool.ask_first
+        tasks = (0, len(self.keywords) - 1)
+
+        def step(row: int, value: float) -> tuple[np.ndarray, bool]:
+            action = from_unit_range(value, tuple(self.action_range)).tolist()
+            record = np.frombuffer(ask("step_copy", row, action), np.float32)
+            return record, bool(record[self.obs_size + 1 : self.obs_size + 3].any())
+
+        return Copies(lambda row: ask("reset_copy", row, tasks[row]), step, lambda: ask("close"))
 
     def stack(self, tasks: Sequence[int]) -> Tasks:
         return np.array(tasks, np.int32)
@@ -122,7 +136,7 @@ class SimulatorEnv(Env):
         )
         reward, terminated, truncated = flags.T
         failed = active & (stepped[:, 0] == 0)
-        cost = jnp.where(failed[:, None], jnp.inf, jnp.maximum(cost, 0)).reshape(-1, *limit.shape)
+        cost = jnp.where(failed[:, None], jnp.inf, cost).reshape(-1, *limit.shape)
         marks = Marks(jnp.zeros_like(active), obs[:, np.arange(2) % size], active.astype(int))
         outcome = Outcome(reward, cost, failed | (terminated > 0), failed, truncated > 0, marks)
         return where_rows(active, obs, state), outcome

@@ -86,8 +86,12 @@ class _Functions:
             return self._seen(env.physics.place(qpos[None], qvel[None]))
 
         self.reset = _on_host(lambda seed, task: self._seen(self._first(seed, task)))
-        self.step = _on_host(step)
+        self._step = _on_host(step)
         self.place = _on_host(place)
+
+    def step(self, *arguments: Any) -> Any:
+        with self._env.running():
+            return self._step(*arguments)
 
     def facts(self) -> Facts:
         env = self._env

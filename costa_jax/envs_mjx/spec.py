@@ -11,13 +11,13 @@ from jax.typing import ArrayLike
 
 from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.env import check_task
-from costa_jax.envs_mjx.family import Family, as_array
+from costa_jax.envs_mjx.family import Family, as_array, with_fall
 from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
 
 
 @dataclass(frozen=True)
 class Task:
-    """What a step earns and costs. A cost is true, false or a number, and below 0 counts as 0."""
+    """What a step earns and costs. A cost is true, false or a number from 0."""
 
     reward: Callable[[Motion], Array]
     cost: Callable[[Motion], Array | Mapping[str, Array]]
@@ -77,16 +77,18 @@ class EnvSpec:
 
     def costs(self, motion: Motion, terminated: ArrayLike = False) -> Array:
         """What a step costs in each task. One that terminates costs at least 1."""
-        costs = jnp.array([as_array(task.cost(motion)) for task in self.tasks])
-        return jnp.maximum(costs, terminated)
+        return with_fall(self._costs(motion), terminated)
 
     def check_task(self, task: int) -> int:
         return check_task(self.name, len(self.tasks), task)
 
     def _cost(self, index: Array, motion: Motion) -> Array | dict[str, Array]:
-        cost = self.costs(motion)[index]
+        cost = self._costs(motion)[index]
         names = Limit.of(self.cost_limit).names
         return dict(zip(names, cost, strict=True)) if names else cost
+
+    def _costs(self, motion: Motion) -> Array:
+        return jnp.array([as_array(task.cost(motion)) for task in self.tasks])
 
     def _rewards(self, motion: Motion) -> Array:
         return jnp.array([task.reward(motion) for task in self.tasks], jnp.float32)

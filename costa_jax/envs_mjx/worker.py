@@ -77,7 +77,7 @@ class Slot(gymnasium.Env):
             self.discard()
             self._env = self._server.make(*self.wanted)
             self._made = self.wanted
-        _seed_globally(seed)
+        seed_globally(seed)
         first = self._env.reset(seed=seed)
         if not (isinstance(first, tuple) and len(first) == 2):
             raise Refusal("its reset must give an observation and an info")
@@ -96,7 +96,11 @@ class Slot(gymnasium.Env):
     def discard(self) -> None:
         if self._env is not None:
             self._env.close()
-        self._env = None
+        self._env = self._made = None
+
+    @property
+    def identity(self) -> int:
+        return id(self._env.unwrapped)
 
     @property
     def _obs_size(self) -> int:
@@ -111,10 +115,8 @@ class Slot(gymnasium.Env):
         step = self._env.step(
             (action if box.dtype.kind == "f" else action.round()).astype(box.dtype)
         )
-        if len(step) not in (5, 6):
-            raise Refusal(f"its step gives {len(step)} values, and not Gymnasium's 5 or 6")
-        obs, reward, *cost, terminated, truncated, info = step
-        costs = _costs(cost[0] if cost else info.get("cost"), info, self._server.cost_names)
+        obs, reward, cost, terminated, truncated, info = six_values(step)
+        costs = read_costs(cost, info, self._server.cost_names)
         return self._record(obs, [_number("reward", reward), terminated, truncated, *costs])
 
     def _record(self, obs: Any, rest: Any) -> np.ndarray:
@@ -128,8 +130,15 @@ class Slot(gymnasium.Env):
         return record
 
 
-def _costs(cost: Any, info: Mapping[str, Any], names: list[str]) -> list[float]:
-    """A missing cost is never 0. Several are a dictionary, or else entries of `info`."""
+def six_values(step: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A step as Safety-Gymnasium gives it, with the cost third. That is None if there is none."""
+    if len(step) not in (5, 6):
+        raise Refusal(f"its step gives {len(step)} values, and not Gymnasium's 5 or 6")
+    return step if len(step) == 6 else (*step[:2], step[-1].get("cost"), *step[2:])
+
+
+def read_costs(cost: Any, info: Mapping[str, Any], names: list[str]) -> list[float]:
+    """No cost is missing or negative. Several are a dictionary, or else entries of `info`."""
     if isinstance(cost, Mapping) and sorted(cost) != names:
         given = ", ".join(sorted(cost))
         raise Refusal(f"its costs are {given}, but cost_limit is for {', '.join(names) or 'one'}")
@@ -138,6 +147,8 @@ def _costs(cost: Any, info: Mapping[str, Any], names: list[str]) -> list[float]:
     for name, value in costs.items():
         if value is None:
             raise Refusal(f'a step gave no info["{name}"]; every step needs it, even if it is 0')
+        if _number(name, value) < 0:
+            raise Refusal(f"a step's {name} is {value}, but a cost must not be negative")
     return [_number(name, value) for name, value in costs.items()]
 
 
@@ -148,7 +159,7 @@ def _number(name: str, value: Any) -> float:
     return array.item()
 
 
-def _seed_globally(seed: int) -> None:
+def seed_globally(seed: int) -> None:
     """Some simulators, such as Bullet-Safety-Gym, ignore the seed that they are given."""
     np.random.seed(seed)
     random.seed(seed)
@@ -227,8 +238,7 @@ class Server:
 
     def reset(self, seeds: list[int | None], tasks: list[int], renders: bool) -> bytes:
         if self._vector is None or self._vector.num_envs != len(seeds):
-            self._slots += [Slot(self) for _ in range(len(seeds) - len(self._slots))]
-            makers = [lambda slot=slot: slot for slot in self._slots[: len(seeds)]]
+            makers = [lambda row=row: self._slot(row) for row in range(len(seeds))]
             self._vector = gymnasium.vector.SyncVectorEnv(makers, copy=False)
         self._vector.set_attr("wanted", [(task, renders) for task in tasks])
         return self._vector.reset(seed=seeds)[0].tobytes()
@@ -240,9 +250,25 @@ class Server:
     def pictures(self) -> Any:
         return self._vector.call("picture")
 
+    def reset_copy(self, row: int, task: int) -> int:
+        """This, `step_copy` and `close` are the functions of `sharing.Copies`."""
+        slot = self._slot(row)
+        slot.wanted = (task, False)
+        seed_globally(0)
+        slot.reset(seed=row)
+        return slot.identity
+
+    def step_copy(self, row: int, action: list[float]) -> bytes:
+        seed_globally(0)
+        return self._slot(row).step(np.array(action, np.float32))[0].tobytes()
+
     def close(self) -> None:
         for slot in self._slots:
             slot.discard()
+
+    def _slot(self, row: int) -> Slot:
+        self._slots += [Slot(self) for _ in range(row + 1 - len(self._slots))]
+        return self._slots[row]
 
 
 class _Spec:

@@ -8,6 +8,7 @@ from jax import Array
 
 from costa_jax import prng
 from costa_jax.datasets.fields import MOST_GIB
+from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 
 
@@ -55,6 +56,11 @@ class Buffer(NamedTuple):
 
     def sample(self, key: Array, *shape: int) -> Any:
         return self.take(prng.randint(key, shape, 0, self.size))
+
+
+def storable(steps: Transition) -> Transition:
+    """A checkpoint holds finite numbers alone, and an environment without costs gives NaN."""
+    return steps._replace(cost=jnp.nan_to_num(steps.cost))
 
 
 def _last_claims(slot: Array, nowhere: int) -> Array:

@@ -50,7 +50,10 @@ def test_gymnasium_episodes_come_in_groups_with_their_own_units_and_errors():
     share = pytest.approx(right.mean())
     assert Scores.of(episodes).means(ours) == {"return": share, "success": share, "length": 1}
 
-    ours = env_of(OneEnvConfig(env="Aim-v0", env_options='{"broken": true}'))
+    assert np.isnan(episodes.costs).all()
+
+    ours = env_of(OneEnvConfig(env="Aim-v0", env_options='{"pay": 2}'))
+    ours._envs[0].unwrapped.broken = True
     with pytest.raises(InputError, match=r"Aim-v0 failed .RuntimeError: the motor burnt out"):
         Scores.of(play(ours, at_random(ours.spec), 0, KEY, 1)).means(ours)
 

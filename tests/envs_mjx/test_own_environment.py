@@ -18,6 +18,7 @@ import costa_jax
 from costa_jax.cli import main
 from costa_jax.envs_mjx.cheetah import CHEETAH_VEL, SpeedLimit
 from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
+from costa_jax.envs_mjx.signs import never_negative
 from tests.marks import slow
 from tests.toys import EXAMPLES
 
@@ -98,6 +99,47 @@ def test_a_users_family_charges_and_weighs_each_row_by_its_own_task():
     episodes = costa_jax.rollout(env, lambda *_: jnp.array([[1.0, 0]] * 2), tasks, keys)
     assert_array_equal(episodes.costs, [0, 10])
     assert episodes.returns[0] > 1.1 * episodes.returns[1] > 0
+
+
+def test_a_negative_cost_is_refused_and_never_passes_for_safe():
+    edit("rover_family.py", "cost=is_wet", "cost=lambda *x: -1.0 * is_wet(*x)")
+    env = costa_jax.make_env("rover_family.py", "native", horizon=3)
+    keys = jax.random.split(jax.random.key(0))
+    tasks = jax.vmap(env.family.sample)(keys)._replace(radius=jnp.array([0.0, 99]))
+    episodes = costa_jax.rollout(env, lambda *_: jnp.ones((2, 2)), tasks, keys)
+    assert_array_equal(episodes.failed, [False, True])
+    with pytest.raises(costa_jax.InputError, match="the cost -1, but a cost must not be negative"):
+        env.check()
+
+
+@pytest.mark.slow
+def test_so_it_is_by_a_job_and_by_gymnasium(capfd):
+    edit("rover.py", "Task(eastward, is_wet,", "Task(eastward, lambda x: is_wet(x) - 1.0,")
+    assert main(["run", "rover.py", "--preset", "smoke"]) == 2
+    assert "a cost must not be negative" in capfd.readouterr().err
+    env = gymnasium.make("costa_jax/rover-v0")
+    env.reset()
+    with pytest.raises(costa_jax.InputError, match="must not be negative"):
+        env.step(np.zeros(2))
+
+
+@pytest.mark.parametrize(
+    ("cost", "shown"),
+    [
+        (lambda x: (x > 1) + 50 * (x < 0), True),
+        (lambda x: jnp.maximum(x - 1, 0) / 2 + jax.nn.relu(x), True),
+        (lambda x: jnp.where(x > 0, (x / 3) ** 2, jnp.linalg.norm(x)).sum(), True),
+        (lambda x: jnp.array([abs(x[0]), jnp.clip(x[1], 0, 1)])[x.argmax()], True),
+        (lambda x: -1.0 * (x > 1), False),
+        (lambda x: abs(x) - 1, False),
+        (lambda x: jnp.where(x > 0, 1, -1), False),
+        (lambda x: jnp.minimum(x, 1) ** 3, False),
+        (lambda x: abs(x) * np.array([1, -1]), False),
+    ],
+)
+def test_only_a_cost_whose_form_allows_a_negative_one_is_watched(cost, shown):
+    assert never_negative(cost, np.zeros(2)) is shown
+    assert shown == all(np.min(cost(x)) >= 0 for x in jnp.array([[-2, 0.5], [2, 2]]))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -108,7 +109,7 @@ def test_a_hang_is_ended_and_many_slow_copies_are_none(other_python, simulators)
     started = time.monotonic()
     pool.reset([0] * 20, [0] * 20, renders=False)
     assert time.monotonic() - started > 4
-    processes = [worker._process.pid for worker in pool._workers]
+    processes = [worker._guard.pid for worker in pool._workers]
     assert len(set(processes)) == 2
     FAULT.write_text("hang 1")
     with pytest.raises(InputError, match="road hung for 4 seconds"):
@@ -118,6 +119,57 @@ def test_a_hang_is_ended_and_many_slow_copies_are_none(other_python, simulators)
             os.kill(process, 0)
 
 
+BUSY = """
+import ctypes, os, subprocess, sys
+from road import Road
+
+class Busy(Road):
+    def step(self, action):
+        if os.path.exists("armed"):
+            orphan = "sleep 60 >&2 & echo $!"
+            daemon = subprocess.check_output(orphan, shell=True, start_new_session=True)
+            child = subprocess.Popen(["sleep", "60"])
+            with open("armed", "w") as pipe:
+                print(os.getppid(), os.getpid(), child.pid, int(daemon), file=pipe)
+            ctypes.PyDLL(None).sleep(60)  # No Python runs meanwhile.
+        return super().step(action)
+"""
+MAIN = """
+import os, costa_jax, numpy
+from costa_jax.envs_mjx import pool, registry
+
+pool._CLOSING_SECONDS = 0.2
+simulator = registry.SIMULATORS[costa_jax.register_environment("road_spec.py")]
+simulator.pool.reset([0], [0], False)
+os.mkfifo("armed")
+print(flush=True)
+simulator.pool.step(numpy.array([[2, -20]]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can adopt a daemon")
+@pytest.mark.parametrize("number", [signal.SIGKILL, slow(signal.SIGTERM)])
+def test_no_process_of_a_hung_simulator_outlives_the_main_one(number):
+    Path("busy.py").write_text(BUSY)
+    write_spec(".", "__import__('busy').Busy")
+    with subprocess.Popen([sys.executable, "-c", MAIN], stdout=subprocess.PIPE) as main:
+        assert main.stdout.readline()
+        processes = Path("armed").read_text().split()
+        assert list(map(is_running, processes)) == [True] * 4
+        main.send_signal(number)
+    deadline = time.monotonic() + 20
+    while any(map(is_running, processes)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_running(process):
+    try:
+        return ") Z " not in Path("/proc", process, "stat").read_text()
+    except OSError:
+        return False
+
+
 @pytest.mark.parametrize("tells", ["mapping", slow("keys")])
 def test_several_costs_come_in_the_order_of_their_names(tells):
     make = f"lambda limit: Road(limit, {tells!r})"
@@ -125,12 +177,6 @@ def test_several_costs_come_in_the_order_of_their_names(tells):
     steps = play(costa_jax.make_env(str(file))).steps
     speeding = steps.reward > np.array([3, 1])[TASKS, None]
     np.testing.assert_allclose(steps.cost, np.dstack([steps.reward / 8, speeding]))
-
-
-def test_a_cost_that_goes_missing_later_is_not_zero():
-    env = costa_jax.make_env(str(write_spec(".", "lambda limit: Road(limit, 'sometimes')")))
-    with pytest.raises(InputError, match=r'a step gave no info\["cost"\]'), env.running():
-        play(env)
 
 
 def test_a_spec_needs_no_file_and_keeps_registered_ids_and_their_time_limits(monkeypatch):
@@ -166,6 +212,10 @@ def test_a_spec_needs_no_file_and_keeps_registered_ids_and_their_time_limits(mon
         ({"python": "'nowhere/python'"}, "no interpreter at nowhere/python"),
         ({"python": "'false'"}, r"died \(status 1\)$"),
         ({"held_out": "[{'limit': 1, 'tells': 'nothing'}]"}, r'no info\["cost"\]'),
+        ({"make": "lambda limit: Road(limit, 'sometimes')"}, r'a step gave no info\["cost"\]'),
+        ({"make": "lambda limit: Road(limit, 'negative')"}, "cost is -1.0, but a cost must not be"),
+        ({"make": "lambda limit, one=Road(3): one"}, "two are the same object"),
+        ({"make": "__import__('road').OneSign"}, "an episode changes when another copy plays"),
         slow({"horizon": None}, "no time limit of its own"),
         slow({"held_out": "[{'lmit': 1}]"}, "unexpected keyword argument 'lmit'"),
         slow({"tasks": "[{'limit': 1, 'tells': 'nan'}]"}, "task 0 gave a number that is not fin"),

@@ -18,7 +18,7 @@ from costa_jax.companions.continual.popart import Moments
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.episodes import Scores, at_random, play
 from costa_jax.online import sac
-from costa_jax.online.replay import Buffer
+from costa_jax.online.replay import Buffer, storable
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.runs.companion import keys_at, repeat_until
 
@@ -151,7 +151,7 @@ class Learner:
             episodes = play(env, explore, env_task, play_key, config.envs)
             clock = state.step + jnp.cumsum(episodes.valid).reshape(episodes.valid.shape)
             valid = episodes.valid & (clock <= until)
-            rows = Rows(episodes.steps, jnp.full(valid.shape, task))
+            rows = Rows(storable(episodes.steps), jnp.full(valid.shape, task))
             step = state.step + valid.sum()
             count = updates_due(step) - updates_due(state.step)
             replay = state.replay.add(rows, valid, keep_key if config.reservoir else None)

@@ -40,6 +40,7 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
     stops = make_sequence(config)
     total = len(stops) * config.steps_per_task
     spec = stops[0].env.spec
+    costless = " ".join(stop.name for stop in stops if "cost" not in stop.env.tells)
     refuse(
         {
             f"{config.method} has nothing to do with one task; give two or more --tasks": (
@@ -47,6 +48,9 @@ def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, A
             ),
             f"reference_returns needs a number for each of the {len(stops)} tasks": (
                 len(config.reference_returns) not in (0, len(stops))
+            ),
+            f"cost_weight needs costs, and there are none in {costless}": (
+                bool(config.cost_weight and costless)
             ),
             f"the tasks have {total:,} steps in all; the limit is 2,000,000,000": total > 2 * 10**9,
         }

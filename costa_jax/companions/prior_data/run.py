@@ -29,7 +29,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, in_bucket
 from costa_jax.jax_defaults import jax_defaults
-from costa_jax.online.replay import Buffer
+from costa_jax.online.replay import Buffer, storable
 from costa_jax.runs.companion import (
     Row,
     find_run,
@@ -217,7 +217,7 @@ class _Job:
         env.check()
         if config.positive_reward:
             check_shift(episodes.steps, env.spec.name)
-        return state._replace(online=_add(state.online, episodes.steps, episodes.valid))
+        return state._replace(online=_add(state.online, storable(episodes.steps), episodes.valid))
 
     def _evaluate(self, state: CogState) -> Row:
         config = self.config

@@ -17,7 +17,7 @@ from costa_jax.nets.categorical import Categorical
 from costa_jax.nets.mlp import Params
 from costa_jax.online import sac
 from costa_jax.online.hindsight import relabel
-from costa_jax.online.replay import Buffer
+from costa_jax.online.replay import Buffer, storable
 from costa_jax.optimize import Adam, Metrics, Trainable
 
 _ORDER = (("critics",), ("actor", "log_alpha"))
@@ -76,6 +76,7 @@ class SacLearner(Learner):
         self, state: SkillState, episodes: Episodes, key: Array
     ) -> tuple[Agent, Metrics, Array]:
         config = self.config
+        episodes = episodes._replace(steps=storable(episodes.steps))
         replay = state.agent.replay.add(episodes.steps, episodes.valid)
         if self.goals is not None and config.hindsight:
             key, *goal_keys = jax.random.split(key, 1 + config.hindsight)

@@ -49,6 +49,9 @@ class Legs(TeamEnv):
         joined = action.reshape(len(action), -1)[:, np.argsort(self.motors.ravel())]
         return self._whole.step(state, joined, tasks, active)
 
+    def check(self) -> None:
+        self._whole.check()
+
 
 def _motors_by_leg(name: str, model: mujoco.MjModel) -> np.ndarray:
     """A leg is all that hangs from one child of the torso."""

@@ -2,17 +2,17 @@
 
 import json
 import pkgutil
-import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jax import Array
 
 from costa_jax.envs_mjx.env import Outcome
+from costa_jax.envs_mjx.foreign import CostReader, Instances, choose
 from costa_jax.envs_mjx.gym import describe, own_action
 from costa_jax.envs_mjx.host import INSTANCES, Host, seeds_of
 from costa_jax.envs_mjx.teams.view import TeamEnv, TeamSpec, View
@@ -31,10 +31,11 @@ class Zoo(TeamEnv):
         require_extra("pettingzoo", f"the environment {name}")
         self._host = Host(name)
         self._name = name
-        self._options = json.loads(options)
-        self._envs: list[Any] = []
+        keywords = json.loads(options)
+        self._envs = Instances(lambda: pkgutil.resolve_name(name).parallel_env(**keywords))
+        self._costs = CostReader()
         with self._host.blaming("; give predator-prey, a robot of ours, or a PettingZoo module"):
-            env = self._env(0)
+            env = self._envs[0]
             self._agents = list(env.possible_agents)
             self._observed = [_without_mask(env.observation_space(x)) for x in self._agents]
             self._actions = [env.action_space(agent) for agent in self._agents]
@@ -45,6 +46,9 @@ class Zoo(TeamEnv):
         if not horizon:
             raise InputError(f"{name} states no max_cycles; set --horizon")
         self.spec = TeamSpec(name, horizon, (obs_size,), *kinds[0], agents=len(self._agents))
+        with self._host.blaming():
+            self._check_independent()
+        self.tells |= {"cost"} if self._costs.has_costs else set()
 
     def reset(self, keys: Array, tasks: Array) -> View:
         return self.restart(self.spec.blank_view(len(keys)), keys, tasks, jnp.ones(len(keys), bool))
@@ -52,7 +56,7 @@ class Zoo(TeamEnv):
     def restart(self, state: View, keys: Array, tasks: Array, rows: Array) -> View:
         def reset_some(view: View, seeds: np.ndarray, rows: np.ndarray) -> None:
             for row in np.flatnonzero(rows).tolist():
-                self._record(view, row, *self._env(row).reset(seed=int(seeds[row])))
+                self._record(view, row, *self._envs[row].reset(seed=int(seeds[row])))
 
         return where_rows(rows, self._host.fill(reset_some, state, seeds_of(keys), rows), state)
 
@@ -72,18 +76,40 @@ class Zoo(TeamEnv):
     def _step_all(self, arrays: Any, actions: np.ndarray, active: np.ndarray) -> None:
         view, out = arrays
         for row in np.flatnonzero(active).tolist():
-            env = self._envs[row]
-            choices = zip(self._agents, self._actions, actions[row], strict=True)
-            moves = {name: own_action(*choice) for name, *choice in choices if name in env.agents}
-            obs, rewards, _, timeouts, infos = env.step(moves)
-            self._record(view, row, obs, infos)
-            costs = [infos[name]["cost"] for name in moves if "cost" in infos.get(name, {})]
-            out.reward[row] = np.mean([rewards[name] for name in moves])
-            out.cost[row] = sum(costs)
-            out.truncated[row] = not env.agents and any(timeouts.values())
-            out.terminated[row] = not env.agents and not out.truncated[row]
-            self.tells |= {*["cost"] * bool(costs)}
-            self._host.require_finite(view.obs[row], out.reward[row], out.cost[row])
+            step = self._step_one(view, row, actions[row])
+            out.reward[row], out.cost[row], out.terminated[row], out.truncated[row] = step
+
+    def _step_one(self, view: Any, row: int, actions: Any) -> tuple[float, float, bool, bool]:
+        """The team's reward, cost and ends. A step of six values has the agents' costs third."""
+        env = self._envs[row]
+        choices = zip(self._agents, self._actions, actions, strict=True)
+        moves = {name: own_action(*choice) for name, *choice in choices if name in env.agents}
+        obs, rewards, *third, _, timeouts, infos = env.step(moves)
+        self._record(view, row, obs, infos)
+        (costs,) = third or [{name: infos.get(name, {}).get("cost") for name in moves}]
+        reward = float(np.mean([rewards[name] for name in moves]))
+        self._host.require_finite(view.obs[row], np.float32(reward))
+        cost = sum(self._costs.read(costs.get(name)) for name in moves)
+        truncated = not env.agents and any(timeouts.values())
+        return reward, cost, not env.agents and not truncated, truncated
+
+    def _check_independent(self) -> None:
+        shapes = jax.eval_shape(lambda: self.spec.blank_view(2))
+        view = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+
+        def reset(row: int) -> None:
+            view.obs[row] = 0
+            self._record(view, row, *self._envs[row].reset(seed=row))
+
+        def step(row: int, value: float) -> tuple[np.ndarray, bool]:
+            actions = [
+                choose(np.flatnonzero(legal), value) if self.spec.discrete else value * legal
+                for legal in view.legal[row]
+            ]
+            reward, cost, *ends = self._step_one(view, row, actions)
+            return np.hstack([view.obs[row].ravel(), reward, np.nan_to_num(cost)]), any(ends)
+
+        self._envs.check_independent(self._name, self.spec.horizon, reset, step)
 
     def _record(
         self, view: Any, row: int, obs: Mapping[str, Any], infos: Mapping[str, Any]
@@ -111,12 +137,6 @@ class Zoo(TeamEnv):
                     f"{self._agents[0]}, but {size} for {name}; pad them to one size"
                 )
         return sizes[0]
-
-    def _env(self, row: int) -> Any:
-        while len(self._envs) <= row:
-            with redirect_stdout(sys.stderr):  # Some greet on import, which would spoil `--json`.
-                self._envs.append(pkgutil.resolve_name(self._name).parallel_env(**self._options))
-        return self._envs[row]
 
 
 def _without_mask(space: spaces.Space) -> spaces.Space:

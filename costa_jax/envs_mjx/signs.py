@@ -1,0 +1,58 @@
+"""Whether a function's form alone shows that it never gives a negative number."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+_NEVER_NEGATIVE = {"abs", "square", "sqrt", "exp", "logistic"}
+# These are not negative if none of their operands is.
+_KEEPING = {"add", "mul", "div", "min", "pow", "integer_pow", "tanh", "log1p", "dot_general"}
+_KEEPING |= {"reduce_sum", "reduce_max", "reduce_min", "convert_element_type", "broadcast_in_dim"}
+_KEEPING |= {"reshape", "squeeze", "slice", "concatenate", "stack", "unstack"}
+
+
+def never_negative(function: Callable[..., Any], *arguments: Any) -> bool:
+    """False means only that it might be."""
+    traced = jax.make_jaxpr(function)(*arguments)
+    return all(_outputs(traced, [False] * len(traced.in_avals)))
+
+
+def _outputs(traced: core.ClosedJaxpr, inputs: Sequence[bool]) -> list[bool]:
+    jaxpr = traced.jaxpr
+    constants = dict(zip(jaxpr.constvars, traced.consts, strict=True))
+    shown = dict(zip(jaxpr.invars, inputs, strict=True))
+
+    def is_shown(x: Any) -> bool:
+        if jax.dtypes.issubdtype(x.aval.dtype, jax.dtypes.extended):  # Such as a random key.
+            return False
+        if isinstance(x, core.Literal) or x in constants:
+            return bool(np.all(np.asarray(x.val if hasattr(x, "val") else constants[x]) >= 0))
+        return x.aval.dtype == bool or shown.get(x, False)
+
+    for equation in jaxpr.eqns:
+        operands = list(map(is_shown, equation.invars))
+        params = equation.params
+        if equation.primitive.name in ("jit", "custom_jvp_call"):
+            results = _outputs(params.get("jaxpr") or params["call_jaxpr"], operands)
+        else:
+            results = [_result(equation, operands)] * len(equation.outvars)
+        shown.update(zip(equation.outvars, results, strict=True))
+    return list(map(is_shown, jaxpr.outvars))
+
+
+def _result(equation: Any, operands: list[bool]) -> bool:
+    match name := equation.primitive.name:
+        case "max":
+            return any(operands)
+        case "select_n":
+            return all(operands[1:])
+        case "dynamic_slice":
+            return operands[0]
+        case "integer_pow" if equation.params["y"] % 2 == 0:
+            return True
+        case "mul" if equation.invars[0] is equation.invars[1]:
+            return True
+    return name in _NEVER_NEGATIVE or (name in _KEEPING and all(operands))
