@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 from collections import namedtuple
 from collections.abc import Callable
@@ -10,14 +11,16 @@ from typing import Any, NamedTuple
 
 import jax
 
+from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.plugins import LEARNERS, RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
+from costa_jax.envs_mjx.registry import find_definition
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_json
 from costa_jax.progress import notify
-from costa_jax.runs import checkpoints, format_1
+from costa_jax.runs import checkpoints, format_1, provenance
 from costa_jax.runs.documents import ADAPTED, MANIFEST, check_form
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
 from costa_jax.runs.former_defaults import with_former_defaults
@@ -126,17 +129,22 @@ class RunFolder(Folder):
     ) -> Document:
         """Measure once for these ways to adapt, and any `more` settings.
 
-        It is kept here, so it goes when the run does.
+        A record serves only the training, the code and the libraries that made it. Nothing is
+        reused for a user's plugin or environment, which can depend on any file or program.
         """
         path = self.path / f"{name}.json"
-        adapt = dataclasses.asdict(config.adapt)
-        # Earlier releases' records lack these.
-        unused = {"cost_limits": not adapt["cost_limits"], "probes": adapt["rule"] != "infer"}
-        unused["climb_past_logs"] = adapt["climb_past_logs"]
-        adapt = {name: x for name, x in adapt.items() if not unused.get(name)}
-        settings = {"backend": config.backend, "adapt": adapt, **(more or {})}
-        # A plugin's code may have changed since.
-        is_ours = config.learner in LEARNERS.built_in and config.adapt.rule in RULES.built_in
+        manifest = self._manifest.read_bytes() if self.exists() else b""
+        settings = {
+            "backend": config.backend,
+            "adapt": dataclasses.asdict(config.adapt),
+            "made_by": hashlib.sha256(provenance.CODE.encode() + manifest).hexdigest(),
+            **(more or {}),
+        }
+        is_ours = (
+            config.learner in LEARNERS.built_in
+            and config.adapt.rule in RULES.built_in
+            and (config.env in ENVIRONMENT_NAMES or find_definition(config.env) is None)
+        )
         if not is_ours or (document := _read_if(path, "settings", settings, form)) is None:
             document = {"settings": settings, **measure()}
             try:

@@ -1,0 +1,21 @@
+"""What code is running, so that figures which other code measured are not taken for its own."""
+
+import hashlib
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy", "mujoco", "mujoco-mjx")
+
+
+def code_fingerprint(package: Path = _PACKAGE) -> str:
+    """Of the package's files, since a checkout changes under one version, and of what it uses."""
+    digest = hashlib.sha256(repr([sys.version_info[:2], *map(version, _LIBRARIES)]).encode())
+    for path in sorted(package.rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+CODE = code_fingerprint()  # Now, since the files may be upgraded while a long job runs.
