@@ -5,6 +5,7 @@ does not depend on what they are shown. In every other adaptation, all steps cos
 """
 
 import argparse
+import os
 import runpy
 import tempfile
 import time
@@ -65,10 +66,11 @@ def main() -> None:
     parser.add_argument("--adaptations", type=int, default=4)
     parser.add_argument("--out", type=Path, default=RECORDS)
     arguments = parser.parse_args()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     run = costa_jax.load_run(arguments.run)
     task = run.trainer.problem.obs_size, np.ones(run.limit.shape), arguments.adaptations
     with tempfile.TemporaryDirectory() as folder:
-        costa_jax.export_run(run, folder, basis="none")
+        costa_jax.export_run(run, folder, basis="none", force_unsafe=True)
         exported = runpy.run_path(f"{folder}/costa_adapter.py")["Adapter"]
         milliseconds = {
             "exported": time_steps(lambda: exported(folder), *task),

@@ -32,7 +32,7 @@ from .envs_mjx.registry import make_env, register_environment
 from .envs_mjx.robot import Motion, PhysicsState, Robot
 from .envs_mjx.rollout import rollout
 from .envs_mjx.spec import EnvSpec, Task
-from .errors import DivergenceError, InputError
+from .errors import DivergenceError, InputError, UnsafeExportError
 from .job import run_job
 from .report.datasets import plot_dataset
 from .report.page import write_report
@@ -62,6 +62,7 @@ __all__ = [
     "Rule",
     "Spec",
     "Task",
+    "UnsafeExportError",
     "adapt_online",
     "benchmark",
     "check_run",

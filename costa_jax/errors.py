@@ -1,6 +1,7 @@
 """The failures that the command line reports in one line."""
 
 from importlib.util import find_spec
+from typing import Any
 
 
 class InputError(ValueError):
@@ -13,6 +14,17 @@ class NoSimulatorError(InputError):
 
 class DivergenceError(RuntimeError):
     """Learning produced a number that is not finite."""
+
+
+class UnsafeExportError(RuntimeError):
+    """Nothing was exported, since the policy did not pass its `check`, which is `check_run`'s."""
+
+    def __init__(self, message: str, check: dict[str, Any]) -> None:
+        super().__init__(message, check)
+        self.check = check
+
+    def __str__(self) -> str:
+        return self.args[0]
 
 
 def first_line(error: BaseException) -> str:

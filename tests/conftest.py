@@ -21,6 +21,7 @@ if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it no lon
     QUICK_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILE)
 os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "false")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before any test imports onnxruntime.
 # Tracing makes millions of objects, and by default the collector keeps looking through them.
 gc.set_threshold(100_000)
 

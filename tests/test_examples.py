@@ -103,7 +103,7 @@ def test_they_work_in_costa_run_and_costa_compare(workspace, capsys):
     LEARNERS.added.clear()
     assert main(["eval", "own"]) == 2
     assert "give the file that registers it as --plugin" in capsys.readouterr().err
-    assert main(["export", "own", *PLUGINS]) == 0
+    assert main(["export", "own", "--force-unsafe", *PLUGINS]) == 0
 
 
 class Mute(costa_jax.Learner):

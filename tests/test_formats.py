@@ -14,7 +14,7 @@ import costa_jax
 from costa_jax.config.settings import override
 from costa_jax.runs.run_folder import RunFolder
 from tests.marks import slow
-from tests.toys import assert_same_to_rounding
+from tests.toys import assert_same_to_rounding, snapshot
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASE = FIXTURES / "release-18a54dc"
@@ -67,7 +67,7 @@ def test_a_released_run_keeps_the_values_that_its_environment_had(tmp_path):
 
 def exported_outputs(run, folder):
     """What a run's policy and encoder give for fixed inputs, whatever its rule."""
-    costa_jax.export_run(run, folder, basis="none")
+    costa_jax.export_run(run, folder, basis="none", force_unsafe=True)
     about = json.loads((folder / "export.json").read_text())
     outputs = {name: about[name] for name in ("step", "contexts")}
     for name in ("policy", "encoder"):
@@ -89,7 +89,7 @@ def test_so_do_runs_whose_checkpoints_hold_other_models(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_stored_comparison_is_not_measured_again(tmp_path):
+def test_a_stored_comparison_keeps_its_runs_and_is_measured_by_todays_code(tmp_path):
     folder = shutil.copytree(RELEASE / "comparison", tmp_path / "moved")
     # Measuring again would give the stored figures too, so one of them is made unlike any other.
     path = folder / "vanilla/seed0/compared-vanilla.json"
@@ -97,11 +97,11 @@ def test_a_stored_comparison_is_not_measured_again(tmp_path):
     row["adapted"]["tasks"][0]["return"] = 12_345.0
     path.write_text(json.dumps(row))
 
+    trained = snapshot(path.parent / "checkpoints")
     config = costa_jax.load_run(path.parent).config
     (now,) = costa_jax.compare_methods({"vanilla": config}, 1, DATA, folder)["rows"]
-    for evaluation in ("offline", "adapted"):
-        for task, then in zip(now[evaluation]["tasks"], row[evaluation]["tasks"], strict=True):
-            assert then.items() <= task.items()
+    assert abs(now["adapted"]["tasks"][0]["return"]) < 1000
+    assert snapshot(path.parent / "checkpoints") == trained
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ from costa_jax.cli import (
     transfer,
     video,
 )
-from costa_jax.errors import DivergenceError, InputError, first_line
+from costa_jax.errors import DivergenceError, InputError, UnsafeExportError, first_line
 from costa_jax.files import cache_folder
 from costa_jax.scripts import run_script
 from costa_jax.signals import Terminated
@@ -108,6 +108,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _COMMANDS[arguments.command].execute(arguments)
     except InputError as error:
         return _fail(str(error), 2)
+    except UnsafeExportError:  # The command has printed the check.
+        return _fail("nothing was exported, since the check did not pass; see --force-unsafe", 3)
     except (DivergenceError, OSError) as error:
         return _fail(str(error), 1)
     except RuntimeError as error:

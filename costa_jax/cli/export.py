@@ -3,12 +3,16 @@
 import argparse
 
 from costa_jax.cli import options
+from costa_jax.errors import UnsafeExportError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_simulated_run(parser)
     options.add_data(parser)
     parser.add_argument("--out", metavar="DIR", help="default: RUN/export")
+    parser.add_argument(
+        "--force-unsafe", action="store_true", help="export even if the check does not say safe"
+    )
     options.add_constraint(parser)
     options.add_settings(parser, "seed", "backend", "adapt.rule", "adapt.cost_limit", "check.")
 
@@ -20,8 +24,17 @@ def execute(arguments: argparse.Namespace) -> None:
 
     run = load_run(arguments.run)
     constraint = options.given_constraint(arguments)
-    folder, check = check_and_export(
-        run, arguments.out, arguments.data, constraint=constraint, **options.keywords(arguments)
-    )
+    try:
+        folder, check = check_and_export(
+            run,
+            arguments.out,
+            arguments.data,
+            constraint=constraint,
+            force_unsafe=arguments.force_unsafe,
+            **options.keywords(arguments),
+        )
+    except UnsafeExportError as error:
+        print_check(error.check)
+        raise
     print(f"Wrote the export in {folder}.")
     print_check(check)

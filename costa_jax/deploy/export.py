@@ -1,5 +1,6 @@
 """What is exported, and the files that it goes into."""
 
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,8 +19,10 @@ from costa_jax.adapt.rule_calls import CALLS
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.transition import Transition
-from costa_jax.errors import require_extra
+from costa_jax.deploy.replacing import replace_together
+from costa_jax.errors import UnsafeExportError, require_extra
 from costa_jax.files import (
+    MARK,
     PathLike,
     check_ours,
     check_ours_beside,
@@ -34,6 +37,19 @@ from costa_jax.runs.restored import Run
 FORMAT_VERSION = 1
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 Rows = dict[str, tuple[int, ...]]  # Each input's name, and the shape of one of its rows.
+# Every file that an export can have, with a text by which one of any release is known for ours.
+# They are written in this order: the policy vouches for the other graphs, and the verdict is last.
+_GRAPHS = {
+    f"{name}{suffix}": name
+    for name in ("policy", "encoder", "reward_encoder")
+    for suffix in (".onnx", ".jax", ".mlir")
+}
+_OTHERS = {
+    **{f"adapter/{name}.onnx": MARK for name in CALLS},
+    "costa_adapter.py": "class StepwiseAdapter",
+    "adapter/adapter.json": '"source of the rule"',
+    "export.json": '"rungs"',
+}
 
 
 def export_run(
@@ -44,14 +60,19 @@ def export_run(
     seed: int | None = None,
     backend: Backend = "auto",
     constraint: Constraint | None = None,
+    force_unsafe: bool = False,
     **settings: Any,
 ) -> Path:
     """Check the policy, and write it, its encoder and its adapter, by default to `RUN/export`.
 
     The keywords are those of `check_run`, whose result is `check` in `export.json`. Any `adapt`
     settings among them go to the exported adapter too, and it alone keeps a `constraint`.
+    Unless the check says `safe`, this raises `UnsafeExportError` and writes nothing; with
+    `force_unsafe` it only warns. An earlier export is replaced whole or not at all.
     """
-    folder, check = check_and_export(run, out, data, seed, backend, constraint, **settings)
+    folder, check = check_and_export(
+        run, out, data, seed, backend, constraint, force_unsafe, **settings
+    )
     if not check["safe"]:
         notify(describe_verdict(check))
     return folder
@@ -65,17 +86,34 @@ def check_and_export(
     seed: int | None = None,
     backend: Backend = "auto",
     constraint: Constraint | None = None,
+    force_unsafe: bool = False,
     **settings: Any,
 ) -> tuple[Path, Results]:
     require_extra("export", "exporting", module="onnx")
-    from costa_jax.deploy.adapter_export import export_adapter  # It needs the extra.
-
     folder = run.path / "export" if out is None else local_or_bucket_path(out)
     _check_replaceable(folder)
     if constraint is not None:  # One that cannot be kept must not end as a mere warning.
         stepwise_rule(run, by_section(settings)["adapt"], constraint)
     check = check_run(run, data=data, seed=seed, backend=backend, **settings)
-    settings = by_section(settings)["adapt"]
+    if not (check["safe"] or force_unsafe):
+        advice = "Nothing was exported; force_unsafe=True exports it all the same."
+        raise UnsafeExportError(f"{describe_verdict(check)} {advice}", check)
+
+    with tempfile.TemporaryDirectory() as draft:
+        _write_export(run, by_section(settings)["adapt"], Path(draft), constraint, check)
+        files = (path for path in Path(draft).rglob("*") if path.is_file())
+        written = {path.relative_to(draft).as_posix(): path.read_bytes() for path in files}
+    _check_replaceable(folder)  # Again, since the check can take minutes.
+    assert written.keys() <= {*_GRAPHS, *_OTHERS}
+    replace_together(folder, {name: written.get(name) for name in (*_GRAPHS, *_OTHERS)})
+    return folder, check
+
+
+def _write_export(
+    run: Run, settings: dict[str, Any], folder: Path, constraint: Constraint | None, check: Results
+) -> None:
+    from costa_jax.deploy.adapter_export import export_adapter  # It needs the extra.
+
     run = run.with_config(configure(run.config, {"adapt": settings}))
     agent = Agent.of(run.trainer, run.state, run.config.adapt)
     with jax.default_matmul_precision("highest"):
@@ -95,19 +133,12 @@ def check_and_export(
         "check": check,
     }
     write_json(folder / "export.json", description)
-    return folder, check
 
 
 def _check_replaceable(folder: Path) -> None:
-    """A graph of any release names its function, and the policy's is written first."""
-    names = ("policy", "encoder", "reward_encoder")
-    graphs = {f"{name}{suffix}": name for name in names for suffix in (".onnx", ".jax", ".mlir")}
-    check_ours_beside(folder / "policy.onnx", "boldness", graphs)
-    check_ours(folder / "export.json", '"rungs"')
-    check_ours(folder / "costa_adapter.py", "class StepwiseAdapter")
-    check_ours(folder / "adapter" / "adapter.json", '"source of the rule"')
-    for name in CALLS:
-        check_ours(folder / "adapter" / f"{name}.onnx")
+    check_ours_beside(folder / "policy.onnx", "boldness", _GRAPHS)
+    for name, signature in _OTHERS.items():
+        check_ours(folder / name, signature)
 
 
 def _export_networks(run: Run, agent: Agent, folder: Path) -> None:

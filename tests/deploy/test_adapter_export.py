@@ -37,7 +37,9 @@ def run():
 
 @pytest.fixture(scope="module")
 def folder(run, tmp_path_factory):
-    return costa_jax.export_run(run, tmp_path_factory.mktemp("export"), basis="none")
+    return costa_jax.export_run(
+        run, tmp_path_factory.mktemp("export"), basis="none", force_unsafe=True
+    )
 
 
 @pytest.fixture(params=["package", "exported"])
@@ -252,7 +254,7 @@ def test_the_robot_refuses_what_is_no_limit(folder, limit):
 @pytest.mark.slow
 def test_several_costs_come_by_name_and_each_stops_at_its_own_limit(tmp_path):
     run = random_run(BUDGET, SIZED_COSTS)
-    costa_jax.export_run(run, tmp_path, basis="none")
+    costa_jax.export_run(run, tmp_path, basis="none", force_unsafe=True)
     about = json.loads((tmp_path / "export.json").read_text())
     assert about["cost_limits"] == {"bumps": 3, "heat": 10}
     for bumps in (3, 1, 0):
@@ -289,7 +291,7 @@ def test_several_costs_come_by_name_and_each_stops_at_its_own_limit(tmp_path):
 def test_every_rule_and_method_is_exported(settings, rule, problem, tmp_path):
     runpy.run_path(EXAMPLES / "own_rule.py")
     run = random_run(settings | {"adapt": {"attempts": 4, "recent_transitions": 30}}, problem)
-    costa_jax.export_run(run, tmp_path, basis="none", rule=rule)
+    costa_jax.export_run(run, tmp_path, basis="none", force_unsafe=True, rule=rule)
     assert json.loads((tmp_path / "export.json").read_text())["adapter"] == rule
     makers = [lambda: onboard.Adapter(tmp_path), lambda: costa_jax.Adapter(run, rule=rule)]
     toll = np.full(problem.limit.shape, 0.7)
@@ -316,11 +318,12 @@ def test_a_rule_without_an_onnx_form_leaves_the_policy_and_no_stale_adapter(
 ):
     costa_jax.register_rule("exotic", Exotic)
     shutil.copytree(folder / "adapter", tmp_path / "adapter")
-    costa_jax.export_run(run, tmp_path, basis="none", rule="exotic")
+    costa_jax.export_run(run, tmp_path, basis="none", force_unsafe=True, rule="exotic")
     (line,) = [x for x in capsys.readouterr().err.splitlines() if "without an adapter" in x]
     assert "lgamma" in line
     assert json.loads((tmp_path / "export.json").read_text())["adapter"] is None
     assert Path(tmp_path, "policy.onnx").read_bytes() == (folder / "policy.onnx").read_bytes()
+    assert not any((tmp_path / "adapter").iterdir())
     with pytest.raises(ValueError, match="has no adapter"):
         onboard.Adapter(tmp_path)
 

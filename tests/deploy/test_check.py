@@ -11,6 +11,7 @@ import pytest
 import costa_jax
 from costa_jax.cli import main
 from tests.road import HORIZON, Road, write_spec
+from tests.toys import snapshot
 
 SPEED_LIMITS = (3, 1)
 LIMIT = 2
@@ -30,7 +31,7 @@ def stranger(workspace):
 
 
 def test_with_a_simulator_the_choice_rests_on_fresh_episodes(workspace, capsys):
-    assert main(["export", "run"]) == 0
+    assert main(["export", "run", "--force-unsafe"]) == 0
     about = exported()
     check = about["check"]
     assert (check["basis"], check["boldness"]) == ("episodes", about["boldness"])
@@ -52,9 +53,23 @@ def test_without_a_simulator_or_its_logs_nothing_is_called_safe(stranger, capsys
         assert cause in capsys.readouterr().err
     with pytest.raises(costa_jax.InputError, match="no simulator"):
         costa_jax.check_run(run, basis="episodes")
-    costa_jax.export_run(run, data="nowhere")
-    assert "UNCHECKED" in capsys.readouterr().err
+
+
+def test_what_is_not_safe_is_exported_only_by_force_and_spares_an_earlier_export(stranger, capsys):
+    run = costa_jax.load_run("run")
+    with pytest.raises(costa_jax.UnsafeExportError, match="force_unsafe") as refused:
+        costa_jax.export_run(run, data="nowhere")
+    assert "are not in nowhere" in refused.value.check["reason"]
+    assert not Path("run/export").exists()
+
+    costa_jax.export_run(run, data="nowhere", force_unsafe=True)
+    assert "are not in nowhere" in capsys.readouterr().err
     assert exported()["check"]["safe"] is False
+    before = snapshot(Path("run/export"))
+    assert main(["export", "run", "--data", "nowhere", "--cost-limit", "3"]) == 3
+    out, err = capsys.readouterr()
+    assert "are not in nowhere" in out and "--force-unsafe" in err
+    assert snapshot(Path("run/export")) == before
 
 
 @pytest.mark.slow
@@ -63,7 +78,7 @@ def test_estimates_are_marked_and_kept_and_an_untrained_model_vouches_for_nothin
     assert "ESTIMATED" in (printed := capsys.readouterr().out)
     assert "NO LEVEL LOOKS SAFE" in printed
     shutil.rmtree("data")
-    assert main(["export", "run"]) == 0
+    assert main(["export", "run", "--force-unsafe"]) == 0
     assert printed in capsys.readouterr().out
     assert (exported()["check"]["basis"], exported()["check"]["safe"]) == ("estimate", False)
     assert costa_jax.check_run(costa_jax.load_run("run"), members=5)["basis"] == "none"

@@ -43,7 +43,7 @@ def test_onnx_agrees_with_the_agent_for_any_number_of_rows(
 ):
     monkeypatch.setattr("costa_jax.deploy.adapter_export.export_adapter", lambda *_: None)
     run, rng = random_run(settings, problem), np.random.default_rng(1)
-    costa_jax.export_run(run, tmp_path, basis="none")
+    costa_jax.export_run(run, tmp_path, basis="none", force_unsafe=True)
     agent = Agent.of(run.trainer, run.state, run.config.adapt)
     policy, encoder = (
         onnxruntime.InferenceSession(tmp_path / f"{name}.onnx") for name in ("policy", "encoder")
@@ -65,7 +65,7 @@ def test_onnx_agrees_with_the_agent_for_any_number_of_rows(
 
 
 def test_every_format_acts_as_the_adapter_does_and_onnx_needs_no_jax(workspace):
-    assert main(["export", "run", "--basis", "none"]) == 0
+    assert main(["export", "run", "--basis", "none", "--force-unsafe"]) == 0
     adapter = costa_jax.Adapter(costa_jax.load_run("run"))
     obs = np.random.default_rng(0).normal(size=20).astype("f")
     expected = adapter.act(obs)[None]

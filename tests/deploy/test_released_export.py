@@ -24,7 +24,9 @@ THEN = FIXTURES / "release-18a54dc/export"
 @pytest.fixture(scope="module")
 def now(tmp_path_factory):
     run = costa_jax.load_run(FIXTURES / "format-1/run")
-    return costa_jax.export_run(run, tmp_path_factory.mktemp("export"), basis="none")
+    return costa_jax.export_run(
+        run, tmp_path_factory.mktemp("export"), basis="none", force_unsafe=True
+    )
 
 
 def interface(path):

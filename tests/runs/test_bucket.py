@@ -54,3 +54,20 @@ def test_a_run_in_a_bucket_resumes_from_its_last_whole_step(workspace, bucket, c
     capsys.readouterr()
     assert main(["train", "cheetah-vel-safe", "--out", "gs://misspelt/run"]) == 2
     assert "cannot list gs://misspelt" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_an_export_in_a_bucket_replaces_its_own_files_alone(workspace, bucket):
+    out = bucket / "export"
+    (out / "notes.txt").write_text("mine")
+    command = ["export", "run", "--basis", "none", "--out", str(out), "--cost-limit"]
+    for limit, flags, status in (
+        ("5", ["--force-unsafe"], 0),
+        ("6", ["--force-unsafe"], 0),
+        ("7", [], 3),
+    ):
+        assert main([*command, limit, *flags]) == status
+    for name in ("export.json", "adapter/adapter.json"):
+        assert json.loads((out / name).read_text())["cost_limit"] == 6
+    assert (out / "policy.onnx").exists()
+    assert (out / "notes.txt").read_text() == "mine"

@@ -45,6 +45,7 @@ def test_the_export_command_takes_a_constraint_from_a_file(train, tmp_path, caps
     run = train("steered", INFERS)
     file = tmp_path / "mine.py"
     export = ["export", str(run.path), "--basis", "none", "--constraint", str(file)]
+    export.append("--force-unsafe")
     file.write_text("limit = 0.4")
     assert main(export) == 2 and "must define" in capsys.readouterr().err
     file.write_text("def constraint(obs, next_obs):\n    return next_obs[2] > 0.4")
