@@ -39,8 +39,11 @@ def forbids(constraint: Constraint, obs: Any, next_obs: Any) -> np.ndarray:
             "the constraint must take (obs, next_obs), use jax.numpy, and give a cost; "
             f"it raised {describe_error(error)}"
         ) from error
-    if np.isnan(charged).any():
-        raise InputError("the constraint gives NaN for some steps; give a cost, or True or False")
+    if not (charged >= 0).all():
+        raise InputError(
+            "the constraint gives NaN or a negative cost for some steps; "
+            "give a cost from 0, or True or False"
+        )
     return charged.max(axis=-1) > 0
 
 

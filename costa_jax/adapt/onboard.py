@@ -439,6 +439,7 @@ class Adapter(StepwiseAdapter):
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when onnxruntime loads.
         import onnxruntime  # The adapter of costa-jax itself does without it.
 
+        onnxruntime.disable_telemetry_events()  # In case the program had loaded it already.
         path = Path(folder, "adapter", "adapter.json")
         if not path.is_file():
             raise ValueError(f"{folder} has no adapter; give the folder that `costa export` wrote")

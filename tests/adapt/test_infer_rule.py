@@ -248,7 +248,7 @@ def episode(adapter, charges, task, seed):
 )
 def test_the_two_adapters_can_take_turns(name, charges, task, least, request, tmp_path):
     run = request.getfixturevalue(name)
-    folder = costa_jax.export_run(run, tmp_path / "export", basis="none")
+    folder = costa_jax.export_run(run, tmp_path / "export", basis="none", force_unsafe=True)
     adapters = [costa_jax.Adapter(run), onboard.Adapter(folder)]
     turn = 0
     while not adapters[0].done:
@@ -270,7 +270,9 @@ def test_the_two_adapters_can_take_turns(name, charges, task, least, request, tm
 @pytest.mark.slow
 def test_an_export_keeps_its_constraint_and_no_other_adapter_takes_its_proof(ponds, tmp_path):
     constraint = stated(is_wet, ACROSS)
-    folder = costa_jax.export_run(ponds, tmp_path / "export", basis="none", constraint=constraint)
+    folder = costa_jax.export_run(
+        ponds, tmp_path / "export", basis="none", force_unsafe=True, constraint=constraint
+    )
     adapter = onboard.Adapter(folder)
     outcomes = np.array([episode(adapter, is_wet, ACROSS, seed) for seed in range(35)])
     assert adapter.found_safe and (outcomes[:, 0] > 30).all() and not outcomes[:, 1].any()

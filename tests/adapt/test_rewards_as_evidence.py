@@ -75,7 +75,7 @@ def test_the_context_follows_the_rewards_and_not_the_states(run):
 
 @pytest.mark.slow
 def test_the_exported_encoder_keeps_its_inputs_and_another_takes_rewards(run, tmp_path):
-    folder = costa_jax.export_run(run, tmp_path, basis="none")
+    folder = costa_jax.export_run(run, tmp_path, basis="none", force_unsafe=True)
     agent = Agent.of(run.trainer, run.state)
     steps = repaid(HEADINGS[5])
     for name, shown in {"encoder": steps._replace(reward=None), "reward_encoder": steps}.items():
