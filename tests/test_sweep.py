@@ -71,7 +71,9 @@ def summary_of(rate, *seeds):
     """From each seed's return and its two tasks' costs, or None if it diverged."""
 
     def results(earned, *costs):
-        return {"cost_limit": 10, "tasks": [{"return": earned, "cost": cost} for cost in costs]}
+        verdicts = {x: "safe" if x <= 10 else "unsafe" for x in costs}
+        tasks = [{"return": earned, "cost": x, "verdict": verdicts[x]} for x in costs]
+        return {"cost_limit": 10, "tasks": tasks}
 
     rows = [{"settings": {RATE: rate}, "adapted": seed and results(*seed)} for seed in seeds]
     return sweep.summarize(rows)

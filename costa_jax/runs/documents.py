@@ -30,11 +30,13 @@ _ADAPTED_TASK = _TASK | {
 }
 _EVALUATED = {"env": str, "cost_limit": Real, "tasks": [_TASK]}
 ADAPTED = _EVALUATED | {"rule": str, "trials": int, "tasks": [_ADAPTED_TASK]}
-SWEPT = {"adapted": ADAPTED}
+_VERDICT = {"verdict": str, "ended_early": int, "crashes": int}
+JUDGED = ADAPTED | {"risk": Real, "tasks": [_ADAPTED_TASK | _VERDICT]}
+SWEPT = {"adapted": JUDGED}
 COMPARED = SWEPT | {
     "method": str,
-    "offline": _EVALUATED,
-    "held_out": (ADAPTED, NoneType),
+    "offline": _EVALUATED | {"tasks": [_TASK | _VERDICT]},
+    "held_out": (JUDGED, NoneType),
     "encoder_test": ({"moved": Real}, NoneType),
 }
 _ESTIMATE = {

@@ -22,7 +22,7 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_json
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, format_1, provenance
-from costa_jax.runs.documents import ADAPTED, MANIFEST, check_form
+from costa_jax.runs.documents import ADAPTED, JUDGED, MANIFEST, check_form
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
 from costa_jax.runs.former_defaults import with_former_defaults
 from costa_jax.train.problem import Problem
@@ -121,7 +121,8 @@ class RunFolder(Folder):
     def read_results(self, step: int) -> dict[str, Any] | None:
         """What `costa run` wrote, if it was at this step and has verdicts."""
         results = _read_if(self.results, "step", step, ADAPTED)
-        return results if results and "risk" in results else None
+        has_verdicts = results is not None and "risk" in results
+        return _read_if(self.results, "step", step, JUDGED) if has_verdicts else None
 
     def remember(
         self,

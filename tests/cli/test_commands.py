@@ -118,20 +118,18 @@ def test_run_resumes_with_its_own_settings_and_ends_with_the_table(workspace, ca
     for cells, task in zip(rows, results["tasks"], strict=True):
         low, high = task["intervals"]["return"]
         assert cells[:3] == [str(task["task"]), f"{task['return']:z.0f}", f"{(high - low) / 2:.0f}"]
-        assert (cells[3], cells[5]) == (f"{task['cost']:.1f}", "25")
+        assert cells[3:6] == [f"{task['cost']:.1f}", "25", "safe"]  # Zeros have no interval.
         assert cells[-1] == f"{task['dataset']['safe_mean_return']:.0f}"
-    assert "one episode after each of 2 adaptations" in lines[-1]
+    assert any("and 2 adaptations" in line for line in lines)
 
 
-def test_adapt_serves_another_limit_and_says_when_nothing_proved_safe(workspace, capsys):
-    # One attempt cannot give the two confirmations that a context needs.
-    assert costa("adapt run --cost-limit 7 --episodes 1 --adapt.attempts 1") == 0
+def test_adapt_serves_another_limit_and_risk_and_says_when_it_stopped_short(workspace, capsys):
+    assert costa("adapt run --cost-limit 7 --risk 0.2 --episodes 1 --adapt.attempts 1") == 0
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[3] for line in lines if line[0].isdigit()] == ["7"] * 3
+    rows = [line.split() for line in lines if line[0].isdigit()]
+    # The test takes 14 episodes, and the evaluation one more: 1 - 0.05^(1/15) is 18.1%.
+    assert [(row[3], row[4], row[6][:2]) for row in rows] == [("7", "safe", "18")] * 3
     assert "the search stopped short" in lines[-1]
-    assert lines[-4:-1] == [
-        f"WARNING: task {task}: no context proved safe; this is a fallback." for task in range(3)
-    ]
 
 
 def test_collect_reports_the_datasets_episodes(workspace, capsys):
