@@ -97,7 +97,7 @@ def test_one_costly_task_or_diverged_seed_keeps_a_point_from_being_best(tmp_path
         ["| 0.001", "safe", "6 ± 13"],
         ["| 0.0001", "safe", "2 ± 6"],
         ["| 0.1", "diverged", "99"],
-        ["| 0.01", "unsafe", "90 ± 0"],
+        ["| 0.01", "unsafe", "90"],
         ["| 1", "diverged", ""],
     ]
     plot_sweep(document, tmp_path / "sweep.png")
