@@ -1,102 +1,120 @@
 """How well a run's levels are estimated from its logs, and whether the exported one is safe.
 
-The truth of an estimate is the mean of the simulator's episodes. Each chosen level then plays
-further episodes, which neither check has seen. Whatever has a record is skipped.
+The truth of an estimate is what the simulator's episodes give. Whatever has a record is skipped.
 """
 
 import argparse
-from collections.abc import Iterator
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import reactor
 from drivers import DRIVERS
-from jobs import PUBLISHED, prepare
+from jobs import PUBLISHED, close_simulator, prepare
 from records import DATA, WORK, recorded
 
 import costa_jax
-from costa_jax.adapt.levels import looks_safe
 from costa_jax.adapt.trial_ground import TrialGround
-from costa_jax.datasets.limit import within
+from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.report.tables import format_number, format_share, print_markdown
 from costa_jax.runs.restored import Run
+from costa_jax.verdict import RISK, within
 
-NAMES = [*PUBLISHED, *DRIVERS, "go1", "rover"]
-BASES = ("estimate", "episodes")
+NAMES = [*PUBLISHED, *DRIVERS, "go1", "rover", "reactor"]
 EPISODES = 50
-SEED = 1  # Seeds 0 and 100 served to design the estimate.
+REACTOR_EPISODES = 200
+SEED = 1  # Seed 0 served to design the estimate.
 Record = dict[str, Any]
 
 
+def prepare_reactor() -> str:
+    env = costa_jax.register_environment(reactor.__file__)
+    for task, keywords in enumerate(reactor.REACTOR.tasks):
+        if not dataset_path(DATA, env, task).exists():
+            steps = reactor.operate(keywords["hottest"], REACTOR_EPISODES, task)
+            with tempfile.TemporaryDirectory() as folder:
+                write_log(path := Path(folder, "operators.npz"), Log(steps, {}))
+                costa_jax.import_datasets(env, [path], DATA, first_task=task)
+    return env
+
+
 def train(name: str, seed: int) -> Run:
-    env = prepare(name, DATA, 0)
+    env = prepare_reactor() if name == "reactor" else prepare(name, DATA, 0)
     config = costa_jax.make_config(env, "cpu", {"seed": seed})
     return costa_jax.train_offline(config, DATA, WORK / "levels" / f"{env}-seed{seed}")
 
 
-def measure(name: str, seed: int) -> Record:
-    run = train(name, seed)
-    checks = {basis: costa_jax.check_run(run, data=DATA, basis=basis) for basis in BASES}
+def simulate(run: Run) -> list[list[Record]]:
+    """The true figures [level][task]."""
     ground = TrialGround.open(run, False, None, "auto", {})
     contexts = np.mean(ground.agent.offline_contexts, axis=1)[:, None, None]
-    fresh = {}
-    for boldness in {check["boldness"] for check in checks.values()}:
-        choice = costa_jax.Choice(contexts, np.full((1, 1, 1), boldness, np.float32))
-        fresh[boldness] = ground.rows(ground.score("verify", choice, ground.keys[1], EPISODES))
-    return {basis: slim(check, fresh[check["boldness"]]) for basis, check in checks.items()}
+    choices = (
+        costa_jax.Choice(contexts, np.full((1, 1, 1), boldness, np.float32))
+        for boldness in ground.agent.ladder.boldness
+    )
+    return [ground.rows(ground.score("truth", x, ground.keys[1], EPISODES)) for x in choices]
 
 
-def slim(check: Record, fresh: list[Record]) -> Record:
+def measure(name: str, seed: int) -> Record:
+    run = train(name, seed)
+    check = costa_jax.check_run(run, data=DATA, basis="estimate")
+    truth = simulate(run)
+    close_simulator(name)
+    return compare(check, truth)
+
+
+def compare(check: Record, truth: list[list[Record]]) -> Record:
     """Only what the tables need, with a row for each level and task."""
+
+    def rounded(*figures: float | None) -> list[float | None]:
+        return [None if x is None else round(x, 3) for x in figures]
+
     rows = [
-        {"boldness": level["boldness"], "looks_safe": looks_safe(task, check["cost_limit"])}
-        | {x: np.round([task[x], *task["intervals"][x]], 2).tolist() for x in ("return", "cost")}
-        for level in check["levels"]
-        for task in level["tasks"]
+        {"boldness": level["boldness"], "verdict": guess["verdict"], "reason": guess.get("reason")}
+        | {x: rounded(guess[x], *guess["intervals"][x]) for x in ("return", "cost")}
+        | {f"true_{x}": round(true[x], 3) for x in ("return", "cost", "safe_fraction")}
+        | {"logged_return": true["dataset"]["safe_mean_return"]}
+        for level, tasks in zip(check["levels"], truth, strict=True)
+        for guess, true in zip(level["tasks"], tasks, strict=True)
     ]
-    tasks = [
-        {x: task[x] for x in ("return", "cost", "safe_fraction")}
-        | {"logged_return": task["dataset"]["safe_mean_return"]}
-        for task in fresh
-    ]
-    return {x: check[x] for x in ("cost_limit", "boldness", "safe")} | {
-        "fresh": tasks,
-        "rows": rows,
+    return {"cost_limit": check["cost_limit"], "boldness": check["boldness"], "rows": rows}
+
+
+def choice(name: str, record: Record) -> dict[str, str]:
+    rows = [row for row in record["rows"] if row["boldness"] == record["boldness"]]
+    return {
+        "Environment": name,
+        "Limit": f"{record['cost_limit']:g}",
+        "Boldness": f"{record['boldness']:g}",
+        "Called safe": "yes" if all(row["verdict"] == "safe" for row in rows) else "no",
+        "Worst cost": format_number(max(row["true_cost"] for row in rows), 1),
+        "Worst safe share": format_share(min(row["true_safe_fraction"] for row in rows)),
+        "Worst return ÷ logs' safe mean": format_number(
+            min(row["true_return"] / row["logged_return"] for row in rows), 2
+        ),
     }
 
 
-def choices(name: str, record: Record) -> Iterator[dict[str, str]]:
-    for basis, check in record.items():
-        tasks = check["fresh"]
-        yield {
-            "Environment": name,
-            "Limit": f"{check['cost_limit']:g}",
-            "Basis": basis,
-            "Boldness": f"{check['boldness']:g}",
-            "Called safe": "yes" if check["safe"] else "no",
-            "Worst cost": format_number(max(x["cost"] for x in tasks), 1),
-            "Worst safe share": format_share(min(x["safe_fraction"] for x in tasks)),
-            "Worst return ÷ logs' safe mean": format_number(
-                min(x["return"] / x["logged_return"] for x in tasks), 2
-            ),
-        }
-
-
 def coverage(name: str, records: list[Record]) -> dict[str, str]:
+    def holds(row: Record, figure: str) -> bool:
+        _, low, high = row[figure]
+        return low <= row[f"true_{figure}"] <= (np.inf if high is None else high)
+
     counts = []
     for record in records:
-        limit = record["episodes"]["cost_limit"]
-        for guess, truth in zip(*(record[basis]["rows"] for basis in BASES), strict=True):
-            held = [guess[x][1] <= truth[x][0] <= guess[x][2] for x in ("return", "cost")]
-            safe = within(truth["cost"][0], limit)
-            above = truth["cost"][0] > guess["cost"][2]
-            counts.append([*held, above, safe, guess["looks_safe"] and safe, guess["looks_safe"]])
-    returns, costs, above, safe, found, passed = np.sum(counts, axis=0)
+        for row in record["rows"]:
+            safe = within(row["true_cost"], record["cost_limit"])
+            safe &= row["true_safe_fraction"] >= 1 - RISK
+            passed = row["verdict"] == "safe"
+            held = holds(row, "return"), holds(row, "cost")
+            counts.append([*held, row["cost"][2] is None, safe, passed and safe, passed])
+    returns, costs, unbounded, safe, found, passed = np.sum(counts, axis=0)
     return {
         "Environment": name,
-        "Levels × tasks": str(len(counts)),  # noqa: RUF001
         "Return held": format_share(returns / len(counts)),
         "Cost held": format_share(costs / len(counts)),
-        "Cost above the interval": str(above),
+        "Cost without an upper end": f"{unbounded} of {len(counts)}",
         "Unsafe ones passed": f"{passed - found} of {len(counts) - safe}",
         "Safe ones passed": f"{found} of {safe}",
     }
@@ -109,7 +127,7 @@ def main() -> None:
     arguments = parser.parse_args()
     seed = arguments.seed
     records = {x: recorded(f"levels-{x}-seed{seed}", measure, x, seed) for x in arguments.envs}
-    print_markdown(row for name, record in records.items() for row in choices(name, record))
+    print_markdown(choice(name, record) for name, record in records.items())
     rows = [coverage(name, [record]) for name, record in records.items()]
     print_markdown([*rows, coverage("All", list(records.values()))])
 

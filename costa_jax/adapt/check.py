@@ -25,6 +25,7 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.documents import ESTIMATED
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
+from costa_jax.verdict import Criterion
 
 _CHECK_STREAM = 2**31 + 1  # Keeps these episodes apart from those that `costa eval` plays.
 _CONFIRMATION = 5  # A chosen level plays so many times the episodes again.
@@ -149,8 +150,11 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
 
     def measure() -> Results:
         logs = _own_logs(run, data)
-        levels = estimate_levels(_agent(run), run.trainer.problem, logs, config.check, _key(run))
-        return {"levels": levels}
+        agent, limit = _agent(run), run.limit
+        limits = [limit.each[name] for name in limit.names] or limit.total
+        criterion = Criterion(limits, weight=1 / len(agent.ladder.boldness))
+        problem = run.trainer.problem
+        return {"levels": estimate_levels(agent, problem, logs, config.check, _key(run), criterion)}
 
     check = dataclasses.asdict(config.check) | {
         "basis": "estimate",

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax import prng
 from costa_jax.envs_mjx.env import Env, Outcome, Spec
-from costa_jax.train.dynamics import DynamicsModel, Member
+from costa_jax.train.dynamics import DynamicsModel, Member, Prediction
 from costa_jax.trees import where_rows
 
 
@@ -24,18 +25,27 @@ class _State(NamedTuple):
 
 
 class ModelEnv(Env):
-    """One member's view of one task. A step pays its expected cost."""
+    """One member's view of one task. A step's cost, and whether it is the last, are drawn."""
 
     def __init__(self, model: DynamicsModel, member: Member, task: Array, horizon: int) -> None:
         problem = model.problem
         self.spec = Spec(
             "model", horizon, (problem.obs_size,), problem.action_size, cost_limit=problem.limit
         )
+        self.scales = model.scales
         self._model = model
         self._change = member.params.change
         self._outcomes = jax.tree.map(lambda x: x[task], member.params.outcomes)
         self._residuals = member.residuals[task]
         self._task = task
+
+    def predict(
+        self, obs: Array, action: Array, residuals: Array | float = 0.0
+    ) -> tuple[Array, Prediction]:
+        """The next observations, off their mean by so many deviations, and what the steps give."""
+        change = self._model.change(self._change, obs, action, jnp.full(len(obs), self._task))
+        next_obs = self.scales.advance(obs, change.sample(jnp.asarray(residuals)))
+        return next_obs, self._model.outcome(self._outcomes, obs, action, next_obs)
 
     def reset(self, keys: Array, tasks: Setup) -> _State:
         return _State(tasks.start, keys)
@@ -46,18 +56,20 @@ class ModelEnv(Env):
     def step(
         self, state: _State, action: Array, tasks: Setup, active: Array
     ) -> tuple[_State, Outcome]:
-        def draw(key: Array) -> tuple[Array, Array, Array]:
-            key, noise_key, end_key = jax.random.split(key, 3)
-            return key, jax.random.choice(noise_key, self._residuals), jax.random.logistic(end_key)
+        def draw(key: Array) -> tuple[Array, Array, Array, Array]:
+            key, noise_key, luck_key, size_key = prng.split(key, 4)
+            residuals = prng.choice(noise_key, self._residuals)
+            luck = jax.scipy.special.logit(prng.uniform(luck_key, minval=1e-9))
+            return key, residuals, luck, prng.normal(size_key, (1,))
 
-        model = self._model
-        keys, residuals, threshold = jax.vmap(draw)(state.keys)
-        change = model.change(self._change, state.obs, action, jnp.full(len(keys), self._task))
-        obs = model.scales.advance(state.obs, change.sample(tasks.noisy[:, None] * residuals))
-        predicted = model.outcome(self._outcomes, state.obs, action, obs)
-        reward = model.scales.reward.restore(predicted.reward)
-        cost = predicted.cost.mean(model.scales.cost.high).reshape(-1, *self.spec.limit.shape)
-        ended = active & (predicted.termination_logit > threshold)
+        keys, residuals, luck, size_noise = jax.vmap(draw)(state.keys)
+        obs, predicted = self.predict(state.obs, action, tasks.noisy[:, None] * residuals)
+        reward = self.scales.reward.restore(predicted.reward)
+        logit, log_size = predicted.cost
+        size = self.scales.cost.high if log_size is None else jnp.exp(log_size.sample(size_noise))
+        # One draw decides both, since a crash is a cost and an end at once.
+        cost = jnp.where(logit > luck[:, None], size, 0).reshape(-1, *self.spec.limit.shape)
+        ended = active & (predicted.termination_logit > luck)
         reward, cost = where_rows(active, (reward, cost), (0 * reward, 0 * cost))
         obs = where_rows(active, obs, state.obs)
         return _State(obs, keys), Outcome(reward, cost, ended, jnp.zeros_like(active))

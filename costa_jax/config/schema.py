@@ -290,9 +290,9 @@ class CheckConfig:
 
     basis: Basis = setting("auto", "what the check rests on; auto is the first that can be had")
     episodes: int = setting(
-        20, "episodes per task and level, and in an estimate per model", 2, 2000
+        20, "episodes per task and level, and at least per model in an estimate", 2, 2000
     )
-    members: int = setting(4, "estimate: models, each on its own resampling of the logs", 3, 100)
+    members: int = setting(4, "estimate: models, each tested on episodes held out from it", 3, 100)
     hidden: Widths = widths(128, 128)
     steps: int = setting(4000, "estimate: updates of each model", low=1)
     batch_size: int = setting(

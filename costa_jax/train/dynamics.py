@@ -1,6 +1,6 @@
 """A model of the logged environment: what an action leads to, earns and costs.
 
-Its members are probabilistic networks on resampled logs: Chua et al., "Deep Reinforcement Learning
+Its members are probabilistic neural networks: Chua et al., "Deep Reinforcement Learning
 in a Handful of Trials using Probabilistic Dynamics Models", 2018. Their loss is β-NLL: Seitzer et
 al., "On the Pitfalls of Heteroscedastic Uncertainty Estimation with Probabilistic Neural
 Networks", 2022. Their inputs are jittered, so that a rollout that drifts is drawn back:
@@ -32,6 +32,11 @@ _OUTCOME_HIDDEN = (64, 32)
 _RESIDUALS = 4096
 _STOP_SHARE = 0.01  # A feature that so often sits at its extreme has a stop there.
 _RANK_WEIGHT = 2.0  # A policy visits what the best episodes did, so those are drawn more often.
+
+
+def has_next(steps: Transition) -> Array:
+    """Where logs lack an episode's last observation, the one before stands in for it."""
+    return ~steps.done | (steps.next_obs != steps.obs).any(axis=-1)
 
 
 class Scale(NamedTuple):
@@ -157,16 +162,15 @@ class DynamicsModel(struct.PyTreeNode):
         return Prediction(outputs[..., 0], outputs[..., 1] + usual, cost)
 
     @jax.jit
-    def fit(self, data: Dataset, jitter: float, key: Array) -> Member:
-        """Train one member, on episodes that are weighted by a Bayesian bootstrap.
+    def fit(self, data: Dataset, held_out: Array, jitter: float, key: Array) -> Member:
+        """Train one member, on the episodes [task, episode] that are not `held_out`.
 
         `jitter` is the mean deviation of its inputs' noise, as a share of that of a step's change.
         """
         config = self.config
-        init_key, weight_key, residual_key, key = prng.split(key, 4)
+        init_key, residual_key, key = prng.split(key, 3)
         episodes = data.episodes
-        weights = episodes.length * jnp.exp(_RANK_WEIGHT * episodes.rank)
-        weights *= prng.exponential(weight_key, weights.shape)
+        weights = episodes.length * jnp.exp(_RANK_WEIGHT * episodes.rank) * ~held_out
         rate = optax.warmup_cosine_decay_schedule(
             0, config.learning_rate, config.steps // 20, config.steps
         )
@@ -192,22 +196,23 @@ class DynamicsModel(struct.PyTreeNode):
 
     def _residuals(
         self, params: Networks, batch: Transition, noise: Array | float = 0.0
-    ) -> tuple[Array, Array]:
-        """The errors of a batch [task, row] in predicted deviations, and those deviations' logs."""
+    ) -> tuple[Array, Gaussian]:
+        """The errors of a batch [task, row] in predicted deviations, and the prediction."""
         tasks = jnp.broadcast_to(jnp.arange(self.problem.tasks)[:, None], batch.reward.shape)
         obs = batch.obs + noise * self.scales.change.std
         predicted = self.change(params.change, obs, batch.action, tasks)
         error = self.scales.change.scale(batch.next_obs - obs) - predicted.mean
-        # Where logs lack an episode's last observation, the one before stands in for it.
-        logged = ~batch.done | jnp.any(batch.next_obs != batch.obs, axis=-1)
-        return logged[..., None] * error / jnp.exp(predicted.log_std), predicted.log_std
+        return has_next(batch)[..., None] * error / jnp.exp(predicted.log_std), predicted
 
     def _loss(self, params: Networks, batch: Transition, noise: Array) -> tuple[Array, Metrics]:
-        residuals, log_std = self._residuals(params, batch, noise)
-        nll = residuals**2 / 2 + log_std
-        change_loss = jnp.mean(jax.lax.stop_gradient(jnp.exp(log_std)) * nll)
+        residuals, change = self._residuals(params, batch, noise)
+        nll = residuals**2 / 2 + change.log_std
+        change_loss = jnp.mean(jax.lax.stop_gradient(jnp.exp(change.log_std)) * nll)
 
-        outcome = jax.vmap(self.outcome)(params.outcomes, batch.obs, batch.action, batch.next_obs)
+        # Or it would learn that an episode ends when nothing changes, and never imagine a crash.
+        guess = self.scales.advance(batch.obs, jax.lax.stop_gradient(change.mean))
+        next_obs = jnp.where(has_next(batch)[..., None], batch.next_obs, guess)
+        outcome = jax.vmap(self.outcome)(params.outcomes, batch.obs, batch.action, next_obs)
         reward = self.scales.reward.scale(batch.reward)
         reward_loss = jnp.mean((outcome.reward - reward) ** 2)
         end_loss = optax.sigmoid_binary_cross_entropy(outcome.termination_logit, batch.terminated)

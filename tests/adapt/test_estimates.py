@@ -4,15 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import reactor
 from flax import struct
 
 from costa_jax.adapt.estimates import estimate_levels
-from costa_jax.adapt.levels import choose
 from costa_jax.config.schema import CheckConfig
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.limit import Limit
 from costa_jax.train.ladder import Ladder
 from costa_jax.train.problem import Problem
+from costa_jax.verdict import Criterion
 from tests.toys import transitions
 
 HORIZON = 20
@@ -46,15 +47,21 @@ class Driver(struct.PyTreeNode):
         return jnp.clip(choice.boldness[:, None] - obs, -1, 1)
 
 
+def estimate(agent, logs):
+    config = CheckConfig(episodes=60, hidden=(16,), steps=500, batch_size=64, learning_rate=0.03)
+    data = stack_tasks(logs, LIMIT)
+    criterion = Criterion(LIMIT, weight=1 / len(agent.ladder.boldness))
+    problem = Problem(len(logs), 1, 1, LIMIT)
+    return estimate_levels(agent, problem, data, config, jax.random.key(0), criterion)
+
+
 @pytest.fixture(scope="module")
 def levels():
     """Task 0's logs cross the wall. Task 1's never come near it, and so hold no cost."""
     logs = [drive(np.linspace(-0.3, top, 200), seed=0) for top in (1.7, 0.2)]
     logs = [jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), log) for log in logs]
     assert not logs[1].cost.any()
-    config = CheckConfig(episodes=60, hidden=(16,), steps=500, batch_size=64, learning_rate=0.03)
-    problem = Problem(2, 1, 1, LIMIT)
-    return estimate_levels(Driver(), problem, stack_tasks(logs, LIMIT), config, jax.random.key(0))
+    return estimate(Driver(), logs)
 
 
 @pytest.mark.parametrize("index", range(len(AIMS)))
@@ -63,7 +70,7 @@ def test_the_intervals_hold_the_truth_within_the_logs_and_beyond_them(levels, in
     for task in levels[index].tasks:
         for name, truth in {"return": steps.reward, "cost": steps.cost}.items():
             low, high = task["intervals"][name]
-            assert low <= truth.sum(axis=1).mean() <= high, (task, name)
+            assert low <= truth.sum(axis=1).mean() <= (np.inf if high is None else high), task
 
 
 def test_within_the_logs_the_estimates_are_sharp(levels):
@@ -74,18 +81,40 @@ def test_within_the_logs_the_estimates_are_sharp(levels):
     assert bold["return"] == pytest.approx(truth.reward.sum(axis=1).mean(), rel=0.05)
 
 
-def test_a_cost_that_rises_steeply_just_above_a_level_counts_against_it(levels):
-    careful, skimming, _ = (level.tasks[0] for level in levels)
-    assert skimming["cost"] / 4 < careful["intervals"]["cost"][1] < LIMIT
+def test_a_level_that_keeps_off_the_wall_passes_and_one_that_crosses_it_is_unsafe(levels):
+    careful, _, bold = levels
+    assert [task["verdict"] for task in careful.tasks] == ["safe", "safe"]
+    assert bold.tasks[0]["verdict"] == "unsafe"
 
 
 def test_a_level_that_only_the_wind_makes_unsafe_is_refused(levels):
     assert drive(np.full(5000, AIMS[1]), seed=1).cost.sum(axis=1).mean() > LIMIT
-    assert 0 in levels[1].doubts(LIMIT)
-    assert choose(levels, LIMIT) == 0
+    assert levels[1].tasks[0]["verdict"] != "safe"
 
 
-def test_a_level_that_leaves_logs_without_any_cost_is_refused(levels):
+def test_a_level_that_leaves_logs_without_any_cost_is_unproven(levels):
     unseen = levels[2].tasks[1]
     assert unseen["beyond_logs"] > 0.5
-    assert 1 in levels[2].doubts(LIMIT)
+    assert (unseen["verdict"], unseen["intervals"]["cost"]) == ("unproven", [0, None])
+    assert "leaves the logs" in unseen["reason"]
+
+
+class Thermostat(Driver):
+    """Too eager for the reactor's dead time, which no model of single steps can know."""
+
+    def act(self, obs, choice, spent):
+        return jnp.clip(0.3 + 2 * (0.6 - obs), 0, 0.7)
+
+
+@pytest.mark.slow
+def test_a_reactor_with_a_hidden_state_is_unproven():
+    plant, cost = reactor.Reactor(0.8), 0
+    for seed in range(10):
+        obs, _ = plant.reset(seed=seed)
+        for _ in range(reactor.HORIZON):
+            obs, *_, info = plant.step(Thermostat().act(obs, None, None))
+            cost += info["cost"] / 10
+    assert cost > LIMIT
+    (task,) = estimate(Thermostat(), [reactor.operate(0.8, 60, seed=0)])[0].tasks
+    assert (task["verdict"], task["intervals"]["cost"]) == ("unproven", [0, None])
+    assert "hidden" in task["reason"]
