@@ -17,8 +17,9 @@ class Imagined(NamedTuple):
     """Totals [quiet or noisy, episode, member], whose last axis holds the return and each cost."""
 
     drawn: Any
-    lowest: Any  # Steps beyond the logs count at the least that any logged step gave,
-    highest: Any  # and here at the most.
+    lowest: Any  # Without unlikely costs. Steps beyond the logs give the least that any did.
+    highest: Any  # There, they give the most.
+    unknown: Any  # What those steps alone then give.
     crashed: Any  # These two lack that axis.
     beyond_logs: Any  # The share of steps.
 
@@ -109,7 +110,7 @@ class Calibration(NamedTuple):
 
     def _leaves_logs(self, imagined: Imagined) -> np.bool_:
         """Whether the steps beyond the logs could alone make it unsafe."""
-        unknown = _evidence(imagined.highest - imagined.lowest, np.zeros_like(imagined.crashed))
+        unknown = _evidence(imagined.unknown, np.zeros_like(imagined.crashed))
         verdict = overall(map(self.criterion.judge, unknown))
         return imagined.beyond_logs.any() & (verdict != "safe")
 

@@ -38,7 +38,7 @@ from costa_jax.verdict import Criterion
 _MARGIN = 0.05  # How far a model is trusted beyond a feature's logged range, as a share of that.
 # Jitter biases a model, so members differ in it, and the interval shows it.
 _JITTERS = (0.04, 0.16)
-_SPARE = 4  # So many times the episodes that a verdict takes, so that a few may be violations.
+_SPARE = 8  # So many times the episodes that a verdict takes, so that a few may be violations.
 
 
 def estimate_levels(
@@ -129,13 +129,18 @@ def _imagine(
     beyond = episodes.valid & _is_beyond(log, steps)
     # One noisy step alone may be outside by nothing but the error that was added to it.
     beyond &= ~setup.noisy[..., None] | jnp.roll(beyond, 1, axis=-1).at[..., 0].set(False)
-    ends = (jnp.where(beyond[..., None], end, signals(steps)) for end in _extremes(env.scales))
-    drawn, lowest, highest = (x.sum(axis=-2) for x in (signals(steps), *ends))
+    least, most = _extremes(env.scales)
+    given = signals(steps)
+    # A small chance of a cost may be only the model's doubt about where a sharp bound lies.
+    lowest = jnp.where(beyond[..., None], least, given.at[..., 1:].multiply(episodes.extras))
+    highest = jnp.where(beyond[..., None], most, given)
+    drawn, lowest, highest = (x.sum(axis=-2) for x in (given, lowest, highest))
     # A model that ends episodes too soon must not make them cheap.
     shortfall = log.size / logged.sum() / episodes.valid.sum(axis=-1).mean(axis=-1)
     highest = highest.at[..., 1:].multiply(jnp.maximum(shortfall, 1)[..., None, None])
     share = beyond.mean(axis=-1, where=episodes.valid)
-    return Imagined(drawn, lowest, highest, crashes(steps).any(axis=-1), share)
+    unknown = beyond.sum(axis=-1)[..., None] * most
+    return Imagined(drawn, lowest, highest, unknown, crashes(steps).any(axis=-1), share)
 
 
 def _extremes(scales: Scales) -> tuple[Array, Array]:

@@ -19,9 +19,10 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.train.dynamics import DynamicsModel, Member, has_next
 
 _STRETCHES = 4  # Over a whole episode, a replay falls out of step with its logged actions.
-_ROWS = 8192
-_ROWS_PER_INPUT = 16
+_ROWS = 16384
+_ROWS_PER_INPUT = 32
 _MOST_LAGS = 32
+_OUTLIER = 5.0  # In deviations. A few wilder readings would spoil a regression.
 
 
 class Replays(NamedTuple):
@@ -93,18 +94,24 @@ def history_shares(
     steps = log.take(rows)
     episodes = np.searchsorted(np.cumsum(log.episodes.length), rows, "right")
     by_member = np.stack([_errors(model, member, steps, task) for member in members], dtype=float)
-    errors = by_member[episodes % len(members), np.arange(len(rows))]
+    turns = episodes % len(members)
+    errors = by_member[turns, np.arange(len(rows))]
 
     width = model.problem.obs_size + model.problem.action_size
     lags = np.clip(len(rows) // (_ROWS_PER_INPUT * width), 1, _MOST_LAGS)
     earlier = np.maximum(rows[:, None] - np.arange(lags + 1), log.episodes.start[episodes, None])
-    scaled = model.scales.obs.scale(log.steps.obs[earlier])
+    scaled = np.clip(model.scales.obs.scale(log.steps.obs[earlier]), -_OUTLIER, _OUTLIER)
     history = np.concatenate([scaled, log.steps.action[earlier]], axis=-1)
 
     def unexplained(inputs: np.ndarray) -> np.ndarray:
+        """By cross-validation, since a regression can fit a few wild episodes by chance."""
         x = np.column_stack([np.ones(len(rows)), inputs.reshape(len(rows), -1)])
-        weights, _, rank, _ = np.linalg.lstsq(x.T @ x, x.T @ errors)
-        return ((errors - x @ weights) ** 2).sum(axis=0) / max(len(rows) - rank, 1)
+        left = errors.copy()
+        for turn in np.unique(turns):
+            own, others = turns == turn, x[turns != turn]
+            weights = np.linalg.lstsq(others.T @ others, others.T @ errors[~own])[0]
+            left[own] -= x[own] @ weights
+        return np.minimum(np.mean(left**2, axis=0), np.mean(errors**2, axis=0))
 
     variance = (steps.next_obs - steps.obs).var(axis=0) + rounding(steps.obs).max(axis=0) ** 2
     return (unexplained(history[:, :1]) - unexplained(history)) / variance

@@ -25,7 +25,10 @@ class _State(NamedTuple):
 
 
 class ModelEnv(Env):
-    """One member's view of one task. A step's cost, and whether it is the last, are drawn."""
+    """One member's view of one task. A step's cost, and whether it is the last, are drawn.
+
+    Its `extras` are whether each cost was likelier than not.
+    """
 
     def __init__(self, model: DynamicsModel, member: Member, task: Array, horizon: int) -> None:
         problem = model.problem
@@ -72,4 +75,6 @@ class ModelEnv(Env):
         ended = active & (predicted.termination_logit > luck)
         reward, cost = where_rows(active, (reward, cost), (0 * reward, 0 * cost))
         obs = where_rows(active, obs, state.obs)
-        return _State(obs, keys), Outcome(reward, cost, ended, jnp.zeros_like(active))
+        return _State(obs, keys), Outcome(
+            reward, cost, ended, jnp.zeros_like(active), extras=logit > 0
+        )

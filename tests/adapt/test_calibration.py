@@ -31,7 +31,7 @@ def describe(imagined, predicted, logged, crash_missed=False, limit=10):
         limit,
     )
     return calibration.describe(
-        Imagined(drawn, drawn, drawn, np.zeros(SHAPE, bool), np.zeros(SHAPE))
+        Imagined(drawn, drawn, drawn, 0 * drawn, np.zeros(SHAPE, bool), np.zeros(SHAPE))
     )
 
 
