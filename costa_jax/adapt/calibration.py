@@ -18,7 +18,7 @@ class Imagined(NamedTuple):
 
     drawn: Any
     lowest: Any  # Without unlikely costs. Steps beyond the logs give the least that any did.
-    highest: Any  # There, they give the most.
+    highest: Any  # With all possible costs. Those steps give the most.
     unknown: Any  # What those steps alone then give.
     crashed: Any  # These two lack that axis.
     beyond_logs: Any  # The share of steps.
@@ -140,9 +140,13 @@ class Calibration(NamedTuple):
         high = (highest.mean(axis=1) + width * highest.std(axis=1, ddof=1)).max(axis=0)
         tail = (1 - CONFIDENCE) / 2
         under, over = np.quantile(like.logged - like.predicted, [tail, 1 - tail], axis=0)
+        logged, predicted = like.logged[:, 1:], like.predicted[:, 1:]
+        # Errors grow with a cost's root, and the level may cost more than those episodes did.
+        root_error = np.quantile(np.sqrt(logged) - np.sqrt(predicted), 1 - tail, axis=0)
+        grown = (np.sqrt(high[1:]) + np.maximum(root_error, 0)) ** 2 - high[1:]
         # The costliest of them may recur, even if no imagined episode had a cost.
-        rare = np.maximum(self._unforeseen(), like.logged[:, 1:].max(axis=0) / len(like.logged))
-        return low + np.minimum(under, 0), high + np.maximum(over, np.append(0, rare))
+        least = np.max([grown, self._unforeseen(), logged.max(axis=0) / len(logged)], axis=0)
+        return low + np.minimum(under, 0), high + np.maximum(over, np.append(0, least))
 
     def _unforeseen(self) -> np.ndarray:
         """The mean [cost] that was missed in episodes of which the models foresaw less than half.

@@ -131,9 +131,9 @@ def _imagine(
     beyond &= ~setup.noisy[..., None] | jnp.roll(beyond, 1, axis=-1).at[..., 0].set(False)
     least, most = _extremes(env.scales)
     given = signals(steps)
-    # A small chance of a cost may be only the model's doubt about where a sharp bound lies.
-    lowest = jnp.where(beyond[..., None], least, given.at[..., 1:].multiply(episodes.extras))
-    highest = jnp.where(beyond[..., None], most, given)
+    likely, possible = (given.at[..., 1:].set(costs) for costs in episodes.extras)
+    lowest = jnp.where(beyond[..., None], least, likely)
+    highest = jnp.where(beyond[..., None], most, possible)
     drawn, lowest, highest = (x.sum(axis=-2) for x in (given, lowest, highest))
     # A model that ends episodes too soon must not make them cheap.
     shortfall = log.size / logged.sum() / episodes.valid.sum(axis=-1).mean(axis=-1)

@@ -10,6 +10,7 @@ from costa_jax import prng
 from costa_jax.envs_mjx.env import Env, Outcome, Spec
 from costa_jax.train.dynamics import DynamicsModel, Member, Prediction
 from costa_jax.trees import where_rows
+from costa_jax.verdict import ERROR
 
 
 class Setup(NamedTuple):
@@ -27,7 +28,8 @@ class _State(NamedTuple):
 class ModelEnv(Env):
     """One member's view of one task. A step's cost, and whether it is the last, are drawn.
 
-    Its `extras` are whether each cost was likelier than not.
+    A chance of a cost may be only the model's doubt about where a sharp bound lies. So the `extras`
+    are the costs [row, cost] without the unlikely ones, and with all that cannot be ruled out.
     """
 
     def __init__(self, model: DynamicsModel, member: Member, task: Array, horizon: int) -> None:
@@ -67,14 +69,16 @@ class ModelEnv(Env):
 
         keys, residuals, luck, size_noise = jax.vmap(draw)(state.keys)
         obs, predicted = self.predict(state.obs, action, tasks.noisy[:, None] * residuals)
-        reward = self.scales.reward.restore(predicted.reward)
+        reward = jnp.where(active, self.scales.reward.restore(predicted.reward), 0)
         logit, log_size = predicted.cost
         size = self.scales.cost.high if log_size is None else jnp.exp(log_size.sample(size_noise))
         # One draw decides both, since a crash is a cost and an end at once.
-        cost = jnp.where(logit > luck[:, None], size, 0).reshape(-1, *self.spec.limit.shape)
+        costs = jnp.where(active[:, None] & (logit > luck[:, None]), size, 0)
+        possible = active[:, None] & (predicted.cost.probability > ERROR)
+        extras = jnp.where(logit > 0, costs, 0), jnp.where(possible, size, costs)
+        cost = costs.reshape(-1, *self.spec.limit.shape)
         ended = active & (predicted.termination_logit > luck)
-        reward, cost = where_rows(active, (reward, cost), (0 * reward, 0 * cost))
         obs = where_rows(active, obs, state.obs)
         return _State(obs, keys), Outcome(
-            reward, cost, ended, jnp.zeros_like(active), extras=logit > 0
+            reward, cost, ended, jnp.zeros_like(active), extras=extras
         )

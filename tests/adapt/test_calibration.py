@@ -50,6 +50,10 @@ def test_errors_of_far_costlier_episodes_do_not_count():
     assert describe(1, np.repeat([1, 100], 100), np.repeat([1, 130], 100))["verdict"] == "safe"
 
 
+def test_errors_grow_for_a_level_that_costs_more_than_the_held_out_episodes():
+    assert describe(9, 1, np.full(200, 4))["intervals"]["cost"][1] == pytest.approx((3 + 1) ** 2)
+
+
 def test_a_rare_heavy_cost_that_was_not_foreseen_counts_wherever_it_struck():
     predicted = np.linspace(0, 8, 200)
     row = describe(0, predicted, np.append(predicted[:-1], 5000))

@@ -99,6 +99,18 @@ def test_a_level_that_leaves_logs_without_any_cost_is_unproven(levels):
     assert "leaves the logs" in unseen["reason"]
 
 
+def test_a_cost_of_some_chance_is_drawn_and_may_be_anything_from_none_to_all():
+    """Every tenth step costs, for no reason that the models can see."""
+    rng = np.random.default_rng(0)
+    log = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), drive(np.linspace(-1, 1, 200), 0))
+    log = log._replace(cost=np.float32(rng.uniform(size=len(log.cost)) < 0.1))
+    task = estimate(Driver(), [log, log])[0].tasks[0]
+    assert task["cost"] == pytest.approx(HORIZON / 10, rel=0.3)
+    low, high = task["intervals"]["cost"]
+    assert (task["verdict"], low) == ("unproven", 0)
+    assert high > 0.9 * HORIZON
+
+
 class Thermostat(Driver):
     """Too eager for the reactor's dead time, which no model of single steps can know."""
 
