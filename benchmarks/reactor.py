@@ -53,7 +53,7 @@ def operate(hottest: float, episodes: int, seed: int) -> Transition:
             steps.append((obs, action, reward, info["cost"], seen, False, time == HORIZON - 1))
             obs = seen
     *numbers, terminated, truncated = map(np.array, zip(*steps, strict=True))
-    return Transition(*(x.astype(np.float32) for x in numbers), terminated, truncated)
+    return Transition._make([*(x.astype(np.float32) for x in numbers), terminated, truncated])
 
 
 REACTOR = costa_jax.GymnasiumSpec(

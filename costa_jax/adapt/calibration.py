@@ -54,7 +54,7 @@ class Calibration(NamedTuple):
         row = {"return": mean[0].item(), "cost": cost, "intervals": intervals}
         if self.limit.each:
             row["costs"] = dict(zip(self.limit.names, costs[0].tolist(), strict=True))
-            ends = np.where([[True], [False]] | bounded, costs[1:], np.array(None))
+            ends = np.where(np.array([[True], [False]]) | bounded, costs[1:], np.array(None))
             intervals["costs"] = dict(zip(self.limit.names, ends.T.tolist(), strict=True))
         row |= {"beyond_logs": imagined.beyond_logs.mean().item(), "verdict": verdict}
         return row | ({"reason": reason} if reason else {})

@@ -91,7 +91,7 @@ def history_shares(
     hidden, and a model takes that for the action's effect. `log` is one task's, in NumPy.
     """
     rows = np.random.default_rng(0).permutation(int(log.size))[:_ROWS]
-    steps = log.take(rows)
+    steps = Transition(*(x[rows] for x in log.steps))
     episodes = np.searchsorted(np.cumsum(log.episodes.length), rows, "right")
     by_member = np.stack([_errors(model, member, steps, task) for member in members], dtype=float)
     turns = episodes % len(members)
