@@ -10,7 +10,8 @@ from costa_jax.adapt.held_out import Replays
 from costa_jax.datasets.limit import Limit
 from costa_jax.verdict import Criterion, Evidence, Verdict, overall, within
 
-_MOST_HISTORY_SHARE = 0.05
+# Earlier steps make up for a little of any model's error, such as a flag's mistimed jump.
+_MOST_HISTORY_SHARE = 0.1
 
 
 class Imagined(NamedTuple):
