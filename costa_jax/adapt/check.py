@@ -155,8 +155,9 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
 
     def measure() -> Results:
         logs = _own_logs(run, data)
-        levels = estimate_levels(_agent(run), run.trainer.problem, logs, config.check, _key(run))
-        return {"levels": levels}
+        inputs = _agent(run), run.trainer.problem, logs, config.check, _key(run), _criterion(run)
+        ending = run.extent.ending.at_least(config.adapt.least_steps)
+        return {"levels": estimate_levels(*inputs, ending.least_steps)}
 
     check = dataclasses.asdict(config.check) | {
         "basis": "estimate",
