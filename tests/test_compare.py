@@ -43,7 +43,7 @@ def test_it_resumes_shares_runs_and_writes_intervals_over_seeds(workspace, capsy
         x for x in comparison["summary"] if (x["method"], x["evaluation"]) == ("idaq", "held_out")
     )
     assert idaq["return"]["interval"] == pytest.approx([low, high])
-    cell = f"| idaq | {np.mean(by_seed):z,.0f} ± {(high - low) / 2:,.0f} |"
+    cell = f"| idaq | safe | {np.mean(by_seed):z,.0f} ± {(high - low) / 2:,.0f} |"
     assert cell in Path("out/comparison.md").read_text(encoding="utf-8").partition("Held-out")[2]
     assert Path("out/comparison.png").read_bytes().startswith(b"\x89PNG")
 
