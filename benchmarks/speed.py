@@ -74,8 +74,8 @@ def plan(
         "job-cheetah": partial(against_release.job, CHEETAH, warm=True),
         "job-ant": partial(against_release.job, ANT, warm=False),
         "physics-go1": partial(comparisons.against_the_c_engine, GO1, preset, envs, repeats),
-        "joint-cheetah": partial(against_release.joint_step, CHEETAH, few),
-        "joint-ant": partial(against_release.joint_step, ANT, few),
+        "joint-cheetah": partial(against_release.joint_step, CHEETAH, repeats),
+        "joint-ant": partial(against_release.joint_step, ANT, repeats),
         "d3rlpy": partial(comparisons.against_d3rlpy, repeats),
     }
     return {
