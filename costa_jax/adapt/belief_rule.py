@@ -127,10 +127,14 @@ class BeliefRule(Rule):
         return Decision(*choices, safe, belief.done, short)
 
     def reject(self, belief: Belief, choice: Choice) -> Belief:
-        """Close its rung and the bolder ones, as a cut would."""
+        """Close its rung and the bolder ones, as a cut would, and the one below unless it is last.
+
+        A rare failure seldom ends within one rung, and each test is longer than the one before.
+        """
         contexts = self.agent.offline_contexts.mean(axis=1)
         task = jnp.abs(contexts - choice.context).sum(axis=-1).argmin()
         rung = jnp.abs(jnp.array(self.agent.ladder.boldness) - choice.boldness).argmin()
+        rung -= rung > 1
         record = belief.record
         return self._plan(belief.log_odds, record._replace(cuts=record.cuts.at[task, rung].add(1)))
 
@@ -175,7 +179,10 @@ class BeliefRule(Rule):
         first = jnp.where(
             tried, (open_rungs - 1) // 2, jnp.minimum(self.first_rung, open_rungs - 1)
         )
-        unsettled = jnp.where(passing.any(), self._fresh(log_odds, record), open_rungs > 0)
+        # A rejected context had won a whole search, so its lower rungs are tried whatever the odds.
+        rejected = jnp.any((record.cuts > 0) & (record.tries == 0), axis=1)
+        worth_more = self._fresh(log_odds, record) | (rejected & ~passing.any(axis=1))
+        unsettled = (open_rungs > 0) & (worth_more | ~passing.any())
         task = self._next_task(log_odds, unsettled)
 
         cheap = within(record.mean(record.costs)[best], self.settings.climb_below * self.cost_limit)

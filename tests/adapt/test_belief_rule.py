@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from costa_jax.adapt.agent import Choice
+from costa_jax.adapt.attempts import Barred
 from costa_jax.adapt.belief_rule import Attempt, Candidate
 from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.datasets.transition import Transition
@@ -117,6 +119,18 @@ def test_it_stops_climbing_on_the_first_rung_that_matches_the_logs_best(best_ret
     best = best_return and jnp.array([best_return], float)
     agent = Cruiser.of([0.5], [1.0], LADDER).replace(best_returns=best)
     assert_allclose(adapt(agent, [1.0], climb_past_logs=False)[1], speed, rtol=1e-5)
+
+
+def test_a_rejected_context_is_tried_lower_down_though_its_costs_rule_it_out():
+    # Its model foresees no cost, and the other context passes with a tenth of the return.
+    agent = Cruiser.of(
+        [0.5, 0.05], [1.0, 0.1], Ladder((-3.0, -2.0, -1.0, 0.0, 1.0), (1, 2, 5, 10, 20))
+    )
+    barred = Barred(Choice(jnp.full((1, 1, 1), 0.5), jnp.ones((1, 1))), jnp.ones((1, 1), bool))
+    inputs = jnp.zeros(1, int), jax.random.key(0)[None], barred
+    done = adapt_batch(Throttle([0.35], 10, 50), agent.rule(rule="belief"), *inputs)
+    assert done.confirmed.all() and done.tried[0, 0, 1] == -1
+    assert agent.act(None, done.kept)[0, 0] == pytest.approx(0.3)
 
 
 def test_another_limit_starts_on_its_own_rung_and_is_the_one_enforced():

@@ -145,7 +145,7 @@ def assert_reads_as_by_hand(robot, backend):
     family = family_of(
         robot,
         read,
-        lambda task, motion: read(motion.during).sum(),
+        lambda task, motion: abs(read(motion.during).sum()),
         model=lambda task: {"body_mass": 1.5 * task * robot.model.body_mass},
     )
     actions = np.random.default_rng(0).uniform(-1, 1, (6, 2))
