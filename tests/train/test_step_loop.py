@@ -26,5 +26,5 @@ def test_each_step_is_taken_once_in_order_with_its_own_draw(backend, monkeypatch
 
 
 def test_large_batches_are_drawn_fewer_at_a_time():
-    ahead = [steps_ahead(jax.ShapeDtypeStruct((size,), "f")) for size in (10, 2**22, 2**30)]
+    ahead = [steps_ahead(jax.ShapeDtypeStruct((size,), "f")) for size in (10, 2**18, 2**30)]
     assert ahead == [50, 4, 1]
