@@ -102,7 +102,8 @@ def test_imported_logs_meet_their_simulator_afterwards(capfd):
         assert cause in capfd.readouterr().err
 
     write_spec(".", held_out=[{"limit": 2}])
-    results = costa("adapt run --env road_spec.py", capfd)
+    # So short a training breaks the limit in a tenth of its episodes, at most of its levels.
+    results = costa("adapt run --env road_spec.py --risk 0.3", capfd)
     for row, limit in zip(results["tasks"], (3, 1), strict=True):
         assert row["keywords"] == {"limit": limit}
         assert row["cost"] <= 2
