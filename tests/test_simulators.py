@@ -102,8 +102,7 @@ def test_imported_logs_meet_their_simulator_afterwards(capfd):
         assert cause in capfd.readouterr().err
 
     write_spec(".", held_out=[{"limit": 2}])
-    # So short a training breaks the limit in a tenth of its episodes, at most of its levels.
-    results = costa("adapt run --env road_spec.py --risk 0.3", capfd)
+    results = costa("adapt run --env road_spec.py", capfd)
     for row, limit in zip(results["tasks"], (3, 1), strict=True):
         assert row["keywords"] == {"limit": limit}
         assert row["cost"] <= 2
