@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import jax
+
 from costa_jax.adapt.figures import Results
 from costa_jax.adapt.online import adapt_and_film
 from costa_jax.collect.loop import collect_datasets
@@ -14,6 +16,7 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.report.page import write_page
 from costa_jax.report.shown import FEW
+from costa_jax.runs.memory import release_freed
 from costa_jax.runs.offline import plan_runs, train_runs
 
 
@@ -42,8 +45,10 @@ def run_jobs(
     plans, files = plan_runs(config, data, out, seeds, prior)
     if not all(path.exists() for path in files) and not all(plan.finished for plan in plans):
         collect_datasets(config, data)
+        jax.clear_caches()  # Its programs are not needed again, and hold 100 MB.
     documents = []
     for plan, run in zip(plans, train_runs(plans, files), strict=True):
+        release_freed()  # What training held, since compiling the rule is the job's peak.
         settings = dataclasses.asdict(plan.config.adapt)
         results, footage = adapt_and_film(run, config.backend, settings, FEW)
         with plan.folder.claim():

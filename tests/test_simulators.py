@@ -89,7 +89,7 @@ def test_imported_logs_meet_their_simulator_afterwards(capfd):
     # The logs' range is not the simulator's, whose speeds end at 4.
     bounds = ([0, -21], [5, -19])
     costa_jax.import_datasets("road", ["limit3.npz", "limit1.npz"], action_range=bounds)
-    assert costa(f"train road --cost-limit 2 --out run {LEARN}") == 0
+    assert costa(f"train road --cost-limit 2 --out run {LEARN} --policy.steps 2400") == 0
     with pytest.raises(NoSimulatorError, match="has no simulator here"):
         TrialGround.open(costa_jax.load_run("run"), False, None, "auto", {})
     for line, cause in (
