@@ -56,6 +56,7 @@ def with_gradients(net):
         (13, (1, 17), jnp.tanh, 1),
         (257, (21, 150, 7, 6), jax.nn.silu, 2),
         (4201, (35, 64, 32), jax.nn.relu, 2),
+        (300, (29, 72, 1), jnp.tanh, 1),
     ],
 )
 def test_outputs_and_gradients_at_any_size(rows, widths, activation, activated):
