@@ -6,6 +6,7 @@ import pytest
 
 import costa_jax
 from costa_jax.cli import _parser, main
+from examples import quadrotor
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -21,8 +22,10 @@ def run_examples(page):
     for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGES[ROOT / page], re.DOTALL):
         if language == "python":
             exec(block, names)
-        else:
-            assert [main(words) for words in commands(block)] == [0] * block.count("\n")
+        elif language == "sh":
+            assert [main(words) for words in commands(block)] == [0] * len(
+                re.findall(r"[^\\]\n", block)
+            )
     return names
 
 
@@ -47,7 +50,10 @@ def test_the_deployment_example_runs(workspace):
 
 @pytest.mark.slow
 def test_the_data_example_runs(workspace):
+    Path("examples").symlink_to(ROOT / "examples")
+    quadrotor.write_log("flights.csv", flights=20)
     run_examples("docs/data.md")
+    assert Path("data/drone_2").exists()
     assert Path("my-run/export/policy.onnx").exists()
 
 

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from costa_jax.config.settings import flatten
+from costa_jax.datasets.exchange import Reading
 from tests import release
 
 PINNED = Path(__file__).parent / "fixtures/release-18a54dc"
@@ -28,7 +29,8 @@ def test_every_call_that_a_release_took_is_still_taken():
     for name, then in pinned("interface")["signatures"].items():
         in_order = [x for x in then if x[1].startswith("POSITIONAL")]
         assert now[name][: len(in_order)] == in_order, name
-        assert all(parameter in now[name] for parameter in then), name
+        passed_on = Reading._fields if now[name][-1:] == [["reading", "VAR_KEYWORD", False]] else ()
+        assert all(x in now[name] or x[0] in passed_on for x in then), name
         added = [x for x in now[name] if x not in then]
         assert all(default or kind.startswith("VAR") for _, kind, default in added), name
 

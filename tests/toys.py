@@ -15,7 +15,7 @@ from costa_jax.adapt.rule import make_rule
 from costa_jax.adapt.scores import Scores
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.device import stack_tasks
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Outcome, Spec
 from costa_jax.runs.seeds import first_state
@@ -72,7 +72,7 @@ def fork(toll):
 
 
 def sampler_of(logs, cost_limit=1.0):
-    return Sampler(stack_tasks(logs, cost_limit), Normalizer.identity(logs[0].obs.shape[1]))
+    return Sampler(stack_tasks(logs, cost_limit), Standardizer.identity(logs[0].obs.shape[1]))
 
 
 def toy_trainer(logs, cost_limit, settings, **options):

@@ -13,7 +13,7 @@ from baselines import torch_nets as nets
 from baselines.torch_nets import tensor
 from costa_jax.config.schema import Config
 from costa_jax.datasets.device import Dataset
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 
 Losses = dict[str, Tensor]
@@ -22,7 +22,7 @@ Losses = dict[str, Tensor]
 class Buffer:
     """Every task's transitions, standardised once. The tasks are of equal length."""
 
-    def __init__(self, data: Dataset, normalizer: Normalizer) -> None:
+    def __init__(self, data: Dataset, normalizer: Standardizer) -> None:
         self.steps = Transition(*map(tensor, normalizer.prepare(data.steps)))
         self.episodes = jax.tree.map(tensor, data.episodes)
         self.tasks, self.rows = self.steps.cost.shape

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import jax
 import numpy as np
 
 from costa_jax.adapt.agent import Agent
-from costa_jax.adapt.constraint import Constraint
+from costa_jax.adapt.constraint import Constraint, Stated
 from costa_jax.adapt.onboard import Arrays, Backup, StepwiseAdapter
 from costa_jax.adapt.rule import UNREAD_SETTINGS, Rule, make_rule
 from costa_jax.adapt.rule_calls import CALLS
@@ -23,7 +22,7 @@ from costa_jax.errors import InputError
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
-from costa_jax.runs.run_folder import ActionRange
+from costa_jax.runs.run_folder import ActionRange, digest
 
 
 class Adapter(StepwiseAdapter):
@@ -77,7 +76,8 @@ def stepwise_rule(
         settings = {"rule": "infer" if infers else "belief", **settings}
     config = configure(run.config, {"adapt": settings}).adapt
     agent = Agent.of(run.trainer, run.state, config)
-    return make_rule(agent, config, run.trainer.problem.limit, constraint)
+    stated = constraint and Stated(constraint, run.layout)
+    return make_rule(agent, config, run.trainer.problem.limit, stated)
 
 
 def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,11 +89,11 @@ def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
     left_out = ("cost_limit", "start_offset", *UNREAD_SETTINGS)
     identity = {f"adapt.{name}": str(x) for name, x in settings.items() if name not in left_out}
     stated = rule.agent.guide.stated if rule.agent.guide else None
-    identity["constraint"] = "none" if stated is None else _digest(np.round(stated, 2))
+    identity["constraint"] = "none" if stated is None else digest(np.round(stated, 2))
     source = RULES.fingerprint(rule.settings.rule)
     return {
         "format_version": FORMAT_VERSION,
-        "identity": {"run": fingerprint(run), **identity, "source of the rule": source},
+        "identity": {"run": run.fingerprint, **identity, "source of the rule": source},
         "seed": run.config.seed,
         "obs_size": problem.obs_size,
         "action_size": rule.agent.action_size,
@@ -104,6 +104,8 @@ def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
         "retries": rule.learns_from_rejection,
         "risk": config.risk,
         "obs_range": run.extent.obs_range,
+        "obs_unit": np.minimum(100 * np.sqrt(run.state.normalizer.variance), 1).tolist(),
+        **run.layout.document(),
         "ending": run.extent.ending.at_least(config.least_steps),
         "return_range": run.extent.return_range,
         "explores": rule.explores,
@@ -116,16 +118,3 @@ def action_range(run: Run) -> ActionRange | None:
         return run.action_range
     ends = older_range(FAMILIES[run.config.env])
     return ends.tolist() if ends.shape[1] == run.trainer.problem.action_size else None
-
-
-def fingerprint(run: Run) -> str:
-    """Of the parts that act."""
-    state = run.state
-    return _digest((state.policy, state.offline_contexts, state.normalizer, state.steering))
-
-
-def _digest(parts: Any) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(parts):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()[:16]

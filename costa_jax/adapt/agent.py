@@ -9,13 +9,13 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.adapt.constraint import Constraint
+from costa_jax.adapt.constraint import Stated
 from costa_jax.adapt.guide import Guide, Plan
 from costa_jax.adapt.planner import Planner
 from costa_jax.adapt.safety_layer import SafetyLayer
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit, in_limits
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, rollout
@@ -50,7 +50,7 @@ class Agent(struct.PyTreeNode):
     policy: Any  # The learner's state.
     encoder_params: Params
     cost_model_params: Params  # [training task, ...]
-    normalizer: Normalizer
+    normalizer: Standardizer
     offline_contexts: Array  # [training task, context, size]
     guide: Guide | None = None
     reward_model: RewardModelState | None = None  # Where tasks differ in their rewards.
@@ -77,7 +77,7 @@ class Agent(struct.PyTreeNode):
             reward_model=state.reward_model,
         )
 
-    def told(self, constraint: Constraint) -> Self:
+    def told(self, constraint: Stated) -> Self:
         """The agent, knowing where its hidden task costs."""
         if self.guide is None:
             raise InputError(

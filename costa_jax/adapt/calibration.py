@@ -7,6 +7,7 @@ from scipy import stats
 
 from costa_jax.adapt.figures import CONFIDENCE, Results
 from costa_jax.adapt.held_out import Replays
+from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import Limit
 from costa_jax.verdict import Criterion, Evidence, Verdict, overall, within
 
@@ -33,6 +34,7 @@ class Calibration(NamedTuple):
     extremes: np.ndarray  # [least or most, return and each cost]; what logged steps can sum to.
     criterion: Criterion
     limit: Limit
+    layout: Layout = Layout()
 
     def describe(self, imagined: Imagined) -> Results:
         mean = imagined.drawn.mean(axis=(0, 1, 2))
@@ -66,8 +68,9 @@ class Calibration(NamedTuple):
         if episodes < (needed := self.criterion._replace(weight=1).clean_episodes_needed()):
             return f"Testing the models takes {needed} logged episodes, and there are {episodes}."
         if (share := self.history_shares.max()) > _MOST_HISTORY_SHARE:
+            name = self.layout.name(int(self.history_shares.argmax()))
             return (
-                f"Earlier steps explain {share:.0%} of how obs[{self.history_shares.argmax()}] "
+                f"Earlier steps explain {share:.0%} of how {name} "
                 "changes, which the models miss, as when a state is hidden, delayed or noisy."
             )
         if not self._keeps(missed := self._unforeseen()):

@@ -157,7 +157,7 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
         logs = _own_logs(run, data)
         inputs = _agent(run), run.trainer.problem, logs, config.check, _key(run), _criterion(run)
         ending = run.extent.ending.at_least(config.adapt.least_steps)
-        return {"levels": estimate_levels(*inputs, ending.least_steps)}
+        return {"levels": estimate_levels(*inputs, ending.least_steps, run.layout)}
 
     check = dataclasses.asdict(config.check) | {
         "basis": "estimate",

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.layout import Layout
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.signals import Place
 from costa_jax.errors import InputError
 from costa_jax.scripts import describe_error, run_script
@@ -20,20 +21,29 @@ _FINER = 3  # Points along each side of a cell.
 _BODIES = 6  # Random states of the robot that are put at each point.
 
 
+class Stated(NamedTuple):
+    """A constraint, with the layout of the run that is to keep it."""
+
+    constraint: Constraint
+    layout: Layout = Layout()
+
+
 def read_constraint(path: Path) -> Constraint:
     if not callable(constraint := run_script(path).get("constraint")):
         raise InputError(f"{path} must define the function constraint(obs, next_obs)")
     return constraint
 
 
-def forbids(constraint: Constraint, obs: Any, next_obs: Any) -> np.ndarray:
+def forbids(stated: Stated, obs: Any, next_obs: Any) -> np.ndarray:
     """Whether it charges each of some steps [..., obs]."""
 
     def costs(obs: Array, next_obs: Array) -> Array:
-        return jnp.hstack(jax.tree.leaves(constraint(obs, next_obs)), dtype=float)
+        return jnp.hstack(jax.tree.leaves(stated.constraint(obs, next_obs)), dtype=float)
 
     try:
-        charged = np.asarray(jnp.vectorize(costs, signature="(n),(n)->(k)")(obs, next_obs))
+        with jax.enable_x64(stated.layout.obs_origin is not None):
+            steps = map(stated.layout.as_logged, (obs, next_obs))
+            charged = np.asarray(jnp.vectorize(costs, signature="(n),(n)->(k)")(*steps))
     except Exception as error:  # The function is the user's, and may raise anything.
         raise InputError(
             "the constraint must take (obs, next_obs), use jax.numpy, and give a cost; "
@@ -47,7 +57,7 @@ def forbids(constraint: Constraint, obs: Any, next_obs: Any) -> np.ndarray:
     return charged.max(axis=-1) > 0
 
 
-def forbidden_cells(constraint: Constraint, place: Place, normalizer: Normalizer) -> np.ndarray:
+def forbidden_cells(stated: Stated, place: Place, normalizer: Standardizer) -> np.ndarray:
     """The map of the cells that it touches, if it depends on the place alone."""
     count = len(place.entries)
     sides = place.shape[:count]
@@ -63,10 +73,12 @@ def forbidden_cells(constraint: Constraint, place: Place, normalizer: Normalizer
         obs, body = mean + scale * np.sqrt(variance) * rng.normal(size=(2, len(mean)))
         next_obs = np.tile(np.float32(body), (*points.shape[:-1], 1))
         next_obs[..., list(place.entries)] = points
-        return forbids(constraint, np.float32(obs), next_obs)
+        return forbids(stated, np.float32(obs), next_obs)
 
     first, *others = map(with_body, np.linspace(0, 4, _BODIES))
     if any((first != other).any() for other in others):
-        entries = " and ".join(f"next_obs[{entry}]" for entry in place.entries)
-        raise InputError(f"this run can keep only a constraint on {entries}, and this reads more")
+        entries = " and ".join(map(stated.layout.name, place.entries))
+        raise InputError(
+            f"this run can keep only a constraint on {entries} of next_obs, and this reads more"
+        )
     return first.reshape(sides[0], _FINER, place.shape[1], -1).max(axis=(1, 3))

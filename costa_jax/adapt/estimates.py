@@ -28,6 +28,7 @@ from costa_jax.adapt.levels import Level
 from costa_jax.adapt.model_env import ModelEnv, Setup
 from costa_jax.config.schema import CheckConfig
 from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import DivergenceError
 from costa_jax.progress import progress_bar
@@ -49,6 +50,7 @@ def estimate_levels(
     key: Array,
     criterion: Criterion,
     least_steps: int = 1,
+    layout: Layout = Layout(),
 ) -> list[Level]:
     """An imagined episode that terminates before `least_steps` has crashed."""
     model = DynamicsModel(config, problem, Scales.fit(data))
@@ -81,6 +83,7 @@ def estimate_levels(
             np.array([sums.min(axis=(0, 1)), sums.max(axis=(0, 1))]),
             criterion,
             agent.limit,
+            layout,
         )
         by_level = zip(*(x[task] for x in imagined), strict=True)
         return [{"task": task, **calibration.describe(Imagined(*x))} for x in by_level]
@@ -137,7 +140,7 @@ def _imagine(
     keys = jnp.broadcast_to(jax.random.split(key, shape[1:]), shape)
     episodes = play(env, agent, setup, levels, keys)
     steps = episodes.steps
-    beyond = episodes.valid & _is_beyond(log, steps)
+    beyond = episodes.valid & _is_beyond(log, steps, rounding(env.scales.obs))
     # One noisy step alone may be outside by nothing but the error that was added to it.
     beyond &= ~setup.noisy[..., None] | jnp.roll(beyond, 1, axis=-1).at[..., 0].set(False)
     least, most = _extremes(env.scales)
@@ -162,16 +165,15 @@ def _extremes(scales: Scales) -> tuple[Array, Array]:
     return jnp.append(scales.reward.low, 0 * dearest), jnp.append(scales.reward.high, dearest)
 
 
-def _is_beyond(log: Dataset, steps: Transition) -> Array:
+def _is_beyond(log: Dataset, steps: Transition, drift: Array) -> Array:
     """Whether an action, or where it leads, lies outside all that the task's log holds."""
     valid = (jnp.arange(len(log.spent)) < log.size)[:, None]
 
-    def is_outside(logged: Array, values: Array) -> Array:
+    def is_outside(logged: Array, values: Array, slack: Array | float) -> Array:
         low = logged.min(axis=0, initial=jnp.inf, where=valid)
         high = logged.max(axis=0, initial=-jnp.inf, where=valid)
-        margin = _MARGIN * (high - low) + rounding(high)
+        margin = _MARGIN * (high - low) + slack
         return jnp.any((values < low - margin) | (values > high + margin), axis=-1)
 
-    return is_outside(log.steps.action, steps.action) | is_outside(
-        log.steps.next_obs, steps.next_obs
-    )
+    acts_outside = is_outside(log.steps.action, steps.action, 1e-5)
+    return acts_outside | is_outside(log.steps.next_obs, steps.next_obs, drift)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from costa_jax.adapt.constraint import Constraint
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.adapt.constraint import Stated
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.train.steering import SteeringState
 
@@ -30,10 +30,10 @@ class Guide(struct.PyTreeNode):
     costs_are_lumpy: ClassVar[bool] = False
 
     state: SteeringState
-    normalizer: Normalizer
+    normalizer: Standardizer
     stated: Array | None  # What it was `told`.
 
-    def told(self, constraint: Constraint) -> Self:
+    def told(self, constraint: Stated) -> Self:
         """The guide, with a belief that needs no probing. Costs can still correct it."""
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ from costa_jax.adapt.model_env import ModelEnv
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns, is_costly
 from costa_jax.datasets.transition import Transition
-from costa_jax.train.dynamics import DynamicsModel, Member, has_next
+from costa_jax.train.dynamics import DynamicsModel, Member, Scale, has_next
 
 _STRETCHES = 4  # Over a whole episode, a replay falls out of step with its logged actions.
 _ROWS = 16384
@@ -113,13 +113,15 @@ def history_shares(
             left[own] -= x[own] @ weights
         return np.minimum(np.mean(left**2, axis=0), np.mean(errors**2, axis=0))
 
-    variance = (steps.next_obs - steps.obs).var(axis=0) + rounding(steps.obs).max(axis=0) ** 2
+    variance = (steps.next_obs - steps.obs).var(axis=0) + np.square(
+        rounding(model.scales.obs), dtype=float
+    )
     return (unexplained(history[:, :1]) - unexplained(history)) / variance
 
 
-def rounding(values: Any) -> Any:
+def rounding(scale: Scale) -> Array:
     """Even a constant drifts by this."""
-    return 1e-5 * (1 + abs(values))
+    return 1e-6 * abs(scale.mean) + jnp.where(scale.high > scale.low, 1e-5, 10) * scale.std
 
 
 @jax.jit

@@ -4,7 +4,7 @@
     action = adapter.act(obs)
     stop = adapter.observe(next_obs, reward, cost, ended)
 
-`costa export` joins this file with the three that it imports, so all must run on Python 3.10
+`costa export` joins this file with the four that it imports, so all must run on Python 3.10
 without JAX. The rule and the networks are not here: they are the pure functions that `_call` runs.
 """
 
@@ -19,16 +19,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from costa_jax.adapt.monitor import Monitor, returns_little
+from costa_jax.adapt.observations import Observation, Observations, checked
 from costa_jax.adapt.saved import FORMAT_VERSION, Saved, read_saved, write_saved
 from costa_jax.verdict import Criterion, Ending, Verdict, within
 
 SHOWN_STEPS = 1000  # An episode's last, which a rule is shown. One length compiles once.
 _LEAST_TOTAL = 1e-3
-_FAR = 5  # So many times an entry's logged range, or 1 if that is more, beyond either end.
 _CRASH_COST = 1e12  # What a rule is shown for a crash, so that it keeps no limit.
 
 Arrays = dict[str, Any]
-Backup = Callable[[np.ndarray], ArrayLike]
+Backup = Callable[[Any], ArrayLike]
 Costs = ArrayLike | Mapping[str, float]
 PathLike = str | os.PathLike[str]
 
@@ -99,9 +99,7 @@ class StepwiseAdapter:
         each = [about["cost_limits"][name] for name in self._cost_names]
         self._limits = np.array(each or about["cost_limit"], float)
         self._ending = Ending(*about["ending"])
-        self._obs_range = np.array(about["obs_range"] or [[-np.inf], [np.inf]])
-        margin = _FAR * np.maximum(self._obs_range[1] - self._obs_range[0], 1)
-        self._near = self._obs_range + np.outer([-1, 1], margin)
+        self._observations = Observations(about, self._error)
         self._blank = blank_step(about)
         self._monitor = Monitor(Criterion(self._limits, about["risk"]))
         self._acted: Arrays | None = None
@@ -189,21 +187,35 @@ class StepwiseAdapter:
         ends = self._about["action_range"]
         return None if ends is None else np.array(ends)
 
-    def act(self, obs: ArrayLike, *, robot_units: bool = False) -> np.ndarray:
-        """The action, in [-1, 1], or with `robot_units` in `action_range`."""
-        obs = self._checked("obs", obs, self._blank["obs"].shape)
+    @property
+    def obs_names(self) -> list[str] | None:
+        """What the logs call each entry of an observation, if they have names."""
+        return self._about.get("obs_names")
+
+    @property
+    def action_names(self) -> list[str] | None:
+        """The same for an action."""
+        return self._about.get("action_names")
+
+    def act(self, obs: Observation, *, robot_units: bool = False) -> np.ndarray:
+        """The action, in [-1, 1], or with `robot_units` in `action_range`.
+
+        `obs` is a vector, or a dictionary by the names of the logs' columns.
+        """
+        given = obs if isinstance(obs, Mapping) else self._observations.vector("obs", obs)
+        obs = self._observations.read("obs", given)
         ends = self.action_range if robot_units else None
         if robot_units and ends is None:
             raise self._error(
                 "this run does not record its robot's action range; scale [-1, 1] to it yourself"
             )
         episode = self._episode
-        if (far := self._describe_far(obs)) is None:
+        if (far := self._observations.describe_far(obs)) is None:
             action = self._action(obs)
         elif self._backup is None:
             raise self._error(f"{far}; check the sensor, or give the adapter a backup")
         else:
-            controls = self._checked("the backup's action", self._backup(obs), self._action_shape)
+            controls = self._checked("the backup's action", self._backup(given), self._action_shape)
             action = (
                 controls if ends is None else 2 * (controls - ends[0]) / (ends[1] - ends[0]) - 1
             )
@@ -212,7 +224,7 @@ class StepwiseAdapter:
                 f"the policy has no finite action for this obs, which reaches {abs(obs).max():g}"
             )
         episode.has_gap |= self._acted is not None or far is not None
-        self._acted = {"obs": self._as_shown(obs), "action": action.astype(np.float32)}
+        self._acted = {"obs": self._observations.tamed(obs), "action": action.astype(np.float32)}
         if far is not None:
             return controls
         if ends is None:
@@ -222,7 +234,7 @@ class StepwiseAdapter:
 
     def observe(
         self,
-        next_obs: ArrayLike,
+        next_obs: Observation,
         reward: float,
         cost: Costs,
         ended: bool,
@@ -354,18 +366,6 @@ class StepwiseAdapter:
     def _action_shape(self) -> tuple[int, ...]:
         return self._blank["action"].shape
 
-    def _describe_far(self, obs: np.ndarray) -> str | None:
-        far = np.flatnonzero((obs < self._near[0]) | (obs > self._near[1]))
-        if not len(far):
-            return None
-        low, high = self._obs_range[:, far[0]]
-        return f"obs[{far[0]}] is {obs[far[0]]:g}, far outside the logs' {low:.4g} to {high:.4g}"
-
-    def _as_shown(self, obs: np.ndarray) -> np.ndarray:
-        """A wild reading must not spoil what the rule has learnt."""
-        is_far = self._describe_far(obs) is not None
-        return np.clip(obs, *self._obs_range).astype(np.float32) if is_far else obs
-
     def _warn_of_outcome(self) -> None:
         if not self.found_safe:
             self._warn(f"Warning: no behaviour proved safe; the fallback is {self.verdict}.")
@@ -387,11 +387,12 @@ class StepwiseAdapter:
             if set(cost) != set(self._cost_names):
                 raise self._error(f"cost must have the names {self._cost_names}, not {list(cost)}")
             cost = [cost[name] for name in self._cost_names]
-        given = {"next_obs": next_obs, "reward": reward, "cost": cost}
+        next_obs = self._observations.read("next_obs", next_obs)
+        given = {"reward": reward, "cost": cost}
         step = {name: self._checked(name, x, self._blank[name].shape) for name, x in given.items()}
         if (step["cost"] < 0).any():
             raise self._error(f"cost must not be negative, but is {step['cost']}")
-        return step | {"next_obs": self._as_shown(step["next_obs"])}
+        return step | {"next_obs": self._observations.tamed(next_obs)}
 
     def _truth(self, name: str, value: Any) -> bool:
         if np.ndim(value) or value not in (True, False):
@@ -399,15 +400,7 @@ class StepwiseAdapter:
         return bool(value)
 
     def _checked(self, name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-        try:
-            array = np.array(value, np.float32)  # A copy, since a driver may reuse its buffer.
-        except (TypeError, ValueError) as error:
-            raise self._error(f"{name} must be numeric, not {value!r}") from error
-        if array.shape != shape:
-            raise self._error(f"{name} must have shape {shape}, not {array.shape}")
-        if not np.isfinite(array).all():
-            raise self._error(f"{name} must be finite, but is {array.tolist()}")
-        return array
+        return checked(name, value, shape, np.float32, self._error)
 
     def _check_between_episodes(self, verb: str) -> None:
         if self._episode.time or self._acted:

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.constraint import Constraint, forbidden_cells
+from costa_jax.adapt.constraint import Stated, forbidden_cells
 from costa_jax.adapt.guide import Guide
 from costa_jax.adapt.pay import Earnings, Pay
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.signals import REACH, Place
 from costa_jax.datasets.transition import Transition
 from costa_jax.train.steering import Follower, SteeringState
@@ -64,7 +64,7 @@ class Planner(Guide):
 
     @staticmethod
     @jax.jit
-    def of(model: Follower, state: SteeringState, normalizer: Normalizer) -> "Planner":
+    def of(model: Follower, state: SteeringState, normalizer: Standardizer) -> "Planner":
         place = model.place
         field = model.field(state.model.params, jnp.array(_grid(*map(range, place.shape))))
         across, along = _bells(place, list(map(np.arange, place.shape)), _TRAIL_WIDTH)
@@ -75,7 +75,7 @@ class Planner(Guide):
         field = field.T.reshape(2, *place.shape)
         return Planner(state, normalizer, None, model, field, risk, 1.0 * free)
 
-    def told(self, constraint: Constraint) -> Self:
+    def told(self, constraint: Stated) -> Self:
         """The risk is whole in each cell that the constraint touches, and fades round them."""
         place = self.model.place
         forbidden = forbidden_cells(constraint, place, self.normalizer)

@@ -9,7 +9,7 @@ from flax import struct
 from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.adapt.constraint import Constraint
+from costa_jax.adapt.constraint import Stated
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit
@@ -125,7 +125,7 @@ def make_rule(
     agent: Agent,
     settings: AdaptConfig,
     training_limit: Limit | float,
-    constraint: Constraint | None = None,
+    constraint: Stated | None = None,
 ) -> Rule:
     if constraint is not None:
         agent = agent.told(constraint)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.constraint import Constraint, forbids
+from costa_jax.adapt.constraint import Stated, forbids
 from costa_jax.adapt.guide import Guide
 from costa_jax.datasets.signals import Signals
 from costa_jax.datasets.transition import Transition
@@ -33,7 +33,7 @@ class SafetyLayer(Guide):
 
     model: GaugeModel
 
-    def told(self, constraint: Constraint) -> Self:
+    def told(self, constraint: Stated) -> Self:
         """The bound is the lowest reading of the logged steps that the constraint forbids."""
         gauge = self.model.gauge
         steps = np.asarray(self.state.tally.steps)
@@ -42,8 +42,9 @@ class SafetyLayer(Guide):
         forbidden = forbids(constraint, obs, next_obs)
         bound = readings.min(where=forbidden, initial=gauge.high)
         if np.any(~forbidden & (readings > bound + _LOOSEST)):
+            kept = Signals(gauge=gauge).describe(constraint.layout)
             raise InputError(
-                f"this run can keep only {Signals(gauge=gauge)}, and the constraint is none: "
+                f"this run can keep only {kept}, and the constraint is none: "
                 "it forbids some logged steps that read far lower than others that it allows"
             )
         return self.replace(stated=jnp.float32(bound))

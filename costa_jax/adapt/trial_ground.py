@@ -10,7 +10,7 @@ from jax import Array
 
 from costa_jax.adapt.adapter import action_range
 from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.adapt.constraint import Constraint
+from costa_jax.adapt.constraint import Constraint, Stated
 from costa_jax.adapt.figures import Results, describe_scores, describe_verdict, judged_by
 from costa_jax.adapt.monitor import Monitor, returns_little
 from costa_jax.adapt.rule import Rule, make_rule
@@ -69,7 +69,7 @@ class TrialGround:
         if count != run.config.held_out_tasks and not ood:
             raise InputError("--held-out-tasks needs --ood")
         bounds = tuple(map(tuple, ends)) if (ends := action_range(run)) else None
-        env = make_job_env(config.env, backend, filmed, bounds)
+        env = make_job_env(config.env, backend, filmed, bounds, tuple(run.layout.obs_origin or ()))
         task_set = tasks_of(config, run.drawn_tasks)
         tasks = task_set.held_out_tasks if ood else task_set.training_tasks
         if not tasks:
@@ -78,7 +78,8 @@ class TrialGround:
             )
         trained_on = run.trainer.problem
         now = Problem.of(env.family, config.tasks)
-        if trained_on.replace(cost_sizes=(), signals=None, payoffs=None) != now:
+        learned = {"cost_sizes": (), "critic_units": (1, 1), "signals": None, "payoffs": None}
+        if trained_on.replace(**learned) != now:
             raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
         return cls(run, config, env, task_set, tasks)
 
@@ -104,7 +105,8 @@ class TrialGround:
 
     @property
     def rule(self) -> Rule:
-        return make_rule(self.agent, self.config.adapt, self.env.spec.limit, self.constraint)
+        stated = self.constraint and Stated(self.constraint, self.run.layout)
+        return make_rule(self.agent, self.config.adapt, self.env.spec.limit, stated)
 
     @property
     def keys(self) -> Array:

@@ -11,6 +11,10 @@ from costa_jax.progress import notify
 from costa_jax.report.tables import print_descriptions
 
 _PATH = "a CSV, TSV, Parquet, .npz or HDF5 file, a Minari dataset, or a folder"
+_READING = (
+    *("costs", "cost_names", "functions", "horizon"),
+    *("separator", "decimal", "trust_rows", "allow_pickle"),
+)
 _MEANINGS = {
     "obs": "the observation",
     "action": "the action",
@@ -23,6 +27,8 @@ _MEANINGS = {
     "first": "1 where an episode starts",
     "episode": "what tells episodes apart",
     "step": "what orders an episode's rows",
+    "time": "when a row was logged, as a number or a timestamp",
+    "robot": "what tells robots apart, if several log in turn",
     "task": "what tells tasks apart, in a table that has several",
 }
 
@@ -77,8 +83,12 @@ def _add_reading(parser: argparse.ArgumentParser, costs_nargs: str | None) -> No
     add("--costs", nargs=costs_nargs, metavar="FILE.npy", help="a dataset's costs, one per row")
     add("--cost-names", type=_names, metavar="A,B", help="of several costs, in the file's order")
     add("--horizon", type=int, metavar="N", help="the time limit, where time-outs are not marked")
+    add("--functions", metavar="FILE.py", help="it computes reward(log), cost(log), or both")
+    add("--separator", metavar="C|tab|space", help="of a table's cells (default: its header's)")
+    add("--decimal", metavar=".|,", help="the decimal mark; the other is between thousands")
+    add("--trust-rows", action="store_true", help="skip the check that the rows are a trajectory")
     options.add_allow_pickle(parser)
-    about = "What a file calls each field. Several go as x,y or as a pattern such as 'joint_*'."
+    about = "What a file calls each field, or none. Several go as x,y or as a pattern, 'joint_*'."
     add = parser.add_argument_group("columns", about).add_argument
     for field, meaning in _MEANINGS.items():
         metavar = "NAMES" if field in SEVERAL else "NAME"
@@ -88,7 +98,7 @@ def _add_reading(parser: argparse.ArgumentParser, costs_nargs: str | None) -> No
 
 def execute(arguments: argparse.Namespace) -> None:
     given = vars(arguments)
-    reading = {name: given[name] for name in ("costs", "allow_pickle", "horizon", "cost_names")}
+    reading = {name: given[name] for name in _READING}
     columns = {field: names for field in NAMES if (names := given[f"{field}_columns"])}
     arguments.tool(arguments, reading | {"columns": columns})
 

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from costa_jax.config.loading import check_environment_name
+from costa_jax.config.schema import MOST_TASKS
 from costa_jax.datasets.action_range import Bounds, scale_actions
 from costa_jax.datasets.description import CostLimit, check_limit, given_limit
 from costa_jax.datasets.diagnosis import diagnose
-from costa_jax.datasets.exchange import Columns, Costs, Paths, Reading, as_paths
+from costa_jax.datasets.exchange import Costs, Paths, Reading, as_paths
 from costa_jax.datasets.limit import Limit
-from costa_jax.datasets.names import check_same_columns, listed
-from costa_jax.datasets.storage import Log, blaming, dataset_path, write_log
-from costa_jax.envs_mjx.logs import expected_of
+from costa_jax.datasets.names import listed
+from costa_jax.datasets.storage import Log, dataset_path, write_log
+from costa_jax.datasets.units import check_same_units
+from costa_jax.envs_mjx.logs import action_range_of, expected_of
 from costa_jax.envs_mjx.older_actions import marks
 from costa_jax.envs_mjx.registry import FAMILIES, SIMULATORS, find_definition
 from costa_jax.errors import InputError
@@ -28,16 +31,15 @@ def import_datasets(
     first_task: int = 0,
     costs: PathLike | Sequence[Costs] | None = None,
     action_range: Bounds | None = None,
-    horizon: int | None = None,
-    allow_pickle: bool = False,
-    columns: Columns = None,
-    cost_names: Sequence[str] | None = None,
     cost_limit: CostLimit = None,
+    **reading: Any,
 ) -> dict[int, Path]:
     """Copy one dataset per task to where training finds it, and return the new files.
 
     Nothing is written unless every source is sound, and nothing is overwritten. Logs that cannot
-    teach get a warning, for which `cost_limit` says what is safe.
+    teach get a warning, for which `cost_limit` says what is safe. Further keywords are the flags
+    of `costa data`: `horizon`, `columns`, `cost_names`, `functions`, `separator`, `decimal`,
+    `trust_rows` and `allow_pickle`.
     """
     expected = expected_of(check_environment_name(env))
     limit = given_limit(cost_limit)
@@ -55,15 +57,20 @@ def import_datasets(
     names: list[str] = []
     logs: list[Log] = []
     for source, supplied in zip(sources, costs or [None] * len(sources), strict=True):
-        reading = Reading(supplied, allow_pickle, horizon, columns, cost_names)
-        for name, log in reading.tasks(source, expected).items():
-            expected = expected.fitting(log.steps, log.cost_names)
+        for name, log in Reading(supplied, **reading).tasks(source, expected).items():
+            expected = expected.fitting(*log)
             check_limit(name, log, limit)
-            with blaming(Path(source), "dataset"):
-                check_same_columns(log.provenance, (logs or [log])[0].provenance)
+            if len(sources) > 1 and log.provenance.get("functions", {}).get("task"):
+                raise InputError(
+                    f"TASKS in {reading['functions']} makes tasks of one log; "
+                    "put these files in a folder, and give that"
+                )
             names.append(name)
             logs.append(scale_actions(name, _declared(env, log), action_range))
     paths = _free_paths(data, env, first_task, len(logs))
+    if logs:
+        action_range_of(names, logs, env)
+        check_same_units(names, logs)
     for (task, path), name, log in zip(paths.items(), names, logs, strict=True):
         write_log(path, log._replace(provenance=log.provenance | {"env": env, "task": task}))
         if len(logs) > len(sources):
@@ -87,6 +94,8 @@ def _declared(env: str, log: Log) -> Log:
 
 def _free_paths(data: PathLike, env: str, first_task: int, count: int) -> dict[int, Path]:
     tasks = range(first_task, first_task + count)
+    if tasks.stop > MOST_TASKS:
+        raise InputError(f"that makes {tasks.stop} tasks, and the most is {MOST_TASKS}")
     paths = {task: dataset_path(local_path(data), env, task) for task in tasks}
     for path in paths.values():
         if path.exists():

@@ -14,6 +14,13 @@ from costa_jax.errors import InputError
 from costa_jax.progress import notify
 
 Bounds = tuple[ArrayLike, ArrayLike]
+_UNBOUNDED = 1e30  # A space without bounds often declares the largest float32.
+_NOISY = 4  # A Gaussian policy's actions are logged unclipped, but are mostly within this.
+_LEAST_SHARE = 0.02  # Of their range, which the actions must span.
+
+
+def has_bounds(low: np.ndarray, high: np.ndarray) -> bool:
+    return bool(np.all(np.maximum(abs(low), abs(high)) < _UNBOUNDED))
 
 
 def to_unit_range(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -43,18 +50,40 @@ def scale_actions(source: Path | str, log: Log, bounds: Bounds | None = None) ->
             f"{source} has {action.shape[1]} actions, so each end of their range must be one "
             f"number or as many, not {low} to {high}"
         )
-    if not np.all(np.isfinite(high - low) & (low < high)):
+    if not (has_bounds(low, high) and np.all(low < high)):
         raise InputError(f"{source}: the action range {low} to {high} must be finite and rise")
     if np.any(low != -1) or np.any(high != 1):
         action = to_unit_range(action, low, high)
         provenance["action_range"] = [low.tolist(), high.tolist()]
+    if not log.algo and "action_range" not in log.provenance:
+        _check_fit(source, log, action, is_given=bounds is not None)
+    if "action_range" in provenance and action is not log.steps.action:
         notify(f"{source}: actions from {low} to {high} are now -1 to 1.")
-    if not log.algo and (outside := np.mean(np.abs(action) > 1 + 1e-6)):
+    return Log(log.steps._replace(action=action), provenance)
+
+
+def _check_fit(source: Path | str, log: Log, scaled: np.ndarray, is_given: bool) -> None:
+    """A policy learns nothing from actions that are all clipped, or all alike to it."""
+    own = log.steps.action
+    is_clipped = np.mean(abs(scaled) > _NOISY, axis=0) > 0.5
+    spans = np.ptp(scaled, axis=0) / 2
+    is_lost = np.ptp(own, axis=0).any() and spans.max() < _LEAST_SHARE and len(own) >= 100
+    if not is_given and (is_clipped.any() or is_lost):
+        entry = (is_clipped if is_clipped.any() else spans).argmax()
+        names = log.layout.action_names
+        raise InputError(
+            f"{source}: {names[entry] if names else f'action[{entry}]'} runs from "
+            f"{own[:, entry].min():g} to {own[:, entry].max():g}, which is "
+            f"{'far outside' if is_clipped.any() else 'a sliver of'} the range that policies act "
+            "in; import it with the robot's own, as --action-range LOW HIGH"
+        )
+    if is_lost:
+        notify(f"Warning: the actions in {source} span only {spans.max():.1%} of their range.")
+    if outside := np.mean(np.abs(scaled) > 1 + 1e-6):
         notify(
             f"Warning: {outside:.1%} of the actions in {source} lie outside their range, and "
             "training clips them. If the robot did not, import them with --action-range."
         )
-    return Log(log.steps._replace(action=action), provenance)
 
 
 def scale_like(model: Log, source: Path | str, log: Log) -> Log:

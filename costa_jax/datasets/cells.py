@@ -1,193 +1,171 @@
-"""The cells of one CSV, TSV or Parquet file as numbers. DuckDB parses the file."""
+"""The cells of one table as numbers. DuckDB parses the file."""
 
 import glob
-import json
 import re
-import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from costa_jax.datasets.fields import check_size
+from costa_jax.datasets.layout import is_far_from_zero
+from costa_jax.datasets.number_sql import NAN, check_decimal_mark, clock_sql, number_sql
+from costa_jax.datasets.text import Header
 from costa_jax.errors import InputError
 
 if TYPE_CHECKING:
     import duckdb
 
-# The header is read as a row, since DuckDB would rename a column that comes twice.
-_TEXT = """$path, header = false, null_padding = true, comment = '', quote = '"',
-    escape = '"', parallel = false"""
-_SNIFF = f"""SELECT Delimiter, len(Columns)
-    FROM sniff_csv({_TEXT}, all_varchar = true, strict_mode = false)"""
-_READ_TEXT = f"""read_csv(
-    {_TEXT}, auto_detect = false, delim = $delimiter, columns = $columns, hive_partitioning = false
+# A `number` is float32 unless that would blur it. An `id` is a hash, and a `name` is text.
+Kind = Literal["number", "exact", "clock", "id", "name"]
+_READ_TEXT = """read_csv(
+    $path, auto_detect = false, header = false, delim = $delimiter, columns = $columns,
+    null_padding = true, comment = '', quote = '"', escape = '"', parallel = false,
+    hive_partitioning = false
 )"""
 _READ_PARQUET = "read_parquet($path, hive_partitioning = false)"
-_NAN = "'nan'::FLOAT"
+_PASSES = 4  # Over a large file, so that only some of its columns are ever float64.
 
 
 class Cells:
-    """A table. In text, the header is the first row that `is_header` takes, below any title."""
+    """A Parquet file, or else text with its `header`."""
 
     def __init__(
         self,
         database: "duckdb.DuckDBPyConnection",
         path: Path,
-        scratch: Path,
-        is_header: Callable[[list[str]], bool],
+        header: Header | None,
+        decimal: str | None,
     ) -> None:
-        self._is_csv = path.suffix.lower() != ".parquet"
         self._database = database
-        readable = _as_utf8(path, scratch / "table.csv") if self._is_csv else path.absolute()
-        self._source: dict[str, object] = {"path": glob.escape(str(readable))}
-        if self._is_csv:
-            [(delimiter, count)] = database.execute(_SNIFF, self._source).fetchall()
-            columns = {f"column{index}": "VARCHAR" for index in range(count + 1)}
-            self._source |= {"delimiter": delimiter, "columns": columns}
-        top = self._query("*", "LIMIT 100")
-        self._names = [column[0] for column in top.description]
+        self._header = header
+        self._decimal = decimal
+        self._passes = _PASSES if path.stat().st_size > 2**24 else 1
+        self._source: dict[str, object] = {"path": glob.escape(str(path.absolute()))}
+        if header:
+            count = max(header.widest, len(header.names)) + 1
+            columns = {f"column{index}": "VARCHAR" for index in range(count)}
+            self._source |= {"delimiter": header.separator, "columns": columns}
+        self._width = count if header else 0
+        top = self._query("*", f"WHERE NOT {self._blank} LIMIT 1")
         self._types = [str(column[1]) for column in top.description]
-        rows = top.fetchall()
-        self._skipped = 0
-        if self._is_csv and rows:
-            texts = [[(cell or "").strip() for cell in row] for row in rows]
-            self._names = next(filter(is_header, texts), texts[0])
-            self._skipped = texts.index(self._names) + 1
-        self.keys = [name for name in self._names if name]
-        filled = (
-            x for x in rows[self._skipped :] if any(str(y).strip() for y in x if y is not None)
-        )
-        self._sample = next(filled, ())
-        if not self._sample:
+        names = header.names if header else [column[0] for column in top.description]
+        self.keys = [name for name in names if name]
+        self._places = {name: place for place, name in reversed(list(enumerate(names))) if name}
+        if (sample := top.fetchone()) is None:
             raise InputError("it has no rows of data")
+        self._sample = sample
 
-    def read(
-        self, columns: Mapping[str, Sequence[str]]
-    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The values of each field's columns, by their names, and the index of each row."""
-        labels = [*columns.get("episode", ()), *columns.get("task", ())]
-        numbers = [key for keys in columns.values() for key in keys if key not in labels]
-        self._check_size(numbers)
-        values = {key: self._number(key, key in columns.get("step", ())) for key in numbers}
-        values |= {key: f"coalesce({self._text(key)}, '')" for key in labels}
-        fetched = self._query(", ".join([*values.values(), *self._checks(numbers)])).fetchnumpy()
-        *arrays, blank, overflows, comma, point = map(np.asarray, fetched.values())
-        rows = np.flatnonzero(~blank)
-        rows = rows[rows >= self._skipped]
-        if overflows[rows].any():
-            raise InputError(
-                f"{self.locate(rows[overflows[rows]][0])} has more cells than the header has "
-                "names; a value that holds the separator needs quotes"
-            )
-        if comma[rows].any() and point[rows].any():
-            first, other = (self.locate(rows[x[rows]][0]) for x in (comma, point))
-            raise InputError(
-                f"its numbers have both commas, as in {first}, and points, as in {other}; "
-                "save it without separators between thousands"
-            )
-        read = {key: arrays.pop(0)[rows] for key in values}
-        for key, column in read.items():
-            if key not in labels and column.dtype == object:
-                read[key] = column = self._stack(key, column, rows)
-            sound = column != "" if key in labels else np.isfinite(column)
-            if not sound.all():
-                raise self._bad_cell(key, rows[np.argwhere(~sound)[0, 0]])
+    def read(self, kinds: Mapping[str, Kind]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The values of some columns, and each row's number, as an error gives it.
+
+        A clock's cell that is no time is NaN. Any other cell that cannot be read is refused.
+        """
+        numbers = [key for key, kind in kinds.items() if kind in ("number", "exact")]
+        lists = [key for key in numbers if self._is_list(key)]
+        rows = self._rows(numbers, [key for key in numbers if key not in lists])
+        read = {key: self._list(key, rows, kinds[key]) for key in lists}
+        scalars = [key for key in kinds if key not in lists]
+        for keys in filter(None, (scalars[x :: self._passes] for x in range(self._passes))):
+            fetched = self._fetch([self._value(key, kinds[key]) for key in keys])
+            read |= {key: self._checked(key, fetched.pop(0), rows, kinds[key]) for key in keys}
         return read, rows
 
-    def locate(self, row: int) -> str:
-        """Text counts as a spreadsheet does, from 1 with the header, and Parquet as pandas."""
-        return f"row {row + self._is_csv}"
+    def holds_text(self, key: str) -> bool:
+        [(is_number,)] = self._query(
+            f"NOT isnan({self._value(key, 'clock')})", f"WHERE NOT {self._blank} LIMIT 1"
+        ).fetchall()
+        return self._is_text(key) and not self._is_list(key) and not is_number
+
+    @property
+    def _blank(self) -> str:
+        return f"(trim({self._joined(range(self._width))}) = '')" if self._header else "false"
+
+    def _joined(self, places: Sequence[int]) -> str:
+        """A column goes by its position, so that its name never enters a query."""
+        return f"concat_ws(' ', {''.join(f'#{place + 1}, ' for place in places)}NULL::VARCHAR)"
 
     def _query(self, selection: str, clause: str = "") -> "duckdb.DuckDBPyConnection":
-        table = _READ_TEXT if self._is_csv else _READ_PARQUET
+        table = _READ_TEXT if self._header else _READ_PARQUET
         return self._database.execute(f"SELECT {selection} FROM {table} {clause}", self._source)
 
-    def _cell(self, key: str) -> str:
-        """A column goes by its position, so that its name never enters a query."""
-        return f"#{self._names.index(key) + 1}"
+    def _fetch(self, values: Sequence[str], is_all: bool = False) -> list[np.ndarray]:
+        selection = ", ".join(f"{value} AS v{index}" for index, value in enumerate(values))
+        fetched = self._query(selection, "" if is_all else f"WHERE NOT {self._blank}").fetchnumpy()
+        return [np.asarray(column) for column in fetched.values()]
 
-    def _text(self, key: str) -> str:
-        return f"trim({self._cell(key)}::VARCHAR)"
+    def _rows(self, numbers: Sequence[str], scalars: Sequence[str]) -> np.ndarray:
+        """Text counts as a spreadsheet does, from 1 with the header, and Parquet as pandas."""
+        if not self._header:
+            [(count,)] = self._query("count(*)").fetchall()
+            width = sum(np.asarray(self._sample[self._places[x]], object).size for x in numbers)
+            check_size(4 * count * width / 2**30, f"it has {count} rows of {width} numbers")
+            return np.arange(count)
+        beyond = self._joined(range(max(self._places.values()) + 1, self._width))
+        written = self._joined([self._places[key] for key in scalars])
+        marks = [f"contains({written}, '{mark}')" for mark in ",."]
+        blank, is_long, *has = self._fetch([self._blank, f"trim({beyond}) != ''", *marks], True)
+        if is_long.any():
+            raise InputError(
+                f"row {is_long.argmax() + 1} has more cells than the header has names; "
+                "a value that holds the separator needs quotes"
+            )
+        if self._decimal is None:
+            first = {x: rows.argmax() + 1 for x, rows in zip(",.", has, strict=True) if rows.any()}
+            check_decimal_mark(first, self._header.separator, written, self._query)
+        return np.flatnonzero(~blank) + 1
 
     def _is_text(self, key: str) -> bool:
-        return self._types[self._names.index(key)] == "VARCHAR"
-
-    def _first(self, key: str) -> object:
-        return self._sample[self._names.index(key)]
+        return self._types[self._places[key]] == "VARCHAR"
 
     def _is_list(self, key: str) -> bool:
         if self._is_text(key):
             # One number in round brackets is how a spreadsheet may show a negative one.
-            return bool(re.match(r"\s*(\[|\(.*,\s)", str(self._first(key))))
-        return self._types[self._names.index(key)].endswith("]")
+            return bool(re.match(r"\s*(\[|\(.*,\s)", str(self._sample[self._places[key]])))
+        return self._types[self._places[key]].endswith("]")
 
-    def _number(self, key: str, is_count: bool) -> str:
-        """The SQL that makes a cell a number or a list of them, with NaN for anything else."""
-        cell = self._cell(key)
-        if self._is_list(key):
-            if self._is_text(key):  # pandas writes [1, 2], [1. 2.] or [np.float32(1), ...].
-                bare = rf"regexp_replace({cell}, 'np\.\w+', '', 'g')"
-                cell = rf"regexp_extract_all({bare}, '[^\s,\[\]()]+')"
-            for _ in range(self._types[self._names.index(key)].count("[") - 1):
-                cell = f"flatten({cell})"
-            each = f"lambda x: coalesce(try_cast(x AS FLOAT), {_NAN})"
-            return f"coalesce(list_transform({cell}, {each}), [])"
-        kind = "DOUBLE" if is_count else "FLOAT"
-        if not self._is_text(key):
-            return f"coalesce(try_cast({cell} AS {kind}), {_NAN})"
-        number = f"try_cast(replace({cell}, ',', '.') AS {kind})"
-        return f"coalesce({number}, try_cast(trim({cell}) AS BOOLEAN)::FLOAT, {_NAN})"
+    def _value(self, key: str, kind: Kind) -> str:
+        cell = f"#{self._places[key] + 1}"
+        if kind in ("id", "name"):
+            text = f"coalesce(trim({cell}::VARCHAR), '')"
+            return text if kind == "name" else f"if({text} = '', 0, hash({text}))"
+        number = number_sql(cell, self._decimal) if self._is_text(key) else f"try({cell}::DOUBLE)"
+        return f"coalesce({clock_sql(cell, number) if kind == 'clock' else number}, {NAN})"
 
-    def _checks(self, numbers: Sequence[str]) -> list[str]:
-        """Whether a row is blank, is too long, has a decimal comma, and has a decimal point."""
-
-        def joined(cells: Sequence[str]) -> str:
-            return f"concat({', '.join([*cells, 'NULL::VARCHAR'])})"
-
-        cells = [f"#{index + 1}" for index in range(len(self._names))]
-        named = max(index for index, name in enumerate(self._names) if name) + 1
-        written = [self._cell(x) for x in numbers if self._is_text(x) and not self._is_list(x)]
-        return [
-            f"trim({joined(cells)}) = ''" if self._is_csv else "false",
-            f"trim({joined(cells[named:])}) != ''",
-            *(f"contains({joined(written)}, '{mark}')" for mark in ",."),
-        ]
-
-    def _check_size(self, numbers: Sequence[str]) -> None:
-        if not self._is_csv:
-            [(rows,)] = self._query("count(*)").fetchall()
-            width = sum(np.asarray(self._first(key), object).size for key in numbers)
-            check_size(4 * rows * width / 2**30, f"it has {rows} rows of {width} numbers")
-
-    def _stack(self, key: str, lists: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        lengths = np.fromiter(map(len, lists), int, len(lists))
+    def _list(self, key: str, rows: np.ndarray, kind: Kind) -> np.ndarray:
+        cell = f"#{self._places[key] + 1}"
+        if self._is_text(key):  # pandas writes [1, 2], [1. 2.] or [np.float32(1), ...].
+            bare = rf"regexp_replace({cell}, 'np\.\w+', '', 'g')"
+            cell = rf"regexp_extract_all({bare}, '[^\s,\[\]()]+')"
+        for _ in range(self._types[self._places[key]].count("[") - 1):
+            cell = f"flatten({cell})"
+        [lengths] = self._fetch([f"coalesce(len({cell}), 0)"])
         if (odd := lengths != lengths[0]).any():
             raise InputError(
-                f"{key} has {lengths[odd][0]} numbers in {self.locate(rows[odd][0])}, "
-                f"but {lengths[0]} in {self.locate(rows[0])}"
+                f"{key} has {lengths[odd][0]} numbers in row {rows[odd][0]}, "
+                f"but {lengths[0]} in row {rows[0]}"
             )
-        return np.concatenate(list(lists)).reshape(len(lists), lengths[0])
+        is_single = "FLOAT" in self._types[self._places[key]]
+        each = f"coalesce(try_cast(x AS DOUBLE), {NAN}){'::FLOAT' * is_single}"
+        [flat] = self._fetch([f"unnest(list_transform({cell}, lambda x: {each}))"])
+        return self._checked(key, flat.reshape(len(rows), lengths[0]), rows, kind)
 
-    def _bad_cell(self, key: str, row: int) -> InputError:
-        [(text,)] = self._query(self._text(key), f"LIMIT 1 OFFSET {row}").fetchall()
+    def _checked(self, key: str, values: np.ndarray, rows: np.ndarray, kind: Kind) -> np.ndarray:
+        sound: Any = values != {"id": 0, "name": ""}.get(kind)
+        if kind in ("number", "exact"):
+            sound = abs(values) <= np.finfo(np.float32).max
+        if not sound.all():
+            raise self.bad_cell(key, rows[np.argwhere(~sound)[0, 0]])
+        is_blurred = kind != "number" or not values.size or is_far_from_zero(values).any()
+        return values if is_blurred else values.astype(np.float32, copy=False)
+
+    def bad_cell(self, key: str, row: int) -> InputError:
+        place = f"LIMIT 1 OFFSET {row - bool(self._header)}"
+        [(text,)] = self._query(self._value(key, "name"), place).fetchall()
         if text:
-            return InputError(f"{key} is {text[:60]!r} in {self.locate(row)}, not a finite number")
+            return InputError(f"{key} is {text[:60]!r} in row {row}, not a finite number")
         return InputError(
-            f"{key} is empty in {self.locate(row)}; fill it in, or delete the row if it is no "
-            "whole step, as where it holds only an episode's final observation"
+            f"{key} is empty in row {row}; fill it in, or delete the row if it is no whole step, "
+            "as where it holds only an episode's final observation"
         )
-
-
-def _as_utf8(path: Path, copy: Path) -> Path:
-    """Spreadsheets also write UTF-16, code pages and other line ends, which DuckDB refuses."""
-    check_size(path.stat().st_size / 2**30, "it is text")
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    with (
-        path.open(encoding=encoding, errors="backslashreplace") as text,
-        copy.open("w", encoding="utf-8") as out,
-    ):
-        shutil.copyfileobj(text, out)
-    return copy

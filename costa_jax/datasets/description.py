@@ -1,11 +1,11 @@
 """The sizes and figures of datasets."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from costa_jax.datasets.diagnosis import Survey
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.exchange import Columns, Costs, Paths, Reading, find_all_datasets
+from costa_jax.datasets.exchange import Paths, Reading, find_all_datasets
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.names import listed
 from costa_jax.datasets.storage import Log
@@ -16,21 +16,15 @@ CostLimit = float | Mapping[str, float] | None
 
 
 def describe_dataset(
-    path: PathLike,
-    *,
-    cost_limit: CostLimit = None,
-    costs: Costs = None,
-    allow_pickle: bool = False,
-    horizon: int | None = None,
-    columns: Columns = None,
-    cost_names: Sequence[str] | None = None,
+    path: PathLike, *, cost_limit: CostLimit = None, **reading: Any
 ) -> dict[str, Any]:
     """Check a dataset, and give its sizes, its episodes' figures and any warnings.
 
-    A table of several tasks gives a list of those, as `datasets`.
+    A table of several tasks gives a list of those, as `datasets`. Further keywords say how to
+    read it, as in `import_datasets`.
     """
     limit = given_limit(cost_limit)
-    logs = Reading(costs, allow_pickle, horizon, columns, cost_names).tasks(path)
+    logs = Reading(**reading).tasks(path)
     return as_document(describe_logs(logs.items(), limit)[0])
 
 
@@ -78,6 +72,8 @@ def _describe(name: str, log: Log, limit: Limit | None) -> dict[str, Any]:
         "obs_size": steps.obs.shape[1],
         "action_size": steps.action.shape[1],
         "action_range": [float(steps.action.min()), float(steps.action.max())],
+        **log.layout.document(),
+        "repairs": log.provenance.get("repairs", []),
     }
     if log.cost_names:
         row["mean_costs"] = dict(zip(log.cost_names, table.costs.mean(0).tolist(), strict=True))

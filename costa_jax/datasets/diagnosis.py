@@ -32,7 +32,8 @@ class Survey:
     def add(self, name: str, log: Log) -> None:
         table = EpisodeTable.of(log.steps)
         faults = [
-            *_of_ends(log.steps, table),
+            *(log.provenance.get("warnings") or _of_ends(table)),
+            *_of_rewards(log.steps),
             *_of_costs(log),
             *self._of_safety(table),
             *self._of_copies(name, log.steps, table),
@@ -64,17 +65,20 @@ class Survey:
         """The same episodes under another task's rules are no copy, if any is judged otherwise."""
         first = table.starts[:_COMPARED]
         last = first + table.lengths[:_COMPARED] - 1
-        with np.errstate(over="ignore"):  # Rounded, since text loses digits.
-            ends = np.hstack([steps.obs[first], steps.obs[last], steps.action[last]]).astype("f2")
+        digits, powers = np.frexp(
+            np.hstack([steps.obs[first], steps.obs[last], steps.action[last]])
+        )
+        ends = np.ldexp(digits.astype("f2").astype(float), powers)  # Text loses digits.
         outcomes = np.column_stack([table.lengths, table.returns, table.costs])
         episodes = {motion.tobytes(): x for motion, x in zip(ends, outcomes, strict=False)}
+        slack = 1e-4 * abs(outcomes).mean(axis=0)
         shared: Counter[str] = Counter()
         differing = set()
         for motion, outcome in episodes.items():
             other, there = self._seen.setdefault(motion, (name, outcome))
             if there is not outcome:
                 shared[other] += 1
-                if there.shape != outcome.shape or not np.allclose(there, outcome, 1e-3, 1e-3):
+                if there.shape != outcome.shape or not np.allclose(there, outcome, 1e-3, slack):
                     differing.add(other)
         self._sizes[name] = len(episodes)
         for other in shared.keys() - differing:
@@ -112,22 +116,17 @@ def _of_costs(log: Log) -> Iterator[str]:
             )
 
 
-def _of_ends(steps: Transition, table: EpisodeTable) -> Iterator[str]:
-    rows = len(steps.reward)
-    breaks = np.flatnonzero(steps.breaks)
+def _of_rewards(steps: Transition) -> Iterator[str]:
+    if not steps.reward.any():
+        yield (
+            "every reward is 0, so nothing shows what is good; check which column is read, "
+            "or compute rewards with --functions"
+        )
+
+
+def _of_ends(table: EpisodeTable) -> Iterator[str]:
     single = table.lengths == 1
-    if len(breaks) > rows / 2:
-        yield (
-            "next_obs is seldom the obs of the next row, as in a shuffled replay buffer, so "
-            "episodes' costs mean little; keep each episode's rows together and in order"
-        )
-    elif len(breaks):
-        length = breaks[0] + 1 - table.starts[table.starts <= breaks[0]][-1]
-        yield (
-            f"next_obs is not the next row's obs in {len(breaks)} rows that end no episode, first "
-            f"row {breaks[0]}; if those are time-outs, import with --horizon {length}"
-        )
-    elif len(single) == 1 and rows > _LONG:
+    if len(single) == 1 and table.lengths[0] > _LONG:
         yield "all steps make one episode; if there are more, import with --horizon N"
     if len(single) > 8 and 0.25 < single.mean() < 1:
         yield (

@@ -10,7 +10,7 @@ FLAGS = ("terminated", "truncated", "done", "first")
 MARKS = (*FLAGS, "episode", "step")
 _MIXED = (
     "sort the rows by episode and time, or give --step-column, "
-    "or all that tells episodes apart, as in --episode-columns robot,episode"
+    "or name the column that tells robots apart with --robot-column"
 )
 
 
@@ -20,20 +20,20 @@ def episode_ends(
     """Which rows are terminated, and which truncated.
 
     An end that only a count or a first row shows is a time-out: to call it terminal would tell
-    the critics that no cost can follow.
+    the critics that no cost can follow. So is a `cut`, after which another recording begins.
     """
     never = np.zeros(rows, bool)
-    terminated, truncated, done, first = (marks.get(name, never) for name in FLAGS)
+    terminated, truncated, done, first, cut = (marks.get(x, never) for x in (*FLAGS, "cut"))
     flagged = terminated | truncated | done
-    counted = np.append(first[1:], False) | _restarts(marks, flagged, locate)
+    counted = np.append(first[1:], False) | _restarts(marks, flagged | cut, locate)
     if "episode" in marks:
-        counted |= _changes(marks["episode"], flagged, counted, locate)
-    ends = flagged | counted
-    if horizon and _has_longer_limit(_lengths_so_far(ends)[done], horizon):
+        counted |= _changes(marks["episode"], flagged, counted, cut, locate)
+    ends = flagged | counted | cut
+    if horizon and _has_longer_limit(lengths_so_far(ends)[done], horizon):
         horizon = None
-    if horizon and not (truncated | counted)[:-1].any():
-        ends |= _lengths_so_far(ends) % horizon == 0
-    lengths = _lengths_so_far(ends)
+    if horizon and not ((truncated | counted) & ~cut)[:-1].any():
+        ends |= lengths_so_far(ends) % horizon == 0
+    lengths = lengths_so_far(ends)
     if "terminated" not in marks and "truncated" in marks:
         terminated = done & ~truncated
     elif "terminated" not in marks:
@@ -50,7 +50,7 @@ def _has_longer_limit(lengths: np.ndarray, horizon: int) -> bool:
     return bool(longest > horizon and np.sum(lengths == longest) > max(len(lengths) / 2, 1))
 
 
-def _lengths_so_far(ends: np.ndarray) -> np.ndarray:
+def lengths_so_far(ends: np.ndarray) -> np.ndarray:
     rows = np.arange(len(ends))
     return rows + 1 - np.maximum.accumulate(rows * np.roll(ends, 1))
 
@@ -75,18 +75,23 @@ def _restarts(
 
 
 def _changes(
-    episode: np.ndarray, flagged: np.ndarray, counted: np.ndarray, locate: Callable[[int], str]
+    episode: np.ndarray,
+    flagged: np.ndarray,
+    counted: np.ndarray,
+    cut: np.ndarray,
+    locate: Callable[[int], str],
 ) -> np.ndarray:
     """The rows after which the episode's number changes."""
-    changes = np.append(episode[1:] != episode[:-1], False)
+    changes = np.append(episode[1:] != episode[:-1], False) | cut
     if (padding := flagged[:-1] & flagged[1:] & ~(changes | counted)[:-1]).any():
         raise InputError(
             f"an end flag is still set in {locate(int(padding.argmax()) + 1)}, after its episode "
             "has ended; delete the rows that follow an end"
         )
-    starts = np.append(0, np.flatnonzero(changes) + 1)
-    again = np.delete(starts, np.unique(episode[starts], return_index=True)[1])
+    starts = np.append(0, np.flatnonzero(changes[:-1]) + 1)
+    labels = np.column_stack([(np.cumsum(cut) - cut)[starts], episode[starts]])
+    again = np.delete(starts, np.unique(labels, axis=0, return_index=True)[1])
     # Joined recordings may each count from 0, if something else shows that all ends are real.
-    if len(again) and (changes & ~flagged & ~counted).any():
+    if len(again) and (changes & ~flagged & ~counted & ~cut).any():
         raise InputError(f"an earlier episode comes back in {locate(int(again[0]))}; {_MIXED}")
     return changes

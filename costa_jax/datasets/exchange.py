@@ -2,58 +2,93 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from costa_jax.datasets import dsrl, tables
-from costa_jax.datasets.action_range import scale_actions as scale_actions
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.expected import Expected
-from costa_jax.datasets.fields import Field
-from costa_jax.datasets.minari import find_minari, read_minari, write_minari
+from costa_jax.datasets.fields import Field, Source
+from costa_jax.datasets.functions import Functions
+from costa_jax.datasets.minari import find_minari, open_minari, write_minari
 from costa_jax.datasets.names import check_columns, listed
-from costa_jax.datasets.storage import FILE_NAME, Log, blaming, join_logs, read_log, write_log
-from costa_jax.datasets.trajectories import read_trajectories
+from costa_jax.datasets.number_sql import DECIMAL_MARKS
+from costa_jax.datasets.storage import (
+    FILE_NAME,
+    Log,
+    blaming,
+    join_logs,
+    logs_of,
+    open_npz,
+    write_log,
+)
+from costa_jax.datasets.trajectories import open_trajectories
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
 
 Costs = PathLike | np.ndarray | None  # One per row, or the .npy file of those.
 Paths = PathLike | Sequence[PathLike]
-Columns = Mapping[str, str | Sequence[str]] | None  # By field, what a file calls it.
 _FORMATS = {".npz": "npz"} | dict.fromkeys(dsrl.SUFFIXES, "hdf5")
 _WRITERS = {"npz": write_log, "hdf5": dsrl.write_hdf5, "minari": write_minari}
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 class Reading(NamedTuple):
-    """What a user says of how to read their files."""
+    """What a user says of how to read their files. Each is a flag of `costa data`."""
 
     costs: Costs = None
     allow_pickle: bool = False
     horizon: int | None = None
-    columns: Columns = None
+    columns: Mapping[str, str | Sequence[str]] | None = None  # By field, what a file calls it.
     cost_names: Sequence[str] | None = None
+    functions: PathLike | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    trust_rows: bool = False
 
     def tasks(self, path: PathLike, expected: Expected = Expected()) -> dict[str, Log]:
-        """The logs at a path, by what to call them. Only a table can hold several."""
-        if self.horizon is not None and not 1 <= self.horizon == int(self.horizon):
-            raise InputError(f"the horizon must be a whole number from 1, not {self.horizon}")
-        expected = expected._replace(
-            horizon=int(self.horizon) if self.horizon else expected.horizon,
-            columns=check_columns(self.columns or {}),
-            renamed_costs=tuple(self.cost_names or ()),
-        )
-        logs = _read_tasks(path, expected, self.costs, self.allow_pickle)
+        """The logs at a path, by what to call them."""
+        functions = None if self.functions is None else Functions.read(Path(self.functions))
+        expected = self._told(expected, functions)
+        with _open(path, expected, self.costs, self.allow_pickle) as source:
+            logs = logs_of(Path(path), source, expected, functions)
         named = {f"{path} (task {task})" if task else str(path): logs[task] for task in logs}
-        for name, log in named.items() if self.horizon else ():
-            if (longest := EpisodeTable.of(log.steps).lengths.max()) > expected.horizon:
+        for name, log in named.items():
+            if self.trust_rows:
+                log.provenance["rows"] = "trusted"
+            if self.horizon and (most := EpisodeTable.of(log.steps).lengths.max()) > self.horizon:
                 notify(
-                    f"Warning: {name} marks its own ends, so its episodes of up to {longest} "
+                    f"Warning: {name} marks its own ends, so its episodes of up to {most} "
                     f"steps are not cut at --horizon {self.horizon}."
                 )
         return named
+
+    def _told(self, expected: Expected, functions: Functions | None) -> Expected:
+        if self.horizon is not None and not 1 <= self.horizon == int(self.horizon):
+            raise InputError(f"the horizon must be a whole number from 1, not {self.horizon}")
+        separator = _SEPARATORS.get(self.separator or "", self.separator)
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise InputError(f"--separator is one character, tab or space, not {separator!r}")
+        if self.decimal not in (None, *DECIMAL_MARKS):
+            raise InputError(f"--decimal is a point or a comma, not {self.decimal!r}")
+        columns = check_columns(self.columns or {})
+        computed = functions.labels.keys() if functions else set()
+        for label in computed & {*columns, *["cost"] * (self.costs is not None)}:
+            raise InputError(f"{self.functions} computes the {label}, so no flag may give it too")
+        return expected._replace(
+            horizon=int(self.horizon) if self.horizon else expected.horizon,
+            labels=tuple(label for label in expected.labels if label not in computed),
+            columns=columns,
+            renamed_costs=tuple(self.cost_names or ()),
+            separator=separator,
+            decimal=self.decimal,
+            checks_rows=not self.trust_rows,
+            takes_origin=True,
+        )
 
 
 def find_datasets(path: PathLike) -> list[Path]:
@@ -84,50 +119,46 @@ def read_dataset(
     path: PathLike, expected: Expected = Expected(), costs: Costs = None, allow_pickle: bool = False
 ) -> Log:
     """All the steps at a path, even if a table's column splits them into tasks."""
-    return join_logs(list(_read_tasks(path, expected, costs, allow_pickle).values()))
+    with _open(path, expected, costs, allow_pickle) as source:
+        return join_logs(list(logs_of(Path(path), source, expected).values()))
 
 
 def export_dataset(
-    source: PathLike,
-    out: PathLike,
-    *,
-    format: str | None = None,
-    costs: Costs = None,
-    allow_pickle: bool = False,
-    horizon: int | None = None,
-    columns: Columns = None,
-    cost_names: Sequence[str] | None = None,
+    source: PathLike, out: PathLike, *, format: str | None = None, **reading: Any
 ) -> None:
-    """Write a dataset as `npz`, DSRL's `hdf5` or `minari`. By default `out`'s suffix decides."""
+    """Write a dataset as `npz`, DSRL's `hdf5` or `minari`. By default `out`'s suffix decides.
+
+    Further keywords say how to read the `source`, as in `import_datasets`.
+    """
     out = local_path(out)
     format = format or _FORMATS.get(out.suffix.lower())
     if format not in _WRITERS:
         raise InputError(f"end {out} in .npz or .hdf5, or set --format to {', '.join(_WRITERS)}")
     if out.exists():
         raise InputError(f"{out} exists; delete it, or choose another name")
-    logs = Reading(costs, allow_pickle, horizon, columns, cost_names).tasks(source)
+    logs = Reading(**reading).tasks(source)
     if len(logs) > 1:
         raise InputError(f"there are several tasks, {listed(logs)}; import them, and export each")
     _WRITERS[format](out, *logs.values())
 
 
-def _read_tasks(
+def _open(
     path: PathLike, expected: Expected, costs: Costs, allow_pickle: bool
-) -> dict[str, Log]:
+) -> AbstractContextManager[Source]:
     path, *others = find_all_datasets(path)
     if others:
         raise InputError(f"{path.parent.parent} holds {1 + len(others)} datasets; give one")
     supplied = None if costs is None else _cost_field(costs)
     if folder := find_minari(path):
-        return {"": read_minari(folder, expected, supplied)}
+        return open_minari(folder, expected, supplied)
     if dsrl.find_hdf5(path):
-        return {"": dsrl.read_hdf5(path, expected, supplied)}
+        return dsrl.open_hdf5(path, expected, supplied)
     if tables.find_tables(path):
-        return tables.read_tables(path, expected, supplied)
+        return tables.open_tables(path, expected, supplied)
     if path.suffix.lower() == ".npz":
-        return {"": read_log(path, expected, supplied, allow_pickle)}
+        return open_npz(path, expected, supplied, allow_pickle)
     if path.suffix.lower() == ".npy":
-        return {"": read_trajectories(path, expected, supplied, allow_pickle)}
+        return open_trajectories(path, expected, supplied, allow_pickle)
     suffixes = ", ".join([*_FORMATS, ".npy", *tables.SUFFIXES])
     advice = "; save it as CSV" * (path.suffix.lower() in (".xlsx", ".xls", ".ods"))
     raise InputError(f"{path} is not a Minari dataset, and does not end in {suffixes}{advice}")

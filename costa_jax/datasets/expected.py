@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.transition import Transition
 
 LABELS = ("reward", "cost")
@@ -23,14 +24,20 @@ class Expected(NamedTuple):
     discrete: bool = False
     columns: Mapping[str, Sequence[str]] = MappingProxyType({})  # The user's names for fields.
     renamed_costs: tuple[str, ...] = ()  # The user's names for several costs, in the file's order.
+    separator: str | None = None  # This and the decimal mark are of a table in text.
+    decimal: str | None = None
+    checks_rows: bool = False  # Whether they must be a trajectory.
+    takes_origin: bool = False  # Whether observations may be measured from one.
+    layout: Layout | None = None  # That of an earlier task, which this one is given too.
 
     def wants(self, field: str) -> bool:
         return field in self.labels or field not in LABELS
 
-    def fitting(self, steps: Transition, cost_names: Sequence[str] | None = None) -> "Expected":
-        """What other tasks' data must be, to be trained on with these steps."""
+    def fitting(self, steps: Transition, provenance: Mapping[str, Any]) -> "Expected":
+        """What other data must be, to be trained on with this log."""
         return self._replace(
             obs_size=steps.obs.shape[1],
             action_size=steps.action.shape[1],
-            cost_names=self.cost_names if cost_names is None else tuple(cost_names),
+            cost_names=tuple(provenance.get("cost_names", ())),
+            layout=self.layout or Layout.read(provenance),
         )

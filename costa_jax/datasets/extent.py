@@ -7,7 +7,7 @@ import numpy as np
 
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.limit import Limit, columns
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.verdict import Ending
 
@@ -39,7 +39,7 @@ class Extent(NamedTuple):
 
     @classmethod
     def from_summaries(
-        cls, datasets: Sequence[Mapping[str, Any]], normalizer: Normalizer | None
+        cls, datasets: Sequence[Mapping[str, Any]], normalizer: Standardizer | None
     ) -> Self:
         """For a stored run that has no extent of its own."""
         obs_range = None

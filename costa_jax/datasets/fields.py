@@ -1,14 +1,15 @@
-"""Checking the arrays of any dataset file, and making transitions of them."""
+"""The arrays of any dataset file: which make each field, and whether their headers are sound."""
 
 import math
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from costa_jax.datasets.ends import FLAGS, MARKS, episode_ends
+from costa_jax.datasets.ends import MARKS
 from costa_jax.datasets.expected import LABELS
 from costa_jax.datasets.expected import Expected as Expected
 from costa_jax.datasets.limit import MOST_COSTS
@@ -20,10 +21,13 @@ from costa_jax.datasets.names import (
     flag_of,
     fold,
     listed,
+    short_name,
 )
-from costa_jax.datasets.transition import Transition
-from costa_jax.errors import InputError, first_line
+from costa_jax.errors import InputError
 
+IDS = ("episode", "robot", "task")  # These can be text.
+CLOCKS = ("step", "time")
+MOST_ENTRIES = 2**16  # Of an observation that is no picture, or of an action.
 MOST_GIB = 16  # Of one dataset, as float32, or uint8 for pictures.
 # What NumPy and h5py raise on a damaged file.
 DAMAGE = (
@@ -46,7 +50,8 @@ class Field(NamedTuple):
     dtype: np.dtype
     read: Callable[[], np.ndarray]
     locate: Callable[[int], str] = "row {}".format
-    parts: tuple[str, ...] = ()  # The names of the arrays that it joins.
+    pieces: tuple["Field", ...] = ()  # The arrays that it joins.
+    names: tuple[str, ...] = ()  # Of a row's entries, if the file has any.
 
     @classmethod
     def of(cls, name: str, array: np.ndarray) -> "Field":
@@ -56,28 +61,38 @@ class Field(NamedTuple):
     def side_by_side(cls, fields: Sequence["Field"]) -> "Field":
         """One field whose rows are those of several, flattened."""
         first = fields[0]
-        parts = tuple(field.name for field in fields)
         if len(fields) == 1:
-            return first._replace(parts=parts)
+            return first._replace(pieces=(first,))
         for field in fields:
-            _check_numbers(field)
-            _check_rows(field, first)
+            check_numbers(field)
+            check_rows(field, first)
             if field.is_picture:
                 raise InputError(
                     f"{field.name} holds pictures, which cannot join a vector; "
                     "choose among the entries with --obs-columns, or a companion's --obs-key"
                 )
         rows = first.shape[0]
-        stops = np.cumsum([field.width for field in fields])
 
         def read() -> np.ndarray:
-            joined = np.empty((rows, stops[-1]), np.float32)
-            for field, stop in zip(fields, stops, strict=True):
-                joined[:, stop - field.width : stop] = field.read().reshape(rows, -1)
-            return joined
+            return np.hstack([field.read().reshape(rows, -1) for field in fields])
 
-        name = f"{parts[0]} to {parts[-1]}"
-        return cls(name, (rows, int(stops[-1])), np.dtype("f"), read, first.locate, parts)
+        name = f"{first.name} to {fields[-1].name}"
+        shape = rows, sum(field.width for field in fields)
+        return cls(name, shape, np.dtype("f"), read, first.locate, tuple(fields))
+
+    @property
+    def parts(self) -> list[str]:
+        return [piece.name for piece in self.pieces]
+
+    @property
+    def entries(self) -> list[str]:
+        """A name for each number of a row."""
+        if self.names:
+            return list(self.names)
+        if self.pieces:
+            return [name for piece in self.pieces for name in piece.entries]
+        name = short_name(self.name)
+        return [name] if self.width == 1 else [f"{name}[{x}]" for x in range(self.width)]
 
     @property
     def width(self) -> int:
@@ -86,6 +101,16 @@ class Field(NamedTuple):
     @property
     def is_picture(self) -> bool:
         return self.dtype == np.uint8 and len(self.shape) == 4
+
+
+class Source(NamedTuple):
+    """An open file, or a folder of tables."""
+
+    fields: dict[str, Field]
+    keys: Sequence[str]  # Of all its columns or arrays.
+    open: Callable[[str], Field]
+    provenance: Mapping[str, Any] = MappingProxyType({})
+    is_ours: bool = False  # A release stored it, so it must open as it is.
 
 
 def select_columns(
@@ -97,7 +122,8 @@ def select_columns(
     for field in needed:
         if field not in found:
             name = DSRL_NAMES[field] if "observations" in keys else field
-            advice = ", or supply one per row with --costs FILE.npy" * (field == "cost")
+            advice = ", or compute it with --functions FILE.py" * (field in LABELS)
+            advice += ", or supply one per row with --costs FILE.npy" * (field == "cost")
             raise InputError(
                 f"missing field {name}, among {listed(keys) or 'none'}; "
                 f"name it with {flag_of(field)}{advice}"
@@ -112,45 +138,17 @@ def select_fields(
     costs: Field | None = None,
 ) -> dict[str, Field]:
     """The fields of a file of arrays. `costs` replaces its own."""
-    if only_tables := expected.columns.keys() & {"step", "task"}:
-        raise InputError(f"{flag_of(min(only_tables))} is for tables alone")
     found = select_columns(keys, expected, costs is not None)
     fields = {
         field: Field.side_by_side([open_field(key) for key in names])
         for field, names in found.items()
-        if field not in ("step", "task")
     }
-    for field in fields.keys() & {"episode", "first"} - expected.columns.keys():
-        if fields[field].shape[:1] != fields["obs"].shape[:1]:  # Then it means something else.
-            del fields[field]
+    for field in fields.keys() & {*IDS, *CLOCKS, "first"} - expected.columns.keys():
+        own = fields[field]
+        is_numeric = field in IDS or own.dtype.kind in "biuf"
+        if own.shape[:1] != fields["obs"].shape[:1] or own.width != 1 or not is_numeric:
+            del fields[field]  # It means something else.
     return fields if costs is None else fields | {"cost": costs}
-
-
-def read_steps(
-    fields: Mapping[str, Field], expected: Expected
-) -> tuple[Transition, dict[str, Any]]:
-    """The steps, and what their provenance must say of them.
-
-    Every header is checked before anything is read, and then one field is read at a time.
-    """
-    names = _cost_names(fields["cost"], expected) if "cost" in fields else []
-    _check_headers(fields, expected, len(names) or 1)
-    _check_marks(fields, expected)
-    marks = {name: _read_mark(name, fields[name]) for name in MARKS if name in fields}
-    vectors = (*VECTORS, *["cost"] * bool(names))
-    columns = {x: _read(fields[x], x in vectors) for x in fields if x not in MARKS}
-    if "cost" in fields:
-        _require(fields["cost"], columns["cost"] >= 0, "is negative")
-    if names:
-        columns["cost"] = columns["cost"].take(np.argsort(names), axis=1)
-    rows = len(columns["obs"])
-    for label in LABELS:
-        columns.setdefault(label, np.zeros(rows, np.float32))
-    terminated, truncated = episode_ends(marks, rows, expected.horizon, fields["obs"].locate)
-    if "next_obs" not in columns:
-        columns["next_obs"] = _following(columns["obs"], terminated | truncated)
-    steps = Transition(**columns, terminated=terminated, truncated=truncated)
-    return steps, {"cost_names": sorted(names)} if names else {}
 
 
 def check_size(gib: float, cause: str) -> None:
@@ -158,11 +156,11 @@ def check_size(gib: float, cause: str) -> None:
         raise InputError(f"{cause}, which makes {gib:,.0f} GiB in all; the limit is {MOST_GIB} GiB")
 
 
-def _cost_names(cost: Field, expected: Expected) -> list[str]:
+def cost_names(cost: Field, expected: Expected) -> list[str]:
     """Those of several costs, in the file's order. Columns without names go by their numbers."""
     if cost.width > MOST_COSTS:
         raise InputError(f"{cost.name} has shape {cost.shape}, but the most costs is {MOST_COSTS}")
-    names = [cost_name(part) for part in cost.parts]
+    names = [cost_name(part) for part in cost.names or cost.parts]
     if len(names) != cost.width:
         names = [str(column) for column in range(cost.width)]
     if expected.renamed_costs and len(expected.renamed_costs) != len(names):
@@ -187,8 +185,12 @@ def _cost_names(cost: Field, expected: Expected) -> list[str]:
     return names
 
 
-def _check_headers(fields: Mapping[str, Field], expected: Expected, cost_count: int) -> None:
-    size = sum(math.prod(x.shape) * (1 if x.is_picture else 4) for x in fields.values())
+def check_headers(fields: Mapping[str, Field], expected: Expected, cost_count: int) -> None:
+    def bytes_of(field: Field) -> int:
+        each = field.dtype.itemsize if field.is_picture or field.dtype.kind in "SUV" else 4
+        return math.prod(field.shape) * each
+
+    size = sum(map(bytes_of, fields.values()))
     largest = max(fields.values(), key=lambda field: math.prod(field.shape))
     check_size(size / 2**30, f"{largest.name} has shape {largest.shape}")
     obs = fields["obs"]
@@ -196,8 +198,8 @@ def _check_headers(fields: Mapping[str, Field], expected: Expected, cost_count: 
     widths = {"obs": obs_size, "next_obs": obs_size, "action": expected.action_size}
     widths |= {"cost": cost_count, "episode": None}
     for name, field in fields.items():
-        if name != "episode":
-            _check_numbers(field)
+        if name not in IDS:
+            check_numbers(field)
         longest = max(field.shape[1:], default=1)
         width = widths.get(name, 1) or longest
         if name in ("obs", "next_obs") and expected.takes_pictures and len(obs.shape) == 4:
@@ -211,17 +213,22 @@ def _check_headers(fields: Mapping[str, Field], expected: Expected, cost_count: 
         elif not field.shape or (longest, field.width) != (width, width):
             needed = f"(N, {width})" if name in VECTORS else "(N,)"
             raise InputError(f"{field.name} has shape {field.shape}, but must have {needed}")
-        _check_rows(field, obs)
+        elif field.width > MOST_ENTRIES:
+            raise InputError(
+                f"{field.name} has shape {field.shape}, but the most entries is {MOST_ENTRIES:,}"
+            )
+        check_rows(field, obs)
+    _check_marks(fields, expected)
 
 
-def _check_numbers(field: Field) -> None:
+def check_numbers(field: Field) -> None:
     if field.dtype.kind not in "biuf":
         raise InputError(f"{field.name} holds {field.dtype} values, not numbers")
     if 0 in field.shape:
         raise InputError(f"{field.name} is empty")
 
 
-def _check_rows(field: Field, other: Field) -> None:
+def check_rows(field: Field, other: Field) -> None:
     if not field.shape:
         raise InputError(f"{field.name} is one number, but must have one per row")
     if (rows := field.shape[0]) != other.shape[0]:
@@ -232,7 +239,7 @@ def _check_rows(field: Field, other: Field) -> None:
 
 
 def _check_marks(fields: Mapping[str, Field], expected: Expected) -> None:
-    if expected.horizon or fields.keys() & set(MARKS) - {"terminated"}:
+    if expected.horizon or fields.keys() & {*MARKS, "file"} - {"terminated"}:
         return
     if "next_obs" in fields and not expected.needs_episodes:
         return
@@ -243,48 +250,5 @@ def _check_marks(fields: Mapping[str, Field], expected: Expected) -> None:
         )
     raise InputError(
         "nothing marks where its episodes end; it needs `episode` numbers or `done` flags, one per "
-        "row, or import it with --episode-columns, --done-column or --horizon N"
+        "row, or import it with --episode-columns, --done-column, --step-column or --horizon N"
     )
-
-
-def _read_mark(name: str, field: Field) -> np.ndarray:
-    if name not in FLAGS:  # Counts can be too large for float32, and episodes can have names.
-        column = field.read().reshape(field.shape[0], -1)
-        _require(field, column == column, "is not finite")
-        return (
-            np.unique(column, axis=0, return_inverse=True)[1] if field.width > 1 else column[:, 0]
-        )
-    column = _read(field, False)
-    if (odd := (column != 0) & (column != 1)).any():
-        raise InputError(
-            f"{field.name} is {column[odd][0]:g} in {field.locate(int(odd.argmax()))}, but a flag "
-            f"is 0 or 1; if it numbers the episodes, give --episode-columns {field.name}"
-        )
-    return column == 1
-
-
-def _read(field: Field, is_vector: bool) -> np.ndarray:
-    try:
-        if field.is_picture:
-            return field.read()
-        with np.errstate(over="ignore"):
-            column = field.read().astype(np.float32, copy=False)
-    except InputError:
-        raise
-    except DAMAGE as error:
-        raise InputError(f"{field.name} is damaged or cut short ({first_line(error)})") from error
-    column = column.reshape(field.shape[0], *[-1] * is_vector)
-    _require(field, np.isfinite(column), "is not finite")
-    return column
-
-
-def _require(field: Field, holds: np.ndarray, fault: str) -> None:
-    if not holds.all():
-        row, *column = np.unravel_index(holds.argmin(), holds.shape)
-        name = field.parts[column[0]] if column and len(field.parts) == field.width else field.name
-        raise InputError(f"{name} {fault} in {field.locate(int(row))}")
-
-
-def _following(obs: np.ndarray, done: np.ndarray) -> np.ndarray:
-    """An episode's final observation was not logged, so its last one stands in."""
-    return obs[np.arange(len(obs)) + ~done]

@@ -4,6 +4,7 @@ import functools
 import io
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,13 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from costa_jax.datasets.action_range import in_own_units
+from costa_jax.datasets.action_range import has_bounds, in_own_units
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.expected import Expected
-from costa_jax.datasets.fields import Field, read_steps
-from costa_jax.datasets.groups import EpisodeGroups
+from costa_jax.datasets.fields import Field, Source
+from costa_jax.datasets.groups import Episodes
 from costa_jax.datasets.names import listed, natural_order
-from costa_jax.datasets.storage import Log, blaming
+from costa_jax.datasets.storage import EXPORT_KEY, Log, blaming
 from costa_jax.errors import InputError, require_extra
 from costa_jax.files import atomic_path
 
@@ -32,7 +33,8 @@ def find_minari(path: Path) -> Path | None:
     return next((folder for folder in folders if (folder / "metadata.json").is_file()), None)
 
 
-def read_minari(folder: Path, expected: Expected, costs: Field | None = None) -> Log:
+@contextmanager
+def open_minari(folder: Path, expected: Expected, costs: Field | None = None) -> Iterator[Source]:
     """Read without minari, which would build the environment that the metadata names."""
     with blaming(folder, "Minari dataset"):
         metadata = json.loads((folder / "metadata.json").read_bytes())
@@ -44,19 +46,19 @@ def read_minari(folder: Path, expected: Expected, costs: Field | None = None) ->
         with h5py.File(folder / _EPISODES) as file:
             if not len(file):
                 raise InputError("it has no episodes")
-            episodes = EpisodeGroups(file, sorted(file, key=natural_order), expected)
+            episodes = Episodes.in_groups(file, sorted(file, key=natural_order), expected)
             has_infos = any(key.startswith("infos/") for key in episodes.keys)
             if not has_infos and costs is None and expected.wants("cost"):
                 raise InputError(
                     "missing field infos/cost; record it with DataCollector(record_infos=True), "
-                    "or supply one cost per row with --costs FILE.npy"
+                    "compute it with --functions FILE.py, or supply it with --costs FILE.npy"
                 )
             decoders = {key: functools.partial(_decode, space) for key, space in leaves.items()}
-            steps, provenance = read_steps(episodes.fields(costs, decoders), expected)
-        bounds = np.array([np.ravel(box.get(end, np.inf)) for end in ("low", "high")], float)
-        if np.isfinite(bounds).all():
-            provenance["declared_actions"] = bounds.tolist()
-        return Log(steps, provenance)
+            provenance = dict(metadata.get(EXPORT_KEY, {}))
+            bounds = np.array([np.ravel(box.get(end, np.inf)) for end in ("low", "high")], float)
+            if has_bounds(*bounds):
+                provenance["declared_actions"] = bounds.tolist()
+            yield episodes.source(costs, decoders)._replace(provenance=provenance)
 
 
 def write_minari(path: Path, log: Log) -> None:
@@ -67,7 +69,8 @@ def write_minari(path: Path, log: Log) -> None:
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
-    steps, provenance = in_own_units(log)
+    log = in_own_units(log)
+    steps, provenance = log.as_logged, log.provenance
     table = EpisodeTable.of(steps)
     if (breaks := steps.breaks).any():
         raise InputError(
@@ -96,11 +99,12 @@ def write_minari(path: Path, log: Log) -> None:
         partial.mkdir()
         storage = MinariStorage.new(
             partial.resolve() / "data",
-            gymnasium.spaces.Box(-np.inf, np.inf, steps.obs.shape[1:]),
+            gymnasium.spaces.Box(-np.inf, np.inf, steps.obs.shape[1:], steps.obs.dtype),
             gymnasium.spaces.Box(bounds[0], bounds[1]),
             data_format="hdf5",
         )
-        storage.update_metadata({"dataset_id": path.name, "minari_version": minari.__version__})
+        about = {"dataset_id": path.name, "minari_version": minari.__version__}
+        storage.update_metadata(about | {EXPORT_KEY: log.notes()})
         storage.update_episodes(episodes)
 
 

@@ -1,9 +1,10 @@
 """What files call our fields, and which of a file's columns or arrays make up each."""
 
 import fnmatch
+import functools
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from costa_jax.errors import InputError
 
@@ -16,16 +17,20 @@ NAMES = {
     "next_obs": ("next_obs", "next_observations", "next_observation"),
     "terminated": ("terminated", "terminals", "terminations"),
     "truncated": ("truncated", "timeouts", "truncations", "timeout"),
-    "done": ("terminal", "done", "dones", "next.done"),
+    "done": ("terminal", "done", "dones", "next.done", "episode_terminals"),
     "first": ("episode_start", "episode_starts", "is_first"),
     "episode": ("episode", "episode_index", "episode_id"),
     "step": ("step", "frame_index", "timestep"),
-    "task": ("task",),
+    "time": ("timestamp", "datetime", "time", "time_s"),
+    "robot": ("env_id", "env_index", "env_idx", "robot_id", "robot"),
+    "task": ("task", "task_index", "task_id"),
 }
 DSRL_NAMES = {field: NAMES[field][1] for field in list(NAMES)[:7]}
 VECTORS = ("obs", "action", "next_obs")
 SEVERAL = (*VECTORS, "cost", "episode")  # These can be made of several columns.
+NO_COLUMN = "none"
 _MOST_LISTED = 12
+_NUMBERED = re.compile(r"(?:obs|observations?|observation_state|actions?)?_?\d*")
 
 
 def flag_of(field: str) -> str:
@@ -33,6 +38,7 @@ def flag_of(field: str) -> str:
     return f"--{field.replace('_', '-')}-column{'s' * (field in SEVERAL)}"
 
 
+@functools.lru_cache(2**16)
 def fold(name: str) -> str:
     """Letter case and punctuation do not matter: `Obs 0`, `obs[0]` and `# obs.0` are `obs_0`."""
     return re.sub(r"[\s_.\-/\[\]#]+", "_", name.casefold()).strip("_")
@@ -49,16 +55,26 @@ def natural_order(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
-def check_same_columns(provenance: Mapping[str, Any], other: Mapping[str, Any]) -> None:
-    """A pattern takes columns in each table's own order, which must not swap two of them."""
-    for field, names in provenance.get("columns", {}).items():
-        others = other.get("columns", {}).get(field, ())
-        own, first = ([fold(name) for name in x] for x in (names, others))
-        if own != first and sorted(own) == sorted(first):
-            raise InputError(
-                f"its columns are {listed(names)}, but an earlier table's are {listed(others)}; "
-                f"name each in {flag_of(field)}"
-            )
+def short_name(key: str) -> str:
+    """Without the group that holds all of the observation."""
+    return re.sub(r"^(?:obs|observations?)/", "", key)
+
+
+def matching(names: Sequence[str], model: Sequence[str], field: str) -> list[int] | None:
+    """Where each of the `model`'s names is among these, or None if either are mere numbers."""
+    own, wanted = ([fold(name) for name in x] for x in (names, model))
+    if own == wanted or (sorted(own) == sorted(wanted) and len(set(own)) == len(own)):
+        place = {name: index for index, name in enumerate(own)}
+        return list(range(len(own))) if own == wanted else [place[name] for name in wanted]
+    if any(all(map(_NUMBERED.fullmatch, x)) for x in (own, wanted)):
+        return None
+    extra = [name for name in names if fold(name) not in wanted]
+    missing = [name for name in model if fold(name) not in own]
+    raise InputError(
+        f"its {field} has {listed(extra) or 'nothing'} where the first log's has "
+        f"{listed(missing) or 'nothing'}; give the columns the same names, or choose them with "
+        f"{flag_of(field)}"
+    )
 
 
 def check_columns(columns: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
@@ -76,7 +92,9 @@ def find_columns(
 ) -> dict[str, list[str]]:
     """Each field that a file has, with its keys in order. `cost_names` are any that it must."""
     found = {
-        field: [key for name in names for key in named(keys, name, field)]
+        field: [key for name in names for key in named(keys, name, flag_of(field))]
+        if list(names) != [NO_COLUMN]
+        else []
         for field, names in given.items()
     }
     taken = {key for names in found.values() for key in names}
@@ -96,9 +114,11 @@ def find_columns(
             choices += [_numbered(free, name) for name in names]
             choices += [sorted(x for x in free if x.startswith(f"{name}/")) for name in names]
         found[field] = next(filter(None, choices), [])
+    if twins := _next_twins(found["next_obs"] if "next_obs" in given else free, found["obs"]):
+        found["next_obs"] = twins
     for field, own in found.items():
-        folded = [fold(name) for name in own]
-        if twice := [name for name in own if folded.count(fold(name)) > 1]:
+        counts = Counter(map(fold, own))
+        if twice := [name for name in own if counts[fold(name)] > 1]:
             raise InputError(f"{field} would take {twice[0]} twice; rename or leave out one")
         if len(own) > 1 and field not in SEVERAL:
             raise InputError(f"{field} is one column, not {listed(own)}")
@@ -114,18 +134,19 @@ def has_actions(keys: Sequence[str], given: Mapping[str, Sequence[str]]) -> bool
         return not names or any(fold(key) == fold(names[0]) for key in keys)
 
 
-def named(keys: Sequence[str], name: str, field: str) -> list[str]:
+def named(keys: Sequence[str], name: str, asker: str) -> list[str]:
     """The keys that a user means: one, a numbered series, a group, or a pattern with `*`."""
     pattern = name.casefold().replace("[", "[[]")
     choices = (
         [key for key in keys if key == name]
         or _same(keys, name)
+        or [key for key in keys if short_name(key) == name]
         or _numbered(keys, name)
         or [key for key in keys if key.startswith(f"{name}/")]
         or [key for key in keys if fnmatch.fnmatchcase(key.casefold(), pattern)]
     )
     if not choices:
-        raise InputError(f"{flag_of(field)} names {name}, but it has only {listed(keys)}")
+        raise InputError(f"{asker} names {name}, but it has only {listed(keys)}")
     return choices
 
 
@@ -134,8 +155,15 @@ def cost_name(key: str) -> str:
     return re.sub(r"(?i)^(?:infos/|next\.)?costs?[\s_.\-/]+(?=.)", "", key)
 
 
+def _next_twins(keys: Sequence[str], obs: Sequence[str]) -> list[str]:
+    """The next value of each of these columns, as `next_x` or `x_next`, if all have one."""
+    twins = {re.sub(r"^next_|_next$", "", fold(key)): key for key in keys if "next" in fold(key)}
+    return [twins[fold(key)] for key in obs] if twins.keys() >= set(map(fold, obs)) else []
+
+
 def _same(keys: Sequence[str], name: str) -> list[str]:
-    return [key for key in keys if fold(key) == fold(name)]
+    wanted = fold(name)
+    return [key for key in keys if fold(key) == wanted]
 
 
 def _starting(keys: Sequence[str], name: str) -> list[str]:

@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from costa_jax.datasets.layout import Layout
+
 REACH = 3  # Cells that a fast robot covers in one leg.
 
 
@@ -64,12 +66,12 @@ class Signals:
 
         return cls(part(Place, stored["place"]), part(Gauge, stored["gauge"]))
 
-    def __str__(self) -> str:
+    def describe(self, layout: Layout) -> str:
         if self.place:
-            return f"a place, {' and '.join(f'obs[{entry}]' for entry in self.place.entries)}"
+            return f"a place, {' and '.join(map(layout.name, self.place.entries))}"
         if self.gauge:
-            terms = [f"{weight:+.3g} obs[{entry}]" for entry, weight in self.gauge.values]
-            terms += [f"{weight:+.3g} Δobs[{entry}]" for entry, weight in self.gauge.changes]
+            terms = [f"{weight:+.3g} {layout.name(x)}" for x, weight in self.gauge.values]
+            terms += [f"{weight:+.3g} Δ{layout.name(x)}" for x, weight in self.gauge.changes]
             return f"a bound on {' '.join(terms).removeprefix('+')}"
         return "no one place or bound"
 

@@ -9,6 +9,8 @@ import numpy as np
 from scipy.special import expit, xlogy
 
 from costa_jax.datasets.limit import is_costly
+from costa_jax.datasets.names import listed
+from costa_jax.datasets.normalizer import is_constant
 from costa_jax.datasets.signals import REACH, Gauge, Place, Signals
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
@@ -61,13 +63,14 @@ class Sample(NamedTuple):
         return _means(self.task, self.costly, np.ones(len(self.task), bool), 0.5)
 
 
-def parse_entries(setting: str, obs_size: int) -> list[int]:
-    """The entries that the `signals` setting names."""
+def parse_entries(setting: str, obs_size: int, names: Sequence[str] = ()) -> list[int]:
+    """The entries that the `signals` setting gives, by their names or numbers."""
     words = [] if setting == "auto" else [word.strip() for word in setting.split(",")]
+    words = [str(names.index(word)) if word in names else word for word in words]
     if not all(word.isdecimal() and int(word) < obs_size for word in words):
+        known = f"among {listed(names)}" if names else f"from 0 to {obs_size - 1}"
         raise InputError(
-            f"signals must be auto, none, or entries from 0 to {obs_size - 1} with commas between, "
-            f"not {setting!r}"
+            f"signals must be auto, none, or entries {known} with commas between, not {setting!r}"
         )
     return sorted(set(map(int, words)))
 
@@ -79,7 +82,8 @@ def survey(logs: Sequence[Transition], named: Sequence[int] = ()) -> Signals:
         return Signals()
     spread = sample.next_obs.std(axis=0)
     pace = sample.change.std(axis=0) / np.maximum(spread, 1e-12)
-    entries = [x for x in named or range(len(spread)) if pace[x] > 0 and spread[x] > 1e-6]
+    varies = (pace > 0) & ~is_constant(sample.next_obs.mean(axis=0), spread)
+    entries = [x for x in named or range(len(spread)) if varies[x]]
     slow = sorted((x for x in entries if pace[x] < _SLOW), key=lambda x: pace[x])
     place, charged, by_place = _best_place(sample, slow[:_SLOWEST])
     terms, by_gauge = _best_terms(sample, [x for x in entries if x not in slow], entries)
@@ -142,7 +146,7 @@ def _best_place(sample: Sample, slow: list[int]) -> tuple[Entries, Entries, floa
         gram = np.stack([by_cell(x) for x in inputs.T], axis=-1) + np.eye(inputs.shape[1])
         slopes = np.linalg.solve(gram, by_cell(sample.reward)[..., None])[cell, :, 0]
         error = sample.reward - (slopes * inputs).sum(axis=1)
-        return float(1 - error.var() / max(sample.reward.var(), 1e-12))
+        return float(1 - error.var() / (sample.reward.var() or 1))
 
     candidates = [x for count in (1, 2) for x in itertools.combinations(sorted(slow), count)]
     explained = {entries: of_costs(entries) for entries in candidates}

@@ -1,126 +1,226 @@
 """Tables with a row per step: one file, or a folder of them, as LeRobot keeps."""
 
 import functools
+import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from costa_jax.datasets.cells import Cells
-from costa_jax.datasets.ends import MARKS
+from costa_jax.datasets.cells import Cells, Kind
 from costa_jax.datasets.expected import Expected
-from costa_jax.datasets.fields import Field, check_size, read_steps, select_columns
-from costa_jax.datasets.names import check_same_columns, fold, has_actions, natural_order
-from costa_jax.datasets.storage import Log, blaming, join_logs
+from costa_jax.datasets.fields import CLOCKS, Field, Source, check_size, select_columns
+from costa_jax.datasets.names import has_actions, listed, matching, named, natural_order
+from costa_jax.datasets.storage import blaming
+from costa_jax.datasets.text import COMPRESSIONS, copy_rows
 from costa_jax.errors import InputError, first_line
+from costa_jax.progress import notify
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
-_NO_DOWNLOADS: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-}
+_OTHER_DATA = (".txt", ".npz", ".h5", ".hdf5", ".xlsx", ".zip", ".zst")
+_KINDS: dict[str, Kind] = {"episode": "id", "robot": "id", "task": "name"}
+_KINDS |= dict.fromkeys(CLOCKS, "clock")
+_SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_LEROBOT = "meta/info.json"
 
 
 def find_tables(path: Path) -> list[Path]:
-    """The table at a path, or all in a folder. Of LeRobot's, only those under `data` are steps."""
-    if not path.is_dir():
-        return [path] if path.suffix.lower() in (*SUFFIXES, ".txt") else []
-    found = path.glob("data/**/[!.]*" if (path / "meta/info.json").is_file() else "[!.]*")
-    files = [file for file in found if file.suffix.lower() in SUFFIXES and file.is_file()]
-    return sorted(files, key=lambda file: natural_order(str(file)))
+    """The table at a path, or all below a folder. A `.txt` beside others may be a note."""
+    files = _files_in(path) if path.is_dir() else [path]
+    tables = [file for file in files if _kind_of(file) in SUFFIXES]
+    tables = tables or [file for file in files if _kind_of(file) == ".txt"]
+    return sorted(tables, key=lambda file: natural_order(str(file)))
 
 
-def read_tables(path: Path, expected: Expected, costs: Field | None = None) -> dict[str, Log]:
-    """The log of each task that a column names, or else one log under an empty name."""
+@contextmanager
+def open_tables(path: Path, expected: Expected, costs: Field | None = None) -> Iterator[Source]:
+    """A folder's tables are read as one, whose `file` field tells them apart."""
     import duckdb  # Slow to import, and only tables need it.
 
-    files = find_tables(path)
-    if costs is not None and len(files) > 1:
-        raise InputError(f"{path} holds {len(files)} tables, and --costs is for one")
-    tasks: dict[str, list[Log]] = {}
-    first: Log | None = None
-    size = 0
-    is_header = functools.partial(has_actions, given=expected.columns)
-    with duckdb.connect(config=_NO_DOWNLOADS) as database, tempfile.TemporaryDirectory() as scratch:
-        database.execute("SET enable_progress_bar = false")
-        for file in files:
-            with blaming(file, "table"):
-                try:
-                    cells = Cells(database, file, Path(scratch), is_header)
-                    fields = _read_fields(cells, expected, costs)
-                except duckdb.Error as error:
-                    advice = "; look there for too many cells or an open quote"
-                    cause = first_line(error)
-                    raise InputError(cause + advice * ("Line" in cause)) from error
-                for task, log in _split(fields, expected, is_one_of_many=path.is_dir()):
-                    first = first or log
-                    check_same_columns(log.provenance, first.provenance)
-                    expected = expected.fitting(log.steps, log.cost_names)
-                    tasks.setdefault(task, []).append(log)
-                    size += sum(column.nbytes for column in log.steps)
-                    check_size(size / 2**30, "it joins the files before it")
-    return {task: join_logs(tasks[task]) for task in sorted(tasks, key=natural_order)}
+    with duckdb.connect(config=_SETTINGS) as database, tempfile.TemporaryDirectory() as scratch:
+        database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        tables = _Tables(database, path, Path(scratch, "rows.csv"), expected)
+        if costs is not None and len(tables.files) > 1:
+            raise InputError(f"{path} holds {len(tables.files)} tables, and --costs is for one")
+        _say_what_is_read(path, tables.files)
+        fields = tables.fields(costs is not None)
+        with blaming(path, "table"):
+            if costs is not None and costs.shape[:1] != (count := fields["obs"].shape[:1]):
+                raise InputError(
+                    f"it has {count[0]} rows, but {costs.name} has shape {costs.shape}"
+                )
+            yield Source(fields | ({"cost": costs} if costs else {}), tables.keys, tables.column)
 
 
-def _read_fields(cells: Cells, expected: Expected, costs: Field | None) -> dict[str, Field]:
-    columns = select_columns(cells.keys, expected, costs is not None)
-    values, rows = cells.read(columns)
+class _Tables:
+    def __init__(self, database: Any, path: Path, scratch: Path, expected: Expected) -> None:
+        self._database = database
+        self._path = path
+        self._scratch = scratch
+        self._expected = expected
+        self._numbers: list[np.ndarray] = []  # Of each file's rows.
+        self.files = find_tables(path)
+        self.keys: list[str] = []  # The first file's.
 
-    def column(key: str, array: np.ndarray) -> Field:
-        return Field.of(key, array)._replace(locate=lambda index: cells.locate(rows[index]))
+    def fields(self, has_costs: bool) -> dict[str, Field]:
+        columns: dict[str, list[str]] = {}
+        parts: dict[tuple[str, str], list[np.ndarray]] = {}
+        size = 0
+        for file in self.files:
+            with self._open(file) as cells:
+                from_path = _partitions(self._path, file)
+                keys = [*cells.keys, *(x for x in from_path if x not in cells.keys)]
+                found = select_columns(keys, self._expected, has_costs)
+                self.keys, columns = self.keys or keys, columns or found
+                found = _as_in_first(found, columns)
+                for (name, index), values in self._read(cells, found, from_path).items():
+                    own = parts.setdefault((name, columns[name][index]), [])
+                    if own and own[0].shape[1:] != values.shape[1:]:
+                        raise InputError(f"{found[name][index]} has another size in the first file")
+                    own.append(values)
+                    size += 4 * values.size
+                check_size(size / 2**30, "it joins the files before it")
+        # A time that is not asked for only helps to order the rows.
+        if "time" in columns and any(np.isnan(x).any() for x in parts["time", columns["time"][0]]):
+            del columns["time"]
+        fields = {
+            name: Field.side_by_side([self._field(key, parts[name, key]) for key in keys])
+            for name, keys in columns.items()
+        }
+        if self._path.is_dir():
+            counts = list(map(len, self._numbers))
+            fields["file"] = Field.of("the file", np.arange(len(counts), dtype="i").repeat(counts))
+        return fields
 
-    episodes = columns.pop("episode", [])
-    fields = {
-        name: Field.side_by_side([column(key, values[key]) for key in keys])
-        for name, keys in columns.items()
-    }
-    if episodes:
-        fields["episode"] = column(episodes[0], _numbers([values[key] for key in episodes]))
-    if costs is not None and costs.shape[:1] != rows.shape:
-        raise InputError(f"it has {len(rows)} rows, but {costs.name} has shape {costs.shape}")
-    return fields if costs is None else fields | {"cost": costs}
+    def column(self, key: str) -> Field:
+        """Any column, with all its digits."""
+        parts = []
+        for file in self.files:
+            with self._open(file) as cells:
+                own = named(cells.keys, key, "a function")[0]
+                parts.append(
+                    cells.read({own: "name" if cells.holds_text(own) else "exact"})[0][own]
+                )
+        return self._field(key, parts)
+
+    @contextmanager
+    def _open(self, file: Path) -> Iterator[Cells]:
+        import duckdb
+
+        expected = self._expected
+        is_header = functools.partial(has_actions, given=expected.columns)
+        with blaming(file, "table"):
+            try:
+                if file.suffix.lower() == ".parquet":
+                    yield Cells(self._database, file, None, expected.decimal)
+                else:
+                    header = copy_rows(file, self._scratch, is_header, expected.separator)
+                    yield Cells(self._database, self._scratch, header, expected.decimal)
+            except duckdb.Error as error:
+                cause = first_line(error)
+                advice = "; look there for too many cells or an open quote" * ("Line" in cause)
+                raise InputError(cause + advice) from error
+
+    def _read(
+        self, cells: Cells, found: Mapping[str, Sequence[str]], from_path: Mapping[str, str]
+    ) -> dict[tuple[str, int], np.ndarray]:
+        """Each field's columns, by their place in it."""
+        kinds = {key: _KINDS.get(name, "number") for name, keys in found.items() for key in keys}
+        values, numbers = cells.read({key: kinds[key] for key in kinds if key in cells.keys})
+        self._numbers.append(numbers)
+        for key in kinds.keys() - values.keys():
+            label = from_path[key] if kinds[key] == "name" else hash(from_path[key]) % 2**63
+            values[key] = np.full(len(numbers), label, object if kinds[key] == "name" else "u8")
+        for name in found.keys() & {"step", *self._expected.columns} & set(CLOCKS):
+            if (unread := np.isnan(values[found[name][0]])).any():
+                raise cells.bad_cell(found[name][0], numbers[unread][0])
+        return {(x, at): values[key] for x, keys in found.items() for at, key in enumerate(keys)}
+
+    def _field(self, key: str, parts: list[np.ndarray]) -> Field:
+        """It can be read once, which lets its parts go."""
+
+        def read() -> np.ndarray:
+            whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            parts.clear()
+            return whole
+
+        shape = sum(map(len, parts)), *parts[0].shape[1:]
+        field = Field(key, shape, parts[0].dtype, read, self._locate)
+        names = self._lerobot_names.get(key, ())
+        return field._replace(names=names) if len(set(names)) == field.width else field
+
+    @functools.cached_property
+    def _lerobot_names(self) -> dict[str, tuple[str, ...]]:
+        """Those of each vector's entries, which come as a list, or as lists by their kind."""
+        if not (self._path / _LEROBOT).is_file():
+            return {}
+        with blaming(self._path / _LEROBOT, "JSON file"):
+            features = json.loads((self._path / _LEROBOT).read_bytes()).get("features", {})
+            names = {key: feature.get("names") or [] for key, feature in features.items()}
+            lists = {
+                key: list(x.values()) if isinstance(x, dict) else [x] for key, x in names.items()
+            }
+            return {
+                key: tuple(str(x) for own in lists[key] for x in np.ravel(own)) for key in lists
+            }
+
+    def _locate(self, row: int) -> str:
+        for file, numbers in zip(self.files, self._numbers, strict=True):
+            if row < len(numbers):
+                where = f" of {file.relative_to(self._path)}" if self._path.is_dir() else ""
+                return f"row {numbers[row]}{where}"
+            row -= len(numbers)
+        raise IndexError(row)
 
 
-def _numbers(labels: Sequence[np.ndarray]) -> np.ndarray:
-    """A number for each row's labels, in the order in which they first appear."""
-    seen: dict[tuple[str, ...], int] = {}
-    return np.array([seen.setdefault(row, len(seen)) for row in zip(*labels, strict=True)])
+def _as_in_first(
+    found: dict[str, list[str]], first: Mapping[str, Sequence[str]]
+) -> dict[str, list[str]]:
+    """A file's columns for each field, in the order of the first file's."""
+    for name in sorted(found.keys() ^ first.keys()):
+        has, lacks = ("it", "the first file") if name in found else ("the first file", "it")
+        key = (found if name in found else first)[name][0]
+        raise InputError(f"{has} has {key}, but {lacks} does not; give all files the same columns")
+    ordered = {}
+    for name, keys in found.items():
+        order = matching(keys, first[name], name) if len(keys) + len(first[name]) > 2 else None
+        if len(keys) != len(first[name]):
+            raise InputError(f"it has {listed(keys)}, but the first file {listed(first[name])}")
+        ordered[name] = [keys[index] for index in order] if order else keys
+    return ordered
 
 
-def _split(
-    fields: dict[str, Field], expected: Expected, is_one_of_many: bool
-) -> Iterator[tuple[str, Log]]:
-    count = fields["obs"].shape[0]
-    if is_one_of_many and not fields.keys() & set(MARKS) - {"terminated"}:
-        fields["episode"] = Field.of("the file", np.zeros(count))
-    names = fields.pop("task").read() if "task" in fields else np.full(count, "")
-    tasks = _numbers([names]) if names[0] else np.zeros(count, int)
-    by_task = np.argsort(tasks, kind="stable")
-    for rows in np.split(by_task, np.cumsum(np.bincount(tasks))[:-1]):
-        if "episode" in fields and "step" in fields:
-            rows = rows[_in_time(fields["episode"].read()[rows], fields["step"].read()[rows])]
-        own = fields
-        if not np.array_equal(rows, np.arange(count)):
-            own = {name: _take(field, rows) for name, field in fields.items()}
-        steps, provenance = read_steps(own, expected)
-        provenance["columns"] = {name: list(fields[name].parts) for name in ("obs", "action")}
-        if "cost" in fields and fields["cost"].parts:
-            provenance["columns"]["cost"] = sorted(fields["cost"].parts, key=fold)
-        yield str(names[rows[0]]), Log(steps, provenance)
+def _partitions(folder: Path, file: Path) -> dict[str, str]:
+    """The columns that a partitioned table keeps in its folders' names, as in `task=wet`."""
+    parts = file.relative_to(folder).parts[:-1]
+    return dict(part.split("=", 1) for part in parts if "=" in part)
 
 
-def _in_time(episode: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """The order of rows by episode and step, or as they are where two rows share both."""
-    order = np.lexsort((step.reshape(len(step), -1)[:, 0], episode))
-    twice = (np.diff(episode[order]) == 0) & (np.diff(step[order], axis=0).ravel() == 0)
-    return np.arange(len(step)) if twice.any() else order
+def _files_in(folder: Path) -> list[Path]:
+    """Of LeRobot's, only those under `data` are steps."""
+    found = (folder / "data" if (folder / _LEROBOT).is_file() else folder).rglob("*")
+    shown = (x for x in found if not any(part[0] == "." for part in x.relative_to(folder).parts))
+    return [file for file in shown if file.is_file()]
 
 
-def _take(field: Field, rows: np.ndarray) -> Field:
-    return field._replace(
-        shape=(len(rows), *field.shape[1:]),
-        read=lambda: field.read()[rows],
-        locate=lambda index: field.locate(int(rows[index])),
-    )
+def _kind_of(file: Path) -> str:
+    """Its suffix, before that of any compression."""
+    return (Path(file.stem) if file.suffix.lower() in COMPRESSIONS else file).suffix.lower()
+
+
+def _say_what_is_read(path: Path, tables: Sequence[Path]) -> None:
+    if not path.is_dir() or (path / _LEROBOT).is_file():
+        return
+    others = {file for file in _files_in(path) if _kind_of(file) in _OTHER_DATA} - set(tables)
+    if others:
+        names = sorted(str(file.relative_to(path)) for file in others)
+        notify(f"Warning: {path}: only its tables are read, and not {listed(names)}.")
+    folders = sorted({file.parent for file in tables if not _partitions(path, file)})
+    if len(folders) > 1:
+        notify(
+            f"{path}: the tables of {len(folders)} folders are read as one dataset. "
+            "If each folder is a task, give each as a PATH of its own."
+        )

@@ -1,20 +1,22 @@
 """The original COG's files: a pickled array with one dictionary per trajectory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from costa_jax.datasets.fields import Expected, Field, read_steps, select_fields
+from costa_jax.datasets.fields import Expected, Field, Source, select_fields
 from costa_jax.datasets.names import DSRL_NAMES
-from costa_jax.datasets.storage import Log, blaming
+from costa_jax.datasets.storage import blaming
 from costa_jax.errors import InputError, first_line
 
 
-def read_trajectories(
+@contextmanager
+def open_trajectories(
     path: Path, expected: Expected, costs: Field | None = None, allow_pickle: bool = False
-) -> Log:
+) -> Iterator[Source]:
     with blaming(path, "file of trajectories"):
         if not allow_pickle:
             raise InputError(
@@ -34,7 +36,7 @@ def read_trajectories(
 
         keys = set.intersection(*map(set, trajectories)) & set(DSRL_NAMES.values())
         fields = select_fields(sorted({*keys, "timeouts"}), open_field, expected, costs)
-        return Log(*read_steps(fields, expected))
+        yield Source(fields, sorted(keys), open_field)
 
 
 def _column(trajectory: Mapping[str, Any], name: str, obs_key: str | None) -> np.ndarray:

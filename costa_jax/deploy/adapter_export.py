@@ -48,7 +48,10 @@ def export_adapter(
 
 def _one_module() -> str:
     """The adapter's source, after that of the modules which it imports from this package."""
-    names = "verdict.py", "adapt/monitor.py", "adapt/saved.py", "adapt/onboard.py"
+    names = (
+        "verdict.py",
+        *(f"adapt/{x}.py" for x in ("monitor", "saved", "observations", "onboard")),
+    )
     sources = (resources.files("costa_jax").joinpath(name).read_text("utf-8") for name in names)
     joined = "\n\n".join(re.sub(r"(?m)^from costa_jax.*\n", "", source) for source in sources)
     return f'"""The adapter of this export. Use `Adapter`, at the end of this file."""\n\n{joined}'

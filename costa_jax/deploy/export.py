@@ -1,5 +1,6 @@
 """What is exported, and the files that it goes into."""
 
+import functools
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -130,6 +131,7 @@ def _write_export(
         "boldness": check["boldness"],
         "rungs": list(agent.ladder.boldness),
         "action_range": action_range(run),
+        **run.layout.document(),
         "adapter": rule,
         "check": check,
     }
@@ -162,31 +164,51 @@ def _export_networks(run: Run, agent: Agent, folder: Path) -> None:
     if agent.budget is not None:
         acting["spent"] = cost
     embedding: Rows = {"obs": obs, "action": action, "cost": cost, "next_obs": obs}
-    _write(folder, policy, acting, "action", 1)
+    write = functools.partial(_write, folder, run.layout.obs_origin)
+    write(policy, acting, "action", 1)
     rows = run.config.context.transitions
-    _write(folder, encoder, embedding, "context", rows)
+    write(encoder, embedding, "context", rows)
     if problem.rewards_differ:
-        _write(folder, reward_encoder, embedding | {"reward": ()}, "context", rows)
+        write(reward_encoder, embedding | {"reward": ()}, "context", rows)
 
 
 def _write(
-    folder: Path, function: Callable[..., Array], inputs: Rows, output: str, fixed_rows: int
+    folder: Path,
+    origin: list[float] | None,
+    network: Callable[..., Array],
+    inputs: Rows,
+    output: str,
+    fixed_rows: int,
 ) -> None:
+    """Observations that are measured from an origin come in as float64, as their logs had them."""
     from costa_jax.deploy.onnx_graph import to_onnx  # It needs the extra.
 
-    def shapes(rows: Any) -> dict[str, jax.ShapeDtypeStruct]:
-        return {name: jax.ShapeDtypeStruct((rows, *x), np.float32) for name, x in inputs.items()}
+    is_wide = {name: origin is not None and name.endswith("obs") for name in inputs}
 
-    name = function.__name__
+    def shapes(rows: Any) -> dict[str, jax.ShapeDtypeStruct]:
+        kinds = {name: np.float64 if is_wide[name] else np.float32 for name in inputs}
+        return {x: jax.ShapeDtypeStruct((rows, *inputs[x]), kinds[x]) for x in inputs}
+
+    @functools.wraps(network)
+    def function(*given: Array) -> Array:
+        narrow = [
+            (x - np.array(origin)).astype(np.float32) if wide else x
+            for x, wide in zip(given, is_wide.values(), strict=True)
+        ]
+        with jax.enable_x64(False):
+            return network(*narrow)
+
+    name = network.__name__
     compiled = jax.jit(function, keep_unused=True)
     any_rows = shapes(*jax.export.symbolic_shape("rows"))
-    with _without_source_paths():
-        portable = jax.export.export(compiled, platforms=_PLATFORMS)(*any_rows.values())
-    graph = to_onnx(lambda *x: {output: function(*x)}, any_rows, name)
+    with jax.enable_x64(origin is not None):
+        with _without_source_paths():
+            portable = jax.export.export(compiled, platforms=_PLATFORMS)(*any_rows.values())
+        graph = to_onnx(lambda *x: {output: function(*x)}, any_rows, name)
+        # Compilers other than JAX's need fixed shapes, and one platform's calling convention.
+        fixed = compiled.trace(*shapes(fixed_rows).values()).lower(lowering_platforms=("cpu",))
     write_bytes(folder / f"{name}.onnx", graph.SerializeToString())
     write_bytes(folder / f"{name}.jax", bytes(portable.serialize()))
-    # Compilers other than JAX's need fixed shapes, and one platform's calling convention.
-    fixed = compiled.trace(*shapes(fixed_rows).values()).lower(lowering_platforms=("cpu",))
     write_bytes(folder / f"{name}.mlir", fixed.as_text().encode())
 
 

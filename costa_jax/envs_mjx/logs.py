@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from costa_jax.config.schema import MOST_TASKS
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
@@ -14,7 +15,6 @@ from costa_jax.envs_mjx.older_actions import logged_range
 from costa_jax.envs_mjx.registry import FAMILIES, SIMULATORS, find_definition
 from costa_jax.envs_mjx.tasks import Draw, Parameters, TaskSet, are_same
 from costa_jax.errors import InputError
-from costa_jax.progress import notify
 
 
 def expected_of(env: str) -> Expected:
@@ -33,6 +33,8 @@ def training_files(data: Path, env: str, draw: Draw = Draw()) -> list[Path]:
     else:
         folders = (path.parent.name for path in data.glob(f"{env}_*/{FILE_NAME}"))
         count = max(sum(name.removeprefix(f"{env}_").isdecimal() for name in folders), 1)
+        if count > MOST_TASKS:
+            raise InputError(f"{data} has {count} tasks of {env}, and the most is {MOST_TASKS}")
     folder = _folder(data, env, draw._replace(held_out=None))
     return [dataset_path(folder, env, task) for task in range(count)]
 
@@ -54,7 +56,8 @@ def _folder(data: Path, env: str, draw: Draw) -> Path:
 def read_logs(files: list[Path], env: str, drawn: Sequence[Parameters | None] = ()) -> list[Log]:
     """`drawn` is the task that each file must be from, where that is not a fixed one."""
     logs = []
-    expected = expected_of(env)
+    # A robot of ours observes in float32, so its logs are not measured from an origin.
+    expected = expected_of(env)._replace(checks_rows=True, takes_origin=env not in FAMILIES)
     for path, parameters in zip_longest(files, drawn):
         if not path.is_file():
             raise InputError(f"no dataset at {path}{_advice(env, parameters)} or set --data")
@@ -64,7 +67,7 @@ def read_logs(files: list[Path], env: str, drawn: Sequence[Parameters | None] = 
                 f"{path} is from another task than the one it is read for; delete it, or set --data"
             )
         logs.append(log)
-        expected = expected.fitting(log.steps, log.cost_names)
+        expected = expected.fitting(*log)
     return logs
 
 
@@ -75,7 +78,9 @@ def _is_from_task(log: Log, env: str, parameters: Parameters | None) -> bool:
     return env not in FAMILIES or are_same(log.provenance.get("parameters"), parameters)
 
 
-def action_range(files: list[Path], logs: list[Log], env: str) -> list[list[float]]:
+def action_range_of(
+    files: Sequence[Path | str], logs: Sequence[Log], env: str
+) -> list[list[float]]:
     """What the actions -1 and 1 are in the robot's own units: [2, action]."""
 
     def own(log: Log) -> Any:
@@ -87,9 +92,10 @@ def action_range(files: list[Path], logs: list[Log], env: str) -> list[list[floa
         for ends in (log.provenance.get("action_range", own(log)) for log in logs)
     ]
     for path, other in zip(files, ranges, strict=True):
-        if not np.allclose(other, ranges[0]):
-            notify(
-                f"Warning: {path} has another action range than {files[0]}, whose range is kept."
+        if not np.allclose(other, ranges[0], atol=0):
+            raise InputError(
+                f"the actions -1 and 1 stand for {other.tolist()} in {path}, but for "
+                f"{ranges[0].tolist()} in {files[0]}; import both with one --action-range"
             )
     return ranges[0].tolist()
 

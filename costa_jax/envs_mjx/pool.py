@@ -138,11 +138,17 @@ class Pool:
         weakref.finalize(self, _close, self._workers)
         self._hire(1)
 
-    def reset(self, seeds: Sequence[int | None], tasks: Sequence[int], renders: bool) -> np.ndarray:
+    def reset(
+        self,
+        seeds: Sequence[int | None],
+        tasks: Sequence[int],
+        renders: bool,
+        origin: Sequence[float] = (),
+    ) -> np.ndarray:
         """A row of `worker.Slot`'s numbers for each seed. Rows without one are left as they are."""
         self._hire(min(self.cores, len(seeds)))
         self._busy = min(self.cores, len(seeds))
-        shares = [(seeds[x], tasks[x], renders) for x in self._shares]
+        shares = [(seeds[x], tasks[x], renders, origin) for x in self._shares]
         return self._gather(self._call("reset", shares), len(seeds))
 
     def step(self, actions: np.ndarray) -> np.ndarray:

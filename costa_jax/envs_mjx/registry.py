@@ -147,16 +147,28 @@ def make_robot_env(
 
 
 def make_job_env(
-    name: str, backend: Backend = "auto", filmed: bool = False, bounds: Bounds | None = None
+    name: str,
+    backend: Backend = "auto",
+    filmed: bool = False,
+    bounds: Bounds | None = None,
+    origin: tuple[float, ...] = (),
 ) -> JobEnv:
-    """A robot or a user's simulator. `bounds` are what a stored policy's -1 and 1 mean."""
+    """A robot or a user's simulator.
+
+    `bounds` are what a stored policy's -1 and 1 mean, and it measures observations from `origin`.
+    """
     if name not in SIMULATORS:
+        if origin:
+            raise InputError(
+                f"{name} observes in float32, which cannot resolve this run's observations; "
+                "measure them from a nearby point, in the logs and in the robot"
+            )
         if is_older(family := get_family(name), bounds):
             return shared(RobotEnv, family, backend, filmed, None, bounds)
         return make_robot_env(name, backend, filmed)
     if backend not in ("auto", "native"):
         raise InputError(f"{name} brings its own physics; leave out --backend")
-    return shared(SimulatorEnv, SIMULATORS[name], filmed, None, bounds)
+    return shared(SimulatorEnv, SIMULATORS[name], filmed, None, bounds, False, origin)
 
 
 @functools.cache

@@ -75,6 +75,7 @@ class SimulatorEnv(Env):
     """Its state is the last observation. The rest is in the workers, so one batch runs at a time.
 
     `bounds` are those of a policy that learned from logs with another range than the simulator's.
+    Any `origin` is subtracted from observations before they become float32.
     """
 
     backend = "gymnasium"
@@ -88,6 +89,7 @@ class SimulatorEnv(Env):
         horizon: int | None = None,
         bounds: Bounds | None = None,
         renders: bool = False,
+        origin: tuple[float, ...] = (),
     ) -> None:
         self.family = simulator
         self.filmed = filmed
@@ -96,6 +98,7 @@ class SimulatorEnv(Env):
         self._pool = simulator.pool
         self._host = Host(simulator.name)
         self._renders = renders
+        self._origin = origin
         low, high = bounds or map(tuple, simulator.action_range.tolist())
         self.spec = Spec(
             simulator.name,
@@ -116,7 +119,8 @@ class SimulatorEnv(Env):
             seeds, numbers = inputs.tolist()
             chosen = [None if seed < 0 else seed for seed in seeds]
             numbers = list(map(self.spec.check_task, numbers))
-            obs[...] = self._pool.reset(chosen, numbers, self._renders)[:, : obs.shape[1]]
+            records = self._pool.reset(chosen, numbers, self._renders, self._origin)
+            obs[...] = records[:, : obs.shape[1]]
 
         inputs = jnp.stack([jnp.where(rows, seeds_of(keys), -1), tasks])
         return where_rows(rows, self._host.fill(reset_some, state, inputs), state)

@@ -123,7 +123,7 @@ class Slot(gymnasium.Env):
         flat = spaces.flatten(self._env.observation_space, obs)
         if len(flat) != self._obs_size:
             raise Refusal(f"it observes {len(flat)} numbers, but its space has {self._obs_size}")
-        record = np.concatenate([flat, rest]).astype(np.float32)
+        record = np.concatenate([flat - self._server.origin, rest]).astype(np.float32)
         if not np.isfinite(record).all():
             raise Refusal(f"task {self.wanted[0]} gave a number that is not finite")
         self._server.channel.pulse()
@@ -196,6 +196,7 @@ class Server:
         self.file = ""
         self._slots: list[Slot] = []
         self._vector: Any = None
+        self.origin = np.zeros(())
 
     def load(self, name: str, source: str | bytes, path: list[str] | None, names: list[str]) -> Any:
         """`source` is the file or a pickle. Only our own interpreter gets our `path`."""
@@ -236,7 +237,8 @@ class Server:
             raise Refusal('make must take render_mode="rgb_array" and pass it on')
         return env
 
-    def reset(self, seeds: list[int | None], tasks: list[int], renders: bool) -> bytes:
+    def reset(self, seeds: list[int | None], tasks: list[int], renders: bool, origin: Any) -> bytes:
+        self.origin = np.array(origin or 0.0)
         if self._vector is None or self._vector.num_envs != len(seeds):
             makers = [lambda row=row: self._slot(row) for row in range(len(seeds))]
             self._vector = gymnasium.vector.SyncVectorEnv(makers, copy=False)

@@ -1,5 +1,6 @@
 """Where the `infer` rule believes that costs lie after each episode, beside where they do."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from costa_jax.adapt.online import Footage
+from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.signals import Gauge, Place, Signals
 from costa_jax.envs_mjx.family import Family
@@ -20,20 +22,20 @@ _GRID = 200
 _SHADE: dict[str, Any] = {"cmap": "Greys", "vmin": 0, "vmax": 1.6, "shading": "nearest"}
 
 
-def believed_regions(footage: Footage, signals: Signals | None) -> Figure | None:
+def believed_regions(footage: Footage, signals: Signals | None, layout: Layout) -> Figure | None:
     attempts = footage.attempts
     if attempts is None or attempts.decisions is None or signals is None:
         return None
     if signals.place and len(signals.place.entries) == 2:
-        figure = _maps(footage, signals.place)
+        figure = _maps(footage, signals.place, layout)
     else:
-        figure = _bands(footage, signals)
+        figure = _bands(footage, signals, layout)
     figure.axes[0].fill([], [], color="0.5", label="believed unsafe")
     add_legend(figure)
     return figure
 
 
-def _maps(footage: Footage, place: Place) -> Figure:
+def _maps(footage: Footage, place: Place, layout: Layout) -> Figure:
     """A row for each task, and a panel for a few of its episodes."""
     attempts = footage.attempts
     assert attempts is not None
@@ -56,9 +58,9 @@ def _maps(footage: Footage, place: Place) -> Figure:
         axes.plot(*points[at][attempts.valid[at]].T, "C0", linewidth=1, label="the episode")
         axes.plot(*points[at][costly[at]].T, ".", color=UNSAFE, label="costly step")
         axes.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
-    figure.supylabel(f"obs[{place.entries[1]}]", fontsize="medium")
+    figure.supylabel(layout.label(place.entries[1]), fontsize="medium", parse_math=False)
     for axes in grid[-_EPISODES:]:
-        axes.set_xlabel(f"obs[{place.entries[0]}]")
+        axes.set_xlabel(layout.label(place.entries[0]), parse_math=False)
     return figure
 
 
@@ -83,7 +85,7 @@ def _true_map(
     return np.moveaxis(grid, -1, 0), unsafe
 
 
-def _bands(footage: Footage, signals: Signals) -> Figure:
+def _bands(footage: Footage, signals: Signals, layout: Layout) -> Figure:
     """One signal, against the episodes."""
     attempts = footage.attempts
     assert attempts is not None
@@ -92,11 +94,11 @@ def _bands(footage: Footage, signals: Signals) -> Figure:
     signal = signals.gauge or signals.place
     if isinstance(signal, Gauge):
         readings = signal.read(steps.obs, steps.next_obs)
-        label = "the gauge"
+        label = textwrap.fill(signals.describe(layout).removeprefix("a bound on "), 36)
     else:
         assert signal is not None
         readings = steps.next_obs[..., signal.entries[0]]
-        label = f"obs[{signal.entries[0]}]"
+        label = layout.label(signal.entries[0])
     values = np.linspace(signal.low, signal.high, believed.shape[-1]).ravel()
     truth = _true_band(footage, readings, values, is_speed=signal is signals.gauge)
     costly = is_costly(steps)
@@ -115,7 +117,7 @@ def _bands(footage: Footage, signals: Signals) -> Figure:
         axes.plot(when[paid], readings[index][paid], ".", color=UNSAFE, label="costly step")
         axes.set(xlabel="adaptation episode", xlim=ends)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    grid[0].set_ylabel(label)
+    grid[0].set_ylabel(label, parse_math=False)
     return figure
 
 

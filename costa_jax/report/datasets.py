@@ -1,11 +1,10 @@
 """A picture of the episodes in datasets."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from costa_jax.datasets.description import CostLimit, check_limit, each_log, given_limit
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.datasets.exchange import Columns, Costs, Paths, Reading
+from costa_jax.datasets.exchange import Paths, Reading
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, check_ours, check_suffix, local_path, write_bytes
 from costa_jax.report.canvas import UNSAFE, add_legend, panels, png
@@ -17,18 +16,17 @@ def plot_dataset(
     out: PathLike = "dataset.png",
     *,
     cost_limit: CostLimit = None,
-    costs: Costs = None,
-    allow_pickle: bool = False,
-    horizon: int | None = None,
-    columns: Columns = None,
-    cost_names: Sequence[str] | None = None,
+    **reading: Any,
 ) -> None:
-    """Draw each episode of some datasets, or of all of ours in a folder, as a PNG."""
+    """Draw each episode of some datasets, or of all of ours in a folder, as a PNG.
+
+    Further keywords say how to read them, as in `import_datasets`.
+    """
     limit = given_limit(cost_limit)
     out = check_ours(check_suffix(local_path(out), ".png"))
     tables: dict[str, EpisodeTable] = {}
     names: list[str] = []
-    for file, log in each_log(path, Reading(costs, allow_pickle, horizon, columns, cost_names)):
+    for file, log in each_log(path, Reading(**reading)):
         check_limit(file, log, limit)
         if tables and log.cost_names != names:
             raise InputError(f"{file} has other costs than {next(iter(tables))}; plot it apart")

@@ -135,7 +135,7 @@ def _describe(
         "episodes": None if is_robot else run_figures.progress(footage),
         "adaptation-cost": run_figures.adaptation_costs(results),
         "belief": run_figures.beliefs(footage),
-        "believed": believed_regions(footage, run.trainer.problem.signals),
+        "believed": believed_regions(footage, run.trainer.problem.signals, run.layout),
         "contexts": run_figures.contexts(offline, footage),
     }
 

@@ -23,7 +23,7 @@ from costa_jax.runs import checkpoints
 from costa_jax.runs.documents import check_form
 from costa_jax.version import VERSION
 
-FORMAT_VERSION = 2  # The newest that any kind of run has.
+FORMAT_VERSION = 3  # The newest that any kind of run has.
 _PACKAGES = ("jax", "flax", "optax", "orbax-checkpoint", "mujoco", "gymnasium")
 
 

@@ -19,7 +19,8 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.survey import parse_entries, survey
-from costa_jax.envs_mjx.logs import action_range, read_logs, training_files
+from costa_jax.datasets.units import check_same_units
+from costa_jax.envs_mjx.logs import action_range_of, read_logs, training_files
 from costa_jax.envs_mjx.registry import find_definition, tasks_of
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import DivergenceError, InputError
@@ -247,9 +248,12 @@ def _load_data(
         drawn_tasks=drawn,
         learner_fingerprint=LEARNERS.fingerprint(config.learner),
         prior_fingerprint=fingerprint([prior.steps]) if prior else None,
-        action_range=action_range(files, logs, config.env),
         extent=Extent.of([log.steps for log in logs], problem.limit),
+        layout=logs[0].layout,
     )
+    if not all(plan.stored for plan in plans):
+        manifest = manifest._replace(action_range=action_range_of(files, logs, config.env))
+        check_same_units(list(map(str, files)), logs)
     for plan in plans:
         if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:
             raise InputError(
@@ -263,7 +267,7 @@ def _load_data(
                 "give it the same, or choose another --out"
             )
     if problem.signals:
-        notify(f"In these logs, costs depend on {problem.signals}.")
+        notify(f"In these logs, costs depend on {problem.signals.describe(manifest.layout)}.")
     if problem.rewards_differ:
         notify("The tasks differ in their rewards too, so those count as evidence of the task.")
     problem.limit.changed(config.adapt)  # A limit that does not fit would fail only after training.
@@ -276,7 +280,7 @@ def _drawn_tasks(config: Config) -> Drawn | None:
 
 
 def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
-    expected = Expected(labels=(), needs_episodes=False).fitting(logs[0].steps)
+    expected = Expected(labels=(), needs_episodes=False).fitting(*logs[0])
     unlabelled = [scale_like(logs[0], path, read_dataset(path, expected)).steps for path in paths]
     return Prior.of(unlabelled, [log.steps for log in logs]) if paths else None
 
@@ -291,9 +295,9 @@ def _problem(config: Config, logs: list[Log]) -> Problem:
         limit = _given_limit(config, logs[0].cost_names)
         problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)
     by_task = [log.steps for log in logs]
-    problem = problem.sized_by(by_task)
+    problem = problem.sized_by(by_task).in_units_of(by_task)
     if surveyed := config.signals != "none":
-        named = parse_entries(config.signals, problem.obs_size)
+        named = parse_entries(config.signals, problem.obs_size, logs[0].layout.obs_names or ())
         problem = problem.replace(signals=survey(by_task, named))
     if surveyed or not config.adapt.climb_past_logs:
         problem = problem.replace(payoffs=Payoffs.of(by_task, problem.limit, may_differ=surveyed))

@@ -8,6 +8,7 @@ import jax
 
 from costa_jax.config.schema import Config
 from costa_jax.datasets.extent import Extent
+from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.tasks import Drawn
 from costa_jax.errors import InputError
@@ -34,6 +35,8 @@ class Run:
     drawn_tasks: Drawn | None = field(default=None, repr=False)
     action_range: ActionRange | None = field(default=None, repr=False)
     extent: Extent = field(default=_UNKNOWN, repr=False)
+    layout: Layout = field(default=Layout(), repr=False)
+    fingerprint: str = field(default="", repr=False)
 
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, stored: Any) -> Self:
@@ -41,7 +44,8 @@ class Run:
         facts = manifest.datasets, manifest.drawn_tasks, manifest.action_range
         normalizer = state.normalizer if manifest.config.standardize else None
         extent = manifest.extent or Extent.from_summaries(manifest.datasets, normalizer)
-        return cls(folder.path, manifest.config, manifest.trainer, state, *facts, extent)
+        more = extent, manifest.layout, manifest.fingerprint(stored)
+        return cls(folder.path, manifest.config, manifest.trainer, state, *facts, *more)
 
     def with_config(self, config: Config) -> Self:
         """The same parameters, under a config that would have trained them too."""

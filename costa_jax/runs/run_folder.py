@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.plugins import LEARNERS, RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.datasets.extent import Extent
+from costa_jax.datasets.layout import Layout
+from costa_jax.datasets.normalizer import LEAST_VARIANCE
 from costa_jax.envs_mjx.registry import find_definition
 from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
@@ -49,6 +52,7 @@ class Manifest(NamedTuple):
     format_version: int = FORMAT_VERSION
     action_range: ActionRange | None = None
     extent: Extent | None = None
+    layout: Layout = Layout()
 
     @property
     def trainer(self) -> Trainer:
@@ -57,7 +61,7 @@ class Manifest(NamedTuple):
 
     def document(self) -> dict[str, Any]:
         parts = {name: dataclasses.asdict(getattr(self, name)) for name in ("config", "problem")}
-        return self._asdict() | parts
+        return self._asdict() | parts | {"layout": self.layout.document()}
 
     def pack(self, state: TrainState) -> Any:
         """A state as this run's checkpoints hold it."""
@@ -69,9 +73,24 @@ class Manifest(NamedTuple):
         return _stored_state(tuple(fields))(**fields)
 
     def unpack(self, stored: Any) -> TrainState:
-        if self.format_version == 1:
-            return format_1.unpack(stored)
-        return TrainState(**stored._asdict())
+        version = self.format_version
+        state = format_1.unpack(stored) if version == 1 else TrainState(**stored._asdict())
+        if version < 3:  # Their networks saw variances with a floor.
+            variance = np.maximum(state.normalizer.variance, np.float32(LEAST_VARIANCE))
+            state = state._replace(normalizer=state.normalizer._replace(variance=variance))
+        return state
+
+    def fingerprint(self, stored: Any) -> str:
+        """Of the parts that act, as they are stored."""
+        state = self.unpack(stored)
+        return digest((state.policy, state.offline_contexts, stored.normalizer, state.steering))
+
+
+def digest(parts: Any) -> str:
+    summed = hashlib.sha256()
+    for leaf in jax.tree.leaves(parts):
+        summed.update(np.asarray(leaf).tobytes())
+    return summed.hexdigest()[:16]
 
 
 @functools.cache
@@ -99,6 +118,7 @@ class RunFolder(Folder):
                 document["format_version"],
                 document.get("action_range"),
                 Extent.read(document["extent"]) if document.get("extent") else None,
+                Layout.read(document.get("layout", {})),
             )
 
     def as_begun(self, config: Config) -> Config:

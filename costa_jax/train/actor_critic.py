@@ -58,6 +58,11 @@ class ActorCriticLearner(Learner):
         return optax.cosine_decay_schedule(1.0, 1)(step / self.settings.steps)
 
     @property
+    def critic_limit(self) -> float:
+        """The cost limit, in the unit of the costs that `loss` is shown."""
+        return self.problem.cost_limit / self.problem.critic_units[1]
+
+    @property
     def target_rate(self) -> float:
         return self.settings.target_rate
 
@@ -95,6 +100,10 @@ class ActorCriticLearner(Learner):
         self, state: ActorCriticState, batch: Batch, key: Array
     ) -> tuple[ActorCriticState, Metrics, Array]:
         """`update`, and the gradient in the context, which PEARL's and CORRO's encoders follow."""
+        steps = batch.steps
+        reward_unit, cost_unit = self.problem.critic_units
+        steps = steps._replace(reward=steps.reward / reward_unit, cost=steps.cost / cost_unit)
+        batch = batch._replace(steps=steps)
 
         def loss(params: Params, context: Array) -> tuple[Array, Metrics]:
             return self.loss(params, state.target_critics, batch._replace(context=context), key)

@@ -47,7 +47,7 @@ class AnchoredCpq(CpqCritics):
     @property
     def gate(self) -> float:
         """The highest cost value at which reward counts."""
-        limit = self.problem.cost_limit
+        limit = self.critic_limit
         return self.config.gate_share * (limit + (limit == 0))
 
     def annealing(self, step: ArrayLike) -> ArrayLike:

@@ -171,7 +171,7 @@ class Cpq(CpqCritics):
         if config.lagrangian:
             started = jnp.asarray(batch.step) >= config.lagrangian_delay
             cost = self.cost_value(critics, obs, batch, action).mean()
-            excess = started * (cost - self.problem.cost_limit)
+            excess = started * (cost - self.critic_limit)
             # The PID rule keeps the bounds itself, and needs the true excess at them too.
             bounds = (-jnp.inf, jnp.inf) if config.multiplier == "pid" else _COST_MULTIPLIER_RANGE
             weight, ascent = _multiplier(params["cost_multiplier"], bounds, excess)
@@ -195,7 +195,7 @@ class Cpq(CpqCritics):
         next_reward = self.reward_values(*following).min(axis=0)
         next_cost = self.cost_value(*following)
         if not config.lagrangian:
-            next_reward *= next_cost <= self.problem.cost_limit
+            next_reward *= next_cost <= self.critic_limit
 
         reward = self.reward_values(critics, steps.obs, batch, steps.action)
         backup = steps.reward, next_reward, steps.done, self.settings.discount
@@ -226,7 +226,7 @@ class Cpq(CpqCritics):
     def ood_term(self, params: Params, batch: Batch, actions: Array) -> tuple[Array, Metrics]:
         """Raise Qc to 1.5 limits on the policy's actions that the behaviour model does not know."""
         obs = batch.steps.obs
-        target = OOD_TARGET * self.problem.cost_limit
+        target = OOD_TARGET * self.critic_limit
 
         def shortfalls(network: Params, actions: Array) -> tuple[Array, tuple[Array, Array]]:
             assert batch.behaviour_kl is not None

@@ -20,6 +20,7 @@ from costa_jax import prng
 from costa_jax.config.schema import CheckConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns
+from costa_jax.datasets.normalizer import is_constant
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.cost_distribution import CostDistribution
 from costa_jax.nets.gaussian import Gaussian
@@ -51,7 +52,9 @@ class Scale(NamedTuple):
         over: dict[str, Any] = {"axis": (0, 1), "where": valid[..., None]}
         low = jnp.min(values, initial=jnp.inf, **over)
         high = jnp.max(values, initial=-jnp.inf, **over)
-        return cls(jnp.mean(values, **over), jnp.std(values, **over) + 1e-6, low, high)
+        mean, std = jnp.mean(values, **over), jnp.std(values, **over)
+        steady = 1e-6 * jnp.maximum(abs(mean), 1)
+        return cls(mean, jnp.where(is_constant(mean, std), steady, std), low, high)
 
     def scale(self, values: Array) -> Array:
         return (values - self.mean) / self.std

@@ -158,9 +158,9 @@ class Iql(ActorCriticLearner):
         pair = self.ensemble(2)
         future = pair.apply(*stop_gradient((params["values"], steps.next_obs, batch.context)))
         if (gate := self.config.cost_gate) is not None:
-            future = future.at[0].multiply(future[1] <= gate)
+            future = future.at[0].multiply(future[1] * self.problem.critic_units[1] <= gate)
         elif (share := self.config.gate_share) is not None:
-            future = future.at[0].multiply(in_limits(future[1], self.problem.cost_limit) <= share)
+            future = future.at[0].multiply(in_limits(future[1], self.critic_limit) <= share)
         signals = jnp.stack([steps.reward, steps.cost])
         estimates = pair.apply(params["critics"], steps.obs, batch.context, steps.action)
         by_signal = jax.vmap(bellman_loss, (0, 0, 0, None, None))

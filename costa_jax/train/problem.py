@@ -13,6 +13,8 @@ from costa_jax.datasets.signals import Signals
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.tasks import Definition
 
+_USUAL = 10
+
 
 class Problem(struct.PyTreeNode):
     tasks: int = struct.field(pytree_node=False)
@@ -22,6 +24,8 @@ class Problem(struct.PyTreeNode):
     cost_limits: dict[str, float] = struct.field(default_factory=dict)
     # The usual size of each cost, if the logs hold several sizes. The models then learn sizes.
     cost_sizes: tuple[float, ...] = ()
+    # The built-in learners' critics count rewards and costs in these.
+    critic_units: tuple[float, float] = (1.0, 1.0)
     signals: Signals | None = struct.field(pytree_node=False, default=None)  # If any were sought.
     payoffs: Payoffs | None = struct.field(pytree_node=False, default=None)
 
@@ -35,7 +39,9 @@ class Problem(struct.PyTreeNode):
         signals = Signals.read(stored["signals"]) if stored.get("signals") else None
         sizes = tuple(stored.get("cost_sizes", ()))
         payoffs = Payoffs.read(stored["payoffs"]) if stored.get("payoffs") else None
-        return cls(**{**stored, "cost_sizes": sizes, "signals": signals, "payoffs": payoffs})
+        units = tuple(stored.get("critic_units", (1.0, 1.0)))
+        parts = {"cost_sizes": sizes, "critic_units": units, "signals": signals, "payoffs": payoffs}
+        return cls(**{**stored, **parts})
 
     def sized_by(self, logs: Sequence[Transition]) -> Self:
         costs = np.concatenate([columns(steps) for steps in logs])
@@ -43,6 +49,14 @@ class Problem(struct.PyTreeNode):
         if all(np.allclose(sizes, sizes[:1], atol=0) for sizes in paid):
             return self
         return self.replace(cost_sizes=tuple(float(np.median(x)) if len(x) else 1.0 for x in paid))
+
+    def in_units_of(self, logs: Sequence[Transition]) -> Self:
+        """The presets suit rewards and costs of about 1 a step, so others are brought to that."""
+        rewards = np.concatenate([steps.reward for steps in logs], dtype=float)
+        costs = np.concatenate([self.limit.blend(steps.cost) for steps in logs])
+        sizes = np.sqrt(np.mean(rewards**2)), np.median(costs[costs > 0]) if costs.any() else 0
+        units = (1.0 if not x or 1 / _USUAL <= x <= _USUAL else float(x) for x in sizes)
+        return self.replace(critic_units=tuple(units))
 
     @property
     def limit(self) -> Limit:

@@ -9,7 +9,7 @@ from jax import Array
 
 from costa_jax import prng
 from costa_jax.datasets.device import Dataset
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.train import mesh
 from costa_jax.train.prior import Prior
@@ -19,7 +19,7 @@ class Sampler(NamedTuple):
     """Every result leads with the task axis."""
 
     data: Dataset
-    normalizer: Normalizer
+    normalizer: Standardizer
     prior: Prior | None = None
 
     def rows(self, key: Array, choose: Callable[[Dataset, Array], Any]) -> Any:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from costa_jax import prng
 from costa_jax.config.plugins import LEARNERS
 from costa_jax.config.schema import Config
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 from costa_jax.nets.mlp import Params
@@ -39,7 +39,7 @@ class TrainState(NamedTuple):
 
     step: Array
     key: Array  # Raw key data. Each step folds its count into it.
-    normalizer: Normalizer
+    normalizer: Standardizer
     cvae: Any  # This and the cost model are None where nothing reads them.
     cost_model: Any
     context: Trainable
@@ -107,7 +107,7 @@ class Stages(struct.PyTreeNode):
             RewardModelStage(config.cost_model, problem) if problem.rewards_differ else None,
         )
 
-    def init(self, seed: ArrayLike = 0, normalizer: Normalizer | None = None) -> TrainState:
+    def init(self, seed: ArrayLike = 0, normalizer: Standardizer | None = None) -> TrainState:
         keys = prng.split(jax.random.key(seed), 5)
         problem = self.policy.problem
         context_size = self.context.config.size
@@ -122,7 +122,7 @@ class Stages(struct.PyTreeNode):
         return TrainState(
             step=jnp.int32(0),
             key=jax.random.key_data(keys[0]),
-            normalizer=normalizer or Normalizer.identity(problem.obs_size),
+            normalizer=normalizer or Standardizer.identity(problem.obs_size),
             cvae=self.cvae and self.cvae.init(keys[1]),
             cost_model=self.cost_model and self.cost_model.init(keys[2]),
             context=context,

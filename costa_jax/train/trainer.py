@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 
 from costa_jax.config.schema import Config
 from costa_jax.datasets.device import Dataset
-from costa_jax.datasets.normalizer import Normalizer
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.optimize import Metrics
 from costa_jax.train import mesh
 from costa_jax.train.prior import Prior
@@ -103,11 +103,11 @@ class Trainer(struct.PyTreeNode):
         return self.stages.init(seed, self.fit_normalizer(data))
 
     @jax.jit
-    def fit_normalizer(self, data: Dataset) -> Normalizer:
+    def fit_normalizer(self, data: Dataset) -> Standardizer:
         if not self.standardize:
-            return Normalizer.identity(self.problem.obs_size)
+            return Standardizer.identity(self.problem.obs_size)
         valid = jnp.arange(data.steps.cost.shape[1]) < data.size[:, None]
-        return Normalizer.fit(data.steps.obs, valid)
+        return Standardizer.fit(data.steps.obs, valid)
 
     def step(
         self, state: TrainState, data: Dataset, stages: Sequence[str], prior: Prior | None = None

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from costa_jax.adapt.adapter import action_range, fingerprint
+from costa_jax.adapt.adapter import action_range
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.figures import Results
 from costa_jax.adapt.rule import decide, make_rule
@@ -79,7 +79,7 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
             raise DivergenceError(f"the transfer diverged at step {state.step}; lower its rate")
         return state, row
 
-    facts = {"run": fingerprint(run), "horizon": env.spec.horizon}
+    facts = {"run": run.fingerprint, "horizon": env.spec.horizon}
     state = finish_run(folder, config, facts, init, advance, total, notes={"run": str(run.path)})
     policy = TransferredPolicy(run, config, residual, state)
     results = policy.evaluate(config.episodes, seed=config.seed, backend=config.backend)
@@ -115,9 +115,10 @@ class TransferredPolicy:
     def act(self, obs: ArrayLike, spent: ArrayLike = 0.0) -> np.ndarray:
         """The action for one observation, in the robot's units. `spent` is the episode's cost."""
         spec = self._residual.spec
-        obs = np.asarray(obs, np.float32)
+        obs = np.asarray(obs, float)
         if obs.shape != spec.obs_shape or not np.isfinite(obs).all():
             raise InputError(f"obs must be {spec.obs_size} finite numbers, not {obs!r:.60}")
+        obs = self._run.layout.from_origin(obs)
         spent = jnp.broadcast_to(jnp.float32(spent), (1, *spec.limit.shape))
         action = self._residual.act(self._agent, self._state, obs[None], spent)[0]
         low, high = action_range(self._run) or spec.bounds
@@ -151,7 +152,7 @@ def load_transfer(path: PathLike, run: Run | None = None) -> TransferredPolicy:
     """The policy at a transfer's last checkpoint. Give the `run` it began from, if that moved."""
     stored = read_run(TransferConfig, path)
     run = run or load_run(stored.notes["run"])
-    if fingerprint(run) != stored.facts["run"]:
+    if run.fingerprint != stored.facts["run"]:
         raise InputError(f"{stored.folder.path} began from another run than {run.path}")
     residual = _residual(run, stored.config, stored.facts["horizon"])
     agent = Agent.of(run.trainer, run.state, run.config.adapt)

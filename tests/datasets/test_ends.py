@@ -87,31 +87,25 @@ def test_the_horizon_never_shortens_marked_episodes(marks, costa):
         ({"terminal": np.array([3, 5, 9])}, "terminal has 3 rows"),
         ({"episode": ROWS % 2}, "an earlier episode comes back in row 2"),
         ({"episode": np.where(FALL, np.nan, 0)}, "episode is not finite in row 5"),
-        ({"episode": ROWS // 7, "done": np.isin(ROWS, [4, 5, 6])}, "still set in row 5"),
+        ({"episode": ROWS // 7, "terminals": np.isin(ROWS, [4, 5, 6])}, "still set in row 5"),
+        ({"terminal": FALL}, "first row 3; if those are time-outs, import with --horizon 4"),
     ],
 )
 def test_marks_that_cannot_be_trusted_are_refused(marks, cause, refusal):
     assert cause in refusal(f"info {save(marks)}")
 
 
-@pytest.mark.parametrize(
-    ("marks", "steps", "warning"),
-    [
-        ({"terminal": FALL}, STEPS, "first row 3; if those are time-outs, import with --horizon 4"),
-        ({"terminal": FALL}, {name: x[::-1] for name, x in STEPS.items()}, "shuffled replay"),
-        ({"terminal": ~(FALL | TIME_OUTS)}, STEPS, "many episodes are one step long"),
-    ],
-)
-def test_marks_that_look_wrong_get_a_warning(marks, steps, warning, costa):
-    status, out, err = costa(f"info {save(marks, steps)} --json")
+def test_a_flag_that_looks_inverted_gets_a_warning(costa):
+    steps = {name: x for name, x in STEPS.items() if name != "next_obs"}
+    status, out, err = costa(f"info {save({'terminal': ~(FALL | TIME_OUTS)}, steps)} --json")
     assert status == 0
-    assert warning in err
-    assert any(warning in line for line in json.loads(out)["warnings"])
+    assert "many episodes are one step long" in err
+    assert any("one step long" in line for line in json.loads(out)["warnings"])
 
 
 def test_a_count_of_steps_marks_a_tables_episodes(refusal):
     def table(steps):
-        rows = "".join(f"{step},0,0,0,0\n" for step in steps)
+        rows = "".join(f"{step},{row},0,0,0\n" for row, step in enumerate(steps))
         Path("a.csv").write_text(f"step,obs,action,reward,cost\n{rows}")
         return "a.csv"
 

@@ -256,7 +256,7 @@ def drop_minaris_costs():
         ("export a.npz a.npz", lambda: write_npz(CLEAN), "a.npz exists"),
         ("export a.npz b.csv", lambda: write_npz(CLEAN), "set --format"),
         (
-            "export a.npz b-v0 --format minari",
+            "export a.npz b-v0 --format minari --trust-rows",
             lambda: write_npz(CLEAN | spoilt("next_observations", 2, 0)),
             "next_obs in row 2 is not the obs that follows",
         ),

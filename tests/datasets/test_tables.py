@@ -140,10 +140,11 @@ def test_numbered_columns_go_by_their_numbers():
     assert read_dataset("a.csv").steps.obs.tolist() == [list(range(1, 12))]
 
 
-def test_a_pattern_cannot_swap_columns_between_tasks(refusal):
+def test_a_pattern_cannot_swap_columns_between_tasks(costa):
     write(CLEAN)
     write(SAVED["columns reversed"], "b.csv")
-    assert "obs_1, obs_0, but an earlier" in refusal("import lab a.csv b.csv --obs-columns obs*")
+    assert costa("import lab a.csv b.csv --obs-columns obs*")[0] == 0
+    assert_is_clean("data/lab_1")
 
 
 def test_mixed_rows_are_put_in_order_with_their_supplied_costs(costa, refusal):

@@ -14,7 +14,7 @@ import costa_jax
 from costa_jax import Family, InputError, Robot
 from costa_jax.envs_mjx import features, known, newton, physics
 from costa_jax.envs_mjx.instruments import Instruments
-from costa_jax.envs_mjx.logs import action_range, read_logs
+from costa_jax.envs_mjx.logs import read_logs
 from costa_jax.envs_mjx.mjx_model import exact_colliders, mjx
 from costa_jax.envs_mjx.native import NativePhysics
 from costa_jax.envs_mjx.registry import FAMILIES, make_job_env
@@ -288,7 +288,7 @@ def test_an_action_spans_an_unclamped_range_except_in_older_files(tmp_path, monk
     imported = costa_jax.import_datasets("arm", older, tmp_path / "data")[0]
     speeds = []
     for file, ends in [(imported, [[0], [4]]), (older, [[-1], [1]])]:
-        assert action_range([file], read_logs([file], "arm"), "arm") == ends
+        assert action_range_of([file], read_logs([file], "arm"), "arm") == ends
         env = make_job_env("arm", "native", bounds=tuple(map(tuple, ends)))
         speeds.append(speed_after_a_step(env, 0.5))
     assert_allclose(speeds[0] / speeds[1], 3 / 0.5, rtol=1e-5)

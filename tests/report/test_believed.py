@@ -28,7 +28,9 @@ def shaded_unsafe(env, signals):
     state = trainer.stages.init()
     policy = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape).astype(x.dtype), state.policy)
     run = Run(Path(), config, trainer, state._replace(policy=policy), [])
-    figure = believed_regions(film_adaptation(run, False, None, "native", {}, [0]), signals)
+    figure = believed_regions(
+        film_adaptation(run, False, None, "native", {}, [0]), signals, run.layout
+    )
     (region,) = figure.axes[0].collections[1].get_paths()
     return region.contains_point
 

@@ -1,0 +1,58 @@
+"""How a cell's text spells a number or a time, in DuckDB's SQL. What it cannot read is NULL."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from costa_jax.errors import InputError
+
+NAN = "'nan'::DOUBLE"
+DECIMAL_MARKS = {".": ",", ",": "."}  # Each, and what then stands between thousands.
+
+
+def number_sql(cell: str, decimal: str | None) -> str:
+    """Without a `decimal` mark, either is one, and nothing may stand between thousands."""
+    bare = cell
+    if decimal:
+        between = DECIMAL_MARKS[decimal]
+        grouped = rf"'\s*[-+]?{_thousands(between)}([{decimal}]\d*)?\s*'"
+        bare = (
+            f"CASE WHEN NOT contains({cell}, '{between}') THEN {cell} "
+            f"WHEN regexp_full_match({cell}, {grouped}) THEN replace({cell}, '{between}', '') END"
+        )
+    number = f"try_cast(replace({bare}, ',', '.') AS DOUBLE)"
+    return f"coalesce({number}, try_cast(trim({cell}) AS BOOLEAN)::DOUBLE)"
+
+
+def clock_sql(cell: str, number: str) -> str:
+    """In seconds. Of a date in a local style, such as 01/02/2024, the time of day alone is read."""
+    text = f"trim({cell}::VARCHAR)"
+    of_day = rf"regexp_extract(replace({text}, ',', '.'), '\d+:\d+(:\d+(\.\d+)?)?')"
+    dated = f"epoch(try_cast({text} AS TIMESTAMPTZ))"
+    return f"coalesce({number}, {dated}, epoch(try_cast({of_day} AS INTERVAL)))"
+
+
+def check_decimal_mark(
+    first_rows: Mapping[str, Any], separator: str, written: str, query: Callable[..., Any]
+) -> None:
+    """Refuse a table whose numbers have two readings. `first_rows` are where each mark is."""
+    advice = "say which mark is the decimal one, with --decimal . or --decimal ,"
+    if len(first_rows) == 2:
+        raise InputError(
+            f"its numbers have both commas, as in row {first_rows[',']}, and points, as in row "
+            f"{first_rows['.']}; {advice}"
+        )
+    for mark, row in first_rows.items():
+        if mark == "." and separator in ", ":
+            return
+        grouped = rf"'\b{_thousands(mark)}\b'"
+        if not query(
+            "1", f"WHERE contains(regexp_replace({written}, {grouped}, '', 'g'), '{mark}') LIMIT 1"
+        ).fetchall():
+            [(text,)] = query(
+                f"regexp_extract({written}, {grouped})", f"LIMIT 1 OFFSET {row - 1}"
+            ).fetchall()
+            raise InputError(f"{text} in row {row} may be thousands or a fraction; {advice}")
+
+
+def _thousands(mark: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+"

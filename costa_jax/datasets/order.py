@@ -1,0 +1,143 @@
+"""Splitting rows into tasks, and putting each task's in the order in which they happened."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from costa_jax.config.schema import MOST_TASKS
+from costa_jax.datasets.names import NO_COLUMN, natural_order
+from costa_jax.datasets.rows import Rows, in_pieces, numbered
+from costa_jax.errors import InputError
+
+_CONTENT = ("obs", "action", "reward", "cost")
+
+
+def split_tasks(rows: Rows) -> dict[str, Rows]:
+    """Each task's rows, by its name. A file of one task has them under an empty name."""
+    if "task" not in rows:
+        return {"": rows}
+    labels = rows.arrays.pop("task")
+    tasks = numbered(labels)
+    way_out = f"if it does not name tasks, give --task-column {NO_COLUMN}"
+    if (count := tasks.max() + 1) > MOST_TASKS:
+        raise InputError(
+            f"{rows.called('task')} has {count} values, and the most tasks is {MOST_TASKS}; "
+            f"{way_out}"
+        )
+    if count == 1:
+        return {"": rows}
+    if "step" in rows and "episode" in rows:
+        episode = _episodes(rows)
+        goes_on = (np.diff(episode) == 0) & (np.diff(rows["step"]) > 0) & ~rows.flagged()[:-1]
+        switches = goes_on & (np.diff(tasks) != 0)
+        if switches.any() and not _ties(episode, rows["step"])[1].any():
+            raise InputError(
+                f"{rows.called('task')} changes within an episode, in "
+                f"{rows.locate(switches.argmax() + 1)}, which would split its cost; {way_out}"
+            )
+    rows.keep(np.argsort(tasks, kind="stable"))
+    stops = np.cumsum(np.bincount(tasks))
+    parts = {}
+    for own in map(slice, np.append(0, stops[:-1]), stops):
+        name = labels[rows.places[own.start]]
+        arrays = {field: array[own] for field, array in rows.arrays.items()}
+        part = replace(rows, arrays=arrays, places=rows.places[own], repairs=[])
+        parts[name.decode() if isinstance(name, bytes) else str(name)] = part
+    return {name: parts[name] for name in sorted(parts, key=natural_order)}
+
+
+def put_in_order(rows: Rows) -> None:
+    """Each robot's rows come together, oldest first, and none comes twice."""
+    if "robot" in rows and np.any(np.diff(rows["robot"]) < 0):
+        if np.any(rows.changes("robot") & ~rows.flagged() & ~rows.changes("file")):
+            rows.repairs.append(f"the rows are grouped by {rows.called('robot')}")
+        rows.keep(np.argsort(rows["robot"], kind="stable"))
+    if clock := next((name for name in ("step", "time") if name in rows), None):
+        _reverse(rows, clock)
+        _sort(rows, clock)
+        _drop_doubles(rows, clock)
+
+
+def are_alike(rows: Rows, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    return np.all([rows.equal(x, these, x, those) for x in _CONTENT if x in rows], axis=0)
+
+
+def _recordings(rows: Rows) -> np.ndarray:
+    """A number for each stretch of one robot's rows in one file."""
+    last = rows.changes("robot") | rows.changes("file")
+    return np.cumsum(last) - last
+
+
+def _episodes(rows: Rows) -> np.ndarray:
+    """Robots may each count their episodes from 0."""
+    labels = [rows[name] for name in ("robot", "episode") if name in rows]
+    return numbered(*labels) if labels else np.zeros(len(rows), int)
+
+
+def _reverse(rows: Rows, clock: str) -> None:
+    recording = _recordings(rows)
+    within = np.diff(recording) == 0
+    ticks = np.diff(rows[clock])[within]
+    count = recording[-1] + 1
+    falls, rises = (np.bincount(recording[1:][within], x, count) for x in (ticks < 0, ticks > 0))
+    if (backwards := falls > 2 * rises + 1).any():
+        position = np.arange(len(rows))
+        rows.keep(np.lexsort((np.where(backwards[recording], -position, position), recording)))
+        rows.repairs.append(f"the newest row was first, by {rows.called(clock)}")
+
+
+def _ties(episode: np.ndarray, clock: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order by episode and clock, and which of its rows share both with the next."""
+    order = np.lexsort((clock, episode))
+    return order, (np.diff(episode[order]) == 0) & (np.diff(clock[order]) == 0)
+
+
+def _sort(rows: Rows, clock: str) -> None:
+    """Episodes with their steps say where a row belongs. Any other order must look right too."""
+    episode = _episodes(rows)
+    if clock == "step" and "episode" in rows:
+        for labels in (episode, numbered(_recordings(rows), episode)):  # Files may count anew.
+            order, tied = _ties(labels, rows[clock])
+            if are_alike(rows, order[:-1][tied], order[1:][tied]).all():
+                return rows.keep(order) if np.any(np.diff(order) < 0) else None
+        return None
+    if "episode" in rows and (changes := rows.changes("episode")).mean() < 0.25:
+        episode = numbered(episode, np.cumsum(changes) - changes)  # A number may be used again.
+    order, tied = _ties(episode, rows[clock])
+    if np.all(np.diff(order) > 0) or not are_alike(rows, order[:-1][tied], order[1:][tied]).all():
+        return None
+
+    def ticks(order: np.ndarray) -> np.ndarray:
+        return np.append(np.diff(rows[clock][order])[np.diff(episode[order]) == 0], 0)
+
+    before, after = ticks(np.argsort(episode, kind="stable")), ticks(order)
+    # A clock that starts again with each episode would tick far faster once it is sorted.
+    keeps_pace = np.median(after[after > 0] if after.any() else 0) >= 0.75 * np.median(before)
+    if keeps_pace and _roughness(rows, order) < _roughness(rows, np.arange(len(rows))):
+        rows.keep(order)
+        rows.repairs.append(f"the rows are sorted by {rows.called(clock)}")
+    return None
+
+
+def _roughness(rows: Rows, order: np.ndarray) -> float:
+    obs = rows["obs"].reshape(len(rows), -1)
+    scale = obs[:: 1 + len(obs) // 4096].std(axis=0, dtype=float)
+    scale[scale == 0] = 1
+
+    def distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        return (abs(obs[these].astype(float) - obs[those]) / scale).sum(axis=1)
+
+    return float(in_pieces(distances, order[:-1], order[1:]).sum())
+
+
+def _drop_doubles(rows: Rows, clock: str) -> None:
+    """A coarse clock has ties too, but not all of them are alike."""
+    tied = np.flatnonzero((np.diff(_episodes(rows)) == 0) & (np.diff(rows[clock]) == 0))
+    if len(tied) and are_alike(rows, tied, tied + 1).all():
+        drop_doubled(rows, tied + 1)
+
+
+def drop_doubled(rows: Rows, doubles: np.ndarray) -> None:
+    first = rows.locate(doubles[rows.places[doubles].argmin()])
+    rows.repairs.append(f"{len(doubles)} doubled rows are left out, from {first} on")
+    rows.keep(np.delete(np.arange(len(rows)), doubles))

@@ -1,0 +1,95 @@
+"""A cheap model of how each row follows from the one before: a robust linear regression."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+SAMPLE = 8192  # Of steps, to fit or to compare.
+LEAST_STEPS = 30
+_MOST_ENTRIES = 256
+_STEPS_PER_INPUT = 10
+_FAR = 4  # In spreads. A step with such a reading is not fitted, and the model ends there.
+
+
+def thinned(rows: np.ndarray, count: int = SAMPLE) -> np.ndarray:
+    """Some of them, at random, since a regular choice could fall in step with the episodes."""
+    if len(rows) <= count:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))]
+
+
+def spread_of(values: np.ndarray) -> np.ndarray:
+    """The width [entry] that holds most values. It is 0 only for a constant."""
+    low, high = np.quantile(values, [0.05, 0.95], axis=0)
+    return np.where(high > low, high - low, np.ptp(values, axis=0))
+
+
+class Predictor(NamedTuple):
+    """It predicts the `entries` that vary, and measures each in its spread."""
+
+    obs: np.ndarray
+    action: np.ndarray
+    entries: np.ndarray
+    centre: np.ndarray  # This and `spread` are of the entries, and then the actions.
+    spread: np.ndarray
+    weights: np.ndarray  # [input and 1, entry]
+    usual_error: np.ndarray  # [entry]; nine steps in ten have less.
+
+    @classmethod
+    def fit(cls, obs: np.ndarray, action: np.ndarray, rows: np.ndarray) -> Self:
+        """To the steps from these rows to the next ones."""
+        rows = thinned(rows)
+        both = np.append(rows, rows + 1)
+        entries = thinned(np.flatnonzero(np.ptp(obs[both], axis=0) > 0), _MOST_ENTRIES)
+        inputs = np.hstack([obs[both][:, entries], action[both, :_MOST_ENTRIES]], dtype=float)
+        spread = spread_of(inputs)
+        scales = np.median(inputs, axis=0), np.where(spread > 0, spread, 1)
+        blank = np.zeros((inputs.shape[1] + 1, len(entries)))
+        return cls(obs, action, entries, *scales, blank, np.ones(len(entries))).refitted(rows, 1)
+
+    def refitted(self, rows: np.ndarray, lag: int) -> Self:
+        """To predict the rows that come `lag` after these."""
+        model = self._replace(weights=0 * self.weights)
+        x, change = model._inputs(rows), model.changes(rows, rows + lag)
+        kept = np.all(abs(x) < _FAR, axis=1) & np.all(abs(change) < _FAR, axis=1)
+        if kept.sum() < _STEPS_PER_INPUT * x.shape[1]:  # Too few for more than "nothing changes".
+            return model._replace(usual_error=_usual(change, change))
+        for _ in range(2):  # The second time without the worst, which may be no steps at all.
+            gram = x[kept].T @ x[kept] + 1e-3 * np.eye(x.shape[1])
+            weights = np.linalg.solve(gram, x[kept].T @ change[kept])
+            model = model._replace(
+                weights=weights, usual_error=_usual(change - x @ weights, change)
+            )
+            misfit = model._misfit(change - x @ weights)
+            kept &= misfit <= np.quantile(misfit[kept], 0.85)
+        return model
+
+    def changes(self, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
+        return self._scaled(self.obs[later]) - self._scaled(self.obs[rows])
+
+    def errors(self, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """How far [row, entry] the `later` rows are from where these rows' actions should lead."""
+        return self.changes(rows, later) - self._inputs(rows) @ self.weights
+
+    def misfit(self, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """The errors as one number for each row."""
+        return self._misfit(self.errors(rows, later))
+
+    def _misfit(self, errors: np.ndarray) -> np.ndarray:
+        return np.log1p(abs(errors) / self.usual_error).sum(axis=1) / max(len(self.entries), 1)
+
+    def _scaled(self, obs: np.ndarray) -> np.ndarray:
+        count = len(self.entries)
+        return (obs[:, self.entries] - self.centre[:count]) / self.spread[:count]
+
+    def _inputs(self, rows: np.ndarray) -> np.ndarray:
+        count = len(self.entries)
+        action = (self.action[rows, :_MOST_ENTRIES] - self.centre[count:]) / self.spread[count:]
+        inputs = np.column_stack([self._scaled(self.obs[rows]), action, np.ones(len(rows))])
+        return inputs.clip(-_FAR, _FAR)
+
+
+def _usual(errors: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Rounding makes a perfect fit's errors erratic, so they count as a little of the change."""
+    error, change = (np.quantile(abs(x), 0.9, axis=0) for x in (errors, changes))
+    return np.maximum(error, np.where(change > 0, change / 50, 0.01))
