@@ -33,7 +33,15 @@ def test_a_stored_run_acts_as_it_did_and_knows_its_datasets(fixture, tmp_path):
     adapter = costa_jax.Adapter(run)
     assert_allclose(adapter.act(np.array(then["obs"])), then["action"], atol=1e-5)
     assert_allclose(adapter.choice["context"], then["context"], atol=1e-5)
-    assert costa_jax.train_offline(run.config, folder / "data", folder / "run").step == then["step"]
+    assert costa_jax.train_offline(run.config, DATA, folder / "run").step == then["step"]
+
+
+def test_an_adapter_that_a_release_saved_still_knows_its_run():
+    adapter = costa_jax.Adapter(costa_jax.load_run(FIXTURES / "format-2/run"))
+    adapter.restore(FIXTURES / "format-2/adapter.npz")
+    with pytest.raises(costa_jax.InputError, match="another run"):
+        adapter = costa_jax.Adapter(costa_jax.load_run(RELEASE / "runs/unfinished"))
+        adapter.restore(FIXTURES / "format-2/adapter.npz")
 
 
 @pytest.mark.slow

@@ -21,8 +21,8 @@ from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.errors import InputError
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.runs.restored import Run
-from costa_jax.runs.run_folder import ActionRange, digest
+from costa_jax.runs.restored import Run, digest
+from costa_jax.runs.run_folder import ActionRange
 
 
 class Adapter(StepwiseAdapter):

@@ -28,8 +28,8 @@ class Observations:
     def __init__(self, about: Mapping[str, Any], error: type[ValueError]) -> None:
         self._error = error
         self._size = about["obs_size"]
-        self._names = about.get("obs_names")
-        self._columns = about.get("obs_columns") or self._names
+        self._names: list[str] = about.get("obs_names", [])
+        self._columns: list[str] = about.get("obs_columns") or self._names
         self._origin = np.array(about.get("obs_origin") or [0.0] * self._size)
         self._range = np.array(about["obs_range"] or [[-np.inf], [np.inf]])
         margin = _FAR * np.maximum(self._range[1] - self._range[0], about["obs_unit"])

@@ -80,7 +80,7 @@ def _wild_readings(rows: Rows, model: Predictor | None, inside: np.ndarray) -> I
         middle = np.median(sample, axis=0)
         usual = np.median(abs(sample - middle), axis=0)
         furthest = np.maximum(values.max(axis=0) - middle, middle - values.min(axis=0))
-        for entry in np.flatnonzero(furthest > 3 * usual):
+        for entry in np.flatnonzero(furthest > 3 * usual).tolist():
             origin = layout.obs_origin[entry] if layout.obs_origin and field != "action" else 0
             column = values[:, entry].astype(float) + origin
             far = _coded(column)
@@ -88,8 +88,9 @@ def _wild_readings(rows: Rows, model: Predictor | None, inside: np.ndarray) -> I
                 far = _glitched(column, entry, model, inside)
             if far is not None:
                 names = layout.action_names if field == "action" else layout.obs_names
+                name = names[entry] if names else f"{field}[{entry}]"
                 yield Fault(
-                    f"{names[entry] if names else f'{field}[{entry}]'} is {column[far][0]:.{10 if origin else 7}g} in "
+                    f"{name} is {column[far][0]:.{10 if origin else 7}g} in "
                     f"{rows.locate(far.argmax())}, and otherwise from {column[~far].min():.6g} to "
                     f"{column[~far].max():.6g}; correct that reading, or delete its episode"
                 )

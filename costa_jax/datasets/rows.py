@@ -151,20 +151,22 @@ def _match(source: Source, expected: Expected) -> tuple[Layout, Any, Any]:
         is_plain = fold(own.name) in map(fold, NAMES[name]) and not own.names
         return None if own.is_picture or is_plain else own.entries
 
+    def order_of(own: list[str] | None, wanted: list[str] | None, name: str) -> list[int] | None:
+        return matching(own, wanted, name) if own and wanted else None
+
+    def as_index(order: list[int] | None) -> Any:
+        return slice(None) if order is None or order == sorted(order) else order  # It copies none.
+
     stored = Layout.read(source.provenance)
     obs_names = stored.obs_names or names_of("obs")
     columns = stored.obs_columns or [short_name(x) for x in source.fields["obs"].parts]
     layout = Layout(obs_names, stored.action_names or names_of("action"), obs_names and columns)
     model = expected.layout or Layout()
-    orders: list[Any] = []
-    for name, own, wanted in zip(("obs", "action"), layout, model, strict=False):
-        order = matching(own, wanted, name) if own and wanted else None
-        orders.append(slice(None) if order is None or order == sorted(order) else order)
-        if order is not None:
-            layout = layout._replace(**{f"{name}_names": wanted})
-        if order is not None and name == "obs":
-            layout = layout._replace(obs_columns=model.obs_columns)
-    return layout, *orders
+    if obs_order := order_of(layout.obs_names, model.obs_names, "obs"):
+        layout = layout._replace(obs_names=model.obs_names, obs_columns=model.obs_columns)
+    if action_order := order_of(layout.action_names, model.action_names, "action"):
+        layout = layout._replace(action_names=model.action_names)
+    return layout, as_index(obs_order), as_index(action_order)
 
 
 def _read_numbers(field: Field) -> np.ndarray:

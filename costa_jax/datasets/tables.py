@@ -23,7 +23,10 @@ SUFFIXES = (".csv", ".tsv", ".parquet")
 _OTHER_DATA = (".txt", ".npz", ".h5", ".hdf5", ".xlsx", ".zip", ".zst")
 _KINDS: dict[str, Kind] = {"episode": "id", "robot": "id", "task": "name"}
 _KINDS |= dict.fromkeys(CLOCKS, "clock")
-_SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
 _LEROBOT = "meta/info.json"
 
 

@@ -82,7 +82,7 @@ def _headers(lines: Sequence[str], separator: str) -> list[Header]:
     if separator == " ":
         lines = [_single_spaced(line) for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
-    rows = []
+    rows: list[tuple[list[str], int]] = []
     with contextlib.suppress(csv.Error):  # With the wrong separator, a cell can be too long.
         rows.extend((cells, reader.line_num) for cells in reader if cells)
     widths = [len(cells) for cells, _ in rows]

@@ -123,7 +123,7 @@ class Slot(gymnasium.Env):
         flat = spaces.flatten(self._env.observation_space, obs)
         if len(flat) != self._obs_size:
             raise Refusal(f"it observes {len(flat)} numbers, but its space has {self._obs_size}")
-        record = np.concatenate([flat - self._server.origin, rest]).astype(np.float32)
+        record = np.concatenate([np.asarray(flat) - self._server.origin, rest]).astype(np.float32)
         if not np.isfinite(record).all():
             raise Refusal(f"task {self.wanted[0]} gave a number that is not finite")
         self._server.channel.pulse()

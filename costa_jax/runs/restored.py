@@ -1,10 +1,12 @@
 """A run restored from its folder."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from costa_jax.config.schema import Config
 from costa_jax.datasets.extent import Extent
@@ -36,7 +38,7 @@ class Run:
     action_range: ActionRange | None = field(default=None, repr=False)
     extent: Extent = field(default=_UNKNOWN, repr=False)
     layout: Layout = field(default=Layout(), repr=False)
-    fingerprint: str = field(default="", repr=False)
+    stored_normalizer: Any = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, stored: Any) -> Self:
@@ -44,7 +46,7 @@ class Run:
         facts = manifest.datasets, manifest.drawn_tasks, manifest.action_range
         normalizer = state.normalizer if manifest.config.standardize else None
         extent = manifest.extent or Extent.from_summaries(manifest.datasets, normalizer)
-        more = extent, manifest.layout, manifest.fingerprint(stored)
+        more = extent, manifest.layout, stored.normalizer
         return cls(folder.path, manifest.config, manifest.trainer, state, *facts, *more)
 
     def with_config(self, config: Config) -> Self:
@@ -60,9 +62,23 @@ class Run:
         """The one to keep, under this config."""
         return self.trainer.problem.limit.changed(self.config.adapt)
 
+    @property
+    def fingerprint(self) -> str:
+        """Of the parts that act, as they are stored. Saved adapters and transfers hold it."""
+        state = self.state
+        normalizer = self.stored_normalizer or state.normalizer
+        return digest((state.policy, state.offline_contexts, normalizer, state.steering))
+
     def warn_if_unfinished(self) -> None:
         if self.step < (total := self.trainer.schedule.total_steps):
             notify(f"Warning: {self.path} is trained only to step {self.step} of {total}.")
+
+
+def digest(parts: Any) -> str:
+    summed = hashlib.sha256()
+    for leaf in jax.tree.leaves(parts):
+        summed.update(np.asarray(leaf).tobytes())
+    return summed.hexdigest()[:16]
 
 
 @jax_defaults()

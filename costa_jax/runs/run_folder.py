@@ -76,21 +76,9 @@ class Manifest(NamedTuple):
         version = self.format_version
         state = format_1.unpack(stored) if version == 1 else TrainState(**stored._asdict())
         if version < 3:  # Their networks saw variances with a floor.
-            variance = np.maximum(state.normalizer.variance, np.float32(LEAST_VARIANCE))
+            variance: Any = np.maximum(state.normalizer.variance, np.float32(LEAST_VARIANCE))
             state = state._replace(normalizer=state.normalizer._replace(variance=variance))
         return state
-
-    def fingerprint(self, stored: Any) -> str:
-        """Of the parts that act, as they are stored."""
-        state = self.unpack(stored)
-        return digest((state.policy, state.offline_contexts, stored.normalizer, state.steering))
-
-
-def digest(parts: Any) -> str:
-    summed = hashlib.sha256()
-    for leaf in jax.tree.leaves(parts):
-        summed.update(np.asarray(leaf).tobytes())
-    return summed.hexdigest()[:16]
 
 
 @functools.cache

@@ -145,8 +145,12 @@ def test_r_quotes_its_header_and_names_its_rows(separator, decimal, corner):
     """`write.table` gives the rows' names no header, and `write.csv` and `write.csv2` a blank."""
     header = [corner] * bool(corner) + [f'"{key}"' for key in [*KEYS, "a note"]]
     rows = [
-        [f'"{at + 1}"', *(str(x).replace(".", decimal) for x in row[:-1])]
-        + ["TRUE" if row[-1] else "FALSE", '"dry, warm; calm"']
+        [
+            f'"{at + 1}"',
+            *(str(x).replace(".", decimal) for x in row[:-1]),
+            "TRUE" if row[-1] else "FALSE",
+            '"dry, warm; calm"',
+        ]
         for at, row in enumerate(TABLE)
     ]
     Path("a.txt").write_text("".join(separator.join(row) + "\n" for row in [header, *rows]))

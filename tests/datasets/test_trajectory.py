@@ -1,5 +1,6 @@
 """A known trajectory, however a logger wrote it, is read as that trajectory or is refused."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -31,7 +32,7 @@ def read(path, **reading):
 def with_resets(log):
     """Gymnasium's vector environments spend a step on each reset, by default."""
     rows = list(log[0])
-    for before, after in zip(log, log[1:], strict=False):
+    for before, after in itertools.pairwise(log):
         last, first = before[-1], after[0]
         reset = first | {"x": last["next_x"], "speed": last["next_speed"], "reward": 0, "cost": 0}
         rows += [reset | {"next_x": first["x"], "next_speed": first["speed"]}, *after]
@@ -40,7 +41,7 @@ def with_resets(log):
 
 def with_next_starts(log):
     rows = [dict(row) for row in flat(log)]
-    for row, following in zip(rows, rows[1:], strict=False):
+    for row, following in itertools.pairwise(rows):
         row |= {"next_x": following["x"], "next_speed": following["speed"]}
     return rows
 

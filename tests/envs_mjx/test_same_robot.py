@@ -14,7 +14,7 @@ import costa_jax
 from costa_jax import Family, InputError, Robot
 from costa_jax.envs_mjx import features, known, newton, physics
 from costa_jax.envs_mjx.instruments import Instruments
-from costa_jax.envs_mjx.logs import read_logs
+from costa_jax.envs_mjx.logs import action_range_of, read_logs
 from costa_jax.envs_mjx.mjx_model import exact_colliders, mjx
 from costa_jax.envs_mjx.native import NativePhysics
 from costa_jax.envs_mjx.registry import FAMILIES, make_job_env

@@ -176,3 +176,20 @@ def test_imitation_weights_are_scaled_per_task_capped_and_masked():
     weights = imitation_weights(advantage, merit, max_weight=2)
     assert_allclose(weights, [expected / expected.sum()] * 2, atol=1e-5)
     assert_allclose(imitation_weights(advantage, merit - jnp.inf, max_weight=2), 0)
+
+
+@pytest.mark.parametrize("learner", ["in-sample", slow("cpq")])
+def test_an_update_is_the_same_in_other_units_of_reward_and_cost(learner):
+    def actor_after_updates(reward, cost):
+        log = fork(toll=cost)
+        log = log._replace(reward=reward * log.reward)
+        own = toy_trainer([log], cost / 2, QUICK | {"learner": learner}).stages.policy
+        own = own.replace(problem=own.problem.in_units_of([log]))
+        steps = jax.tree.map(lambda x: jnp.asarray(x)[None, :128], log)
+        batch = Batch(
+            steps, jnp.zeros((1, 1, 4)), 0, jnp.zeros((1, 2, 128)), lambda _, x: x[..., 0]
+        )
+        state = repeat(lambda x, key, _: own.update(x, batch, key), own.init(KEY, batch), 20)
+        return own.act(state, steps.obs, batch.context, 0.0, None)
+
+    assert_allclose(actor_after_updates(1e4, 1e-3), actor_after_updates(1e-4, 1e3), atol=1e-3)
