@@ -187,7 +187,11 @@ def test_an_update_is_the_same_in_other_units_of_reward_and_cost(learner):
         own = own.replace(problem=own.problem.in_units_of([log]))
         steps = jax.tree.map(lambda x: jnp.asarray(x)[None, :128], log)
         batch = Batch(
-            steps, jnp.zeros((1, 1, 4)), 0, jnp.zeros((1, 2, 128)), lambda _, x: x[..., 0]
+            steps,
+            jnp.zeros((1, 1, 4)),
+            0,
+            jnp.zeros((1, 2, 128)),
+            jax.tree_util.Partial(lambda _, x: x[..., 0]),
         )
         state = repeat(lambda x, key, _: own.update(x, batch, key), own.init(KEY, batch), 20)
         return own.act(state, steps.obs, batch.context, 0.0, None)
