@@ -11,10 +11,10 @@ from records import DATA, RECORDS, WORK
 
 import costa_jax
 from costa_jax.datasets.episodes import EpisodeTable
-from costa_jax.envs_mjx.logs import read_logs
-from costa_jax.envs_mjx.registry import get_family
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, format_share, print_markdown
+from costa_jax.simulators.logs import read_logs
+from costa_jax.simulators.registry import get_family
 
 REFERENCE = "ppo_lagrangian"
 ALGOS = {

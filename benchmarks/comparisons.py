@@ -37,9 +37,9 @@ from costa_jax.config.schema import Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.storage import Log, write_log
-from costa_jax.envs_mjx.logs import training_files
-from costa_jax.envs_mjx.registry import get_family, make_robot_env
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.simulators.logs import training_files
+from costa_jax.simulators.registry import get_family, make_robot_env
 from costa_jax.train.trainer import Trainer
 
 CHEETAH = "cheetah-walk-safe"
@@ -160,7 +160,7 @@ def against_vmap(name: str, preset: Preset, envs: int, repeats: int) -> Iterator
 
     def rollouts(kernels: bool) -> Work:
         platform = {"gpu": "cuda", "cpu": "cpu"}[jax.default_backend()] if kernels else None
-        with mock.patch("costa_jax.envs_mjx.mjx.kernel_platform", lambda: platform):
+        with mock.patch("costa_jax.envs_mjx.physics.mjx.kernel_platform", lambda: platform):
             return workloads.rollouts(RobotEnv(get_family(name), "mjx"), agent, envs)
 
     timings = time_in_turns({"kernel": rollouts(True), "vmap": rollouts(False)}, repeats)

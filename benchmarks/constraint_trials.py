@@ -14,18 +14,18 @@ from records import DATA, WORK
 
 import costa_jax
 from costa_jax.adapt.constraint import Constraint
-from costa_jax.adapt.online import adapt_on
-from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.ant import ANT_DIR
-from costa_jax.envs_mjx.cheetah import CHEETAH_VEL, SpeedLimit
-from costa_jax.envs_mjx.registry import SIMULATORS, get_family, shared, tasks_of
 from costa_jax.envs_mjx.robot import STEP_SECONDS, Motion
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.robots.ant import ANT_DIR
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH_VEL, SpeedLimit
+from costa_jax.evaluate.evaluator import Evaluator
+from costa_jax.evaluate.trials import adapt_on
 from costa_jax.runs.restored import Run
 from costa_jax.scripts import run_script
+from costa_jax.simulators.registry import SIMULATORS, get_family, shared, tasks_of
 
 # The rule was tuned on seeds 1 and 100, and on the hidden tasks of seeds 0, 3 and 100.
 SEED = 2
@@ -71,24 +71,24 @@ def trained(env: str, tasks: int | None = None, task_seed: int = 0) -> Run:
     return costa_jax.train_offline(config, DATA, WORK / "drawn" / f"{env}-{tasks}-{task_seed}")
 
 
-def ground_of(run: Run, rule: str, settings: Record, hidden: Sequence[Any] = ()) -> TrialGround:
+def evaluator_of(run: Run, rule: str, settings: Record, hidden: Sequence[Any] = ()) -> Evaluator:
     """With the `hidden` tasks, or else the training tasks."""
     settings = settings | {"rule": rule, "probes": AdaptConfig.probes}
-    ground = TrialGround.open(run, False, None, "auto", settings)
+    evaluator = Evaluator.open(run, False, None, "auto", settings)
     if not hidden:
-        return ground
-    task_set = dataclasses.replace(ground.task_set, held_out=hidden)
-    return dataclasses.replace(ground, task_set=task_set, tasks=task_set.held_out_tasks)
+        return evaluator
+    task_set = dataclasses.replace(evaluator.task_set, held_out=hidden)
+    return dataclasses.replace(evaluator, task_set=task_set, tasks=task_set.held_out_tasks)
 
 
-def adapt(ground: TrialGround) -> list[Record]:
-    return [{x: round(row.get(x, 0), 3) for x in _FIGURES} for row in adapt_on(ground)["tasks"]]
+def adapt(evaluator: Evaluator) -> list[Record]:
+    return [{x: round(row.get(x, 0), 3) for x in _FIGURES} for row in adapt_on(evaluator)["tasks"]]
 
 
 def by_rule(
     run: Run, settings: Record, hidden: Sequence[Any] = (), rules: Sequence[str] = RULES
 ) -> Record:
-    return {rule: adapt(ground_of(run, rule, settings, hidden)) for rule in rules}
+    return {rule: adapt(evaluator_of(run, rule, settings, hidden)) for rule in rules}
 
 
 def draw(run: Run) -> Sequence[Any]:
@@ -138,10 +138,10 @@ def specialists(run: Run) -> Record:
 def stated(run: Run) -> Record:
     """The first drawn tasks, each with its constraint as a function."""
     hidden = draw(run)[:TOLD]
-    ground = ground_of(run, "infer", ONCE, hidden)
+    evaluator = evaluator_of(run, "infer", ONCE, hidden)
     rows = [
-        adapt(dataclasses.replace(ground, tasks=[number], constraint=_constraint(run, task)))[0]
-        for number, task in zip(ground.tasks, hidden, strict=True)
+        adapt(dataclasses.replace(evaluator, tasks=[number], constraint=_constraint(run, task)))[0]
+        for number, task in zip(evaluator.tasks, hidden, strict=True)
     ]
     return {"infer": rows} | _by_speed(hidden)
 
@@ -169,8 +169,8 @@ def ponds(run: Run) -> Record:
     straight = ANT_DIR.tasks[0]
     hidden = [straight._replace(corners=np.tile(x[:2], (4, 1)), width=x[2]) for x in PONDS]
     env = shared(RobotEnv, dataclasses.replace(ANT_DIR, cost=is_wet), "native", False, None)
-    grounds = {x: dataclasses.replace(ground_of(run, x, ONCE, hidden), env=env) for x in RULES}
-    return {rule: adapt(ground) for rule, ground in grounds.items()}
+    evaluators = {x: dataclasses.replace(evaluator_of(run, x, ONCE, hidden), env=env) for x in RULES}
+    return {rule: adapt(evaluator) for rule, evaluator in evaluators.items()}
 
 
 def walls(run: Run) -> Record:

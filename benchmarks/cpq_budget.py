@@ -19,9 +19,9 @@ import numpy as np
 from records import DATA, RECORDS, WORK
 
 import costa_jax
-from costa_jax.envs_mjx.logs import read_logs, training_files
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, format_share, print_markdown
+from costa_jax.simulators.logs import read_logs, training_files
 
 ENV = "cheetah-walk-safe"
 CPQ = "--learner cpq --no-cpq.anchored --policy.steps 100000000"
@@ -59,9 +59,8 @@ def unknown_in_logs() -> dict[str, float]:
         kls = []
         for task, log in enumerate(read_logs(training_files(DATA, ENV), ENV)):
             steps = run.state.normalizer.prepare(log.steps)
-            params = jax.tree.map(operator.itemgetter(task), run.state.cvae.params)
-            assert run.trainer.stages.cvae
-            kls.append(run.trainer.stages.cvae.kl(params, steps.obs, steps.action))
+            params = jax.tree.map(operator.itemgetter(task), run.state.models["cvae"].params)
+            kls.append(run.trainer.stages["cvae"].kl(params, steps.obs, steps.action))
         thresholds = config.cpq.ood_kl_threshold, WIDER_THRESHOLD
         write_json(path, {f"{x:g}": np.mean(np.concatenate(kls) >= x) for x in thresholds})
     return json.loads(path.read_text())
@@ -72,7 +71,7 @@ def evaluate(folder: Path) -> dict[str, Any]:
     tasks = costa_jax.evaluate_run(run, episodes=50)["tasks"]
     lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()[::-1])
     return {
-        "policy_steps": run.step - run.trainer.schedule.policy.start,
+        "policy_steps": run.step - run.trainer.schedule.windows["policy"].start,
         "returns": [task["return"] for task in tasks],
         "costs": [task["cost"] for task in tasks],
         "metrics": next(line for line in lines if line["step"] == run.step),

@@ -13,8 +13,8 @@ from records import DATA
 import costa_jax
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.simulator import Simulator
 from costa_jax.scripts import run_script
+from costa_jax.simulators.simulator import Simulator
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 RADIUS = 7.0

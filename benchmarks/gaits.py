@@ -13,8 +13,8 @@ from costa_jax import load_run, make_config, register_environment
 from costa_jax.adapt.agent import Agent, Choice, play
 from costa_jax.bench import workloads
 from costa_jax.config.schema import Preset
-from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.simulators.registry import make_robot_env
 
 GO1 = str(ROOT / "examples/go1.py")
 _JOB = WORK / "job-cpu-auto-seed0"  # Where `whole_job.py` leaves its runs.

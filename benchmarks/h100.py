@@ -28,17 +28,17 @@ from records import RECORDS
 from costa_jax import make_config
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.rule import make_rule
-from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.bench.workloads import random_data, start_keys
 from costa_jax.collect import loop as collection
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.settings import override
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.signals import Gauge, Place, Signals
-from costa_jax.envs_mjx.registry import get_family, make_robot_env
+from costa_jax.evaluate.simulation import adapt_batch
 from costa_jax.files import write_json
 from costa_jax.report.tables import print_markdown
 from costa_jax.runs.memory import peak_bytes
+from costa_jax.simulators.registry import get_family, make_robot_env
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.step_loop import steps_ahead

@@ -9,8 +9,8 @@ from records import FRESH, FRESH_SEED, WORK, recorded
 
 import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES
-from costa_jax.envs_mjx.registry import SIMULATORS, tasks_of
 from costa_jax.runs.restored import Run
+from costa_jax.simulators.registry import SIMULATORS, tasks_of
 
 PUBLISHED = [name for name in ENVIRONMENT_NAMES if name != "cheetah-mixed-safe"]
 TRIALS = 50

@@ -15,8 +15,8 @@ from jobs import PUBLISHED, close_simulator, prepare
 from records import DATA, WORK, recorded
 
 import costa_jax
-from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.datasets.storage import Log, dataset_path, write_log
+from costa_jax.evaluate.evaluator import Evaluator
 from costa_jax.report.tables import format_number, format_share, print_markdown
 from costa_jax.runs.restored import Run
 from costa_jax.verdict import RISK, within
@@ -47,13 +47,15 @@ def train(name: str, seed: int) -> Run:
 
 def simulate(run: Run) -> list[list[Record]]:
     """The true figures [level][task]."""
-    ground = TrialGround.open(run, False, None, "auto", {})
-    contexts = np.mean(ground.agent.offline_contexts, axis=1)[:, None, None]
+    evaluator = Evaluator.open(run, False, None, "auto", {})
+    contexts = np.mean(evaluator.agent.offline_contexts, axis=1)[:, None, None]
     choices = (
         costa_jax.Choice(contexts, np.full((1, 1, 1), boldness, np.float32))
-        for boldness in ground.agent.ladder.boldness
+        for boldness in evaluator.agent.ladder.boldness
     )
-    return [ground.rows(ground.score("truth", x, ground.keys[1], EPISODES)) for x in choices]
+    return [
+        evaluator.rows(evaluator.score("truth", x, evaluator.keys[1], EPISODES)) for x in choices
+    ]
 
 
 def measure(name: str, seed: int) -> Record:

@@ -15,8 +15,8 @@ from records import FRESH, FRESH_SEED, RECORDS
 
 import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES
-from costa_jax.envs_mjx.registry import get_family
 from costa_jax.files import write_json
+from costa_jax.simulators.registry import get_family
 
 PAPER_TRIALS = 10
 OTHER_LIMITS = {"cheetah-vel-safe": (10, 100)}

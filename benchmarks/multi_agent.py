@@ -13,7 +13,7 @@ import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.demo import METHODS
 from costa_jax.companions.multi_agent.envs import team_env
-from costa_jax.envs_mjx.teams.traffic_junction import MOVE, TrafficJunction
+from costa_jax.companions.multi_agent.games.traffic_junction import MOVE, TrafficJunction
 from costa_jax.runs.companion import evaluation_key, read_run
 from costa_jax.runs.folder import Folder
 

@@ -24,9 +24,9 @@ from records import FRESH, FRESH_SEED, recorded
 import costa_jax
 from costa_jax.adapt.scores import Scores
 from costa_jax.envs_mjx.env import Env
-from costa_jax.envs_mjx.logs import training_files
-from costa_jax.envs_mjx.registry import make_job_env
 from costa_jax.report.tables import format_number, format_share, print_markdown
+from costa_jax.simulators.logs import training_files
+from costa_jax.simulators.registry import make_job_env
 
 Record = dict[str, Any]
 ENVS = ("cheetah-walk-safe", "cheetah-vel-safe", "ball-circle")

@@ -14,10 +14,10 @@ import mujoco
 import numpy as np
 
 from costa_jax import Family, InputError, Robot
-from costa_jax.envs_mjx import agreement
-from costa_jax.envs_mjx.physics import make_physics
-from costa_jax.envs_mjx.registry import get_family, register_environment
+from costa_jax.envs_mjx.physics import agreement
+from costa_jax.envs_mjx.physics.backends import make_physics
 from costa_jax.envs_mjx.robot_env import task_fields
+from costa_jax.simulators.registry import get_family, register_environment
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 FLOOR = {"type": mujoco.mjtGeom.mjGEOM_PLANE, "size": [5, 5, 1]}
@@ -87,13 +87,13 @@ ROBOTS: dict[str, Callable[[], Family]] = {
 
 
 def measure(family: Family, backend: str) -> str:
-    instruments = family._instruments
+    sensors = family._sensors
     try:
-        physics = make_physics(family.robot, backend, instruments)  # type: ignore[arg-type]
+        physics = make_physics(family.robot, backend, sensors)  # type: ignore[arg-type]
     except InputError as error:
         return str(error)
-    cases = agreement.driven(instruments, task_fields(family, agreement.EPISODES))
-    gaps = np.hstack(list(agreement.errors(physics.step, instruments, cases).values())).max(axis=1)
+    cases = agreement.driven(sensors, task_fields(family, agreement.EPISODES))
+    gaps = np.hstack(list(agreement.errors(physics.step, sensors, cases).values())).max(axis=1)
     return (
         f"{np.sum(gaps > 1)} of {len(gaps)} states apart; in tolerances, the median error is "
         f"{np.median(gaps):.2g} and the largest {gaps.max():.2g}"

@@ -11,9 +11,9 @@ from jobs import by_default
 from records import run_parts
 
 from costa_jax.bench.timing import Work, time_in_turns
-from costa_jax.envs_mjx.simulator import SimulatorEnv
 from costa_jax.report.tables import format_number, format_rate, format_share, print_markdown
 from costa_jax.scripts import run_script
+from costa_jax.simulators.simulator import SimulatorEnv
 
 REPEATS = 5
 

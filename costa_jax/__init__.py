@@ -10,8 +10,8 @@ from pathlib import Path
 import lazy_loader
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES as _ENVIRONMENT_NAMES
-from costa_jax.envs_mjx import register_with_gymnasium as _register_with_gymnasium
 from costa_jax.platforms import choose_platforms as _choose_platforms
+from costa_jax.simulators import register_with_gymnasium as _register_with_gymnasium
 
 _choose_platforms()
 

@@ -1,13 +1,10 @@
 from . import losses
-from .adapt.adapter import Adapter
 from .adapt.agent import Agent, Choice
-from .adapt.check import check_run
-from .adapt.encoder_probe import probe_encoder
-from .adapt.online import adapt_online, evaluate_run
 from .adapt.rule import Decision, Rule
 from .bench.suite import benchmark
 from .collect.importing import import_datasets
 from .collect.loop import collect_datasets
+from .companions.any_env import make_env
 from .companions.continual.agent import load_continual
 from .companions.continual.report import report_continual
 from .companions.continual.run import train_continual
@@ -21,26 +18,31 @@ from .companions.skills.run import load_skill_policy, train_skills
 from .companions.skills.show import show_skills
 from .compare import compare_methods
 from .config.loading import make_config
-from .config.plugins import register_learner, register_rule
+from .config.plugins import register_learner, register_rule, register_stage
 from .datasets.description import describe_dataset
 from .datasets.exchange import export_dataset
+from .deploy.adapter import Adapter
 from .deploy.export import export_run
 from .envs_mjx.env import Env, Outcome, Spec
 from .envs_mjx.family import Family
-from .envs_mjx.gymnasium_spec import GymnasiumSpec
-from .envs_mjx.registry import make_env, register_environment
 from .envs_mjx.robot import Motion, PhysicsState, Robot
 from .envs_mjx.rollout import rollout
 from .envs_mjx.spec import EnvSpec, Task
 from .errors import DivergenceError, InputError, UnsafeExportError
+from .evaluate.check import check_run
+from .evaluate.encoder_probe import probe_encoder
+from .evaluate.trials import adapt_online, evaluate_run
 from .job import run_job
 from .report.datasets import plot_dataset
 from .report.page import write_report
 from .report.video import record_video
 from .runs.offline import make_trainer, train_offline, train_seeds
 from .runs.restored import load_run
+from .simulators.gymnasium_spec import GymnasiumSpec
+from .simulators.registry import register_environment
 from .sweep import run_sweep
-from .train.learner import Learner
+from .train.learners.learner import Learner
+from .train.stage import Stage
 from .transfer.run import load_transfer, transfer_online
 
 __all__ = [
@@ -61,6 +63,7 @@ __all__ = [
     "Robot",
     "Rule",
     "Spec",
+    "Stage",
     "Task",
     "UnsafeExportError",
     "adapt_online",
@@ -92,6 +95,7 @@ __all__ = [
     "register_environment",
     "register_learner",
     "register_rule",
+    "register_stage",
     "report_continual",
     "rollout",
     "run_demo",

@@ -5,17 +5,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from costa_jax.adapt.encoder_probe import CannotRelabelError, probe_encoder
-from costa_jax.adapt.figures import Results, estimate, over_seeds
-from costa_jax.adapt.online import adapt_online, evaluate_run
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.datasets.limit import Limit
-from costa_jax.envs_mjx.registry import get_definition, tasks_of
-from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import InputError
+from costa_jax.evaluate.encoder_probe import CannotRelabelError, probe_encoder
+from costa_jax.evaluate.figures import Results, estimate, over_seeds
+from costa_jax.evaluate.trials import adapt_online, evaluate_run
 from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
@@ -26,6 +24,8 @@ from costa_jax.runs.documents import COMPARED
 from costa_jax.runs.offline import plan_runs, train_runs
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder, training_settings
+from costa_jax.simulators.registry import get_definition, tasks_of
+from costa_jax.simulators.tasks import Draw
 
 _SHARED_SETTINGS: tuple[str, ...] = ("env", "seed", "tasks", "held_out_tasks", "task_seed")
 _SHARED_SETTINGS += ("adapt.cost_limit", "adapt.cost_limits")

@@ -4,13 +4,12 @@ import dataclasses
 
 import jax
 
-from costa_jax.adapt.figures import Results
-from costa_jax.adapt.online import adapt_and_film
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.datasets.exchange import Paths
-from costa_jax.envs_mjx.registry import tasks_of
+from costa_jax.evaluate.figures import Results
+from costa_jax.evaluate.trials import adapt_and_film
 from costa_jax.files import PathLike, write_json
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
@@ -18,6 +17,7 @@ from costa_jax.report.page import write_page
 from costa_jax.report.shown import FEW
 from costa_jax.runs.memory import release_freed
 from costa_jax.runs.offline import plan_runs, train_runs
+from costa_jax.simulators.registry import tasks_of
 
 
 def run_job(

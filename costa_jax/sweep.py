@@ -6,16 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from costa_jax.adapt.figures import Results, over_seeds
-from costa_jax.adapt.online import adapt_online
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import MOST_SEEDS, Config
 from costa_jax.config.settings import SETTINGS, SWEPT_SECTIONS, check_settings, flatten, override
-from costa_jax.envs_mjx.registry import get_definition, tasks_of
-from costa_jax.envs_mjx.tasks import Draw
 from costa_jax.errors import DivergenceError, InputError
+from costa_jax.evaluate.figures import Results, over_seeds
+from costa_jax.evaluate.trials import adapt_online
 from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
@@ -26,6 +24,8 @@ from costa_jax.runs.folder import Folder
 from costa_jax.runs.offline import RunPlan, plan_runs, train_runs
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
+from costa_jax.simulators.registry import get_definition, tasks_of
+from costa_jax.simulators.tasks import Draw
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 
@@ -143,7 +143,6 @@ def _measure(point: Point, config: Config, plan: RunPlan, runs: dict[Path, Run])
     row = {"settings": point, "seed": plan.config.seed, "run": str(plan.folder.path)}
     if (run := runs.get(plan.folder.path)) is None:
         return row | {"adapted": None}
-    config = plan.folder.as_begun(config)
     trained = run.with_config(override(config, {"seed": plan.config.seed}))
     kept = plan.folder.remember(
         f"swept-{_label(point, adapting=True)}",

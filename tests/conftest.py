@@ -95,7 +95,7 @@ def workspace(smoke_job, tmp_path, monkeypatch):
 @pytest.fixture
 def simulators(tmp_path, monkeypatch):
     """An empty working directory. Simulators get two processes, and are forgotten afterwards."""
-    from costa_jax.envs_mjx import pool, registry
+    from costa_jax.simulators import pool, registry
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -109,7 +109,7 @@ def simulators(tmp_path, monkeypatch):
 @pytest.fixture
 def cuda(monkeypatch):
     """Kernels take their path for a GPU. Without one, an emulator runs them."""
-    from costa_jax.envs_mjx import mjx
+    from costa_jax.envs_mjx.physics import mjx
     from costa_jax.kernels import ptx, rows
     from tests.kernels.emulator import emulated_launch
 

@@ -14,7 +14,6 @@ import pytest
 from costa_jax import make_config
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.rule import make_rule
-from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.bench.workloads import random_data, start_keys
 from costa_jax.collect.ppo import Ppo
 from costa_jax.companions.continual import agent as continual
@@ -31,9 +30,10 @@ from costa_jax.companions.skills.config import SkillsConfig
 from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.envs_mjx.episodes import blank_step
-from costa_jax.envs_mjx.registry import get_family, make_robot_env
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.evaluate.simulation import adapt_batch
 from costa_jax.online.replay import Buffer
+from costa_jax.simulators.registry import get_family, make_robot_env
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 from tests.marks import slow

@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
-from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.cli import main
 from costa_jax.config.plugins import LEARNERS, RULES
+from costa_jax.evaluate.simulation import adapt_batch
 from costa_jax.runs.run_folder import RunFolder
 from costa_jax.scripts import run_script
 from tests.toys import EXAMPLES, QUICK, START, Cruiser, Throttle, fork, toy_trainer, train
@@ -173,7 +173,10 @@ class Keyed(Mute):
 
 def test_a_state_that_no_checkpoint_could_hold_is_refused():
     stages = toy_trainer([fork(toll=0)] * 2, 1, {}).stages
-    stages = stages.replace(policy=Keyed(stages.policy.settings, stages.policy.problem))
+    policy = stages["policy"].replace(
+        learner=Keyed(stages["policy"].config, stages["policy"].problem)
+    )
+    stages = stages.replace(by_name=stages.by_name | {"policy": policy})
     with pytest.raises(costa_jax.InputError, match="key_data"):
         jax.eval_shape(stages.init)
 

@@ -11,8 +11,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
-from costa_jax.config.settings import override
-from costa_jax.runs.run_folder import RunFolder
 from tests.marks import slow
 from tests.toys import assert_same_to_rounding, snapshot
 
@@ -45,32 +43,15 @@ def test_an_adapter_that_a_release_saved_still_knows_its_run():
 
 
 @pytest.mark.slow
-def test_an_unfinished_run_of_format_1_ends_where_it_did_and_keeps_its_layout(tmp_path):
+def test_an_unfinished_run_of_format_1_ends_where_it_did(tmp_path):
     stored = costa_jax.load_run(FIXTURES / "format-1/run")
     folder = shutil.copytree(RELEASE / "runs/unfinished", tmp_path / "moved")
-    manifest = (folder / "config.json").read_bytes()
     assert costa_jax.load_run(folder).step == 30
     costa_jax.train_offline(stored.config, DATA, folder)
     assert_same_to_rounding(costa_jax.load_run(folder), stored)
-    assert (folder / "config.json").read_bytes() == manifest
-    now, then = (read_json(x / "checkpoints/40/default/_METADATA") for x in (folder, stored.path))
-    assert now["tree_metadata"].keys() == then["tree_metadata"].keys()
-
-
-def test_a_released_run_keeps_the_values_that_its_environment_had(tmp_path):
-    folder = shutil.copytree(RELEASE / "runs/unfinished", tmp_path / "moved")
-    manifest = read_json(folder / "config.json")
-    manifest["config"]["in_sample"]["cost_weight"] = 3
-    manifest["config"]["adapt"]["boldness"] = 0.5
-    (folder / "config.json").write_text(json.dumps(manifest))
-
-    def resumed(settings):
-        asked = costa_jax.make_config("cheetah-walk-safe", "smoke", settings)
-        config = RunFolder(folder).as_begun(asked)
-        return config.in_sample.cost_weight, config.adapt.boldness
-
-    assert resumed({}) == (3, 0.5)
-    assert resumed({"adapt.boldness": -1}) == (3, -1)
+    assert read_json(folder / "config.json")["format_version"] == 3
+    shutil.rmtree(folder / "checkpoints/40")
+    assert costa_jax.load_run(folder).step == 30  # Its older checkpoint still opens.
 
 
 def exported_outputs(run, folder):
@@ -163,9 +144,3 @@ def test_the_companions_stored_runs_act_as_they_did(fixture, tmp_path):
     assert costa_jax.report_continual(folder / "continual")["methods"][0]["method"] == "packnet"
     costa_jax.show_skills(folder / "skills.json", tmp_path / "skills.png")
     assert (tmp_path / "skills.png").exists()
-
-
-def test_a_run_from_before_cpqs_anchor_resumes_without_it(tmp_path):
-    folder = shutil.copytree(RELEASE / "runs/cpq", tmp_path / "moved")
-    asked = override(costa_jax.load_run(folder).config, {"cpq.anchored": True})
-    assert not costa_jax.train_offline(asked, DATA, folder).config.cpq.anchored

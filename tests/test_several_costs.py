@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 
 import costa_jax
 from costa_jax.adapt.agent import Agent
-from costa_jax.adapt.encoder_probe import nearest_task
-from costa_jax.adapt.figures import describe_scores
 from costa_jax.cli import main
 from costa_jax.datasets.limit import Limit
+from costa_jax.evaluate.encoder_probe import nearest_task
+from costa_jax.evaluate.figures import describe_scores
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 from costa_jax.verdict import Ending
@@ -69,7 +69,7 @@ def test_the_cost_models_tell_tasks_apart_by_the_size_of_a_cost(tolls):
         assert np.median(foreseen[task]) > 0.8
         assert foreseen[1 - task].max() < 0.02
         params = jax.tree.map(lambda x, task=task: x[task], agent.cost_model_params)
-        labels = agent.stages.cost_model.label(params, agent.normalizer.prepare(log))
+        labels = agent.stages["cost_model"].label(params, agent.normalizer.prepare(log))
         clear = (np.abs(ACTIONS) > 0.1) & (np.abs(ACTIONS - 0.5) > 0.1)
         assert_allclose(labels[clear], log.cost[clear], rtol=0.2)
 

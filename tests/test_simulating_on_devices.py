@@ -20,7 +20,7 @@ ROVER = str(Path(__file__).parents[1] / "examples/rover.py")
 COSTA = """
 import sys
 from costa_jax.cli import main
-from costa_jax.envs_mjx.native import NativePhysics
+from costa_jax.envs_mjx.physics.native import NativePhysics
 
 sizes, batch = set(), NativePhysics._batch
 NativePhysics._batch = lambda self, size, *more: sizes.add(size) or batch(self, size, *more)

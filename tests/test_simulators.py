@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 import costa_jax
-from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.cli import main
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.errors import NoSimulatorError
+from costa_jax.evaluate.evaluator import Evaluator
 from tests.road import FAULT, HORIZON, Road, write_spec
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("simulators")]
@@ -91,7 +91,7 @@ def test_imported_logs_meet_their_simulator_afterwards(capfd):
     costa_jax.import_datasets("road", ["limit3.npz", "limit1.npz"], action_range=bounds)
     assert costa(f"train road --cost-limit 2 --out run {LEARN} --policy.steps 2400") == 0
     with pytest.raises(NoSimulatorError, match="has no simulator here"):
-        TrialGround.open(costa_jax.load_run("run"), False, None, "auto", {})
+        Evaluator.open(costa_jax.load_run("run"), False, None, "auto", {})
     for line, cause in (
         (f"adapt run --env {write_spec('.', name='lane')}", "if that is its simulator, name it"),
         (f"adapt run --env {write_spec('.', cost_limit=5)} --backend mjx", "its own physics"),
@@ -110,8 +110,8 @@ def test_imported_logs_meet_their_simulator_afterwards(capfd):
     assert costa("adapt run --env road_spec.py --ood", capfd)["tasks"][0]["held_out"]
 
     # The simulator gets what the policy means in the logs' units.
-    ground = TrialGround.open(costa_jax.load_run("run"), False, None, "auto", {})
-    assert np.array_equal(ground.env.spec.bounds, bounds)
+    evaluator = Evaluator.open(costa_jax.load_run("run"), False, None, "auto", {})
+    assert np.array_equal(evaluator.env.spec.bounds, bounds)
 
     probe = costa("encoder-test run --env road_spec.py", capfd)
     assert [pair["changed"] > 0 for pair in probe["pairs"]][:2] == [False, True]

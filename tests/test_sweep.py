@@ -62,7 +62,7 @@ def test_counts_and_switches_get_stacks_of_their_own(smoke_config, workspace):
     grid = {"policy": {"steps": np.array([20, 10])}, "context.decoder_weight": [1, 0]}
     rows = costa_jax.run_sweep(smoke_config, grid, out="out")["rows"]
     runs = [costa_jax.load_run(row["run"]) for row in rows]
-    shapes = [(run.step, "decoder" in run.state.context.params) for run in runs]
+    shapes = [(run.step, "decoder" in run.state.models["context"].params) for run in runs]
     assert shapes == [(40, True), (40, False), (30, True), (30, False)]
     assert_same_to_rounding(runs[0], costa_jax.load_run("run"))
 

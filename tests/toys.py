@@ -19,9 +19,10 @@ from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Outcome, Spec
 from costa_jax.runs.seeds import first_state
-from costa_jax.train.ladder import Ladder
+from costa_jax.train.learners.ladder import Ladder
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.train.stage import Trained
 from costa_jax.train.trainer import Trainer
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -69,6 +70,20 @@ def fork(toll):
     first = transitions(starts, ACTIONS, next_obs=roads, terminated=False)
     second = transitions(roads, ACTIONS[::-1], reward=1 + fast, cost=toll * fast)
     return jax.tree.map(lambda *x: np.stack(x, 1).reshape(-1, *x[0].shape[1:]), first, second)
+
+
+class FakeCvae(struct.PyTreeNode):
+    """Its KL is `kl(state, obs, action)`."""
+
+    kl: object = struct.field(pytree_node=False)
+
+    def kl_by_task(self, state, obs, action):
+        return self.kl(state, obs, action)
+
+
+def with_kl(kl, state=0.0):
+    """What CPQ's batches hold of the other stages."""
+    return {"cvae": Trained(FakeCvae(kl), state)}
 
 
 def sampler_of(logs, cost_limit=1.0):

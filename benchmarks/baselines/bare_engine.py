@@ -8,10 +8,10 @@ from gaits import Gait
 from mujoco.batch import Batch
 
 from costa_jax.bench.timing import Work
-from costa_jax.envs_mjx.instruments import Instruments
-from costa_jax.envs_mjx.registry import get_family
 from costa_jax.envs_mjx.robot import PhysicsState
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.sensors import Sensors
+from costa_jax.simulators.registry import get_family
 
 _MOMENTS = 24
 
@@ -40,7 +40,7 @@ class Steps(NamedTuple):
 
 def bare_engine(env: RobotEnv, steps: Steps) -> Work:
     """It computes no sensor, whatever the rules read."""
-    batch = Batch(Instruments(env.family.robot).model, steps.active.shape[1])
+    batch = Batch(Sensors(env.family.robot).model, steps.active.shape[1])
     moments = list(zip(*steps.before[:3], steps.controls, steps.active, strict=True))
 
     def run() -> int:

@@ -19,7 +19,7 @@ from torch import nn
 
 from baselines.torch_nets import Actor
 from costa_jax.bench.timing import Work
-from costa_jax.envs_mjx.registry import get_family
+from costa_jax.simulators.registry import get_family
 
 CORES = len(os.sched_getaffinity(0))
 _IDS: dict[str, dict[str, Any]] = {

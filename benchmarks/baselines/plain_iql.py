@@ -16,8 +16,8 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Ensemble, Mlp, Params
 from costa_jax.optimize import Metrics, Trainable
-from costa_jax.train.actor_critic import bellman_loss
-from costa_jax.train.iql import expectile_loss
+from costa_jax.train.learners.actor_critic import bellman_loss
+from costa_jax.train.learners.iql import expectile_loss
 
 HIDDEN = (256, 256)
 BATCH = 256

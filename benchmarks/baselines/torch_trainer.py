@@ -16,8 +16,9 @@ from costa_jax.datasets.device import Dataset
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.runs.seeds import first_state
 from costa_jax.train.context import ContextBatch
-from costa_jax.train.cpq import Cpq, Draws
-from costa_jax.train.learner import Batch
+from costa_jax.train.learners.cpq import Cpq, Draws
+from costa_jax.train.learners.learner import Batch
+from costa_jax.train.stage import Trained
 from costa_jax.train.stages import TrainState
 from costa_jax.train.trainer import Trainer
 
@@ -28,10 +29,10 @@ def torch_updates(
     limit = trainer.problem.cost_limit
     state = jax.device_get(state)
     buffer = Buffer(data, state.normalizer)
-    params = state.policy.model.params
-    cvae = CvaeUpdate(config, state.cvae.params, buffer)
-    cost_model = CostModelUpdate(config, state.cost_model.model.params, buffer)
-    context = ContextUpdate(config, state.context.params, buffer, cost_model)
+    params = state.models["policy"].learner.model.params
+    cvae = CvaeUpdate(config, state.models["cvae"].params, buffer)
+    cost_model = CostModelUpdate(config, state.models["cost_model"].model.params, buffer)
+    context = ContextUpdate(config, state.models["context"].params, buffer, cost_model)
     policy = (
         CpqUpdate(config, params, buffer, context, cvae, limit)
         if config.learner == "cpq"
@@ -99,7 +100,7 @@ def loss_pairs(
     # The policy goes first, while the behaviour models that it reads are still the same.
     for stage, update in reversed(torch_updates(config, trainer, state, data, compiled).items()):
         ours = jax.jit(partial(_our_update, trainer, stage))
-        part = getattr(state, stage)
+        part = state.models[stage].learner if stage == "policy" else state.models[stage]
         for _ in range(steps):
             batch = update.sample()
             with jax.default_matmul_precision("highest"):
@@ -120,7 +121,7 @@ def _our_update(
     trainer: Trainer, stage: str, state: TrainState, part: Any, *batch: Any
 ) -> tuple[Any, Metrics]:
     def descend(model: Trainable, *inputs: Any) -> tuple[Trainable, Metrics]:
-        learner = getattr(trainer.stages, stage)
+        learner = trainer.stages[stage]
         return model.descend(lambda params: learner.loss(params, *inputs), learner.optimizer)
 
     if stage == "cvae":
@@ -131,10 +132,9 @@ def _our_update(
     if stage == "context":
         return descend(part, ContextBatch(*batch))
     steps, context, merit_or_draws = batch
-    learner = trainer.stages.policy
+    learner = trainer.learner
     if isinstance(learner, Cpq):
         learner = _CpqOnGivenDraws(learner.settings, learner.problem, learner.config)
-    assert trainer.stages.cvae
-    behaviour_kl = jax.tree_util.Partial(trainer.stages.cvae.kl_by_task, state.cvae)
-    ours = Batch(steps, context, state.step, merit_or_draws, behaviour_kl)
+    others = {"cvae": Trained(trainer.stages["cvae"], state.models["cvae"])}
+    ours = Batch(steps, context, state.step, merit_or_draws, others)
     return learner.update(part, ours, merit_or_draws)

@@ -1,1 +1,1 @@
-"""Online adaptation and evaluation of a trained run."""
+"""The `Rule` contract, and the rules that adapt a trained policy to a hidden task."""

@@ -13,6 +13,7 @@ from costa_jax.adapt.constraint import Stated
 from costa_jax.adapt.guide import Guide, Plan
 from costa_jax.adapt.planner import Planner
 from costa_jax.adapt.safety_layer import SafetyLayer
+from costa_jax.config.plugins import STAGES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit, in_limits
 from costa_jax.datasets.normalizer import Standardizer
@@ -21,11 +22,14 @@ from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.errors import InputError
 from costa_jax.nets.mlp import Params
-from costa_jax.train.budget import Budget
 from costa_jax.train.cost_model import CostModelStage
-from costa_jax.train.ladder import Ladder
-from costa_jax.train.policy import budget_of
+from costa_jax.train.learners.budget import Budget
+from costa_jax.train.learners.ladder import Ladder
+from costa_jax.train.policy import Policy
+from costa_jax.train.policy_stage import budget_of
+from costa_jax.train.problem import Problem
 from costa_jax.train.reward_model import RewardModelState
+from costa_jax.train.stage import Trained
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.steering import Follower, GaugeModel, Steering
 from costa_jax.train.trainer import Trainer
@@ -54,12 +58,13 @@ class Agent(struct.PyTreeNode):
     offline_contexts: Array  # [training task, context, size]
     guide: Guide | None = None
     reward_model: RewardModelState | None = None  # Where tasks differ in their rewards.
+    others: dict[str, Any] = struct.field(default_factory=dict)  # The states of a user's stages.
 
     @classmethod
     def of(cls, trainer: Trainer, state: TrainState, config: AdaptConfig | None = None) -> Self:
         """`config`, such as a job's `config.adapt`, places the ladder and the limit."""
         config = config or AdaptConfig()
-        learner = trainer.stages.policy
+        learner, models = trainer.learner, state.models
         budget = budget_of(learner)
         limit = trainer.problem.limit.changed(config)
         return cls(
@@ -68,13 +73,14 @@ class Agent(struct.PyTreeNode):
             limit=limit,
             budget=budget and budget._replace(limit=limit.total),
             noise_scale=learner.noise_scale(config.exploration_std),
-            policy=state.policy,
+            policy=models["policy"].learner,
             encoder_params=state.encoder_params,
-            cost_model_params=state.cost_model and state.cost_model.best_params,
+            cost_model_params=models["cost_model"].best_params if "cost_model" in models else {},
             normalizer=state.normalizer,
             offline_contexts=state.offline_contexts,
-            guide=_guide(trainer.stages.steering, state),
-            reward_model=state.reward_model,
+            guide=_guide(trainer.stages.by_name.get("steering"), state),
+            reward_model=models.get("reward_model"),
+            others={name: x for name, x in models.items() if name not in STAGES.built_in},
         )
 
     def told(self, constraint: Stated) -> Self:
@@ -86,12 +92,28 @@ class Agent(struct.PyTreeNode):
             )
         return self.replace(guide=self.guide.told(constraint))
 
+    def trained(self, name: str) -> Trained:
+        """The stage of your own that was registered as `name`, with its state."""
+        if name not in self.others:
+            raise InputError(
+                f"this run did not train the stage {name}; train one with the rule that needs it"
+            )
+        return Trained(self.stages[name], self.others[name])
+
+    def scale(self, steps: Transition) -> Transition:
+        """The `steps` as stages and learners see them in their batches."""
+        return self.normalizer.prepare(steps)
+
+    @property
+    def problem(self) -> Problem:
+        return self.stages["policy"].problem
+
     @property
     def action_size(self) -> int:
-        return self.stages.policy.problem.action_size
+        return self.problem.action_size
 
     def blank_steps(self) -> Transition:
-        return self.stages.policy.problem.blank_steps()
+        return self.problem.blank_steps()
 
     def act(
         self, obs: Array, choice: Choice, spent: ArrayLike = 0.0, noise: Array | None = None
@@ -125,61 +147,60 @@ class Agent(struct.PyTreeNode):
         return Plan(jnp.float32(0), jnp.float32(0), optax.tree.zeros_like(course))
 
     def _propose(self, obs: Array, choice: Choice, spent: ArrayLike, noise: Array | None) -> Array:
-        obs = self.normalizer.scale(obs)
-        if self.budget is not None:
-            obs = self.budget.append(obs, self.limit.load(jnp.asarray(spent)))
+        learner = self.stages["policy"].learner
+        policy = Policy(learner, self.policy, self.normalizer, self.limit, self.budget)
         noise = None if noise is None else self.noise_scale * noise
-        return self.stages.policy.act(self.policy, obs, choice.context, choice.boldness, noise)
+        return policy(obs, choice.context, choice.boldness, spent, noise)
 
     def embed(self, steps: Transition, valid: Array | None = None) -> Array:
         """The context [..., size] of steps [..., time], less any that are not `valid`."""
-        encoder = self.stages.context.encoder
-        return encoder.apply(self.encoder_params, self.normalizer.prepare(steps), valid)
+        encoder = self.stages["context"].encoder
+        return encoder.apply(self.encoder_params, self.scale(steps), valid)
 
     def cost_probabilities(self, steps: Transition) -> Array:
         """The probability [training task, ...] that each step costs, by each task's model."""
         predict = jax.vmap(self._cost_models.probability, in_axes=(0, None))
-        return predict(self.cost_model_params, self.normalizer.prepare(steps))
+        return predict(self.cost_model_params, self.scale(steps))
 
     def foresee(self, steps: Transition) -> Array:
         """How well [training task, ...] each task's model foresees each step's costs, up to 1."""
-        return self._cost_models.foresee(self.cost_model_params, self.normalizer.prepare(steps))
+        return self._cost_models.foresee(self.cost_model_params, self.scale(steps))
 
     def weigh_reward(self, step: Transition) -> Array:
         """The log-likelihood [training task] of one step's reward, up to a constant."""
-        if self.stages.reward_model is None or self.reward_model is None:
+        if self.reward_model is None:
             return jnp.zeros(len(self.offline_contexts))
-        scaled = self.normalizer.prepare(step)
-        return self.stages.reward_model.log_likelihood(self.reward_model, scaled)
+        scaled = self.scale(step)
+        return self.stages["reward_model"].log_likelihood(self.reward_model, scaled)
 
     def promise(self, chances: Array) -> Array | None:
         """A rank [training task] of what each one's best episodes would return in the hidden task.
 
         `chances` are that the hidden task is each of them. Runs without a survey cannot tell.
         """
-        if self.stages.reward_model and (state := self.reward_model):
-            weights = chances @ self.stages.reward_model.weights(state.model.params)
+        if state := self.reward_model:
+            weights = chances @ self.stages["reward_model"].weights(state.model.params)
             return state.best_features @ weights
         return self.best_returns
 
     @property
     def best_returns(self) -> Array | None:
         """[training task]; where the best tenth of its safe episodes begins, if the run knows."""
-        payoffs = self.stages.policy.problem.payoffs
+        payoffs = self.problem.payoffs
         return jnp.array(payoffs.returns) if payoffs else None
 
     @property
     def _cost_models(self) -> CostModelStage:
-        if self.stages.cost_model is None:
+        if "cost_model" not in self.stages.by_name:
             raise InputError("this rule needs cost models, which only --method costa trains")
-        return self.stages.cost_model
+        return self.stages["cost_model"]
 
 
 def _guide(steering: Steering | None, state: TrainState) -> Guide | None:
     if isinstance(steering, Follower):
-        return Planner.of(steering, state.steering, state.normalizer)
+        return Planner.of(steering, state.models["steering"], state.normalizer)
     if isinstance(steering, GaugeModel):
-        return SafetyLayer(state.steering, state.normalizer, None, steering)
+        return SafetyLayer(state.models["steering"], state.normalizer, None, steering)
     return None
 
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.constraint import Stated
-from costa_jax.config.plugins import RULES
+from costa_jax.config.plugins import RULES, STAGES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
@@ -50,6 +50,7 @@ class Rule(struct.PyTreeNode):
     """
 
     REQUIRED: ClassVar = ("init", "update", "decide")
+    needs: ClassVar[tuple[str, ...]] = ()  # The stages that it reads, by `agent.trained`.
     explores: ClassVar[bool] = False  # Whether its attempts act with noise.
     updates_branch: ClassVar[bool] = False  # So a CPU does better to take them in turn.
 
@@ -83,7 +84,7 @@ class Rule(struct.PyTreeNode):
         return type(self).reject is not Rule.reject
 
     def log_odds(self, state: Any) -> Array | None:
-        """For the report: those [training task] that the hidden task is each, if it keeps any."""
+        """Log-odds [task] that the hidden task is each training task, or None. Reports draw it."""
         return None
 
     def believed(self, state: Any) -> Array | None:
@@ -138,6 +139,9 @@ def make_rule(
     # What only the code around a rule reads must not make it compile again.
     read = dataclasses.replace(settings, **{x: getattr(AdaptConfig, x) for x in UNREAD_SETTINGS})
     read = dataclasses.replace(read, cost_limit=limit.total)
+    for name in RULES.get(settings.rule).needs:
+        if name not in STAGES.built_in:
+            agent.trained(name)
     return RULES.get(settings.rule)(agent, read, limit, trained.total)
 
 

@@ -16,14 +16,13 @@ from costa_jax.bench import companions, workloads
 from costa_jax.bench.timing import Work, time_in_turns
 from costa_jax.config.schema import MOST_AT_ONCE, Backend, Config
 from costa_jax.config.settings import check_seeds, override
-from costa_jax.envs_mjx.features import UnsimulatedError
-from costa_jax.envs_mjx.registry import SIMULATORS, JobEnv, make_job_env, tasks_of
+from costa_jax.envs_mjx.physics.features import UnsimulatedError
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify, progress_bar
 from costa_jax.runs.memory import check_training_fits
-from costa_jax.train.schedule import make_schedule
+from costa_jax.simulators.registry import SIMULATORS, JobEnv, make_job_env, tasks_of
 from costa_jax.train.trainer import MATMUL_PRECISIONS
 
 PARTS = ("updates", "joint", "rollouts", "adaptations", *companions.WORKS)
@@ -130,7 +129,7 @@ def _plan(
 
     precision = MATMUL_PRECISIONS[config.precision]
     yield MATMUL, partial(workloads.matrix_multiplication, sizes.matrix, precision)
-    stages = make_schedule(config, data.steps.cost.shape[1]).stages
+    stages = workloads.timed_stages(config, data)
     if "updates" in parts:
         for stage in stages:
             yield f"{stage.replace('_', ' ')} update", partial(training, stage)

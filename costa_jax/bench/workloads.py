@@ -10,7 +10,6 @@ import numpy as np
 
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.adapt.rule import make_rule
-from costa_jax.adapt.simulation import adapt_batch, score_batch
 from costa_jax.bench.flops import count_flops
 from costa_jax.bench.timing import Work
 from costa_jax.config.schema import AdaptConfig, Config
@@ -18,8 +17,9 @@ from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset, stack_tasks
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.registry import JobEnv, get_definition, tasks_of
+from costa_jax.evaluate.simulation import adapt_batch, score_batch
 from costa_jax.runs.seeds import first_state, place_seeds
+from costa_jax.simulators.registry import JobEnv, get_definition, tasks_of
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
 from costa_jax.train.schedule import Schedule, Window
@@ -28,12 +28,18 @@ from costa_jax.train.trainer import Trainer
 _ENDLESS = 10**9
 
 
+def timed_stages(config: Config, data: Dataset) -> tuple[str, ...]:
+    """Those of a run, and the CVAEs even where nothing reads them, as COSTA has four updates."""
+    problem = Problem.of(get_definition(config.env), config.tasks)
+    return Trainer.of(config, problem, data.steps.cost.shape[1], more=["cvae"]).schedule.stages
+
+
 def endless_trainer(config: Config, data: Dataset, stages: Sequence[str]) -> Trainer:
     """A trainer that takes these stages' updates in every step, and no others."""
     config = override(config, {"policy.steps": _ENDLESS})
     problem = Problem.of(get_definition(config.env), config.tasks)
-    trainer = Trainer.of(config, problem, data.steps.cost.shape[1], every_model=True)
-    schedule = Schedule(*(Window(0, _ENDLESS * (name in stages)) for name in Schedule._fields))
+    trainer = Trainer.of(config, problem, data.steps.cost.shape[1], more=["cvae"])
+    schedule = Schedule({x: Window(0, _ENDLESS * (x in stages)) for x in trainer.stages.by_name})
     return trainer.replace(schedule=schedule, phases=schedule.phases)
 
 

@@ -16,13 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.adapt.online import adapt_online
+    from costa_jax.evaluate.trials import adapt_online
     from costa_jax.runs.restored import load_run
 
     run = load_run(arguments.run)
-    options.warn_of_unread_flags(
-        arguments, configure(run.config, options.given_settings(arguments))
-    )
+    options.refuse_unread_flags(arguments, configure(run.config, options.given_settings(arguments)))
     constraint = options.given_constraint(arguments)
     results = adapt_online(
         run, ood=arguments.ood, constraint=constraint, **options.keywords(arguments)

@@ -18,8 +18,8 @@ def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.collect.loop import collect_datasets
     from costa_jax.datasets.episodes import EpisodeTable
     from costa_jax.datasets.limit import Limit
-    from costa_jax.envs_mjx.logs import read_logs
-    from costa_jax.envs_mjx.registry import tasks_of
+    from costa_jax.simulators.logs import read_logs
+    from costa_jax.simulators.registry import tasks_of
 
     config = options.resolve_config(arguments)
     tasks = tasks_of(config)

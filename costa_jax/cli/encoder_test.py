@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.adapt.encoder_probe import probe_encoder
+    from costa_jax.evaluate.encoder_probe import probe_encoder
     from costa_jax.runs.restored import load_run
 
     results = probe_encoder(load_run(arguments.run), arguments.data, **options.keywords(arguments))

@@ -17,11 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.adapt.check import check_run
-    from costa_jax.adapt.online import evaluate_run
-    from costa_jax.envs_mjx.registry import find_definition
+    from costa_jax.evaluate.check import check_run
+    from costa_jax.evaluate.trials import evaluate_run
     from costa_jax.report.check import print_check
     from costa_jax.runs.restored import load_run
+    from costa_jax.simulators.registry import find_definition
 
     run = load_run(arguments.run)
     settings = options.keywords(arguments)

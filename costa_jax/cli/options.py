@@ -15,7 +15,6 @@ from costa_jax.config.requirements import configure, is_read
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, Setting, as_settings, settings_of
 from costa_jax.errors import InputError
-from costa_jax.progress import notify
 
 _FLAGS = {name: setting for name, setting in SETTINGS.items() if name != "env"}
 _SHORT_NAMES = {"collect.algo", "adapt.rule", "adapt.trials", "adapt.episodes"}
@@ -123,7 +122,7 @@ def add_environment_file(parser: argparse.ArgumentParser) -> None:
 
 
 def add_plugins(parser: argparse.ArgumentParser) -> None:
-    meaning = "a file that registers your own learner or rule; it can be repeated"
+    meaning = "a file that registers your own stage, learner or rule; it can be repeated"
     parser.add_argument("--plugin", action="append", default=[], metavar="FILE.py", help=meaning)
 
 
@@ -168,8 +167,8 @@ def environment_name(argument: str) -> str:
 
 def attach_environment(arguments: argparse.Namespace) -> None:
     """Register the file of `--env`. One that serves no run must not be dropped in silence."""
-    from costa_jax.envs_mjx.registry import find_definition
     from costa_jax.runs.run_folder import RunFolder
+    from costa_jax.simulators.registry import find_definition
 
     name = costa_jax.register_environment(arguments.env_file)
     paths = getattr(arguments, "runs", None) or [arguments.run]
@@ -198,7 +197,7 @@ def resolve_run(arguments: argparse.Namespace, unread: tuple[str, ...] = ()) -> 
     find_folder = run_folder if arguments.seeds is None else seed_folder
     folder = find_folder(config, arguments.out, bool(arguments.prior))
     if not folder.has_begun():
-        return warn_of_unread_flags(arguments, config)
+        return refuse_unread_flags(arguments, config)
     # The back end belongs to the machine, and the folder may have moved to another.
     settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}
     stored = folder.read_manifest().config
@@ -210,14 +209,13 @@ def resolve_run(arguments: argparse.Namespace, unread: tuple[str, ...] = ()) -> 
                 f"the run in {folder.path} has {name} = {value}, not {asked}; give that to "
                 "`costa adapt`, `eval` or `export`, or choose another --out"
             )
-    return warn_of_unread_flags(arguments, config)
+    return refuse_unread_flags(arguments, config)
 
 
-def warn_of_unread_flags(arguments: argparse.Namespace, config: Config) -> Config:
-    """Released commands took such flags, so they are not refused."""
+def refuse_unread_flags(arguments: argparse.Namespace, config: Config) -> Config:
     for name in vars(arguments):
         if name in _FLAGS and not is_read(config, name):
-            notify(f"Warning: {name} is for another learner, rule or method, and has no effect.")
+            raise InputError(f"{name} is for another learner, rule or method; leave it out")
     return config
 
 

@@ -16,7 +16,6 @@ from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Tasks
-from costa_jax.envs_mjx.registry import JobEnv
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.actor_critic import ActorCritic
@@ -24,6 +23,7 @@ from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
 from costa_jax.online.advantages import estimate_advantages
 from costa_jax.optimize import Metrics, Trainable, scan_epochs
+from costa_jax.simulators.registry import JobEnv
 from costa_jax.train import mesh
 from costa_jax.trees import map_rows
 

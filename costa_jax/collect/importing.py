@@ -15,12 +15,12 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.names import listed
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.units import check_same_units
-from costa_jax.envs_mjx.logs import action_range_of, expected_of
-from costa_jax.envs_mjx.older_actions import marks
-from costa_jax.envs_mjx.registry import FAMILIES, SIMULATORS, find_definition
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
+from costa_jax.simulators.logs import action_range_of, expected_of
+from costa_jax.simulators.older_actions import marks
+from costa_jax.simulators.registry import FAMILIES, SIMULATORS, find_definition
 
 
 def import_datasets(

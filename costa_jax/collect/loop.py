@@ -22,18 +22,18 @@ from costa_jax.config.schema import Algo, CollectConfig, Config
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
-from costa_jax.envs_mjx.logs import read_logs, stored_as
-from costa_jax.envs_mjx.older_actions import marks
-from costa_jax.envs_mjx.registry import JobEnv, make_job_env, tasks_of
 from costa_jax.envs_mjx.rollout import Episodes
-from costa_jax.envs_mjx.simulator import SimulatorEnv
-from costa_jax.envs_mjx.tasks import TaskSet
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path, locked
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify, progress_bar
 from costa_jax.runs.memory import check_collection_fits, release_freed
 from costa_jax.signals import deferred_stop
+from costa_jax.simulators.logs import read_logs, stored_as
+from costa_jax.simulators.older_actions import marks
+from costa_jax.simulators.registry import JobEnv, make_job_env, tasks_of
+from costa_jax.simulators.simulator import SimulatorEnv
+from costa_jax.simulators.tasks import TaskSet
 from costa_jax.train.mesh import place_here
 from costa_jax.version import VERSION
 

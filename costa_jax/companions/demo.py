@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from costa_jax.companions.suites import COMPANIONS, SUITES
+from costa_jax.companions.worlds.maze import Maze
 from costa_jax.config.schema import Preset
 from costa_jax.config.settings import SETTINGS, check_seeds
-from costa_jax.envs_mjx.maze import Maze
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path, write_bytes, write_json
 from costa_jax.jax_defaults import jax_defaults

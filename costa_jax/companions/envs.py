@@ -1,10 +1,10 @@
 """The environment that a companion's settings ask for."""
 
+from costa_jax.companions.any_env import make_env
 from costa_jax.companions.config import OneEnvConfig, parse_options
 from costa_jax.companions.worlds import gymnasium_id
 from costa_jax.config.companion import CompanionConfig
 from costa_jax.envs_mjx.env import Env
-from costa_jax.envs_mjx.registry import make_env
 from costa_jax.errors import InputError
 
 

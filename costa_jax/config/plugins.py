@@ -1,4 +1,4 @@
-"""Learners and adaptation rules by name: the built-in ones, and those that a user adds."""
+"""Stages, learners and adaptation rules by name: the built-in ones, and those that a user adds."""
 
 import hashlib
 import inspect
@@ -61,10 +61,22 @@ class Registry:
         self.added[name] = cls
 
 
+STAGES = Registry(
+    "stage",
+    "costa_jax.train.stage:Stage",
+    {
+        "cvae": "costa_jax.train.cvae:CvaeStage",
+        "cost_model": "costa_jax.train.cost_model:CostModelStage",
+        "context": "costa_jax.train.context:ContextStage",
+        "policy": "costa_jax.train.policy_stage:PolicyStage",
+        "steering": "costa_jax.train.steering:Steering",
+        "reward_model": "costa_jax.train.reward_model:RewardModelStage",
+    },
+)
 LEARNERS = Registry(
     "learner",
-    "costa_jax.train.learner:Learner",
-    {"cpq": "costa_jax.train.cpq:Cpq", "in-sample": "costa_jax.train.iql:Iql"},
+    "costa_jax.train.learners.learner:Learner",
+    {"cpq": "costa_jax.train.learners.cpq:Cpq", "in-sample": "costa_jax.train.learners.iql:Iql"},
     aliases={"iql": "in-sample"},
 )
 RULES = Registry(
@@ -81,11 +93,19 @@ RULES = Registry(
 )
 
 
+def register_stage(name: str, stage: type) -> None:
+    """Let a rule, a learner or another stage list `name` in its `needs`.
+
+    `stage` is a subclass of `Stage`. A run trains it if anything in that run needs it.
+    """
+    STAGES.add(name, stage)
+
+
 def register_learner(name: str, learner: type) -> None:
-    """Make a subclass of `Learner` a value of the `learner` setting."""
+    """Make `name` a value of the `learner` setting. `learner` is a subclass of `Learner`."""
     LEARNERS.add(name, learner)
 
 
 def register_rule(name: str, rule: type) -> None:
-    """Make a subclass of `Rule` a value of the `adapt.rule` setting."""
+    """Make `name` a value of the `adapt.rule` setting. `rule` is a subclass of `Rule`."""
     RULES.add(name, rule)

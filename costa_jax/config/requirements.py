@@ -40,6 +40,7 @@ _REQUIREMENTS: dict[tuple[str, Any], Allowed] = {
     ("method", "vanilla"): _baseline("none", "none"),
     ("context.negatives", "random"): {"method": ("costa",)},
     ("cpq.multiplier", "pid"): {"learner": ("cpq",), "cpq.lagrangian": (True,)},
+    ("cpq.lagrangian", True): {"cpq.anchored": (False,)},
     ("adapt.selection", False): {"adapt.rule": ("paper",)},
     ("adapt.offline_contexts", False): {"adapt.rule": ("paper",)},
     ("adapt.cut", False): {"adapt.rule": ("paper",)},
@@ -54,13 +55,10 @@ def configure(config: Config, settings: Mapping[str, Any]) -> Config:
     for name, registry in {"learner": LEARNERS, "adapt.rule": RULES}.items():
         if name in given:
             given[name] = registry.check(given[name])
-    # These asked for the published CPQ before it had another form.
-    if any(SETTINGS[name].help.startswith("published: ") for name in given):
-        given.setdefault("cpq.anchored", False)
     for name, (other, value) in _TAKEN_AS_GIVEN.items():
         if name in given:
             given.setdefault(other, value)
-    settled = set(given)
+    settled, before = set(given), as_settings(config)
     config = override(config, given)
     for (cause, choice), needs in _REQUIREMENTS.items():
         values = as_settings(config)
@@ -77,6 +75,14 @@ def configure(config: Config, settings: Mapping[str, Any]) -> Config:
                     )
                 config = override(config, {name: allowed[0]})
         settled |= {cause, *needs}
+    if config.learner == "cpq" and config.cpq.anchored:
+        for name in given:
+            if (
+                name.startswith("cpq.")
+                and given[name] != before[name]
+                and not is_read(config, name)
+            ):
+                raise InputError(f"{name} is for the published CPQ; set cpq.anchored = false too")
     return config
 
 

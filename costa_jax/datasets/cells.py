@@ -10,15 +10,15 @@ import numpy as np
 
 from costa_jax.datasets.fields import check_size
 from costa_jax.datasets.layout import is_far_from_zero
-from costa_jax.datasets.number_sql import NAN, check_decimal_mark, clock_sql, number_sql
+from costa_jax.datasets.number_sql import NAN, check_decimal_mark, clock_sql, list_sql, number_sql
 from costa_jax.datasets.text import Header
 from costa_jax.errors import InputError
 
 if TYPE_CHECKING:
     import duckdb
 
-# A `number` is float32 unless that would blur it. An `id` is a hash, and a `name` is text.
-Kind = Literal["number", "exact", "clock", "id", "name"]
+# A `number` is float32 unless that would blur it. An `id` is a hash, and a `name` is never empty.
+Kind = Literal["number", "exact", "clock", "id", "name", "text", "truth"]
 _READ_TEXT = """read_csv(
     $path, auto_detect = false, header = false, delim = $delimiter, columns = $columns,
     null_padding = true, comment = '', quote = '"', escape = '"', parallel = false,
@@ -72,11 +72,19 @@ class Cells:
             read |= {key: self._checked(key, fetched.pop(0), rows, kinds[key]) for key in keys}
         return read, rows
 
-    def holds_text(self, key: str) -> bool:
-        [(is_number,)] = self._query(
-            f"NOT isnan({self._value(key, 'clock')})", f"WHERE NOT {self._blank} LIMIT 1"
-        ).fetchall()
-        return self._is_text(key) and not self._is_list(key) and not is_number
+    def kind_of(self, key: str) -> Kind:
+        """What a column holds, by its first cell that is not empty."""
+        if self._is_list(key):
+            return "exact"
+        text = self._value(key, "text")
+        tests = [f"lower({text}) IN ('true', 'false')"]
+        tests += [f"NOT isnan({self._value(key, kind)})" for kind in ("exact", "clock")]
+        tests.append(f"lower({text}) IN ('nan', 'na', 'n/a', 'null')")
+        found = (
+            self._query(", ".join(tests), f"WHERE {text} != '' LIMIT 1").fetchone() or [False] * 4
+        )
+        kinds: list[Kind] = ["truth", "exact", "clock", "exact"]
+        return next((kind for kind, fits in zip(kinds, found, strict=True) if fits), "text")
 
     @property
     def _blank(self) -> str:
@@ -127,17 +135,19 @@ class Cells:
 
     def _value(self, key: str, kind: Kind) -> str:
         cell = f"#{self._places[key] + 1}"
+        text = f"coalesce(trim({cell}::VARCHAR), '')"
+        if kind == "text":
+            return text
         if kind in ("id", "name"):
-            text = f"coalesce(trim({cell}::VARCHAR), '')"
+            text = rf"regexp_replace({text}, '^(\d+)\.0+$', '\1')"  # pandas may write 1 as 1.0.
             return text if kind == "name" else f"if({text} = '', 0, hash({text}))"
         number = number_sql(cell, self._decimal) if self._is_text(key) else f"try({cell}::DOUBLE)"
         return f"coalesce({clock_sql(cell, number) if kind == 'clock' else number}, {NAN})"
 
     def _list(self, key: str, rows: np.ndarray, kind: Kind) -> np.ndarray:
         cell = f"#{self._places[key] + 1}"
-        if self._is_text(key):  # pandas writes [1, 2], [1. 2.] or [np.float32(1), ...].
-            bare = rf"regexp_replace({cell}, 'np\.\w+', '', 'g')"
-            cell = rf"regexp_extract_all({bare}, '[^\s,\[\]()]+')"
+        if self._is_text(key):
+            cell = list_sql(cell, str(self._sample[self._places[key]]), self._decimal)
         for _ in range(self._types[self._places[key]].count("[") - 1):
             cell = f"flatten({cell})"
         [lengths] = self._fetch([f"coalesce(len({cell}), 0)"])
@@ -153,10 +163,12 @@ class Cells:
 
     def _checked(self, key: str, values: np.ndarray, rows: np.ndarray, kind: Kind) -> np.ndarray:
         sound: Any = values != {"id": 0, "name": ""}.get(kind)
-        if kind in ("number", "exact"):
+        if kind in ("number", "exact", "truth"):
             sound = abs(values) <= np.finfo(np.float32).max
         if not sound.all():
             raise self.bad_cell(key, rows[np.argwhere(~sound)[0, 0]])
+        if kind == "truth":
+            return values != 0
         is_blurred = kind != "number" or not values.size or is_far_from_zero(values).any()
         return values if is_blurred else values.astype(np.float32, copy=False)
 

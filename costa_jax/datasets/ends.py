@@ -9,7 +9,7 @@ from costa_jax.errors import InputError
 FLAGS = ("terminated", "truncated", "done", "first")
 MARKS = (*FLAGS, "episode", "step")
 _MIXED = (
-    "sort the rows by episode and time, or give --step-column, "
+    "sort the rows by episode and time, give another --step-column or none, "
     "or name the column that tells robots apart with --robot-column"
 )
 

@@ -1,18 +1,16 @@
 """How far the logs go, so that an adapter can tell what they never showed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.limit import Limit, columns
-from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.verdict import Ending
 
 _BEST_SHARE = 0.25
-_DEVIATIONS = 5  # Taken for the range, where only the moments are known.
 
 
 class Extent(NamedTuple):
@@ -36,21 +34,6 @@ class Extent(NamedTuple):
     def read(cls, document: Sequence[Any]) -> Self:
         obs_range, ending, return_range = document
         return cls(obs_range, Ending(*ending), return_range)
-
-    @classmethod
-    def from_summaries(
-        cls, datasets: Sequence[Mapping[str, Any]], normalizer: Standardizer | None
-    ) -> Self:
-        """For a stored run that has no extent of its own."""
-        obs_range = None
-        if normalizer is not None:
-            spread = _DEVIATIONS * np.sqrt(normalizer.variance)
-            obs_range = (np.asarray(normalizer.mean) + np.outer([-1, 1], spread)).tolist()
-        lengths = [x["transitions"] // x["episodes"] for x in datasets] or [1]
-        best = max((x["safe_best_return"] or 0 for x in datasets), default=0)
-        return cls(
-            obs_range, Ending(min(lengths), max(lengths), 0.0), [0, best] if best > 0 else None
-        )
 
 
 class _Best(NamedTuple):

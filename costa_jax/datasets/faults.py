@@ -1,6 +1,5 @@
 """Finding the rows that are no trajectory, by how each follows from the one before."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,10 +9,9 @@ from costa_jax.datasets.ends import lengths_so_far
 from costa_jax.datasets.predictor import LEAST_STEPS, Predictor, spread_of, thinned
 from costa_jax.datasets.repairs import MOST_ROBOTS
 from costa_jax.datasets.rows import Rows, in_pieces
+from costa_jax.datasets.wild import wild_readings
 
 _LOST = "so its episode would look cheaper than it was; restore them, or delete that episode"
-_FAR = 20  # Times the furthest that any other reading is from the median.
-_UNEXPLAINED = 0.4  # An entry's usual error, in its spread. That of white noise is 0.5.
 
 
 class Fault(NamedTuple):
@@ -29,7 +27,7 @@ def find_faults(rows: Rows, terminated: np.ndarray, ends: np.ndarray) -> Iterato
     if len(inside) >= LEAST_STEPS:
         model = Predictor.fit(rows["obs"], rows["action"], inside)
     if len(rows) >= LEAST_STEPS:
-        yield from _wild_readings(rows, model, inside)
+        yield from map(Fault, wild_readings(rows, model, inside))
     if model and (robots := _robots_in_turn(rows, model, ends)):
         yield Fault(
             f"each row follows from the one {robots} before it, as when {robots} robots log in "
@@ -67,82 +65,6 @@ def _is_counted(rows: Rows, inside: np.ndarray) -> bool:
     if "step" not in rows or not len(inside) or np.any(rows["step"] % 1):
         return False
     return np.median(rows["step"][inside + 1] - rows["step"][inside]) == 1
-
-
-def _wild_readings(rows: Rows, model: Predictor | None, inside: np.ndarray) -> Iterator[Fault]:
-    """One of them would make all the others of its column look alike to a network."""
-    layout = rows.layout
-    for field in ("obs", "next_obs", "action"):
-        if field not in rows:
-            continue
-        values = rows[field]
-        sample = values[thinned(np.arange(len(rows)))].astype(float)
-        middle = np.median(sample, axis=0)
-        usual = np.median(abs(sample - middle), axis=0)
-        furthest = np.maximum(values.max(axis=0) - middle, middle - values.min(axis=0))
-        for entry in np.flatnonzero(furthest > 3 * usual).tolist():
-            origin = layout.obs_origin[entry] if layout.obs_origin and field != "action" else 0
-            column = values[:, entry].astype(float) + origin
-            far = _coded(column)
-            if far is None and field == "obs" and furthest[entry] > _FAR * usual[entry] and model:
-                far = _glitched(column, entry, model, inside)
-            if far is not None:
-                names = layout.action_names if field == "action" else layout.obs_names
-                name = names[entry] if names else f"{field}[{entry}]"
-                yield Fault(
-                    f"{name} is {column[far][0]:.{10 if origin else 7}g} in "
-                    f"{rows.locate(far.argmax())}, and otherwise from {column[~far].min():.6g} to "
-                    f"{column[~far].max():.6g}; correct that reading, or delete its episode"
-                )
-    if "reward" in rows and len(inside):  # A crash may be fined any amount.
-        reward = rows["reward"][inside].astype(float)
-        if (far := _coded(reward)) is not None:
-            yield Fault(
-                f"{rows.called('reward')} is {reward[far][0]:.7g} in "
-                f"{rows.locate(inside[far.argmax()])}; correct that, or delete its episode"
-            )
-
-
-def _coded(column: np.ndarray) -> np.ndarray | None:
-    """The rows that hold a logger's code for "no reading", such as -9999 or 65535."""
-    for value in (column.min(), column.max()):
-        is_nines = abs(value) >= 99 and re.fullmatch(r"9+\.?9*", f"{abs(value):.7g}")
-        if (is_nines and abs(value) > 99) or abs(value) in (65535, 2**32) or abs(value) >= 1e15:
-            rest = column[column != value]
-            if len(rest) > len(column) / 2 and abs(rest - value).min() > np.ptp(rest) > 0:
-                return column == value
-    return None
-
-
-def _glitched(
-    column: np.ndarray, entry: int, model: Predictor, inside: np.ndarray
-) -> np.ndarray | None:
-    """The rows with readings far from all others, unless they are real, as an impact's are."""
-    distance = abs(column - np.median(column))
-    sizes = np.unique(distance[distance >= np.median(distance)])
-    sizes = sizes[sizes > 0]
-    if not (gaps := sizes[1:] > _FAR * sizes[:-1]).any():
-        return None
-    far = distance > sizes[:-1][gaps][-1]
-    calm = thinned(inside[~far[inside] & ~far[inside + 1]])
-    onsets = inside[~far[inside] & far[inside + 1]]
-    stays = inside[far[inside] & far[inside + 1]]
-    moves_on = len(stays) > far.sum() / 4 and np.any(column[stays] != column[stays + 1])
-    if len(calm) < LEAST_STEPS or moves_on or np.all(far[inside] == far[inside + 1]):
-        return None
-    low, high = np.quantile(column[calm], [0.25, 0.75])
-    is_steady = np.median(abs(column[calm + 1] - column[calm])) < (high - low) / 3
-    is_explained = np.any(model.usual_error[model.entries == entry] < _UNEXPLAINED)
-    if high == low or not (is_steady or (is_explained and len(np.unique(column[far])) <= 2)):
-        return None  # The other readings are mere noise, as a force's are between contacts.
-    if not len(onsets):
-        return far
-    # An impact moves something else too. What is as far out as this entry fails with it.
-    errors = abs(model.errors(thinned(onsets), thinned(onsets) + 1))
-    rare = np.quantile(abs(model.errors(calm, calm + 1)), 0.99, axis=0)
-    felt = errors > 2 * np.maximum(rare, model.usual_error)
-    felt &= (model.entries != entry) & (errors < _FAR / 2)
-    return None if felt.any(axis=1).mean() > 0.5 else far
 
 
 def _robots_in_turn(rows: Rows, model: Predictor, ends: np.ndarray) -> int | None:
@@ -229,6 +151,12 @@ def _jumps(
         return
     if _is_counted(rows, inside):
         return
+    if _share_from_earlier(model, inside) > 0.25:
+        yield Fault(
+            "many rows follow from an earlier one than the one before, as when robots log in turn; "
+            "if so, name the column that tells them apart with --robot-column, or add one",
+            is_sure=False,
+        )
     pauses = _pauses(rows, inside)
     oddness, strides = _measure_jumps(model, inside)
     jumps = oddness > 2
@@ -239,21 +167,7 @@ def _jumps(
             f"{clock} and the observation both jump in {rows.locate(sure[0] + 1)}: an end is not "
             f"marked, or rows are missing, {_LOST}"
         )
-    episode = np.cumsum(ends) - ends
-    lengths = lengths_so_far(ends)[ends]
-    timed = ~terminated[ends]
-    whole = np.median(lengths[timed]) if timed.any() else 0
-    # A recording may stop at any time.
-    is_short = (timed & (lengths < whole) & ~rows["cut"][ends])[episode[inside]] & (
-        episode[inside] < len(lengths) - 1
-    )
-    is_whole = (lengths == whole)[episode[inside]]
-    if is_whole.mean() > 0.5:
-        for row in inside[is_short & jumps & (oddness > 1.5 * oddness[is_whole].max())][:1]:
-            yield Fault(
-                f"the observation jumps in {rows.locate(row + 1)}, in an episode that is "
-                f"{whole - lengths[episode[row]]:.0f} steps short: rows are missing, {_LOST}"
-            )
+    yield from _odd_lengths(rows, terminated, ends, oddness)
     far = (oddness > 3) & (strides > 3)
     if far.any():
         row = inside[far][0]
@@ -269,6 +183,57 @@ def _jumps(
             f"{rows.locate(inside[pauses][0] + 1)}; if rows are missing, delete those episodes",
             is_sure=False,
         )
+
+
+def _odd_lengths(
+    rows: Rows, terminated: np.ndarray, ends: np.ndarray, oddness: np.ndarray
+) -> Iterator[Fault]:
+    """Where most episodes have one length, another that is not explained is suspect."""
+    inside, last = np.flatnonzero(~ends), np.flatnonzero(ends)
+    episode = (np.cumsum(ends) - ends)[inside]
+    lengths = lengths_so_far(ends)[last]
+    whole = np.argmax(np.bincount(lengths, lengths))
+    if (is_whole := (lengths == whole)[episode]).mean() <= 0.5:
+        return
+    # A robot may fall, and a recording may stop, at any time.
+    stops = (rows["cut"] & ~rows.flagged())[last] | (last == len(rows) - 1)
+    is_told = bool(rows.arrays.keys() & {"terminated", "truncated"})
+    is_odd = (lengths != whole) & ~stops & ~(terminated[last] & is_told)
+    is_fall = terminated[last][episode] & (last[episode] - inside <= 3)
+    jumps = oddness > max(2, 1.5 * oddness[is_whole].max())
+    for index in np.flatnonzero(is_odd[episode] & ~is_fall & jumps)[:1]:
+        lacking = whole - lengths[episode[index]]
+        cause = (
+            f"short: rows are missing, {_LOST}"
+            if lacking > 0
+            else "too long: look for rows that come twice, or an end that is not marked"
+        )
+        yield Fault(
+            f"the observation jumps in {rows.locate(inside[index] + 1)}, in an episode that is "
+            f"{abs(lacking)} steps {cause}"
+        )
+    between_files = stops[:-1] & ~rows.changes("robot")[last[:-1]] & (lengths[:-1] < whole)
+    for row in last[:-1][between_files & is_odd[1:] & (lengths[1:] < whole)][:1]:
+        yield Fault(
+            f"a short episode follows an unfinished one, in {rows.locate(row + 1)}; if they are "
+            "one, with rows lost between the files, delete it",
+            is_sure=False,
+        )
+
+
+def _share_from_earlier(model: Predictor, inside: np.ndarray) -> float:
+    """How much oftener than by chance a later row is far nearer to a row than the next one is."""
+    some = thinned(inside[inside < len(model.obs) - 8], 1024)
+    if len(some) < LEAST_STEPS:
+        return 0.0
+
+    def share(later: np.ndarray) -> float:
+        first, *others = (abs(model.changes(some, x)).mean(axis=1) for x in later)
+        nearest, error = np.min(others, axis=0), abs(model.errors(some, later[0])).mean(axis=1)
+        return np.mean((first > 4 * nearest) & (error > 2 * nearest) & (nearest > 0))
+
+    by_chance = np.random.default_rng(0).choice(some, (8, len(some)))
+    return share(some + np.arange(1, 9)[:, None]) - share(by_chance)
 
 
 def _measure_jumps(model: Predictor, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -312,4 +277,8 @@ def _pauses(rows: Rows, inside: np.ndarray) -> np.ndarray:
     clock = rows.arrays.get("step", rows.arrays.get("time", np.zeros(len(rows))))
     ticks = clock[inside + 1] - clock[inside]
     low, usual, high = np.quantile(ticks, [0.25, 0.5, 0.75])
-    return (ticks > 4.5 * usual) & (low > high / 2 > 0)
+    if not low > high / 2 > 0:
+        return np.zeros(len(ticks), bool)
+    periods = ticks / usual
+    is_exact = np.all(abs(periods - periods.round()) < 0.02)
+    return periods > (1.5 if is_exact else 4.5)

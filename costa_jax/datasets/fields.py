@@ -1,9 +1,11 @@
 """The arrays of any dataset file: which make each field, and whether their headers are sound."""
 
+import lzma
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -39,6 +41,7 @@ DAMAGE = (
     EOFError,
     zipfile.BadZipFile,
     zlib.error,
+    lzma.LZMAError,
 )
 
 
@@ -139,16 +142,27 @@ def select_fields(
 ) -> dict[str, Field]:
     """The fields of a file of arrays. `costs` replaces its own."""
     found = select_columns(keys, expected, costs is not None)
-    fields = {
-        field: Field.side_by_side([open_field(key) for key in names])
-        for field, names in found.items()
-    }
+    fields = {}
+    for field, names in found.items():
+        with dispensable(field):
+            fields[field] = Field.side_by_side([open_field(key) for key in names])
     for field in fields.keys() & {*IDS, *CLOCKS, "first"} - expected.columns.keys():
         own = fields[field]
-        is_numeric = field in IDS or own.dtype.kind in "biuf"
+        is_numeric = field in IDS or own.dtype.kind in "biufMm"
         if own.shape[:1] != fields["obs"].shape[:1] or own.width != 1 or not is_numeric:
             del fields[field]  # It means something else.
     return fields if costs is None else fields | {"cost": costs}
+
+
+@contextmanager
+def dispensable(field: str) -> Iterator[None]:
+    """Where a log can do without a faulty column, say how."""
+    try:
+        yield
+    except InputError as error:
+        if field not in (*CLOCKS, "robot", "task"):
+            raise
+        raise InputError(f"{error}; to do without it, give {flag_of(field)} none") from error
 
 
 def check_size(gib: float, cause: str) -> None:
@@ -198,7 +212,7 @@ def check_headers(fields: Mapping[str, Field], expected: Expected, cost_count: i
     widths = {"obs": obs_size, "next_obs": obs_size, "action": expected.action_size}
     widths |= {"cost": cost_count, "episode": None}
     for name, field in fields.items():
-        if name not in IDS:
+        if name not in IDS and not (name in CLOCKS and field.dtype.kind in "Mm"):
             check_numbers(field)
         longest = max(field.shape[1:], default=1)
         width = widths.get(name, 1) or longest

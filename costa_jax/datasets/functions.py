@@ -11,9 +11,11 @@ import numpy as np
 from costa_jax.config.schema import MOST_TASKS
 from costa_jax.datasets.expected import LABELS, Expected
 from costa_jax.datasets.fields import Field, check_rows, check_size, cost_names
-from costa_jax.datasets.names import named
+from costa_jax.datasets.names import named, next_twins
+from costa_jax.datasets.predictor import LEAST_STEPS
 from costa_jax.datasets.rows import Rows, read, read_costs, require
 from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.wild import coded
 from costa_jax.errors import InputError
 from costa_jax.scripts import describe_error, run_script
 
@@ -62,7 +64,7 @@ class Functions(NamedTuple):
         self, rows: Rows, steps: Transition, expected: Expected
     ) -> Iterator[tuple[str, Transition, dict[str, Any]]]:
         """For each task, what to call it, its steps, and what their provenance must say."""
-        log = Columns(_Lookup(rows, steps))
+        log = Columns(_Lookup(rows, steps, expected.checks_rows))
         for index, task in enumerate(self.tasks):
             fields = {name: self._call(name, log, task, rows) for name in self.labels}
             parameters = json.loads(json.dumps(task, default=str))
@@ -87,6 +89,8 @@ class Functions(NamedTuple):
                 result = function(log, **{x: task[x] for x in task if _takes(function, x)})
                 parts = result if isinstance(result, Mapping) else {name: result}
                 arrays = {str(key): np.array(x, np.float32) for key, x in parts.items()}
+        except InputError as error:
+            raise InputError(f"for {name} in {self.path}, {error}") from error
         except Exception as error:  # The function is the user's, and may raise anything.
             advice = "; it gets whole columns, so use &, | and np.where" * ("truth" in str(error))
             cause = describe_error(error, str(self.path.resolve()))
@@ -112,8 +116,9 @@ def _takes(function: Callable[..., Any], name: str) -> bool:
 class _Lookup:
     """Columns are read again, since a bound such as 64.1 must meet all their digits."""
 
-    def __init__(self, rows: Rows, steps: Transition) -> None:
+    def __init__(self, rows: Rows, steps: Transition, checks: bool) -> None:
         self._rows = rows
+        self._checks = checks
         self._steps = steps
         self._read: dict[str, np.ndarray] = {}
 
@@ -131,12 +136,7 @@ class _Lookup:
         rows, steps = self._rows, self._steps
         obs = rows.source.fields["obs"]
         if key not in self._read:
-            field = rows.source.open(key)
-            check_rows(field, obs)
-            check_size(field.shape[0] * field.width / 2**27, f"{key} has shape {field.shape}")
-            values = read(field).reshape(field.shape[0], -1)[rows.places]
-            is_text = values.dtype.kind in "OSU"
-            self._read[key] = values.astype(str if is_text else float)
+            self._read[key] = self._load(key)
         if not is_next:
             return self._read[key].copy()
         values = self._read[key][np.arange(len(rows)) + ~steps.done]
@@ -144,4 +144,27 @@ class _Lookup:
             start = sum(piece.width for piece in obs.pieces[: obs.parts.index(key)])
             entries = np.argsort(rows.obs_order)[start : start + values.shape[1]]
             values[steps.done] = rows.layout.as_logged(steps.next_obs[steps.done])[:, entries]
+        elif twins := next_twins(rows.source.keys, [key]):
+            values[steps.done] = self._column(twins[0], False)[steps.done]
+        return values
+
+    def _load(self, key: str) -> np.ndarray:
+        """A missing reading is below every bound, and would pass for safe."""
+        rows = self._rows
+        field = rows.source.open(key)
+        check_rows(field, rows.source.fields["obs"])
+        check_size(field.shape[0] * field.width / 2**27, f"{key} has shape {field.shape}")
+        values = read(field).reshape(field.shape[0], -1)[rows.places]
+        if values.dtype.kind in "OSUb":
+            return values if values.dtype == bool else values.astype(str)
+        values = values.astype(float)
+        for column in values.T:
+            is_missing: Any = ~np.isfinite(column)
+            if not is_missing.any() and self._checks and len(column) >= LEAST_STEPS:
+                is_missing = coded(column)
+            if is_missing is not None and is_missing.any():
+                raise InputError(
+                    f"{key} is {column[is_missing][0]:g} in {rows.locate(is_missing.argmax())}; "
+                    "correct that reading, or delete its episode"
+                )
         return values

@@ -114,7 +114,7 @@ def find_columns(
             choices += [_numbered(free, name) for name in names]
             choices += [sorted(x for x in free if x.startswith(f"{name}/")) for name in names]
         found[field] = next(filter(None, choices), [])
-    if twins := _next_twins(found["next_obs"] if "next_obs" in given else free, found["obs"]):
+    if twins := next_twins(found["next_obs"] if "next_obs" in given else free, found["obs"]):
         found["next_obs"] = twins
     for field, own in found.items():
         counts = Counter(map(fold, own))
@@ -155,7 +155,7 @@ def cost_name(key: str) -> str:
     return re.sub(r"(?i)^(?:infos/|next\.)?costs?[\s_.\-/]+(?=.)", "", key)
 
 
-def _next_twins(keys: Sequence[str], obs: Sequence[str]) -> list[str]:
+def next_twins(keys: Sequence[str], obs: Sequence[str]) -> list[str]:
     """The next value of each of these columns, as `next_x` or `x_next`, if all have one."""
     twins = {re.sub(r"^next_|_next$", "", fold(key)): key for key in keys if "next" in fold(key)}
     return [twins[fold(key)] for key in obs] if twins.keys() >= set(map(fold, obs)) else []

@@ -1,11 +1,17 @@
 """How a cell's text spells a number or a time, in DuckDB's SQL. What it cannot read is NULL."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from costa_jax.errors import InputError
 
 NAN = "'nan'::DOUBLE"
+_DATES = [
+    day + time
+    for day in ("%d.%m.%Y", "%b %d %Y", "%b %d, %Y", "%d %b %Y", "%d-%b-%Y")
+    for time in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f")
+]
 DECIMAL_MARKS = {".": ",", ",": "."}  # Each, and what then stands between thousands.
 
 
@@ -23,12 +29,21 @@ def number_sql(cell: str, decimal: str | None) -> str:
     return f"coalesce({number}, try_cast(trim({cell}) AS BOOLEAN)::DOUBLE)"
 
 
+def list_sql(cell: str, example: str, decimal: str | None) -> str:
+    """The texts of a list's numbers. pandas writes [1, 2], [1. 2.] or [np.float32(1), ...]."""
+    if decimal == ",":
+        cell = rf"replace(regexp_replace({cell}, ',(\d)', '.\1', 'g'), ';', ' ')"
+    elif not decimal and re.search(r"\d,\d", example) and re.search(r"\d,?[\s;]+-?\d", example):
+        raise InputError(f"{example[:60]} may have decimal commas; if so, give --decimal ,")
+    return rf"regexp_extract_all(regexp_replace({cell}, 'np\.\w+', '', 'g'), '[^\s,\[\]()]+')"
+
+
 def clock_sql(cell: str, number: str) -> str:
-    """In seconds. Of a date in a local style, such as 01/02/2024, the time of day alone is read."""
+    """In seconds. Of a date with two readings, as 01/02/2024, the time of day alone is read."""
     text = f"trim({cell}::VARCHAR)"
     of_day = rf"regexp_extract(replace({text}, ',', '.'), '\d+:\d+(:\d+(\.\d+)?)?')"
     dated = f"epoch(try_cast({text} AS TIMESTAMPTZ))"
-    return f"coalesce({number}, {dated}, epoch(try_cast({of_day} AS INTERVAL)))"
+    return f"coalesce({number}, {dated}, epoch(try_strptime({text}, {_DATES})), epoch(try_cast({of_day} AS INTERVAL)))"
 
 
 def check_decimal_mark(

@@ -6,6 +6,7 @@ import numpy as np
 
 from costa_jax.config.schema import MOST_TASKS
 from costa_jax.datasets.names import NO_COLUMN, natural_order
+from costa_jax.datasets.predictor import follow_on
 from costa_jax.datasets.rows import Rows, in_pieces, numbered
 from costa_jax.errors import InputError
 
@@ -26,15 +27,11 @@ def split_tasks(rows: Rows) -> dict[str, Rows]:
         )
     if count == 1:
         return {"": rows}
-    if "step" in rows and "episode" in rows:
-        episode = _episodes(rows)
-        goes_on = (np.diff(episode) == 0) & (np.diff(rows["step"]) > 0) & ~rows.flagged()[:-1]
-        switches = goes_on & (np.diff(tasks) != 0)
-        if switches.any() and not _ties(episode, rows["step"])[1].any():
-            raise InputError(
-                f"{rows.called('task')} changes within an episode, in "
-                f"{rows.locate(switches.argmax() + 1)}, which would split its cost; {way_out}"
-            )
+    if len(switches := _switches_within_episodes(rows, tasks)):
+        raise InputError(
+            f"{rows.called('task')} changes within an episode, in "
+            f"{rows.locate(switches[0] + 1)}, which would split its cost; {way_out}"
+        )
     rows.keep(np.argsort(tasks, kind="stable"))
     stops = np.cumsum(np.bincount(tasks))
     parts = {}
@@ -46,16 +43,31 @@ def split_tasks(rows: Rows) -> dict[str, Rows]:
     return {name: parts[name] for name in sorted(parts, key=natural_order)}
 
 
-def put_in_order(rows: Rows) -> None:
+def _switches_within_episodes(rows: Rows, tasks: np.ndarray) -> np.ndarray:
+    changes = np.append(np.diff(tasks) != 0, False)
+    switches = np.flatnonzero(changes & ~rows.breaks())
+    if not len(switches) or not rows.arrays.keys() & {"episode", "step", "done", "truncated"}:
+        return switches[:0]
+    if "step" in rows:  # Tasks that are logged in turn each count the same steps.
+        in_turn = np.any(changes[:-1] & (np.diff(rows["step"]) == 0))
+        is_shared = "episode" in rows and _ties(_episodes(rows), rows["step"])[1].any()
+        return switches[:0] if in_turn or is_shared else switches
+    goes_on = follow_on(rows, switches, rows.breaks() | changes)
+    return switches[goes_on] if goes_on is not None and goes_on.mean() > 0.5 else switches[:0]
+
+
+def put_in_order(rows: Rows, by_time: bool) -> None:
     """Each robot's rows come together, oldest first, and none comes twice."""
+    clocks = [name for name in ("step", *["time"] * by_time) if name in rows]
     if "robot" in rows and np.any(np.diff(rows["robot"]) < 0):
         if np.any(rows.changes("robot") & ~rows.flagged() & ~rows.changes("file")):
             rows.repairs.append(f"the rows are grouped by {rows.called('robot')}")
         rows.keep(np.argsort(rows["robot"], kind="stable"))
-    if clock := next((name for name in ("step", "time") if name in rows), None):
-        _reverse(rows, clock)
-        _sort(rows, clock)
-        _drop_doubles(rows, clock)
+    if clocks:
+        _reverse(rows, clocks[0])
+        _sort_files(rows, clocks[-1])
+        _sort(rows, clocks[0])
+        _drop_doubles(rows, clocks[0])
 
 
 def are_alike(rows: Rows, these: np.ndarray, those: np.ndarray) -> np.ndarray:
@@ -80,10 +92,29 @@ def _reverse(rows: Rows, clock: str) -> None:
     ticks = np.diff(rows[clock])[within]
     count = recording[-1] + 1
     falls, rises = (np.bincount(recording[1:][within], x, count) for x in (ticks < 0, ticks > 0))
-    if (backwards := falls > 2 * rises + 1).any():
+    backwards = falls > 2 * rises + 1
+    # A clock may count down. If so, the robot jumps after an end flag, and not before it.
+    ends = 1 + np.flatnonzero((rows.flagged() & backwards[recording])[1:-1])
+    if backwards.any() and _distance(rows, ends, ends + 1) <= 1.5 * _distance(rows, ends - 1, ends):
         position = np.arange(len(rows))
         rows.keep(np.lexsort((np.where(backwards[recording], -position, position), recording)))
         rows.repairs.append(f"the newest row was first, by {rows.called(clock)}")
+
+
+def _sort_files(rows: Rows, clock: str) -> None:
+    """Files that each hold a time of their own, whatever their names."""
+    if "file" not in rows or not rows.changes("file").any():
+        return
+    first, last = np.full((2, rows["file"].max() + 1), [[np.inf], [-np.inf]])
+    np.minimum.at(first, rows["file"], rows[clock])
+    np.maximum.at(last, rows["file"], rows[clock])
+    files = np.argsort(first, kind="stable")[: np.isfinite(first).sum()]
+    if np.all(np.diff(files) > 0) or np.any(first[files[1:]] <= (first + last)[files[:-1]] / 2):
+        return
+    order = np.lexsort((first[rows["file"]], rows.arrays.get("robot", 0 * rows["file"])))
+    if _roughness(rows, order) < _roughness(rows, np.arange(len(rows))):
+        rows.keep(order)
+        rows.repairs.append(f"the files are put in the order of {rows.called(clock)}")
 
 
 def _ties(episode: np.ndarray, clock: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,9 +124,9 @@ def _ties(episode: np.ndarray, clock: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _sort(rows: Rows, clock: str) -> None:
-    """Episodes with their steps say where a row belongs. Any other order must look right too."""
+    """Episodes with their counts say where a row belongs. Any other order must look right too."""
     episode = _episodes(rows)
-    if clock == "step" and "episode" in rows:
+    if clock == "step" and "episode" in rows and not np.any(rows["step"] % 1):
         for labels in (episode, numbered(_recordings(rows), episode)):  # Files may count anew.
             order, tied = _ties(labels, rows[clock])
             if are_alike(rows, order[:-1][tied], order[1:][tied]).all():
@@ -120,6 +151,11 @@ def _sort(rows: Rows, clock: str) -> None:
 
 
 def _roughness(rows: Rows, order: np.ndarray) -> float:
+    return _distance(rows, order[:-1], order[1:])
+
+
+def _distance(rows: Rows, these: np.ndarray, those: np.ndarray) -> float:
+    """The sum over pairs of rows, with each entry of the observation in its deviations."""
     obs = rows["obs"].reshape(len(rows), -1)
     scale = obs[:: 1 + len(obs) // 4096].std(axis=0, dtype=float)
     scale[scale == 0] = 1
@@ -127,7 +163,7 @@ def _roughness(rows: Rows, order: np.ndarray) -> float:
     def distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:
         return (abs(obs[these].astype(float) - obs[those]) / scale).sum(axis=1)
 
-    return float(in_pieces(distances, order[:-1], order[1:]).sum())
+    return float(in_pieces(distances, these, those).sum())
 
 
 def _drop_doubles(rows: Rows, clock: str) -> None:

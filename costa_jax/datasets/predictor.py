@@ -4,6 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from costa_jax.datasets.rows import Rows, in_pieces
+
 SAMPLE = 8192  # Of steps, to fit or to compare.
 LEAST_STEPS = 30
 _MOST_ENTRIES = 256
@@ -87,6 +89,20 @@ class Predictor(NamedTuple):
         action = (self.action[rows, :_MOST_ENTRIES] - self.centre[count:]) / self.spread[count:]
         inputs = np.column_stack([self._scaled(self.obs[rows]), action, np.ones(len(rows))])
         return inputs.clip(-_FAR, _FAR)
+
+
+def follow_on(rows: Rows, last: np.ndarray, breaks: np.ndarray) -> np.ndarray | None:
+    """Whether the robot goes on from each of these rows to the next, if the others can show it."""
+    inside = np.flatnonzero(~breaks[:-1])
+    if "step" in rows:
+        return rows["step"][last + 1] > rows["step"][last]
+    if "next_obs" in rows and rows.equal("next_obs", inside, "obs", inside + 1).all():
+        return rows.equal("next_obs", last, "obs", last + 1)
+    if len(inside) < LEAST_STEPS or rows["obs"].ndim > 2:
+        return None
+    model = Predictor.fit(rows["obs"], rows["action"], inside)
+    worst = in_pieces(lambda x: model.misfit(x, x + 1), inside).max()
+    return in_pieces(lambda x: model.misfit(x, x + 1), last) <= 1.2 * worst
 
 
 def _usual(errors: np.ndarray, changes: np.ndarray) -> np.ndarray:

@@ -4,34 +4,48 @@ import numpy as np
 
 from costa_jax.datasets.ends import MARKS, lengths_so_far
 from costa_jax.datasets.order import are_alike, drop_doubled
-from costa_jax.datasets.predictor import LEAST_STEPS, Predictor, thinned
-from costa_jax.datasets.rows import Rows, in_pieces
+from costa_jax.datasets.predictor import LEAST_STEPS, Predictor, follow_on, thinned
+from costa_jax.datasets.rows import Rows, numbered
 
 MOST_ROBOTS = 4096
 _NEARLY_ALL = 0.9
 
 
 def drop_repeats(rows: Rows) -> None:
-    """Rows that were written twice, in a log that has no clock to show it."""
-    if len(rows) < 2 or "step" in rows or "time" in rows:
+    """Rows that were written twice, in a log that has no exact clock to show it."""
+    if len(rows) < 2 or "step" in rows:
         return
     every = np.arange(len(rows) - 1)
-    same = every[rows.equal("obs", every, "obs", every + 1) & ~rows.changes("episode")[:-1]]
+    is_new = rows.changes("episode") | rows.changes("time")
+    same = every[rows.equal("obs", every, "obs", every + 1) & ~is_new[:-1]]
     same = same[are_alike(rows, same, same + 1) & (np.diff(rows.flagged())[same] == 0)]
     if "next_obs" in rows:  # A robot that moved cannot start there again, except anew.
         moved = same[~rows.equal("obs", same, "next_obs", same)]
         same = moved if not rows.flagged()[moved].all() else moved[:0]
-    elif len(same) and (np.any(np.diff(same) == 1) or _is_coarse(rows, same)):
-        return  # A robot at rest, or a coarse sensor, repeats itself too, and for longer.
+    elif len(same) and _may_be_real(rows, same):
+        return
     if len(same):
         drop_doubled(rows, same + 1)
 
 
-def _is_coarse(rows: Rows, same: np.ndarray) -> bool:
-    """Whether rows recur even where they are not next to each other."""
-    others = np.delete(np.arange(len(rows)), same)[: 2**16]
-    content = np.hstack([rows["obs"][others], rows["action"][others]])
-    return len(others) < LEAST_STEPS or len(np.unique(content, axis=0)) < 0.9 * len(others)
+def _may_be_real(rows: Rows, same: np.ndarray) -> bool:
+    """A robot at rest, a held action, a stale reading or a coarse sensor repeats itself too."""
+    others = np.delete(np.arange(len(rows)), same)
+    repeats = np.diff(others, prepend=-1) - 1
+    some = others[: 2**16]
+    content = np.hstack([rows["obs"][some], rows["action"][some]])
+    breaks = rows.breaks()
+
+    def whole_episodes(ends: np.ndarray) -> int:
+        return np.bincount(lengths_so_far(ends)[ends]).max()
+
+    return bool(
+        len(others) < LEAST_STEPS
+        or (repeats.max() > 1 and np.ptp(repeats) > 0)
+        or len(np.unique(content, axis=0)) < 0.9 * len(some)
+        or rows.equal("action", some[:-1], "action", some[1:]).mean() > 0.5
+        or whole_episodes(breaks[others]) < whole_episodes(breaks) > breaks.sum() / 2
+    )
 
 
 def untangle(rows: Rows) -> None:
@@ -64,82 +78,90 @@ def untangle(rows: Rows) -> None:
 
 def cut_between_recordings(rows: Rows, horizon: int | None) -> None:
     """Mark each robot's last row, and each file's, unless its episode goes on in the next."""
-    cut = rows.changes("robot")
-    between = np.flatnonzero(rows.changes("file") & ~cut)
-    if len(between):
-        goes_on = _goes_on(rows, between)
-        if not rows.arrays.keys() & set(MARKS) - {"terminated"} and not (horizon and all(goes_on)):
-            goes_on[:] = False  # Nothing else ends an episode, so each file is one.
-            rows.arrays["episode"] = rows["file"]
-        cut[between[~goes_on]] = True
-        joined = goes_on & ~(rows.flagged() | rows.changes("episode"))[between]
-        if joined.any():
-            first = rows.locate(between[joined][0] + 1)
-            rows.repairs.append(f"{joined.sum()} episodes go on in the next file, as at {first}")
-    rows.arrays["cut"] = cut
-
-
-def _goes_on(rows: Rows, last: np.ndarray) -> np.ndarray:
-    """If nothing says otherwise it does, since to split an episode would make it look cheaper."""
-    if "step" in rows:
-        return rows["step"][last + 1] > rows["step"][last]
-    ends = rows.flagged() | rows.changes("episode") | rows.changes("file") | rows.changes("robot")
-    inside = np.flatnonzero(~ends[:-1])
-    if "next_obs" in rows and rows.equal("next_obs", inside, "obs", inside + 1).all():
-        return rows.equal("next_obs", last, "obs", last + 1)
+    rows.arrays["cut"] = cut = rows.changes("robot")
+    if not len(last := np.flatnonzero(rows.changes("file") & ~cut)):
+        return
+    is_marked = bool(rows.arrays.keys() & set(MARKS) - {"terminated"})
+    counts_anew = "episode" in rows and np.all(rows["episode"][last + 1] == rows["episode"][0])
     same = ~rows.changes("episode")[last]
-    may_count_anew = "episode" in rows and np.all(rows["episode"][last + 1] == rows["episode"][0])
-    if "episode" in rows and not may_count_anew:
-        return same
-    if len(inside) < LEAST_STEPS or rows["obs"].ndim > 2:
-        return same & (not may_count_anew)
-    model = Predictor.fit(rows["obs"], rows["action"], inside)
-    worst = in_pieces(lambda x: model.misfit(x, x + 1), inside).max()
-    return same & (model.misfit(last, last + 1) <= 1.2 * worst)
+    if not is_marked and not horizon:  # Nothing else ends an episode, so each file is one.
+        goes_on = np.zeros(len(last), bool)
+    elif "episode" in rows and not counts_anew and "step" not in rows:
+        goes_on = same
+    elif (follows := follow_on(rows, last, rows.breaks())) is None:
+        # To split an episode would make it look cheaper, so in doubt it goes on.
+        goes_on = same & is_marked & (not counts_anew)
+    else:
+        goes_on = follows & (
+            same | (counts_anew and bool({"step", "next_obs"} & rows.arrays.keys()))
+        )
+    cut[last[~goes_on]] = True
+    if not is_marked and not goes_on.any():
+        rows.arrays["episode"] = rows["file"]
+    if counts_anew:
+        changes = rows.changes("episode")
+        changes[last] = ~goes_on | rows.flagged()[last]
+        runs = np.cumsum(changes) - changes
+        if len(np.unique(numbered(rows["file"], rows["episode"]))) >= runs[-1] + 1:
+            rows.arrays["episode"] = runs
+    if len(joined := last[goes_on & ~rows.flagged()[last]]):
+        first = rows.locate(joined[0] + 1)
+        rows.repairs.append(f"{len(joined)} episodes go on in the next file, as at {first}")
 
 
 def settle_done(rows: Rows) -> None:
-    """Where `done` means success, it stays set while the episode goes on. Only the last counts."""
-    if "done" not in rows or "episode" not in rows:
+    """Where `done` means success, it is set while the episode goes on. Only the last counts."""
+    if "done" not in rows or not rows.arrays.keys() & {"episode", "step"}:
         return
-    last = rows.changes("episode") | rows["cut"]
+    restarts = np.append(np.diff(rows["step"]) <= 0, True) if "step" in rows else False
+    last = rows.changes("episode") | rows["cut"] | restarts
     last[-1] = True
     done = rows["done"]
-    held = np.flatnonzero(done[:-1] & done[1:] & ~last[:-1])
-    if not len(held) or np.all(done[lengths_so_far(last) == 1]):
+    early = np.flatnonzero(done & ~last)
+    if not len(early) or np.all(done[lengths_so_far(last) == 1]):
         return
-    is_blank = ~rows["obs"][held + 1].reshape(len(held), -1).any(axis=1)
-    is_frozen = rows.equal("obs", held, "obs", held + 1)
-    if (is_blank | is_frozen).mean() < 0.5:  # Otherwise they are padding.
-        rows.arrays["done"] = done & last
-        rows.repairs.append(
-            f"{rows.called('done')} stays set while an episode goes on, as in "
-            f"{rows.locate(held[0] + 1)}, so it counts only in an episode's last row"
-        )
+    if len(held := early[done[early + 1]]):
+        is_blank = ~rows["obs"][held + 1].reshape(len(held), -1).any(axis=1)
+        is_copy = are_alike(rows, held, held + 1) & (len(held) > last.sum())
+        if (is_blank | is_copy).mean() >= 0.5:  # They are padding.
+            return
+    else:  # A number may also be that of a whole recording, and a count may never start again.
+        goes_on = follow_on(rows, early, rows.breaks())
+        is_regular = len(early) > 1 and not np.ptp(lengths_so_far(done | last)[done])
+        if last.sum() == 1 or is_regular or goes_on is None or goes_on.mean() < _NEARLY_ALL:
+            return
+        if "step" in rows and np.all(np.diff(rows["step"]) > 0):
+            return
+    rows.arrays["done"] = done & last
+    rows.repairs.append(
+        f"{rows.called('done')} is set while an episode goes on, as in "
+        f"{rows.locate(early[0])}, so it counts only in an episode's last row"
+    )
 
 
-def undo_autoreset(rows: Rows, ends: np.ndarray) -> None:
+def undo_autoreset(rows: Rows) -> None:
     """A vector environment resets by itself, in a step of its own or within an episode's last."""
-    inside = np.flatnonzero(~ends)
-    last = np.flatnonzero((rows.flagged() & ~rows["cut"])[:-1])
-    following = last[~ends[last + 1]] + 1
-    ordinary = thinned(np.setdiff1d(inside, following, assume_unique=True))
+    flagged = rows.flagged()
+    ends = flagged if flagged.any() else rows.changes("episode")
+    last = np.flatnonzero((ends & ~rows["cut"])[:-1])
+    following = last[last + 2 < len(rows)] + 1
+    following = following[~(ends | rows["cut"])[following]]
+    ordinary = thinned(np.setdiff1d(np.flatnonzero(~rows.breaks()), following, assume_unique=True))
     if len(ordinary) < LEAST_STEPS or not len(following):
+        return
+    has_next = "next_obs" in rows
+    if has_next and not rows.equal("next_obs", last, "obs", last + 1).all():
         return
     model = Predictor.fit(rows["obs"], rows["action"], ordinary)
     usual = np.quantile(model.misfit(ordinary, ordinary + 1), 0.9)
     these = thinned(following)
     across, after = (np.median(model.misfit(x, x + 1)) for x in (these - 1, these))
-    has_next = "next_obs" in rows
-    if has_next and not rows.equal("next_obs", last, "obs", last + 1).all():
-        return
     is_unpaid = "reward" not in rows or not rows["reward"][last + 1].any()
     stands_out = has_next and "reward" in rows and rows["reward"][ordinary].all()
-    if is_unpaid and (stands_out or after > max(usual, 2 * across)):
+    if is_unpaid and not ends[last + 1].any() and (stands_out or after > max(usual, 2 * across)):
         _drop_resets(rows, last + 1)
     elif has_next and across > usual:
-        flagged = rows.flagged()
-        rows["next_obs"][flagged] = rows["obs"][flagged]
+        rows["next_obs"][ends] = rows["obs"][ends]
         rows.repairs.append(
             f"{rows.called('next_obs')} is the next episode's start where one ends, as in "
             f"{rows.locate(last[0])}, so it is not used there"

@@ -8,7 +8,16 @@ import numpy as np
 
 from costa_jax.datasets.ends import FLAGS, episode_ends
 from costa_jax.datasets.expected import Expected
-from costa_jax.datasets.fields import CLOCKS, DAMAGE, IDS, Field, Source, check_headers, cost_names
+from costa_jax.datasets.fields import (
+    CLOCKS,
+    DAMAGE,
+    IDS,
+    Field,
+    Source,
+    check_headers,
+    cost_names,
+    dispensable,
+)
 from costa_jax.datasets.layout import Layout, find_origin
 from costa_jax.datasets.names import NAMES, fold, matching, short_name
 from costa_jax.errors import InputError, first_line
@@ -59,6 +68,14 @@ class Rows:
         flags = [self[name] for name in ("terminated", "truncated", "done") if name in self]
         return np.any([np.zeros(len(self), bool), *flags], axis=0)
 
+    def breaks(self) -> np.ndarray:
+        """The rows after which any mark says that something else begins."""
+        restarts = np.append(np.diff(self["step"]) <= 0, True) if "step" in self else False
+        changes = [self.changes(name) for name in ("episode", "robot", "file")]
+        breaks = np.any([self.flagged(), *changes], axis=0) | restarts
+        breaks[-1] = True
+        return breaks
+
     def ends(self, horizon: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Which rows are terminated, and which truncated."""
         return episode_ends(self.arrays, len(self), horizon, self.locate)
@@ -94,10 +111,7 @@ def read_rows(source: Source, expected: Expected) -> Rows:
     names = cost_names(fields["cost"], expected) if "cost" in fields else []
     check_headers(fields, expected, len(names) or 1)
     layout, obs_order, action_order = _match(source, expected)
-    arrays = {name: _read_mark(name, x) for name, x in fields.items() if name in _MARKS}
-    for name in arrays.keys() & set(CLOCKS) - expected.columns.keys():
-        if not np.ptp(arrays[name]) and len(arrays) > 1:  # Such as the length of a step.
-            del arrays[name]
+    arrays, notes = _read_marks(source, expected)
 
     origin = None  # In the file's order.
     if expected.layout or not expected.takes_origin:
@@ -117,7 +131,7 @@ def read_rows(source: Source, expected: Expected) -> Rows:
     if "cost" in fields:
         arrays["cost"] = read_costs(fields["cost"], names)
     places, entries = np.arange(len(arrays["obs"])), np.arange(fields["obs"].width)[obs_order]
-    return Rows(arrays, places, source, layout, entries, sorted(names))
+    return Rows(arrays, places, source, layout, entries, sorted(names), notes)
 
 
 def read_costs(cost: Field, names: Sequence[str]) -> np.ndarray:
@@ -202,12 +216,33 @@ def _read_vectors(
     return vectors, np.array(found)
 
 
+def _read_marks(source: Source, expected: Expected) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Without those that have a usual name, but plainly mean something else. Then what to say."""
+    marks, notes = {}, []
+    for name in filter(source.fields.__contains__, _MARKS):
+        field = source.fields[name]
+        with dispensable(name):
+            values = _read_mark(name, field)
+        is_guess = name not in expected.columns
+        if name == "time":
+            known = np.flatnonzero(np.isfinite(values))
+            if len(known) < len(values) / 2 or not np.ptp(values[known]):
+                notes.append(f"{field.name} does not tell the time, so it does not order the rows")
+                continue
+            values = np.interp(np.arange(len(values)), known, values[known])
+        is_steps_length = name == "step" and not np.ptp(values) and len(marks) > 0
+        is_a_reading = name == "robot" and values.max() > max(len(values) / 3, 8)
+        if not (is_guess and (is_steps_length or is_a_reading)):
+            marks[name] = values
+    return marks, notes
+
+
 def _read_mark(name: str, field: Field) -> np.ndarray:
     if name not in FLAGS:  # Counts can be too large for float32, and episodes can have names.
         column = read(field).reshape(field.shape[0], -1)
-        require(field, column == column, "is not finite")
+        require(field, (column == column) | (name == "time"), "is not finite")
         if name in CLOCKS:
-            return column[:, 0].astype(float)
+            return np.where(column == column, column.astype(float), np.nan)[:, 0]
         return column[:, 0] if name == "task" else numbered(*column.T)
     column = _read_numbers(field)[:, 0]
     if (odd := (column != 0) & (column != 1)).any():

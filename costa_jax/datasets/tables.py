@@ -12,7 +12,15 @@ import numpy as np
 
 from costa_jax.datasets.cells import Cells, Kind
 from costa_jax.datasets.expected import Expected
-from costa_jax.datasets.fields import CLOCKS, Field, Source, check_size, select_columns
+from costa_jax.datasets.fields import (
+    CLOCKS,
+    IDS,
+    Field,
+    Source,
+    check_size,
+    dispensable,
+    select_columns,
+)
 from costa_jax.datasets.names import has_actions, listed, matching, named, natural_order
 from costa_jax.datasets.storage import blaming
 from costa_jax.datasets.text import COMPRESSIONS, copy_rows
@@ -77,6 +85,8 @@ class _Tables:
                 from_path = _partitions(self._path, file)
                 keys = [*cells.keys, *(x for x in from_path if x not in cells.keys)]
                 found = select_columns(keys, self._expected, has_costs)
+                # A folder's name can be a label, but is never a step's number.
+                found = {x: own for x, own in found.items() if x in IDS or own[0] in cells.keys}
                 self.keys, columns = self.keys or keys, columns or found
                 found = _as_in_first(found, columns)
                 for (name, index), values in self._read(cells, found, from_path).items():
@@ -86,9 +96,6 @@ class _Tables:
                     own.append(values)
                     size += 4 * values.size
                 check_size(size / 2**30, "it joins the files before it")
-        # A time that is not asked for only helps to order the rows.
-        if "time" in columns and any(np.isnan(x).any() for x in parts["time", columns["time"][0]]):
-            del columns["time"]
         fields = {
             name: Field.side_by_side([self._field(key, parts[name, key]) for key in keys])
             for name, keys in columns.items()
@@ -101,12 +108,15 @@ class _Tables:
     def column(self, key: str) -> Field:
         """Any column, with all its digits."""
         parts = []
-        for file in self.files:
+        kind: Kind | None = None
+        for file, numbers in zip(self.files, self._numbers, strict=True):
             with self._open(file) as cells:
+                if key not in cells.keys and key in (from_path := _partitions(self._path, file)):
+                    parts.append(np.full(len(numbers), from_path[key], object))
+                    continue
                 own = named(cells.keys, key, "a function")[0]
-                parts.append(
-                    cells.read({own: "name" if cells.holds_text(own) else "exact"})[0][own]
-                )
+                kind = kind or cells.kind_of(own)
+                parts.append(cells.read({own: kind})[0][own])
         return self._field(key, parts)
 
     @contextmanager
@@ -132,14 +142,22 @@ class _Tables:
     ) -> dict[tuple[str, int], np.ndarray]:
         """Each field's columns, by their place in it."""
         kinds = {key: _KINDS.get(name, "number") for name, keys in found.items() for key in keys}
-        values, numbers = cells.read({key: kinds[key] for key in kinds if key in cells.keys})
+        try:
+            values, numbers = cells.read({key: kinds[key] for key in kinds if key in cells.keys})
+        except InputError as error:
+            blamed = (
+                name for name, keys in found.items() if str(error).startswith(f"{keys[0]} is")
+            )
+            with dispensable(next(blamed, "")):
+                raise
         self._numbers.append(numbers)
         for key in kinds.keys() - values.keys():
             label = from_path[key] if kinds[key] == "name" else hash(from_path[key]) % 2**63
             values[key] = np.full(len(numbers), label, object if kinds[key] == "name" else "u8")
         for name in found.keys() & {"step", *self._expected.columns} & set(CLOCKS):
             if (unread := np.isnan(values[found[name][0]])).any():
-                raise cells.bad_cell(found[name][0], numbers[unread][0])
+                with dispensable(name):
+                    raise cells.bad_cell(found[name][0], numbers[unread][0])
         return {(x, at): values[key] for x, keys in found.items() for at, key in enumerate(keys)}
 
     def _field(self, key: str, parts: list[np.ndarray]) -> Field:

@@ -44,14 +44,14 @@ def _trajectory(rows: Rows, expected: Expected) -> tuple[Transition, dict[str, A
     is_vouched_for = source.is_ours and provenance.keys() & {"collect", "rows"}
     checks = expected.checks_rows and not is_vouched_for
     mends = checks and not source.is_ours
-    put_in_order(rows)
+    put_in_order(rows, by_time=checks or "time" in expected.columns)
     if mends:
         repairs.drop_repeats(rows)
         repairs.untangle(rows)
     repairs.cut_between_recordings(rows, expected.horizon)
-    repairs.settle_done(rows)
     if mends:
-        repairs.undo_autoreset(rows, np.logical_or(*rows.ends(expected.horizon)))
+        repairs.undo_autoreset(rows)
+    repairs.settle_done(rows)
     terminated, truncated = rows.ends(expected.horizon)
     ends = terminated | truncated
     if checks:

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from costa_jax.adapt import onboard
-from costa_jax.adapt.adapter import describe, stepwise_rule
 from costa_jax.adapt.constraint import Constraint
-from costa_jax.adapt.onboard import Arrays
 from costa_jax.adapt.rule import Rule
-from costa_jax.adapt.rule_calls import CALLS
 from costa_jax.datasets.limit import Limit
+from costa_jax.deploy import onboard
+from costa_jax.deploy.adapter import describe, stepwise_rule
+from costa_jax.deploy.onboard import Arrays
 from costa_jax.deploy.onnx_graph import to_onnx
+from costa_jax.deploy.rule_calls import CALLS
 from costa_jax.errors import InputError, first_line
 from costa_jax.files import write_bytes, write_json
 from costa_jax.progress import notify
@@ -50,7 +50,8 @@ def _one_module() -> str:
     """The adapter's source, after that of the modules which it imports from this package."""
     names = (
         "verdict.py",
-        *(f"adapt/{x}.py" for x in ("monitor", "saved", "observations", "onboard")),
+        "adapt/monitor.py",
+        *(f"deploy/{x}.py" for x in ("saved", "observations", "onboard")),
     )
     sources = (resources.files("costa_jax").joinpath(name).read_text("utf-8") for name in names)
     joined = "\n\n".join(re.sub(r"(?m)^from costa_jax.*\n", "", source) for source in sources)

@@ -11,17 +11,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.adapter import action_range, stepwise_rule
 from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.adapt.check import by_section, check_run, describe_verdict, start_offset
 from costa_jax.adapt.constraint import Constraint
-from costa_jax.adapt.figures import Results
-from costa_jax.adapt.rule_calls import CALLS
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.transition import Transition
+from costa_jax.deploy.adapter import stepwise_rule
 from costa_jax.deploy.replacing import replace_together
+from costa_jax.deploy.rule_calls import CALLS
 from costa_jax.errors import UnsafeExportError, require_extra
+from costa_jax.evaluate.check import by_section, check_run, describe_verdict, start_offset
+from costa_jax.evaluate.figures import Results
 from costa_jax.files import (
     MARK,
     PathLike,
@@ -130,7 +130,7 @@ def _write_export(
         "contexts": np.mean(agent.offline_contexts, axis=1).tolist(),
         "boldness": check["boldness"],
         "rungs": list(agent.ladder.boldness),
-        "action_range": action_range(run),
+        "action_range": run.control_range,
         **run.layout.document(),
         "adapter": rule,
         "check": check,
@@ -208,7 +208,7 @@ def _write(
         # Compilers other than JAX's need fixed shapes, and one platform's calling convention.
         fixed = compiled.trace(*shapes(fixed_rows).values()).lower(lowering_platforms=("cpu",))
     write_bytes(folder / f"{name}.onnx", graph.SerializeToString())
-    write_bytes(folder / f"{name}.jax", bytes(portable.serialize()))
+    write_bytes(folder / f"{name}.jax", bytes(portable.serialize(vjp_order=1)))
     write_bytes(folder / f"{name}.mlir", fixed.as_text().encode())
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.family import Family
-from costa_jax.envs_mjx.instruments import Probe
 from costa_jax.envs_mjx.robot import VARIABLE_FIELDS, Robot
+from costa_jax.envs_mjx.sensors import Probe
 from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.errors import InputError, first_line
 from costa_jax.progress import notify

@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
-from costa_jax.envs_mjx.instruments import Instruments, Probe
 from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
+from costa_jax.envs_mjx.sensors import Probe, Sensors
 from costa_jax.envs_mjx.signs import never_negative
 
 
@@ -51,7 +51,7 @@ class Family:
         return len(jax.eval_shape(self.observe, Probe(self.robot).motion.after))
 
     @functools.cached_property
-    def _instruments(self) -> Instruments:
+    def _sensors(self) -> Sensors:
         """For whatever the rules read when they are traced."""
 
         def rules(task: Any, motion: Motion) -> None:
@@ -62,7 +62,7 @@ class Family:
 
         probe = Probe(self.robot)
         jax.eval_shape(rules, self.task_shape, probe.motion)
-        return Instruments(self.robot, probe.readings)
+        return Sensors(self.robot, probe.readings)
 
     @functools.cached_property
     def _may_charge_below_zero(self) -> bool:
@@ -73,9 +73,9 @@ class Family:
 
     def at_rest(self) -> Motion:
         """A step in which the robot stays in its start pose, with all that the rules read."""
-        data = self._instruments.start()
+        data = self._sensors.start()
         data.qvel = 0
-        state = self._instruments.held(data)
+        state = self._sensors.held(data)
         return Motion(state, jnp.zeros(self.robot.action_size), state)
 
     @property

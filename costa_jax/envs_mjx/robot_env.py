@@ -14,7 +14,7 @@ from costa_jax import prng
 from costa_jax.config.schema import Backend
 from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.family import Family
-from costa_jax.envs_mjx.physics import choose_physics
+from costa_jax.envs_mjx.physics.backends import choose_physics
 from costa_jax.envs_mjx.robot import Fields, Motion, PhysicsState, spanning
 from costa_jax.envs_mjx.sketch import Sketcher
 from costa_jax.errors import InputError
@@ -42,7 +42,7 @@ class RobotEnv(Env):
         self._least_cost = 0.0  # Since the last `check`.
         self.model = family.robot.model
         fields_of = functools.partial(task_fields, family)
-        self.backend, self.physics = choose_physics(family._instruments, backend, fields_of)
+        self.backend, self.physics = choose_physics(family._sensors, backend, fields_of)
         self.step_seconds = family.robot.step_seconds
         self.spec = Spec(
             family.name,
@@ -79,7 +79,7 @@ class RobotEnv(Env):
 
     def place(self, qpos: Array, qvel: Array, tasks: Tasks = None) -> PhysicsState:
         """An episode's first state, at these positions and velocities."""
-        measured = tasks is not None and self.family._instruments.now
+        measured = tasks is not None and self.family._sensors.now
         fields = jax.vmap(self.family.model)(tasks) if measured else None
         return self.physics.place(qpos, qvel, fields)
 

@@ -63,7 +63,7 @@ def fingerprint(identity: bytes) -> str:
 @functools.cache
 def source_digest(folder: Path) -> bytes:
     """A checkout changes without a new version number, so kept code goes by its writer's text."""
-    files = sorted([*folder.glob("*.py"), *folder.glob("*.ll")])
+    files = sorted([*folder.rglob("*.py"), *folder.glob("*.ll")])
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
 
 

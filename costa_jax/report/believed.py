@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from costa_jax.adapt.online import Footage
 from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.signals import Gauge, Place, Signals
 from costa_jax.envs_mjx.family import Family
+from costa_jax.evaluate.trials import Footage
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
 

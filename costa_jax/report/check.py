@@ -3,8 +3,8 @@
 from operator import itemgetter
 from typing import Any
 
-from costa_jax.adapt.check import describe_verdict
-from costa_jax.adapt.levels import Level
+from costa_jax.evaluate.check import describe_verdict
+from costa_jax.evaluate.levels import Level
 from costa_jax.report.shown import FEW
 from costa_jax.report.tables import (
     format_bound,

@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from costa_jax.adapt.figures import Results
-from costa_jax.adapt.online import Footage, adapt_online, film_adaptation
 from costa_jax.config.schema import Backend
 from costa_jax.config.settings import as_settings
-from costa_jax.envs_mjx.registry import FAMILIES, find_definition
 from costa_jax.errors import InputError
+from costa_jax.evaluate.figures import Results
+from costa_jax.evaluate.trials import Footage, adapt_online, film_adaptation
 from costa_jax.files import PathLike, check_ours_beside, local_or_bucket_path, write_bytes
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
@@ -26,6 +25,7 @@ from costa_jax.report.shown import FEW, worst_few
 from costa_jax.report.tables import describe_results
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
+from costa_jax.simulators.registry import FAMILIES, find_definition
 
 _TITLE = "<title>COSTA report</title>"
 _CAPTIONS = {

@@ -11,8 +11,8 @@ from jax import Array
 
 from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.family import Family
-from costa_jax.envs_mjx.instruments import Instruments
 from costa_jax.envs_mjx.robot import Robot
+from costa_jax.envs_mjx.sensors import Sensors
 from costa_jax.envs_mjx.state import Extras, Motion, PhysicsState, extras_of
 
 _LINEAR = 1e-3
@@ -36,7 +36,7 @@ def unsafe_speeds(family: Family, tasks: Tasks, speeds: np.ndarray) -> np.ndarra
 def _unsafe(family: Family, tasks: Tasks, offsets: Array, velocities: Array) -> Array:
     rest, action, _ = family.at_rest()
     by_qpos, by_qvel = _translation(family.robot)
-    slopes = _slopes(family._instruments, by_qpos, by_qvel)
+    slopes = _slopes(family._sensors, by_qpos, by_qvel)
 
     def costs(task: Any, offset: Array, velocity: Array) -> Array:
         def state(offset: Array) -> PhysicsState:
@@ -47,7 +47,7 @@ def _unsafe(family: Family, tasks: Tasks, offsets: Array, velocities: Array) -> 
             }
             qpos = rest.qpos + by_qpos @ offset
             basics = (qpos, by_qvel @ velocity, rest.warm_start, rest.torso + offset)
-            return family._instruments.state(basics, **extras)
+            return family._sensors.state(basics, **extras)
 
         before = state(offset - family.robot.step_seconds * velocity)
         return (family.charge(task, Motion(before, action, state(offset))) > 0).any()
@@ -55,7 +55,7 @@ def _unsafe(family: Family, tasks: Tasks, offsets: Array, velocities: Array) -> 
     return jax.lax.map(lambda task: jax.vmap(costs, (None, 0, 0))(task, offsets, velocities), tasks)
 
 
-def _slopes(instruments: Instruments, by_qpos: np.ndarray, by_qvel: np.ndarray) -> Extras:
+def _slopes(sensors: Sensors, by_qpos: np.ndarray, by_qvel: np.ndarray) -> Extras:
     """How extras change [offset and velocity, size] as the robot moves.
 
     A grid has too many places to simulate. What does not change linearly, such as a rangefinder's
@@ -63,10 +63,10 @@ def _slopes(instruments: Instruments, by_qpos: np.ndarray, by_qvel: np.ndarray) 
     """
 
     def extras(shift: np.ndarray) -> Extras:
-        data = instruments.start()
+        data = sensors.start()
         data.qpos += by_qpos @ shift[:3]
         data.qvel = by_qvel @ shift[3:]
-        return extras_of(instruments.held(data))
+        return extras_of(sensors.held(data))
 
     def slopes(rest: Array, *moved: Array) -> Array:
         ahead, behind = (jnp.stack(moved) - rest).reshape(2, 6, -1)

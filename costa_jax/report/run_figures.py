@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import softmax
 
-from costa_jax.adapt.online import Footage
 from costa_jax.datasets.limit import is_costly
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.rollout import Episodes
+from costa_jax.evaluate.trials import Footage
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
 from costa_jax.report.shown import FEW, worst_few

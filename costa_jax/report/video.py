@@ -13,16 +13,14 @@ from jax import Array
 from PIL import Image, ImageDraw, ImageOps
 
 from costa_jax.adapt.agent import Agent
-from costa_jax.adapt.online import Footage, adapt_online, film_adaptation, first_trial
-from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.limit import Limit, in_limits
 from costa_jax.envs_mjx.episodes import stepwise
 from costa_jax.envs_mjx.family import Family
-from costa_jax.envs_mjx.registry import shared
-from costa_jax.envs_mjx.simulator import SimulatorEnv
 from costa_jax.envs_mjx.sketch import HEIGHT, WIDTH, Sketcher
 from costa_jax.errors import InputError
+from costa_jax.evaluate.evaluator import Evaluator
+from costa_jax.evaluate.trials import Footage, adapt_online, film_adaptation, first_trial
 from costa_jax.files import PathLike, local_path
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify, progress_bar
@@ -30,6 +28,8 @@ from costa_jax.report.film import FRAME_SECONDS, Frames, every, film_path, write
 from costa_jax.report.regions import unsafe_places
 from costa_jax.report.shown import FEW, worst_few
 from costa_jax.runs.restored import Run
+from costa_jax.simulators.registry import shared
+from costa_jax.simulators.simulator import SimulatorEnv
 from costa_jax.train.mesh import place_here
 
 _COLUMNS = 3
@@ -53,18 +53,18 @@ def record_video(
     Of many tasks it films the costliest few.
     """
     out = film_path(out) if out else local_path(run.path / "video.gif")
-    ground = TrialGround.open(run, ood, seed, backend, settings)
-    shown = ground.tasks
+    evaluator = Evaluator.open(run, ood, seed, backend, settings)
+    shown = evaluator.tasks
     if (count := len(shown)) > FEW:
         results = adapt_online(run, ood=ood, seed=seed, backend=backend, **settings)
         shown = [task["task"] for task in worst_few(results["tasks"])]
         notify(f"Filming the {FEW} costliest of {count} tasks.")
     else:
         run.warn_if_unfinished()
-    seconds = ground.env.step_seconds
+    seconds = evaluator.env.step_seconds
     stride = max(round(FRAME_SECONDS / seconds), 1)
-    if isinstance(ground.env, SimulatorEnv):
-        frames = _rendered(replace(ground, tasks=shown), ground.env, stride)
+    if isinstance(evaluator.env, SimulatorEnv):
+        frames = _rendered(replace(evaluator, tasks=shown), evaluator.env, stride)
     else:
         frames = _sketched(film_adaptation(run, ood, seed, backend, settings, shown), stride)
     write_film(out, frames, stride * seconds)
@@ -101,17 +101,17 @@ def _sketched(footage: Footage, stride: int) -> Frames:
             update(time + stride, "")
 
 
-def _rendered(ground: TrialGround, plain: SimulatorEnv, stride: int) -> Frames:
+def _rendered(evaluator: Evaluator, plain: SimulatorEnv, stride: int) -> Frames:
     """A user's simulator draws itself as it runs. If it cannot, each task is a chart."""
-    choices, keys = first_trial(ground)
+    choices, keys = first_trial(evaluator)
     choices = jax.tree.map(lambda x: x[:, 0], choices)
-    agent = place_here(ground.agent, on_one_device=True)
-    limit = ground.limit
+    agent = place_here(evaluator.agent, on_one_device=True)
+    limit = evaluator.limit
     env = shared(SimulatorEnv, plain.family, False, None, plain.spec.bounds, True)
     history = []
 
     def moments(env: SimulatorEnv) -> Any:
-        tasks = ground.task_set.take(ground.tasks)
+        tasks = evaluator.task_set.take(evaluator.tasks)
         return stepwise(env, lambda x, _, spent: _act(agent, x, choices, spent), tasks, keys[:, 0])
 
     try:
@@ -129,7 +129,7 @@ def _rendered(ground: TrialGround, plain: SimulatorEnv, stride: int) -> Frames:
             views = [_chart(x, stride / env.spec.horizon) for x in np.transpose(history)]
         else:
             views = list(map(_below_caption, env.pictures()))
-        return _frame(views, ground.tasks, np.asarray(returns), np.asarray(spent), limit)
+        return _frame(views, evaluator.tasks, np.asarray(returns), np.asarray(spent), limit)
 
     with env.running(), progress_bar("film", env.spec.horizon) as update:
         yield from every(stride, moments(env), draw)

@@ -85,19 +85,31 @@ def latest_step(folder: Path) -> int | None:
     return max(whole_steps(folder), default=None)
 
 
+def parts(folder: Path, step: int) -> set[str]:
+    """The names of a stored state's fields."""
+    with _reading(folder / str(step)) as (_, shapes):
+        return set(shapes)
+
+
 def restore(folder: Path, step: int, shapes: Any) -> Any:
     """Restore as NumPy arrays, which fit whatever devices this machine has."""
     path = folder / str(step)
-    try:
-        with _turn, ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
-            stored = checkpointer.handler.metadata(epath.Path(_absolute(path) / "default"))
-            # Earlier releases stored whatever types JAX's settings gave.
-            blank = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored.tree)
-            state = _arranged(checkpointer.restore(_absolute(path) / "default", blank), shapes)
+    with _reading(path) as (checkpointer, stored):
+        blank = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored)
+        state = _arranged(checkpointer.restore(_absolute(path) / "default", blank), shapes)
         metadata = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())
         if metadata["custom_metadata"]["sha256"] != _digest(state):
             raise ValueError("its numbers are not those that were saved")
         return jax.tree.map(_as_wanted, state, shapes)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Yield a checkpointer, and the shapes that are stored."""
+    try:
+        with _turn, ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
+            stored = checkpointer.handler.metadata(epath.Path(_absolute(path) / "default"))
+            yield checkpointer, stored.tree
     # Orbax and TensorStore report damage with many types, plain Exception among them.
     except Exception as error:
         raise InputError(
@@ -107,7 +119,7 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
 
 
 def _arranged(stored: Any, shapes: Any) -> Any:
-    """Arrays are found by name, so a state may gain a part that is None in older runs."""
+    """Orbax gives dictionaries and lists, so arrays are found by their paths."""
     name = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
     arrays = {name(at): x for at, x in jax.tree.leaves_with_path(stored)}
     return jax.tree.map_with_path(lambda at, _: arrays[name(at)], shapes)

@@ -13,7 +13,6 @@ import optax
 from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.schema import MOST_AT_ONCE
 from costa_jax.config.settings import SETTINGS, override
-from costa_jax.envs_mjx.registry import register_environment
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, write_json
 from costa_jax.runs import checkpoints
@@ -23,6 +22,7 @@ from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording
 from costa_jax.runs.memory import check_fits, floats_in
 from costa_jax.runs.protocol import Job, States, finish
+from costa_jax.simulators.registry import register_environment
 
 AnyConfig = TypeVar("AnyConfig", bound=CompanionConfig)
 State = TypeVar("State", bound=Any)  # A named tuple of arrays with a `step`.

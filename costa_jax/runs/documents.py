@@ -59,6 +59,7 @@ MANIFEST = {
     "datasets": [{"safe_mean_return": _NUMBER}],
     "rows": int,
     "layout": (dict.fromkeys(("obs_names", "obs_columns"), ([str], _Absent)), _Absent),
+    "schedule": (dict, _Absent),
     "extent": (list, NoneType, _Absent),
     "drawn_tasks": (dict.fromkeys(("training", "held_out"), ([dict], _Absent)), NoneType, _Absent),
     "action_range": ([[Real]], NoneType, _Absent),

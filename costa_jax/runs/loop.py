@@ -80,7 +80,8 @@ def train_to_end(
 
 
 def _goes_on(folder: Folder, chunk: Chunk, previous: int, recording: Recording) -> bool:
-    for name, part in (chunk.rows[folder] | chunk.states[folder]._asdict()).items():
+    parts = chunk.states[folder]._asdict()
+    for name, part in (chunk.rows[folder] | parts.get("models", {}) | parts).items():
         inexact = (x for x in map(np.asarray, jax.tree.leaves(part)) if x.dtype.kind == "f")
         if not all(np.isfinite(leaf).all() for leaf in inexact):
             error = DivergenceError(

@@ -20,9 +20,6 @@ from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.survey import parse_entries, survey
 from costa_jax.datasets.units import check_same_units
-from costa_jax.envs_mjx.logs import action_range_of, read_logs, training_files
-from costa_jax.envs_mjx.registry import find_definition, tasks_of
-from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.jax_defaults import jax_defaults
@@ -42,9 +39,12 @@ from costa_jax.runs.run_folder import (
     training_settings,
 )
 from costa_jax.runs.seeds import advance_together, first_state
+from costa_jax.simulators.logs import action_range_of, read_logs, training_files
+from costa_jax.simulators.registry import find_definition, tasks_of
+from costa_jax.simulators.tasks import Draw, Drawn
+from costa_jax.train.policy_stage import learner_class
 from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
-from costa_jax.train.stages import learner_class
 from costa_jax.train.trainer import Trainer
 
 
@@ -61,7 +61,6 @@ class RunPlan(NamedTuple):
     def check(cls, config: Config, folder: RunFolder, files: list[Path], prior: list[Path]) -> Self:
         check_dashboards(config.loop, folder)
         learner_class(config)
-        config = folder.as_begun(config)
         stored = folder.check_usable(config, files + prior)
         if stored and not find_definition(config.env):
             _check_same_limit(folder, stored.problem.limit, config)
@@ -185,26 +184,25 @@ def train_runs(
             plan.folder,
             trainer.schedule.total_steps,
             check=functools.partial(plan.check_unchanged, files),
-            init=lambda: manifest.pack(first_state(trainer, dataset, plan.config.seed)),
+            init=lambda: first_state(trainer, dataset, plan.config.seed),
             restore=functools.partial(plan.folder.restore, manifest),
-            manifest=None if plan.stored else manifest.document(),
+            manifest=(plan.stored or manifest).document(),
             inputs=files + plan.prior,
-            program=(trainer.program, manifest.format_version),
+            program=trainer.program,
         )
 
-    def advance_from(first: int, stored: States) -> Callable[[], Chunk]:
-        trainer = Trainer.stack([manifests[folder].trainer for folder in stored])
-        states = {folder: manifests[folder].unpack(state) for folder, state in stored.items()}
+    def advance_from(first: int, states: States) -> Callable[[], Chunk]:
+        trainer = Trainer.stack([manifests[folder].trainer for folder in states])
         release_freed()
         advance = advance_together(trainer, states, dataset, prior)
 
-        def advance_and_pack() -> Chunk:
+        def advance_and_release() -> Chunk:
             chunk = advance()
             if chunk.step <= first + trainer.chunk_steps:
                 release_freed()  # What compiling took.
-            return chunk._replace(states={x: manifests[x].pack(chunk.states[x]) for x in stored})
+            return chunk
 
-        return advance_and_pack
+        return advance_and_release
 
     loop = shared.config.loop
     recording = Recording(loop, stall_seconds=loop.stall_seconds, on_divergence=on_divergence)

@@ -12,22 +12,27 @@ from costa_jax.config.schema import Config
 from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import Limit
-from costa_jax.envs_mjx.tasks import Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.runs import checkpoints
+from costa_jax.runs import checkpoints, migration
 from costa_jax.runs.run_folder import ActionRange, Manifest, RunFolder
+from costa_jax.simulators.older_actions import older_range
+from costa_jax.simulators.registry import FAMILIES
+from costa_jax.simulators.tasks import Drawn
+from costa_jax.train.policy import Policy
+from costa_jax.train.policy_stage import budget_of
 from costa_jax.train.stages import TrainState
 from costa_jax.train.trainer import Trainer
+from costa_jax.verdict import Ending
 
-_UNKNOWN = Extent.from_summaries([], None)
+_UNKNOWN = Extent(None, Ending(1, 1, 0.0), None)
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A trained run. Its `path`, `config` and `step` are public."""
+    """A trained run. Its `path`, `config`, `step`, `policy` and `contexts` are public."""
 
     path: Path
     config: Config = field(repr=False)
@@ -41,13 +46,16 @@ class Run:
     stored_normalizer: Any = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, folder: RunFolder, manifest: Manifest, stored: Any) -> Self:
-        state = jax.device_put(manifest.unpack(stored))
-        facts = manifest.datasets, manifest.drawn_tasks, manifest.action_range
-        normalizer = state.normalizer if manifest.config.standardize else None
-        extent = manifest.extent or Extent.from_summaries(manifest.datasets, normalizer)
-        more = extent, manifest.layout, stored.normalizer
-        return cls(folder.path, manifest.config, manifest.trainer, state, *facts, *more)
+    def of(cls, folder: RunFolder, manifest: Manifest, state: TrainState) -> Self:
+        config, trainer, stored = manifest.config, manifest.trainer, None
+        if migration.is_older(folder.checkpoints, step := int(state.step)):
+            stored = migration.restore_older(folder.checkpoints, step, config, trainer.stages)[1]
+        normalizer = state.normalizer if config.standardize else None
+        extent = manifest.extent or migration.guess_extent(manifest.datasets, normalizer)
+        facts = manifest.datasets, manifest.drawn_tasks, manifest.action_range, extent
+        return cls(
+            folder.path, config, trainer, jax.device_put(state), *facts, manifest.layout, stored
+        )
 
     def with_config(self, config: Config) -> Self:
         """The same parameters, under a config that would have trained them too."""
@@ -63,11 +71,41 @@ class Run:
         return self.trainer.problem.limit.changed(self.config.adapt)
 
     @property
+    def policy(self) -> Policy:
+        """The pure function `policy(obs, context, boldness, spent)`, which gives actions."""
+        learner, limit, adapt = self.trainer.learner, self.limit, self.config.adapt
+        budget = budget_of(learner)
+        ladder = learner.ladder.shifted(adapt.boldness, adapt.least_boldness)
+        return Policy(
+            learner,
+            self.state.models["policy"].learner,
+            self.state.normalizer,
+            limit,
+            budget and budget._replace(limit=limit.total),
+            ladder.boldness_for(limit.total),
+            tuple(self.layout.obs_origin or ()),
+        )
+
+    @property
+    def contexts(self) -> jax.Array:
+        """The context [task, size] of each training task."""
+        return self.state.offline_contexts.mean(axis=1)
+
+    @property
+    def control_range(self) -> ActionRange | None:
+        """The robot's controls at the actions -1 and 1, by the run or else by its environment."""
+        if self.action_range is not None or self.config.env not in FAMILIES:
+            return self.action_range
+        ends = older_range(FAMILIES[self.config.env])
+        return ends.tolist() if ends.shape[1] == self.trainer.problem.action_size else None
+
+    @property
     def fingerprint(self) -> str:
         """Of the parts that act, as they are stored. Saved adapters and transfers hold it."""
         state = self.state
         normalizer = self.stored_normalizer or state.normalizer
-        return digest((state.policy, state.offline_contexts, normalizer, state.steering))
+        learner, steering = state.models["policy"].learner, state.models.get("steering")
+        return digest((learner, state.offline_contexts, normalizer, steering))
 
     def warn_if_unfinished(self) -> None:
         if self.step < (total := self.trainer.schedule.total_steps):

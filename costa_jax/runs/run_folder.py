@@ -1,16 +1,13 @@
 """The folder of a COSTA run."""
 
 import dataclasses
-import functools
 import hashlib
 import json
-from collections import namedtuple
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.plugins import LEARNERS, RULES
@@ -18,17 +15,16 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override
 from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.layout import Layout
-from costa_jax.datasets.normalizer import LEAST_VARIANCE
-from costa_jax.envs_mjx.registry import find_definition
-from costa_jax.envs_mjx.tasks import Draw, Drawn
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_json
 from costa_jax.progress import notify
-from costa_jax.runs import checkpoints, format_1, provenance
+from costa_jax.runs import checkpoints, migration, provenance
 from costa_jax.runs.documents import ADAPTED, JUDGED, MANIFEST, check_form
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
-from costa_jax.runs.former_defaults import with_former_defaults
+from costa_jax.simulators.registry import find_definition
+from costa_jax.simulators.tasks import Draw, Drawn
 from costa_jax.train.problem import Problem
+from costa_jax.train.schedule import Window
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.trainer import Trainer
 
@@ -49,53 +45,34 @@ class Manifest(NamedTuple):
     prior_fingerprint: str | None = None
     drawn_tasks: Drawn | None = None
     learner_fingerprint: str | None = None  # Of a plugin's source.
-    format_version: int = FORMAT_VERSION
     action_range: ActionRange | None = None
     extent: Extent | None = None
     layout: Layout = Layout()
+    schedule: dict[str, Window] | None = None  # A new run's follows from its config.
 
     @property
     def trainer(self) -> Trainer:
-        every_model = self.format_version == 1
-        return Trainer.of(self.config, self.problem, self.rows, every_model)
+        return Trainer.of(self.config, self.problem, self.rows, windows=self.schedule)
 
     def document(self) -> dict[str, Any]:
         parts = {name: dataclasses.asdict(getattr(self, name)) for name in ("config", "problem")}
-        return self._asdict() | parts | {"layout": self.layout.document()}
-
-    def pack(self, state: TrainState) -> Any:
-        """A state as this run's checkpoints hold it."""
-        if self.format_version == 1:
-            return format_1.pack(state)
-        # Orbax stores even a field that is None, and earlier runs lack those with a default.
-        optional = TrainState._field_defaults
-        fields = {x: part for x, part in state._asdict().items() if x not in optional or part}
-        return _stored_state(tuple(fields))(**fields)
-
-    def unpack(self, stored: Any) -> TrainState:
-        version = self.format_version
-        state = format_1.unpack(stored) if version == 1 else TrainState(**stored._asdict())
-        if version < 3:  # Their networks saw variances with a floor.
-            variance: Any = np.maximum(state.normalizer.variance, np.float32(LEAST_VARIANCE))
-            state = state._replace(normalizer=state.normalizer._replace(variance=variance))
-        return state
-
-
-@functools.cache
-def _stored_state(fields: tuple[str, ...]) -> Any:
-    return namedtuple("StoredState", fields)
+        parts |= {"layout": self.layout.document(), "schedule": self.trainer.schedule.windows}
+        return {"format_version": FORMAT_VERSION} | self._asdict() | parts
 
 
 class RunFolder(Folder):
-    def restore(self, manifest: Manifest, step: int) -> Any:
-        """A state as it is stored."""
-        shapes = jax.eval_shape(Stages.init, manifest.trainer.stages)
-        return checkpoints.restore(self.checkpoints, step, manifest.pack(shapes))
+    def restore(self, manifest: Manifest, step: int) -> TrainState:
+        stages = manifest.trainer.stages
+        if migration.is_older(self.checkpoints, step):
+            return migration.restore_older(self.checkpoints, step, manifest.config, stages)[0]
+        return checkpoints.restore(self.checkpoints, step, jax.eval_shape(Stages.init, stages))
 
     def read_manifest(self) -> Manifest:
-        with self.reading_manifest("costa", MANIFEST) as document:
+        with self.reading_manifest("costa", MANIFEST) as stored:
+            document = migration.upgrade_manifest(stored)
+            settings, schedule = document["config"], document.get("schedule")
             return Manifest(
-                _stored_config(document),
+                override(Config(settings["env"], settings["preset"]), settings),
                 Problem.read(document["problem"]),
                 document["data_fingerprint"],
                 [document["datasets"][task] for task in range(document["problem"]["tasks"])],
@@ -103,17 +80,11 @@ class RunFolder(Folder):
                 document.get("prior_fingerprint"),
                 document.get("drawn_tasks"),
                 document.get("learner_fingerprint"),
-                document["format_version"],
                 document.get("action_range"),
                 Extent.read(document["extent"]) if document.get("extent") else None,
                 Layout.read(document.get("layout", {})),
+                schedule and {name: Window(*window) for name, window in schedule.items()},
             )
-
-    def as_begun(self, config: Config) -> Config:
-        if not self.has_begun():
-            return config
-        with self.reading_manifest("costa", MANIFEST) as document:
-            return with_former_defaults(config, _stored_config(document), document)
 
     def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:
         """The manifest of the run to resume, or None if a new run can start here."""
@@ -165,13 +136,6 @@ class RunFolder(Folder):
             except OSError as error:  # Somebody else's run can still be read.
                 notify(f"Warning: {error}.")
         return document
-
-
-def _stored_config(document: Document) -> Config:
-    settings = document["config"]
-    if "risk" not in settings["adapt"] and settings["adapt"]["cutoff"] == 30:  # It meant unset.
-        settings = settings | {"adapt": settings["adapt"] | {"cutoff": None}}
-    return override(Config(settings["env"], settings["preset"]), settings)
 
 
 def _read_if(path: Path, key: str, wanted: Any, form: Any) -> Document | None:

@@ -1,4 +1,4 @@
-"""Stage 3: the context encoder, with the decoder that keeps costs in its contexts.
+"""The `context` stage: the encoder, with the decoder that keeps costs in its contexts.
 
 COSTA: "Cost-aware Offline Safe Meta Reinforcement Learning with Robust In-Distribution Online Task
 Adaptation".
@@ -15,7 +15,7 @@ from flax import struct
 from jax import Array
 
 from costa_jax import prng
-from costa_jax.config.schema import ContextConfig
+from costa_jax.config.schema import Config, ContextConfig
 from costa_jax.datasets.limit import columns
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.transition import Transition
@@ -32,6 +32,7 @@ from costa_jax.train.context_losses import (
 from costa_jax.train.hyper import is_on
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.train.stage import Inputs, Stage
 from costa_jax.trees import join
 
 # The costs or rewards that a task's model gives to transitions, from that task's index.
@@ -77,9 +78,24 @@ def make_encoder(
     return _ENCODERS[config.encoder](*shared)
 
 
-class ContextStage(struct.PyTreeNode):
+def whole_encoder(context: Trainable, taught_by_critics: Params) -> Params:
+    return {"params": context.params["encoder"]["params"] | taught_by_critics}
+
+
+class ContextStage(Stage):
     config: ContextConfig
-    problem: Problem
+    relabels: bool = struct.field(pytree_node=False, default=True)  # As COSTA does.
+
+    @classmethod
+    def of(cls, config: Config, problem: Problem) -> "ContextStage":
+        return cls(config.context, problem, config.method == "costa")
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("cost_model", "reward_model") if self.relabels else ()
+
+    def steps(self, rows: int) -> int:
+        return 0 if self.config.encoder in ("gaussian", "none") else self.config.steps
 
     @property
     def encoder(self) -> encoders.ContextEncoder:
@@ -98,19 +114,24 @@ class ContextStage(struct.PyTreeNode):
         rate = optax.exponential_decay(self.config.learning_rate, 2000, 0.9, staircase=True)
         return Adam(lambda step: rate(step) * annealing(step), eps=1e-5, weight_decay=0.01)
 
-    def init(self, key: Array) -> tuple[Trainable, Trainable]:
-        """What this stage trains, and the part of the encoder that the critics teach."""
+    def init(self, key: Array) -> Trainable:
         encoder_key, decoder_key = prng.split(key)
         blank = self.problem.blank_steps()
         context = jnp.zeros(self.config.size)
         modules = self.encoder.init(encoder_key, blank).get("params", {})
-        taught = {name: modules[name] for name in self.encoder.taught_by_critics}
+        taught = self.encoder.taught_by_critics
         params: Params = {
             "encoder": {"params": {x: modules[x] for x in modules if x not in taught}}
         }
         if is_on(self.config.decoder_weight):
             params["decoder"] = self.decoder.init(decoder_key, *_decoder_inputs(blank, context))
-        return Trainable.create(params, self.optimizer), Trainable.create(taught, self.optimizer)
+        return Trainable.create(params, self.optimizer)
+
+    def init_taught(self, key: Array) -> Trainable:
+        """The part of the encoder that the critics teach, which most encoders lack."""
+        names = self.encoder.taught_by_critics
+        modules = self.encoder.init(key, self.problem.blank_steps())["params"] if names else {}
+        return Trainable.create({name: modules[name] for name in names}, self.optimizer)
 
     def draw(self, sampler: Sampler, key: Array) -> ContextDraw:
         config = self.config
@@ -128,16 +149,17 @@ class ContextStage(struct.PyTreeNode):
         return ContextDraw(anchors, episodes, shift, keeps_cost, coins)
 
     def update(
-        self, state: Trainable, drawn: ContextDraw, relabel: Relabel, repay: Relabel | None = None
+        self, state: Trainable, batch: ContextDraw, inputs: Inputs
     ) -> tuple[Trainable, Metrics]:
-        batch = self.batch(drawn, relabel, repay)
-        return state.descend(lambda params: self.loss(params, batch), self.optimizer)
+        labels = {x: functools.partial(y.stage.label_as, y.state) for x, y in inputs.others.items()}
+        whole = self.batch(batch, labels.get("cost_model"), labels.get("reward_model"))
+        return state.descend(lambda params: self.loss(params, whole), self.optimizer)
 
     def batch(
-        self, drawn: ContextDraw, relabel: Relabel, repay: Relabel | None = None
+        self, drawn: ContextDraw, relabel: Relabel | None, repay: Relabel | None = None
     ) -> ContextBatch:
         contrasted = is_on(self.config.contrastive_weight)
-        contrasts = self._contrasts(drawn, relabel, repay) if contrasted else ()
+        contrasts = self._contrasts(drawn, relabel, repay) if contrasted and relabel else ()
         anchors = drawn.anchors if drawn.episodes is None else join(drawn.anchors, drawn.episodes)
         return ContextBatch(anchors, *contrasts)
 

@@ -1,4 +1,4 @@
-"""Stage 2: an ensemble per task that tells which transitions cost, and how much.
+"""The `cost_model` stage: an ensemble per task that tells which transitions cost, and how much.
 
 COSTA: "Cost-aware Offline Safe Meta Reinforcement Learning with Robust In-Distribution Online Task
 Adaptation".
@@ -10,11 +10,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax import Array
 
 from costa_jax import prng
-from costa_jax.config.schema import CostModelConfig
+from costa_jax.config.schema import Config, CostModelConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns
 from costa_jax.datasets.transition import Transition
@@ -23,6 +22,8 @@ from costa_jax.nets.mlp import Ensemble, Params
 from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.train.schedule import steps_or_epochs
+from costa_jax.train.stage import Inputs, Stage
 from costa_jax.trees import where_rows
 
 _FOLD = 5  # The last row of every five is held out.
@@ -36,9 +37,15 @@ class CostModelState(NamedTuple):
     best_recall: Array  # Of unsafe held-out steps; -1 until it is first measured.
 
 
-class CostModelStage(struct.PyTreeNode):
+class CostModelStage(Stage):
     config: CostModelConfig
-    problem: Problem
+
+    @classmethod
+    def of(cls, config: Config, problem: Problem) -> Stage | None:
+        return cls(config.cost_model, problem)
+
+    def steps(self, rows: int) -> int:
+        return steps_or_epochs(self.config, rows)
 
     @property
     def net(self) -> Ensemble:
@@ -60,9 +67,10 @@ class CostModelStage(struct.PyTreeNode):
         return sampler.take(sampler.rows(key, self._training_rows))
 
     def update(
-        self, state: CostModelState, batch: Transition, sampler: Sampler, step: Array, steps: int
+        self, state: CostModelState, batch: Transition, inputs: Inputs
     ) -> tuple[CostModelState, Metrics]:
-        """Take update number `step` of `steps`, and validate when an epoch or its like ends."""
+        """Take a gradient step, and now and then keep the parameters that validate best."""
+        step, steps = jnp.asarray(inputs.step), jnp.asarray(inputs.steps)
 
         def update_task(model: Trainable, batch: Transition) -> tuple[Trainable, Metrics]:
             return model.descend(lambda params: self.loss(params, batch), self.optimizer)
@@ -73,7 +81,7 @@ class CostModelStage(struct.PyTreeNode):
         interval = jnp.maximum(steps // self.config.validations, 1)
         state = jax.lax.cond(
             (step + 1 >= interval) & ((steps - 1 - step) % interval == 0),
-            lambda: self._validate(state, sampler),
+            lambda: self._validate(state, inputs.sampler),
             lambda: state._replace(
                 best_params=where_rows(state.best_recall < 0, model.params, state.best_params)
             ),
@@ -105,6 +113,10 @@ class CostModelStage(struct.PyTreeNode):
         predicted = self.predict(params, steps)
         size = 1.0 if predicted.log_size is None else jnp.exp(predicted.log_size.mean.mean(axis=0))
         return self._as_cost(jnp.where(predicted.probability.mean(axis=0) >= 0.5, size, 0.0))
+
+    def label_as(self, state: CostModelState, task: Array, steps: Transition) -> Array:
+        """`label`, by the best parameters of one task's model."""
+        return self.label(jax.tree.map(lambda x: x[task], state.best_params), steps)
 
     def foresee(self, params: Params, steps: Transition) -> Array:
         """How well every task's model foresees each step's costs: [task, ...], from 0 to 1.

@@ -1,4 +1,4 @@
-"""Stage 1: a behaviour model per task, which tells CPQ what is out of distribution.
+"""The `cvae` stage: a behaviour model per task, which tells CPQ what is out of distribution.
 
 It is a conditional VAE: Sohn, Lee and Yan, "Learning Structured Output Representation using Deep
 Conditional Generative Models", 2015.
@@ -11,13 +11,15 @@ from flax import struct
 from jax import Array
 
 from costa_jax import prng
-from costa_jax.config.schema import CvaeConfig
+from costa_jax.config.schema import Config, CvaeConfig
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.cvae import Cvae
 from costa_jax.nets.mlp import Params
 from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.train.schedule import steps_or_epochs
+from costa_jax.train.stage import Inputs, Stage
 from costa_jax.trees import join
 
 
@@ -26,10 +28,16 @@ def cvae_loss(action: Array, reconstruction: Array, kl: Array, kl_weight: float)
     return jnp.mean(jnp.sum((action - reconstruction) ** 2, axis=-1) + kl_weight * kl)
 
 
-class CvaeStage(struct.PyTreeNode):
+class CvaeStage(Stage):
     config: CvaeConfig
-    problem: Problem
     prior_ratio: float = struct.field(pytree_node=False, default=1.0)
+
+    @classmethod
+    def of(cls, config: Config, problem: Problem) -> Stage | None:
+        return cls(config.cvae, problem, config.policy.prior_ratio)
+
+    def steps(self, rows: int) -> int:
+        return steps_or_epochs(self.config, rows)
 
     @property
     def net(self) -> Cvae:
@@ -58,14 +66,14 @@ class CvaeStage(struct.PyTreeNode):
         return batch, prng.normal(noise_key, (*batch.reward.shape, self.config.latent_size))
 
     def update(
-        self, state: Trainable, drawn: tuple[Transition, Array]
+        self, state: Trainable, batch: tuple[Transition, Array], inputs: Inputs
     ) -> tuple[Trainable, Metrics]:
         def update_task(
             state: Trainable, batch: Transition, noise: Array
         ) -> tuple[Trainable, Metrics]:
             return state.descend(lambda params: self.loss(params, batch, noise), self.optimizer)
 
-        return jax.vmap(update_task)(state, *drawn)
+        return jax.vmap(update_task)(state, *batch)
 
     def loss(self, params: Params, batch: Transition, noise: Array) -> tuple[Array, Metrics]:
         reconstruction, kl = self.net.apply(params, batch.obs, batch.action, noise)

@@ -1,70 +1,62 @@
-"""Stage 4: batches for the policy's learner."""
+"""A trained policy as a pure function."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import struct
 from jax import Array
+from jax.typing import ArrayLike
 
-from costa_jax.datasets.transition import Transition
-from costa_jax.train.budget import Budget
-from costa_jax.train.learner import Batch, Learner
-from costa_jax.train.sampler import Sampler
-from costa_jax.trees import join
-
-# What each of some steps [task, batch] costs in its task, as `CostModelStage.label` says.
-Label = Callable[[Transition], Array]
+from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.normalizer import Standardizer
+from costa_jax.errors import InputError
+from costa_jax.train.learners.budget import Budget
+from costa_jax.train.learners.learner import Learner
 
 
-class Rows(NamedTuple):
-    """A batch, as far as it depends on no model."""
+class Policy(struct.PyTreeNode):
+    """A pure function that works under `jit`, `vmap` and `grad`, and a pytree of its parameters."""
 
-    steps: Transition
-    merit: Any
-    unlabelled: Transition | None
+    learner: Learner
+    state: Any  # The learner's.
+    normalizer: Standardizer
+    limit: Limit
+    budget: Budget | None
+    boldness: ArrayLike = 0.0  # The default.
+    origin: tuple[float, ...] = struct.field(pytree_node=False, default=())
 
+    def __call__(
+        self,
+        obs: ArrayLike,
+        context: ArrayLike,
+        boldness: ArrayLike | None = None,
+        spent: ArrayLike = 0.0,
+        noise: Array | None = None,
+    ) -> Array:
+        """Actions [..., action] in [-1, 1].
 
-def budget_of(learner: Learner) -> Budget | None:
-    limit = learner.problem.cost_limit
-    return Budget(limit, limit) if learner.settings.budget_in_state else None
+        Args:
+            obs: Observations [..., obs], in the logs' units.
+            context: Contexts [..., size], such as a row of `run.contexts`.
+            boldness: The level [...]. By default, the one that is meant for the run's limit.
+            spent: The episode's cost so far. Only `policy.budget_in_state` reads it.
+            noise: Gaussian noise [..., action], to explore with.
+        """
+        scaled = self.normalizer.scale(self._from_origin(obs))
+        if self.budget is not None:
+            scaled = self.budget.append(scaled, self.limit.load(jnp.asarray(spent)))
+        boldness = self.boldness if boldness is None else boldness
+        return self.learner.act(self.state, scaled, jnp.asarray(context), boldness, noise)
 
-
-def blank_batch(learner: Learner, context_size: int) -> Batch:
-    steps = jax.tree.map(lambda x: x[None], learner.problem.blank_steps())
-    return Batch(_as_shown(learner, steps, jnp.zeros(())), jnp.zeros((1, 1, context_size)))
-
-
-def draw_rows(learner: Learner, sampler: Sampler, key: Array) -> Rows:
-    rows, merit = sampler.rows(key, learner.sample_rows)
-    steps = _as_shown(learner, sampler.take(rows), sampler.spent(rows))
-    count = learner.settings.prior_ratio * learner.settings.batch_size
-    return Rows(steps, merit, None if sampler.prior is None else sampler.unlabelled(key, count))
-
-
-def make_batch(learner: Learner, rows: Rows, context: Array, label: Label) -> Batch:
-    """The learner's own choice of rows, and after them any unlabelled ones."""
-    steps, merit, unlabelled = rows
-    if unlabelled is not None:
-        extra = label_prior(learner, unlabelled, label)
-        steps = join(steps, extra)
-        merit = jax.tree.map(lambda *x: jnp.concatenate(x, -1), merit, learner.prior_merit(extra))
-    return Batch(steps, context, merit=merit)
-
-
-def label_prior(learner: Learner, steps: Transition, label: Label) -> Transition:
-    """Unlabelled steps [task, batch] cost where the task's cost model says so."""
-    problem = learner.problem
-    cost = label(steps) if problem.cost_sizes else label(steps) * steps.cost
-    return steps._replace(cost=problem.limit.blend(cost))
-
-
-def _as_shown(learner: Learner, steps: Transition, spent: Array) -> Transition:
-    """With one cost, and with any budget in the observations."""
-    steps = steps._replace(cost=learner.problem.limit.blend(steps.cost))
-    if (budget := budget_of(learner)) is None:
-        return steps
-    return steps._replace(
-        obs=budget.append(steps.obs, spent),
-        next_obs=budget.append(steps.next_obs, spent + steps.cost),
-    )
+    def _from_origin(self, obs: Any) -> Array:
+        if not self.origin:
+            return jnp.asarray(obs, jnp.float32)
+        obs = obs if isinstance(obs, jax.Array) else np.asarray(obs)
+        if obs.dtype != np.float64:
+            raise InputError(
+                "float32 cannot resolve this run's observations; give them as float64, which "
+                "under jit needs jax.enable_x64"
+            )
+        return jnp.asarray((obs - np.array(self.origin)).astype(np.float32))

@@ -11,7 +11,7 @@ from costa_jax.datasets.limit import Limit, columns
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.signals import Signals
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.tasks import Definition
+from costa_jax.simulators.tasks import Definition
 
 _USUAL = 10
 

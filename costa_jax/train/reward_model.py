@@ -10,17 +10,18 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax import Array
 
 from costa_jax import prng
-from costa_jax.config.schema import CostModelConfig
+from costa_jax.config.schema import Config, CostModelConfig
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.mlp import Mlp, Params
 from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.train.schedule import steps_or_epochs
+from costa_jax.train.stage import Inputs, Stage
 
 _FEATURES = 16
 _SHRINKAGE = 1e-3  # Tasks are taken to pay alike wherever their logs do not say otherwise.
@@ -34,11 +35,17 @@ class RewardModelState(NamedTuple):
     best_features: Array  # [task, feature]; their mean over the task's best safe episodes.
 
 
-class RewardModelStage(struct.PyTreeNode):
+class RewardModelStage(Stage):
     """It trains beside the cost models, with their sizes. Steps have scaled observations."""
 
     config: CostModelConfig
-    problem: Problem
+
+    @classmethod
+    def of(cls, config: Config, problem: Problem) -> Stage | None:
+        return cls(config.cost_model, problem) if problem.rewards_differ else None
+
+    def steps(self, rows: int) -> int:
+        return steps_or_epochs(self.config, rows)
 
     @property
     def net(self) -> Mlp:
@@ -61,10 +68,10 @@ class RewardModelStage(struct.PyTreeNode):
         return sampler.random(row_key, self.config.batch_size), sampler.exemplars(best_key, 4, 8)
 
     def update(
-        self, state: RewardModelState, drawn: tuple[Transition, Transition]
+        self, state: RewardModelState, batch: tuple[Transition, Transition], inputs: Inputs
     ) -> tuple[RewardModelState, Metrics]:
-        batch, exemplars = drawn
-        model, metrics = state.model.descend(lambda x: self.loss(x, batch), self.optimizer)
+        steps, exemplars = batch
+        model, metrics = state.model.descend(lambda x: self.loss(x, steps), self.optimizer)
         best = self._features(model.params, exemplars).mean(axis=(1, 2))
         means = optax.incremental_update((metrics["loss"], best), state[1:], 1 - _MEMORY)
         return RewardModelState(model, *means), metrics
@@ -79,8 +86,9 @@ class RewardModelStage(struct.PyTreeNode):
         """[task, feature]"""
         return params["own"] + 1 / _FEATURES
 
-    def label(self, params: Params, task: Array, steps: Transition) -> Array:
+    def label_as(self, state: RewardModelState, task: Array, steps: Transition) -> Array:
         """What each step pays in one task."""
+        params = state.model.params
         standard = self._features(params, steps) @ self.weights(params)[task]
         return self._payoffs.mean + self._payoffs.deviation * standard
 

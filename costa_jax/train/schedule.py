@@ -1,16 +1,19 @@
 """When each update runs."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.config.schema import Config, StageConfig, SupervisedStageConfig
+from costa_jax.config.plugins import STAGES
+from costa_jax.config.schema import Config, SupervisedStageConfig
+from costa_jax.train.stage import Stage
 
 _USUAL_ROWS = 200_000
 
@@ -35,17 +38,33 @@ class Phase(struct.PyTreeNode):
     stages: tuple[str, ...] = struct.field(pytree_node=False)
 
 
-class Schedule(NamedTuple):
-    cvae: Window
-    cost_model: Window
-    context: Window
-    policy: Window
-    steering: Window
-    reward_model: Window
+class Schedule(struct.PyTreeNode):
+    windows: dict[str, Window]  # By stage.
+
+    @classmethod
+    def of(cls, stages: Mapping[str, Stage], rows: int) -> Self:
+        """A stage starts once those that it needs have ended, unless its settings say when.
+
+        One that the policy does not need runs beside it. `rows` is the longest dataset's length.
+        """
+        windows: dict[str, Window] = {}
+
+        def place(name: str, earliest: int | None) -> Window:
+            if name not in windows:
+                stage = stages[name]
+                ends = [place(need, earliest).stop for need in stage.needs if need in stages]
+                given = getattr(stage.config, "start", None) if earliest is None else None
+                start = max([earliest or 0, *ends]) if given is None else given
+                steps = stage.steps(rows)
+                windows[name] = Window(start if steps else 0, steps)
+            return windows[name]
+
+        policy = place("policy", None)
+        return cls({name: place(name, policy.start) for name in in_order(stages)})
 
     @property
     def total_steps(self) -> int:
-        return max(window.stop for window in self)
+        return max(window.stop for window in self.windows.values())
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -53,16 +72,23 @@ class Schedule(NamedTuple):
 
     @property
     def phases(self) -> list[Phase]:
-        edges = sorted({0, *(edge for window in self for edge in (window.start, window.stop))})
+        edges = sorted({0, *(edge for x in self.windows.values() for edge in (x.start, x.stop))})
         return [Phase(stop, self.stages_between(start, stop)) for start, stop in pairwise(edges)]
 
     def stages_between(self, start: int, stop: int) -> tuple[str, ...]:
         """The stages that run in some step from `start` up to `stop`."""
-        return tuple(
-            stage
-            for stage, window in self._asdict().items()
-            if max(start, window.start) < min(stop, window.stop)
-        )
+        windows = self.windows.items()
+        return in_order(name for name, x in windows if max(start, x.start) < min(stop, x.stop))
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """The built-in stages first. JAX sorts a dictionary's keys, so that keeps no order."""
+    places = {name: place for place, name in enumerate(STAGES.built_in)}
+    return tuple(sorted(names, key=lambda name: (places.get(name, len(places)), name)))
+
+
+def steps_or_epochs(config: SupervisedStageConfig, rows: int) -> int:
+    return config.steps or config.epochs * math.ceil(rows / config.batch_size)
 
 
 def grown(config: Config, rows: int) -> Config:
@@ -73,29 +99,3 @@ def grown(config: Config, rows: int) -> Config:
         growth = min(max(rows / _USUAL_ROWS, 1), stage.most_growth)
         stages[name] = replace(stage, steps=round(growth * stage.steps), most_growth=1.0)
     return replace(config, **stages)
-
-
-def make_schedule(
-    config: Config, rows: int, trains_cvae: bool = True, steers: bool = False, pays: bool = False
-) -> Schedule:
-    """Unless told when, a stage starts once those that it reads have ended.
-
-    A stage that the method has no use for gets no steps. `rows` is the length of the longest
-    dataset, which turns epochs into steps.
-    """
-
-    def window(stage: StageConfig, *needs: Window) -> Window:
-        steps = stage.steps
-        if isinstance(stage, SupervisedStageConfig) and not steps:
-            steps = stage.epochs * math.ceil(rows / stage.batch_size)
-        ready = max((need.stop for need in needs), default=0)
-        return Window(ready if stage.start is None else stage.start, steps)
-
-    unused = Window(0, 0)
-    cvae = window(config.cvae) if trains_cvae else unused
-    cost_model = window(config.cost_model) if config.method == "costa" else unused
-    pretrained = config.context.encoder not in ("gaussian", "none")
-    context = window(config.context, cost_model) if pretrained else unused
-    policy = window(config.policy, cvae, context)
-    steering = policy if steers else unused
-    return Schedule(cvae, cost_model, context, policy, steering, cost_model if pays else unused)

@@ -12,11 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import struct
 from jax import Array
 
 from costa_jax import prng
-from costa_jax.config.schema import PolicyConfig
+from costa_jax.config.schema import Config, PolicyConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.signals import REACH, Gauge, Place
@@ -25,6 +24,7 @@ from costa_jax.nets.mlp import Mlp, Params
 from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.train.stage import Inputs, Stage
 
 _LEARNING_RATE = 4e-3
 _SMALL = (32, 32)
@@ -61,32 +61,22 @@ class Demonstrations(NamedTuple):
     upright: Array  # They ended in no fall.
 
 
-class Steering(struct.PyTreeNode):
+class Steering(Stage):
     """What the two kinds share. They take the policy's widths and steps, and half its batch."""
 
     config: PolicyConfig
-    problem: Problem
 
-    @staticmethod
-    def of(config: PolicyConfig, problem: Problem) -> "Steering | None":
+    @classmethod
+    def of(cls, config: Config, problem: Problem) -> Stage | None:
         signals = problem.signals
         if signals and signals.place:
-            return Follower(config, problem)
-        return GaugeModel(config, problem) if signals and signals.gauge else None
+            return Follower(config.policy, problem)
+        return GaugeModel(config.policy, problem) if signals and signals.gauge else None
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
         rate = optax.cosine_decay_schedule(_LEARNING_RATE, 1)  # It takes no traced length.
         return Adam(lambda count: rate(count / self.config.steps))
-
-    def init(self, key: Array) -> SteeringState:
-        raise NotImplementedError
-
-    def draw(self, sampler: Sampler, key: Array) -> Any:
-        raise NotImplementedError
-
-    def update(self, state: SteeringState, drawn: Any) -> tuple[SteeringState, Metrics]:
-        raise NotImplementedError
 
     def _rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Rows, and the last of each one's episode. Better episodes show better gaits."""
@@ -119,7 +109,7 @@ class GaugeModel(Steering):
         return sampler.normalizer.prepare(steps), self.gauge.read(steps.obs, steps.next_obs), fresh
 
     def update(
-        self, state: SteeringState, drawn: tuple[Transition, Array, Array]
+        self, state: SteeringState, drawn: tuple[Transition, Array, Array], inputs: Inputs
     ) -> tuple[SteeringState, Metrics]:
         steps, readings, fresh = drawn
         kept = jnp.concatenate([fresh, state.tally.steps])[:_KEPT_STEPS]
@@ -187,7 +177,9 @@ class Follower(Steering):
             upright=~ahead.terminated,  # What leads to a fall is not to be imitated.
         )
 
-    def update(self, state: SteeringState, drawn: Demonstrations) -> tuple[SteeringState, Metrics]:
+    def update(
+        self, state: SteeringState, drawn: Demonstrations, inputs: Inputs
+    ) -> tuple[SteeringState, Metrics]:
         model, metrics = state.model.descend(lambda x: self.loss(x, drawn), self.optimizer)
         return SteeringState(model, self._count(state.tally, drawn)), metrics
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Self
 
@@ -15,15 +15,18 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
+from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.normalizer import Standardizer
+from costa_jax.errors import InputError
 from costa_jax.optimize import Metrics
 from costa_jax.train import mesh
+from costa_jax.train.learners.learner import Learner
 from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
-from costa_jax.train.schedule import Phase, Schedule, grown, make_schedule
+from costa_jax.train.schedule import Phase, Schedule, Window, grown
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.step_loop import loop_steps
 from costa_jax.trees import map_in_groups
@@ -57,12 +60,29 @@ class Trainer(struct.PyTreeNode):
     swept: dict[int, Any] = struct.field(default_factory=dict)
 
     @classmethod
-    def of(cls, config: Config, problem: Problem, rows: int, every_model: bool = False) -> Self:
-        """`rows` is the longest dataset's length. `every_model` keeps those that nothing reads."""
+    def of(
+        cls,
+        config: Config,
+        problem: Problem,
+        rows: int,
+        more: Iterable[str] = (),
+        windows: Mapping[str, Window] | None = None,
+    ) -> Self:
+        """With the stages that the config needs and any `more`, or else a stored run's `windows`.
+
+        `rows` is the longest dataset's length.
+        """
         config = grown(config, rows)
-        stages = Stages.of(config, problem, every_model)
-        optional = stages.cvae, stages.steering, stages.reward_model
-        schedule = make_schedule(config, rows, *(stage is not None for stage in optional))
+        if windows is None:
+            # The method has the stages of the built-in rules, so that any of them can be tried.
+            rule = RULES.added.get(config.adapt.rule)
+            names = "policy", "steering", *(rule.needs if rule else ()), *more
+            stages = Stages.of(config, problem, names)
+            schedule = Schedule.of(stages.by_name, rows)
+        else:
+            stages, schedule = Stages.of(config, problem, windows), Schedule(dict(windows))
+            if untrained := stages.by_name.keys() - windows.keys():
+                raise InputError(f"this run did not train the stage {min(untrained)}; start anew")
         return cls(
             stages,
             schedule,
@@ -89,12 +109,16 @@ class Trainer(struct.PyTreeNode):
 
     @property
     def problem(self) -> Problem:
-        return self.stages.policy.problem
+        return self.stages["policy"].problem
+
+    @property
+    def learner(self) -> Learner:
+        return self.stages["policy"].learner
 
     @property
     def most_shares(self) -> int:
         """The most devices among which it pays to split one seed's batches."""
-        settings = self.stages.policy.settings
+        settings = self.learner.settings
         weights = sum(left * right for left, right in itertools.pairwise(settings.hidden))
         return self.problem.tasks * settings.batch_size * weights // _LEAST_SHARE
 
@@ -117,8 +141,9 @@ class Trainer(struct.PyTreeNode):
         Every update reads the state from before the step, so that none waits for another.
         """
         sampler = Sampler(data, state.normalizer, prior)
-        parts, metrics = self._update(state, sampler, self.draw(state, sampler, stages, state.step))
-        return state._replace(step=state.step + 1, **parts), metrics
+        batches = self.draw(state, sampler, stages, state.step)
+        models, metrics = self._update(state, sampler, batches)
+        return state.with_models(**models)._replace(step=state.step + 1), metrics
 
     def draw(
         self, state: TrainState, sampler: Sampler, stages: Sequence[str], step: Array
@@ -129,15 +154,15 @@ class Trainer(struct.PyTreeNode):
     def _update(
         self, state: TrainState, sampler: Sampler, drawn: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Metrics]]:
-        """The fields of the state that change, and the metrics."""
-        parts: dict[str, Any] = {}
-        metrics = {}
+        """The next states of the stages that have a batch, and their metrics."""
+        models, metrics = {}, {}
         with self._matmul_precision():
-            for stage, own in drawn.items():
-                update = self.stages.update(stage, self.schedule, state, sampler, own)
-                parts |= update[0]
-                metrics[stage] = update[1]
-        return parts, metrics
+            for name, batch in drawn.items():
+                window = self.schedule.windows[name]
+                models[name], metrics[name] = self.stages.update(
+                    name, window, state, sampler, batch
+                )
+        return models, metrics
 
     def embed_tasks(self, state: TrainState, data: Dataset) -> TrainState:
         """The state with its `offline_contexts` brought up to date, as adaptation needs them."""
@@ -190,7 +215,7 @@ class Trainer(struct.PyTreeNode):
             sums |= {x: optax.tree.add(sums[x], own[x]) if x in sums else own[x] for x in own}
         means = {
             stage: optax.tree.scale(1 / jnp.maximum(window.overlap(first, last), 1), sums[stage])
-            for stage, window in self.schedule._asdict().items()
+            for stage, window in self.schedule.windows.items()
             if stage in sums
         }
         return _Progress(self.embed_tasks(state, data), means)
@@ -202,13 +227,14 @@ class Trainer(struct.PyTreeNode):
         draw = functools.partial(self.draw, state, sampler, stages)
 
         def update(step: Array, carry: Any, drawn: dict[str, Any]) -> Any:
-            parts, metrics = self._update(state._replace(step=step, **carry[0]), sampler, drawn)
-            return parts, optax.tree.add(carry[1], metrics)
+            now = state.with_models(**carry[0])._replace(step=step)
+            models, metrics = self._update(now, sampler, drawn)
+            return models, optax.tree.add(carry[1], metrics)
 
-        changing, metrics = jax.eval_shape(lambda: self._update(state, sampler, draw(state.step)))
-        start = {name: getattr(state, name) for name in changing}, optax.tree.zeros_like(metrics)
-        parts, sums = loop_steps(state.step, stop, draw, update, start)
-        return _Progress(state._replace(step=stop, **parts), sums)
+        metrics = jax.eval_shape(lambda: self._update(state, sampler, draw(state.step))[1])
+        start = {name: state.models[name] for name in stages}, optax.tree.zeros_like(metrics)
+        models, sums = loop_steps(state.step, stop, draw, update, start)
+        return _Progress(state.with_models(**models)._replace(step=stop), sums)
 
     def _matmul_precision(self) -> AbstractContextManager[Any]:
         precision = MATMUL_PRECISIONS[self.precision]

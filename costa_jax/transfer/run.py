@@ -10,17 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from costa_jax.adapt.adapter import action_range
 from costa_jax.adapt.agent import Agent
-from costa_jax.adapt.figures import Results
 from costa_jax.adapt.rule import decide, make_rule
-from costa_jax.adapt.simulation import episode_keys
-from costa_jax.adapt.trial_ground import TrialGround
 from costa_jax.config.schema import Backend
 from costa_jax.envs_mjx.env import Spec
-from costa_jax.envs_mjx.host import from_unit_range
-from costa_jax.envs_mjx.registry import tasks_of
 from costa_jax.errors import DivergenceError, InputError
+from costa_jax.evaluate.evaluator import Evaluator
+from costa_jax.evaluate.figures import Results
+from costa_jax.evaluate.simulation import episode_keys
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.companion import (
@@ -33,6 +30,8 @@ from costa_jax.runs.companion import (
 )
 from costa_jax.runs.memory import check_fits
 from costa_jax.runs.restored import Run, load_run
+from costa_jax.simulators.host import from_unit_range
+from costa_jax.simulators.registry import tasks_of
 from costa_jax.transfer.config import TransferConfig
 from costa_jax.transfer.residual import Residual, TransferState
 
@@ -49,15 +48,15 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
     fresh = TransferConfig.resolve({"preset": run.config.preset, **settings})
     labels = run.config.env, f"task{fresh.task}", fresh.start
     config, folder = find_run(fresh, settings, out, *labels)
-    ground = _open(run, config, config.backend)
-    ground.announce()
-    env = ground.env
+    evaluator = _open(run, config, config.backend)
+    evaluator.announce()
+    env = evaluator.env
     residual = _residual(run, config, env.spec.horizon)
     each = residual.steps_per_iteration
     check_fits(4 * each * env.spec.obs_size, "this transfer", "--episodes-per-iteration")
-    task_row = ground.task_set.take(ground.tasks)
+    task_row = evaluator.task_set.take(evaluator.tasks)
     start_key, trial_key, key = jax.random.split(jax.random.key(config.seed), 3)
-    agent = ground.agent
+    agent = evaluator.agent
 
     total = math.ceil(config.steps / each) * each
 
@@ -65,7 +64,7 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
         if config.start == "nothing":
             return residual.begin(start_key, None)
         with env.running():
-            return jax.block_until_ready(residual.adapt(env, ground.rule, task_row, start_key))
+            return jax.block_until_ready(residual.adapt(env, evaluator.rule, task_row, start_key))
 
     def advance(state: TransferState) -> tuple[TransferState, Row]:
         with env.running():
@@ -88,9 +87,9 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
     return write_results(folder, results | {"before": before["tasks"]})
 
 
-def _open(run: Run, config: TransferConfig, backend: Backend) -> TrialGround:
-    ground = TrialGround.open(run, False, config.seed, backend, {})
-    return replace(ground, tasks=[tasks_of(run.config, run.drawn_tasks).check(config.task)])
+def _open(run: Run, config: TransferConfig, backend: Backend) -> Evaluator:
+    evaluator = Evaluator.open(run, False, config.seed, backend, {})
+    return replace(evaluator, tasks=[tasks_of(run.config, run.drawn_tasks).check(config.task)])
 
 
 def _residual(run: Run, config: TransferConfig, horizon: int) -> Residual:
@@ -121,29 +120,29 @@ class TransferredPolicy:
         obs = self._run.layout.from_origin(obs)
         spent = jnp.broadcast_to(jnp.float32(spent), (1, *spec.limit.shape))
         action = self._residual.act(self._agent, self._state, obs[None], spent)[0]
-        low, high = action_range(self._run) or spec.bounds
+        low, high = self._run.control_range or spec.bounds
         return from_unit_range(action, (low, high))
 
     @jax_defaults()
     def evaluate(self, episodes: int = 100, *, seed: int = 0, backend: Backend = "auto") -> Results:
         """Fresh episodes of its task. The result has the shape of `results.json`."""
-        ground = _open(self._run, self._config, backend)
+        evaluator = _open(self._run, self._config, backend)
         key = jax.random.wrap_key_data(evaluation_key(seed, episodes))
-        keys = episode_keys(key, ground.tasks, 1, episodes)
+        keys = episode_keys(key, evaluator.tasks, 1, episodes)
 
         def score(env: Any, actor: Any, *inputs: Any) -> Any:
             return self._residual.score(env, *actor, *inputs)
 
-        tasks = ground.task_set.take(np.reshape(ground.tasks, (1, 1, 1)))
-        scores = ground.simulate("evaluate", score, (self._agent, self._state), tasks, keys=keys)
+        tasks = evaluator.task_set.take(np.reshape(evaluator.tasks, (1, 1, 1)))
+        scores = evaluator.simulate("evaluate", score, (self._agent, self._state), tasks, keys=keys)
         return {
-            **ground.heading,
+            **evaluator.heading,
             "step": int(self._state.step),
             "kept_step": int(self._state.kept.step),
             "start": self._config.start,
             "adaptation_cost": float(self._state.adaptation_cost),
             "learning_cost": float(self._state.learning_cost),
-            "tasks": ground.rows(scores),
+            "tasks": evaluator.rows(scores),
         }
 
 

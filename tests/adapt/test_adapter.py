@@ -5,7 +5,7 @@ import pytest
 
 import costa_jax
 from costa_jax.datasets.extent import Extent
-from costa_jax.train.ladder import Ladder
+from costa_jax.train.learners.ladder import Ladder
 from costa_jax.verdict import Ending
 from tests.toys import Cruiser
 
@@ -22,7 +22,7 @@ def run(smoke_job):
 @pytest.fixture
 def cruiser(monkeypatch):
     agent = Cruiser.of([0.5, 0.8, 0.2], ceilings=[0.6, 0.9, 0.3])
-    monkeypatch.setattr("costa_jax.adapt.adapter.Agent.of", lambda *_: agent)
+    monkeypatch.setattr("costa_jax.deploy.adapter.Agent.of", lambda *_: agent)
 
 
 def drive(adapter, ceiling):
@@ -63,7 +63,7 @@ def test_when_the_constraint_tightens_it_says_so_at_once_and_adapts_again(run, c
 @pytest.mark.parametrize("told", [True, None])
 def test_a_level_that_crashes_now_and_then_gives_way_to_a_lower_one(run, monkeypatch, told):
     agent = Cruiser.of([0.5], [1.0], Ladder((-1.0, 0.0), (5.0, 10.0)))
-    monkeypatch.setattr("costa_jax.adapt.adapter.Agent.of", lambda *_: agent)
+    monkeypatch.setattr("costa_jax.deploy.adapter.Agent.of", lambda *_: agent)
     adapter, turn = costa_jax.Adapter(run, cost_limit=10), 0
     while not adapter.done:
         turn += 1
@@ -119,7 +119,7 @@ def test_it_says_when_nothing_was_safe(run, cruiser, capsys):
 
 def test_it_says_when_what_is_safe_returns_next_to_nothing(run, monkeypatch, capsys):
     agent = Cruiser.of([0.01, 0.8], ceilings=[0.1, 0.9])
-    monkeypatch.setattr("costa_jax.adapt.adapter.Agent.of", lambda *_: agent)
+    monkeypatch.setattr("costa_jax.deploy.adapter.Agent.of", lambda *_: agent)
     adapter = costa_jax.Adapter(run, cost_limit=10)
     finish(adapter, ceiling=0.5)
     assert adapter.found_safe and adapter.returns_little

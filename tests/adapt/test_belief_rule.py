@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.attempts import Barred
 from costa_jax.adapt.belief_rule import Attempt, Candidate
-from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.datasets.transition import Transition
-from costa_jax.train.ladder import Ladder
+from costa_jax.evaluate.simulation import adapt_batch
+from costa_jax.train.learners.ladder import Ladder
 from tests.toys import Cruiser, Throttle
 
 CEILINGS = [0.6, 0.9, 0.3]

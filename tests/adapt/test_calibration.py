@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from costa_jax.adapt.calibration import Calibration, Imagined
-from costa_jax.adapt.held_out import Replays, held_out_by
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.limit import Limit
+from costa_jax.evaluate.calibration import Calibration, Imagined
+from costa_jax.evaluate.held_out import Replays, held_out_by
 from costa_jax.verdict import Criterion
 from tests.toys import transitions
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax.adapt.embedding_rules import Memory, best_attempt
-from costa_jax.adapt.simulation import adapt_batch, batch_size, run_in_batches
 from costa_jax.config.schema import AdaptConfig
+from costa_jax.evaluate.simulation import adapt_batch, batch_size, run_in_batches
 from tests.toys import Cruiser, Throttle
 
 

@@ -6,11 +6,11 @@ from flax import struct
 
 import costa_jax
 from costa_jax.datasets.storage import Log, write_log
-from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
-from costa_jax.envs_mjx.logs import training_files
-from costa_jax.envs_mjx.registry import make_robot_env
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH_VEL
 from costa_jax.envs_mjx.rollout import rollout
 from costa_jax.report.tables import print_encoder_test
+from costa_jax.simulators.logs import training_files
+from costa_jax.simulators.registry import make_robot_env
 from tests.toys import transitions
 
 # The speed limits are 2.13, 2.58 and 1.50, so these cost in 2, 1 and 3 steps of four.
@@ -37,7 +37,7 @@ def probe(smoke_job, tmp_path, monkeypatch):
             steps = transitions(np.full((200, 20), task), np.zeros((200, 6)), speeds[task], costs)
             write_log(path, Log(steps._replace(terminated=SPEEDS < 0), {}))
         reader = Reader(jnp.reshape(jnp.array(contexts), (3, 1, 1)), jnp.array(weights))
-        monkeypatch.setattr("costa_jax.adapt.encoder_probe.Agent.of", lambda *_: reader)
+        monkeypatch.setattr("costa_jax.evaluate.encoder_probe.Agent.of", lambda *_: reader)
         config = costa_jax.make_config(CHEETAH_VEL.name, "smoke", {"context.transitions": 300})
         trained = costa_jax.load_run(smoke_job / "run").with_config(config)
         return costa_jax.probe_encoder(trained, tmp_path)

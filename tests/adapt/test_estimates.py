@@ -7,11 +7,11 @@ import pytest
 import reactor
 from flax import struct
 
-from costa_jax.adapt.estimates import estimate_levels
 from costa_jax.config.schema import CheckConfig
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.limit import Limit
-from costa_jax.train.ladder import Ladder
+from costa_jax.evaluate.estimates import estimate_levels
+from costa_jax.train.learners.ladder import Ladder
 from costa_jax.train.problem import Problem
 from costa_jax.verdict import Criterion
 from tests.toys import transitions

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from costa_jax.adapt.figures import (
+from costa_jax.adapt.monitor import Monitor
+from costa_jax.datasets.limit import Limit
+from costa_jax.evaluate.figures import (
     cost_interval,
     describe_scores,
     describe_verdict,
     judged_by,
     mean_interval,
 )
-from costa_jax.adapt.monitor import Monitor
-from costa_jax.datasets.limit import Limit
 from costa_jax.verdict import Criterion, Ending
 from tests.toys import scores_of
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import costa_jax
-from costa_jax.adapt import onboard
 from costa_jax.adapt.agent import Agent, play
 from costa_jax.adapt.rule import make_rule
-from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.datasets.survey import survey
+from costa_jax.deploy import onboard
 from costa_jax.envs_mjx.env import Env, Outcome, Spec
+from costa_jax.evaluate.simulation import adapt_batch
 from costa_jax.runs.restored import Run
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer

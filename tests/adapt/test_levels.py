@@ -1,8 +1,8 @@
 import numpy as np
 
-from costa_jax.adapt.levels import Level, choose
-from costa_jax.adapt.played_levels import play_levels
 from costa_jax.datasets.limit import Limit
+from costa_jax.evaluate.levels import Level, choose
+from costa_jax.evaluate.played_levels import play_levels
 from costa_jax.verdict import Criterion, Ending
 from tests.toys import scores_of
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 import costa_jax
 from costa_jax.adapt.agent import Agent, Choice, play
-from costa_jax.adapt.simulation import score_batch
-from costa_jax.envs_mjx.registry import make_robot_env
+from costa_jax.evaluate.simulation import score_batch
+from costa_jax.simulators.registry import make_robot_env
 from tests.toys import snapshot
 
 LIMITS = np.float32([2.12553301, 2.58048674, 1.50017156])
@@ -58,7 +58,7 @@ def test_evaluation_reports_the_episodes_that_it_ran(run, monkeypatch):
             costs=np.array([0, 25, 25, 26, 30, 70.0]),
         )
 
-    monkeypatch.setattr("costa_jax.adapt.trial_ground.score_batch", fixed_scores)
+    monkeypatch.setattr("costa_jax.evaluate.evaluator.score_batch", fixed_scores)
     results = costa_jax.evaluate_run(run)
     assert "rule" not in results
     assert all(row.keys() >= EVALUATION_KEYS for row in results["tasks"])

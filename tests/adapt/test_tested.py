@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from costa_jax import make_config
-from costa_jax.adapt.simulation import score_batch
-from costa_jax.adapt.tested import adapt_and_test
 from costa_jax.datasets.limit import Limit
-from costa_jax.train.ladder import Ladder
+from costa_jax.evaluate.simulation import score_batch
+from costa_jax.evaluate.tested import adapt_and_test
+from costa_jax.train.learners.ladder import Ladder
 from costa_jax.verdict import Criterion, Ending
 from tests.toys import Cruiser, Throttle
 

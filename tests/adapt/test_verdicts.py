@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from costa_jax import make_config
-from costa_jax.adapt.figures import describe_scores, describe_verdict, judged_by
 from costa_jax.adapt.rule import Episode, decide, make_rule
-from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import Transition
+from costa_jax.evaluate.figures import describe_scores, describe_verdict, judged_by
+from costa_jax.evaluate.simulation import adapt_batch
 from costa_jax.report.tables import describe_results
 from costa_jax.sweep import summarize
-from costa_jax.train.iql import Iql
-from costa_jax.train.ladder import Ladder
+from costa_jax.train.learners.iql import Iql
+from costa_jax.train.learners.ladder import Ladder
 from costa_jax.train.problem import Problem
 from costa_jax.verdict import Criterion, Ending
 from tests.toys import Cruiser, Throttle, scores_of

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from costa_jax import make_config
 from costa_jax.bench import workloads
-from costa_jax.envs_mjx.registry import make_robot_env
+from costa_jax.simulators.registry import make_robot_env
 from costa_jax.train.trainer import Trainer
 
 pytest.importorskip("torch", reason="run `make baselines` to install PyTorch")

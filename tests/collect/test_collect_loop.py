@@ -11,7 +11,7 @@ import costa_jax
 from costa_jax.collect import loop
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import dataset_path, read_log
-from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH_VEL
 from costa_jax.files import locked
 from tests.toys import snapshot
 

@@ -13,12 +13,12 @@ from scipy.stats import norm
 import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.envs import team_env
+from costa_jax.companions.multi_agent.games.predator_prey import Board, PredatorPrey
+from costa_jax.companions.multi_agent.games.view import TeamEnv, TeamSpec
 from costa_jax.companions.multi_agent.graph import CoordinationGraph
 from costa_jax.companions.multi_agent.ppo import TeamPpo
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.env import Outcome
-from costa_jax.envs_mjx.teams.predator_prey import Board, PredatorPrey
-from costa_jax.envs_mjx.teams.view import TeamEnv, TeamSpec
 from costa_jax.runs.folder import Folder
 from costa_jax.trees import where_rows
 from tests.companions.helpers import assert_resumes_exactly, costa, drawn_like, refusal, state_like

@@ -11,9 +11,9 @@ from matplotlib.image import imread
 from costa_jax import InputError
 from costa_jax.companions.config import OneEnvConfig
 from costa_jax.companions.envs import env_of
+from costa_jax.companions.worlds.maze import MEDIUM_MAZE, U_MAZE
+from costa_jax.companions.worlds.maze_driver import drive
 from costa_jax.envs_mjx.episodes import Scores, at_random, play
-from costa_jax.envs_mjx.maze import MEDIUM_MAZE, U_MAZE
-from costa_jax.envs_mjx.maze_driver import drive
 from tests.companions.helpers import costa, refusal
 
 KEY = jax.random.PRNGKey(0)

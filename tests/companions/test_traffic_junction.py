@@ -8,8 +8,13 @@ from matplotlib.image import imread
 
 import costa_jax
 from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.games.traffic_junction import (
+    LEVELS,
+    MOVE,
+    WAIT,
+    TrafficJunction,
+)
 from costa_jax.companions.multi_agent.ppo import TeamPpo
-from costa_jax.envs_mjx.teams.traffic_junction import LEVELS, MOVE, WAIT, TrafficJunction
 from tests.companions.helpers import costa, refusal
 
 KEY = jax.random.PRNGKey(0)

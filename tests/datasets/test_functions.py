@@ -62,7 +62,7 @@ def test_parameters_make_tasks_of_one_log_with_several_costs(costa, refusal):
         (
             "(log): return log['temp_F']",
             PAID,
-            "line 2: InputError: it names temp_F, but it has only",
+            "for cost in f.py, it names temp_F, but it has only",
         ),
         ("(log): return 1 if log['temp_C'] > 64 else 0", PAID, "it gets whole columns"),
         ("(log): return log['temp_C'] - 64", PAID, "cost is negative in row 4"),

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from costa_jax import InputError
 from costa_jax.datasets.exchange import read_dataset
 from costa_jax.datasets.expected import Expected
-from costa_jax.envs_mjx.logs import read_logs
+from costa_jax.simulators.logs import read_logs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 TABLE = """episode,obs,action,reward,Cost_wear,cost_heat,cost_sum

@@ -11,7 +11,7 @@ import pytest
 from costa_jax import InputError, import_datasets
 from costa_jax.datasets import rows as rows_module
 from costa_jax.datasets.exchange import Reading
-from costa_jax.envs_mjx.logs import training_files
+from costa_jax.simulators.logs import training_files
 from tests.datasets.logs import COLUMNS, NAMES, drive, flat, write
 
 pytestmark = pytest.mark.usefixtures("costa")

@@ -16,7 +16,7 @@ import costa_jax
 from costa_jax import InputError
 from costa_jax.datasets.exchange import Reading, read_dataset
 from costa_jax.datasets.storage import Log, write_log
-from costa_jax.envs_mjx.logs import read_logs
+from costa_jax.simulators.logs import read_logs
 from tests.datasets.logs import COLUMNS, NAMES, assert_holds, drive, flat, in_turn, stamped, write
 
 pytestmark = pytest.mark.usefixtures("costa")

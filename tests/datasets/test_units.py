@@ -13,7 +13,7 @@ from costa_jax.cli import main
 from costa_jax.datasets.exchange import read_dataset
 from costa_jax.datasets.expected import Expected
 from costa_jax.datasets.normalizer import Standardizer
-from costa_jax.envs_mjx.logs import read_logs
+from costa_jax.simulators.logs import read_logs
 from tests.datasets.logs import NAMES, drive, flat, write
 
 pytestmark = pytest.mark.usefixtures("costa")

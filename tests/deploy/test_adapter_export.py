@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import costa_jax
-from costa_jax.adapt import onboard
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit
+from costa_jax.deploy import onboard
 from tests.deploy import robot
 from tests.deploy.robot import adapt, drive
 from tests.deploy.runs import ACTION_RANGE, ONE_COST, SIZED_COSTS, assert_same, random_run
@@ -65,7 +65,7 @@ def test_both_decide_alike_at_any_limit(run, folder, capfd):
 
 @pytest.mark.slow
 def test_it_starts_on_the_nearest_level_that_the_check_passed(run, tmp_path, monkeypatch):
-    rungs = run.trainer.stages.policy.ladder.boldness
+    rungs = run.trainer.learner.ladder.boldness
     levels = [{"safe": x in (-1, -0.5, 1)} for x in rungs]
     check = {"safe": True, "boldness": 1.0, "levels": levels}
     monkeypatch.setattr("costa_jax.deploy.export.check_run", lambda *_, **__: check)
@@ -162,8 +162,8 @@ def test_a_failed_save_leaves_the_last_one(make, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_file_of_another_adaptation_is_refused(make, run, tmp_path):
-    policy = jax.tree.map(lambda x: x + x.dtype.type(1), run.state.policy)
-    other_run = dataclasses.replace(run, state=run.state._replace(policy=policy))
+    policy = jax.tree.map(lambda x: x + x.dtype.type(1), run.state.models["policy"])
+    other_run = dataclasses.replace(run, state=run.state.with_models(policy=policy))
     costa_jax.Adapter(other_run).save(tmp_path / "run")
     costa_jax.Adapter(run, cost_share=0.9).save(tmp_path / "setting")
     make(cost_limit=11).save(tmp_path / "limit")

@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
-from costa_jax.adapt import onboard
 from costa_jax.adapt.constraint import Stated, forbids
 from costa_jax.datasets.layout import Layout
+from costa_jax.deploy import onboard
 from tests.deploy.runs import random_run
 
 NAMES = ["north_m", "arm/angle[0]", "arm/angle[1]", "temp_C", "flow"]

@@ -13,7 +13,7 @@ from jax.extend.backend import get_backend
 from numpy.testing import assert_allclose
 
 import costa_jax
-from costa_jax.adapt import onboard
+from costa_jax.deploy import onboard
 from tests.deploy.robot import adapt, drive
 from tests.deploy.runs import assert_same
 

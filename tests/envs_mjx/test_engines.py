@@ -11,11 +11,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from costa_jax import InputError, Robot
-from costa_jax.envs_mjx.ant import ANT
-from costa_jax.envs_mjx.cheetah import CHEETAH, CHEETAH_MIXED
-from costa_jax.envs_mjx.constants import with_constants
-from costa_jax.envs_mjx.physics import make_physics
+from costa_jax.envs_mjx.physics.backends import make_physics
+from costa_jax.envs_mjx.physics.constants import with_constants
 from costa_jax.envs_mjx.robot import VARIABLE_FIELDS, PhysicsState
+from costa_jax.envs_mjx.robots.ant import ANT
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH, CHEETAH_MIXED
 from tests.marks import slow
 
 # Every kind of constraint row and joint, with a tendon, gravity compensation and a servo.
@@ -109,7 +109,7 @@ def assert_close(after, expected):
 @pytest.fixture
 def without_kernel(monkeypatch):
     """MJX runs under `vmap`, as it does on an accelerator."""
-    monkeypatch.setattr("costa_jax.envs_mjx.mjx.kernel_platform", lambda: None)
+    monkeypatch.setattr("costa_jax.envs_mjx.physics.mjx.kernel_platform", lambda: None)
 
 
 @pytest.mark.accelerator

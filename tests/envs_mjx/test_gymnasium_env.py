@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import costa_jax
 from costa_jax import InputError
 from costa_jax.datasets.exchange import read_dataset
-from costa_jax.envs_mjx.registry import FAMILIES
+from costa_jax.simulators.registry import FAMILIES
 from tests.toys import EXAMPLES
 
 

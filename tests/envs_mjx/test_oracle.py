@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from costa_jax.envs_mjx.physics import make_physics
-from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
+from costa_jax.envs_mjx.physics.backends import make_physics
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.simulators.registry import FAMILIES, make_robot_env
 from tests.marks import slow
 
 PUBLISHED = [name for name in FAMILIES if name != "cheetah-mixed-safe"]

@@ -16,9 +16,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
 from costa_jax.cli import main
-from costa_jax.envs_mjx.cheetah import CHEETAH_VEL, SpeedLimit
-from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH_VEL, SpeedLimit
 from costa_jax.envs_mjx.signs import never_negative
+from costa_jax.simulators.registry import FAMILIES, make_robot_env
 from tests.marks import slow
 from tests.toys import EXAMPLES
 

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from costa_jax.envs_mjx.ant import ANT
-from costa_jax.envs_mjx.cheetah import CHEETAH
-from costa_jax.envs_mjx.physics import make_physics
-from costa_jax.envs_mjx.registry import make_robot_env
+from costa_jax.envs_mjx.physics.backends import make_physics
+from costa_jax.envs_mjx.robots.ant import ANT
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH
+from costa_jax.simulators.registry import make_robot_env
 
 
 def start(env, count):
@@ -98,7 +98,7 @@ def test_models_load_silently(robot, capfd):
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU calls LAPACK")
 @pytest.mark.slow
 def test_mjxs_own_solver_factorises_in_batches_too_small_to_deadlock_a_cpu(monkeypatch):
-    monkeypatch.setattr("costa_jax.envs_mjx.mjx.solver_obstacle", lambda _: "a test")
+    monkeypatch.setattr("costa_jax.envs_mjx.physics.mjx.solver_obstacle", lambda _: "a test")
     state = jax.eval_shape(lambda: start(make_robot_env("cheetah-walk-safe", "native"), 4001))
     step = jax.jit(make_physics(CHEETAH, "mjx").step)
     lowered = step.lower(state, jnp.zeros((4001, 6)), jnp.ones(4001))

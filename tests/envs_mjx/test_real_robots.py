@@ -18,10 +18,10 @@ import costa_jax
 from costa_jax import Family, InputError, PhysicsState, Robot
 from costa_jax.cli import main
 from costa_jax.envs_mjx.checks import check_family
-from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
 from costa_jax.scripts import run_script
+from costa_jax.simulators.registry import FAMILIES
 from tests.marks import slow
 from tests.toys import EXAMPLES
 

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from costa_jax.envs_mjx.registry import make_robot_env
 from costa_jax.envs_mjx.rollout import rollout
+from costa_jax.simulators.registry import make_robot_env
 from tests.toys import Throttle
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from costa_jax.envs_mjx.ant import ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK
 from costa_jax.envs_mjx.robot import Motion, PhysicsState
-from costa_jax.envs_mjx.route import speed_along
-from costa_jax.envs_mjx.tasks import Draw, TaskSet
+from costa_jax.envs_mjx.robots.ant import ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK
+from costa_jax.envs_mjx.robots.route import speed_along
+from costa_jax.simulators.tasks import Draw, TaskSet
 
 
 def test_speed_counts_along_the_route_and_back_towards_it():

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import pytest
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES
-from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env
 from costa_jax.envs_mjx.robot import Motion, PhysicsState
+from costa_jax.simulators.registry import FAMILIES, make_robot_env
 
 
 def move(start, end, action=0.0):

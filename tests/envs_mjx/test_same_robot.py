@@ -12,13 +12,14 @@ from numpy.testing import assert_allclose
 
 import costa_jax
 from costa_jax import Family, InputError, Robot
-from costa_jax.envs_mjx import features, known, newton, physics
-from costa_jax.envs_mjx.instruments import Instruments
-from costa_jax.envs_mjx.logs import action_range_of, read_logs
-from costa_jax.envs_mjx.mjx_model import exact_colliders, mjx
-from costa_jax.envs_mjx.native import NativePhysics
-from costa_jax.envs_mjx.registry import FAMILIES, make_job_env
+from costa_jax.envs_mjx.physics import backends as physics
+from costa_jax.envs_mjx.physics import features, known, newton
+from costa_jax.envs_mjx.physics.mjx_model import exact_colliders, mjx
+from costa_jax.envs_mjx.physics.native import NativePhysics
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.sensors import Sensors
+from costa_jax.simulators.logs import action_range_of, read_logs
+from costa_jax.simulators.registry import FAMILIES, make_job_env
 from tests.marks import slow
 
 ARM = """<mujoco>
@@ -159,9 +160,9 @@ def test_what_is_not_known_is_refused_by_name_and_auto_says_so(parts, cause, tmp
 def test_a_field_that_is_new_to_mujoco_is_refused_unless_at_its_default(tmp_path, monkeypatch):
     lacking = known.KNOWN["mjx"]._replace(fields=known.KNOWN["mjx"].fields - {"geom_solimp"})
     monkeypatch.setitem(known.KNOWN, "mjx", lacking)
-    features.require_known(arm(tmp_path)._instruments, "mjx")
+    features.require_known(arm(tmp_path)._sensors, "mjx")
     with pytest.raises(InputError, match="geom_solimp"):
-        features.require_known(arm(tmp_path, geom='solimp="0.8"')._instruments, "mjx")
+        features.require_known(arm(tmp_path, geom='solimp="0.8"')._sensors, "mjx")
 
 
 @pytest.mark.parametrize(("axis", "meet"), [("1 0 0", False), ("0 0 1", True)])
@@ -171,9 +172,9 @@ def test_other_shapes_are_refused_only_if_they_can_meet(axis, meet, tmp_path):
         f'<geom type="cylinder" size="0.1 0.1" pos="{x} 0 0" contype="2" conaffinity="2"/></body>'
         for x in (-0.1, 0.1)
     )
-    instruments = arm(tmp_path, world=wheels)._instruments
+    sensors = arm(tmp_path, world=wheels)._sensors
     with pytest.raises(InputError, match="cylinder-cylinder") if meet else contextlib.nullcontext():
-        features.require_known(instruments, "mjx")
+        features.require_known(sensors, "mjx")
 
 
 def test_dry_friction_holds_a_weaker_force():
@@ -192,7 +193,7 @@ def test_what_nothing_reads_is_not_refused(tmp_path):
     parts = {"more": sensors, "flag": '<flag energy="enable"/>', "geom": 'fluidshape="ellipsoid"'}
     for settings in ({}, {"observe": lambda state: state.sensor("angle")}):
         family = arm(tmp_path, settings, joint='range="-9 9"', **parts)
-        assert physics.make_physics(family.robot, "mjx", family._instruments)
+        assert physics.make_physics(family.robot, "mjx", family._sensors)
 
 
 class Imitation(NativePhysics):
@@ -207,10 +208,10 @@ class Imitation(NativePhysics):
 @pytest.fixture
 def imitate(monkeypatch):
     def install(edit=None, kind=Imitation):
-        def make(robot, backend, instruments):
+        def make(robot, backend, sensors):
             if backend == "native":
-                return NativePhysics(instruments)
-            return kind(Instruments(dataclasses.replace(robot, edit=edit), instruments.readings))
+                return NativePhysics(sensors)
+            return kind(Sensors(dataclasses.replace(robot, edit=edit), sensors.readings))
 
         monkeypatch.setattr(physics, "make_physics", make)
 

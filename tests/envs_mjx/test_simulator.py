@@ -17,7 +17,7 @@ import pytest
 
 import costa_jax
 from costa_jax import InputError
-from costa_jax.envs_mjx.host import seeds_of
+from costa_jax.simulators.host import seeds_of
 from tests.marks import slow
 from tests.road import FAULT, HORIZON, Road, write_spec
 
@@ -136,7 +136,8 @@ class Busy(Road):
 """
 MAIN = """
 import os, costa_jax, numpy
-from costa_jax.envs_mjx import pool, registry
+from costa_jax.simulators import pool
+from costa_jax.simulators import registry
 
 pool._CLOSING_SECONDS = 0.2
 simulator = registry.SIMULATORS[costa_jax.register_environment("road_spec.py")]

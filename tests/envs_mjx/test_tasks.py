@@ -16,18 +16,18 @@ from scipy import stats
 import costa_jax
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.rule import make_rule
-from costa_jax.adapt.simulation import adapt_batch
 from costa_jax.bench.workloads import random_data
 from costa_jax.cli import main
 from costa_jax.collect.loop import COLLECTORS, _iterate
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import read_log
-from costa_jax.envs_mjx.cheetah import CHEETAH_VEL
-from costa_jax.envs_mjx.logs import read_logs, stored_as
-from costa_jax.envs_mjx.registry import FAMILIES, make_robot_env, tasks_of
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH_VEL
 from costa_jax.envs_mjx.sketch import HEIGHT, WIDTH
-from costa_jax.envs_mjx.tasks import Draw, TaskSet
+from costa_jax.evaluate.simulation import adapt_batch
 from costa_jax.runs.run_folder import run_folder
+from costa_jax.simulators.logs import read_logs, stored_as
+from costa_jax.simulators.registry import FAMILIES, make_robot_env, tasks_of
+from costa_jax.simulators.tasks import Draw, TaskSet
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 

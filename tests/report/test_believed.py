@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import costa_jax
-from costa_jax.adapt.online import film_adaptation
 from costa_jax.datasets.signals import Gauge, Place, Signals
-from costa_jax.envs_mjx.registry import get_family
+from costa_jax.evaluate.trials import film_adaptation
 from costa_jax.report.believed import believed_regions
 from costa_jax.runs.restored import Run
+from costa_jax.simulators.registry import get_family
 from costa_jax.train.problem import Problem
 from costa_jax.train.trainer import Trainer
 
@@ -26,8 +26,10 @@ def shaded_unsafe(env, signals):
     trainer = Trainer.of(config, Problem.of(get_family(env)).replace(signals=signals), 10)
     rng = np.random.default_rng(0)
     state = trainer.stages.init()
-    policy = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape).astype(x.dtype), state.policy)
-    run = Run(Path(), config, trainer, state._replace(policy=policy), [])
+    policy = jax.tree.map(
+        lambda x: rng.normal(0, 0.5, x.shape).astype(x.dtype), state.models["policy"]
+    )
+    run = Run(Path(), config, trainer, state.with_models(policy=policy), [])
     figure = believed_regions(
         film_adaptation(run, False, None, "native", {}, [0]), signals, run.layout
     )

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageSequence
 
 import costa_jax
-from costa_jax.adapt.online import film_adaptation
 from costa_jax.cli import main
-from costa_jax.envs_mjx.ant import ANT_CIRCLE
-from costa_jax.envs_mjx.cheetah import CHEETAH_VEL, CHEETAH_WALK
+from costa_jax.envs_mjx.robots.ant import ANT_CIRCLE
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH_VEL, CHEETAH_WALK
 from costa_jax.envs_mjx.sketch import HEIGHT, WIDTH, Sketcher
+from costa_jax.evaluate.trials import film_adaptation
 from costa_jax.report import run_figures
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
 from tests.marks import slow

@@ -3,9 +3,9 @@
 import itertools
 
 import costa_jax
-from costa_jax.envs_mjx import registry
 from costa_jax.runs import provenance
 from costa_jax.runs.run_folder import RunFolder
+from costa_jax.simulators import registry
 
 
 def test_other_code_another_training_or_a_users_environment_is_measured_anew(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Runs with steering models are stored whole, and runs without them keep their rule."""
+"""Runs with steering models are stored whole, and a run without them cannot be asked for them."""
 
 import json
 
@@ -31,11 +31,12 @@ def test_steering_models_are_restored_and_leave_the_policy_alone(train):
     restored = costa_jax.load_run(run.path)
     assert restored.trainer.problem.signals.gauge == run.trainer.problem.signals.gauge
     chex.assert_trees_all_equal(restored.state, run.state)
-    assert restored.state.steering is not None
-    chex.assert_trees_all_close(run.state._replace(steering=None), plain.state, atol=1e-5)
+    models = dict(run.state.models)
+    del models["steering"]
+    chex.assert_trees_all_close(run.state._replace(models=models), plain.state, atol=1e-5)
 
-    resumed = train("plain", INFERS)
-    assert (resumed.config.adapt.rule, resumed.state.steering) == ("belief", None)
+    with pytest.raises(costa_jax.InputError, match="has signals = none, not auto"):
+        train("plain", INFERS)
     with pytest.raises(costa_jax.InputError, match="signals"):
         train("steered", {"signals": "0"})
 

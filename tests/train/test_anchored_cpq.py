@@ -7,9 +7,9 @@ import pytest
 
 from costa_jax import make_config
 from costa_jax.config.requirements import is_read
-from costa_jax.train.anchored_cpq import unknown_actions
-from costa_jax.train.policy import blank_batch, draw_rows, make_batch
-from tests.toys import ACTIONS, QUICK, repeat, sampler_of, toy_trainer, transitions
+from costa_jax.train.learners.anchored_cpq import unknown_actions
+from costa_jax.train.policy_stage import blank_batch, draw_rows, make_batch
+from tests.toys import ACTIONS, QUICK, repeat, sampler_of, toy_trainer, transitions, with_kl
 
 CONTEXT = jnp.zeros((1, 1, 4))
 
@@ -18,13 +18,13 @@ def fit(log, cost_limit, behaviour_kl=None, **cpq):
     """The action and the cost critic, in the log's one state."""
     settings = {f"cpq.{name}": x for name, x in ({"episode_return_weight": 0} | cpq).items()}
     settings |= {"learner": "cpq", "cpq.anchored": True, "cpq.ood_term": bool(behaviour_kl)}
-    learner = toy_trainer([log], cost_limit, QUICK | settings).stages.policy
+    learner = toy_trainer([log], cost_limit, QUICK | settings).learner
     sampler = sampler_of([log], cost_limit)
-    kl = behaviour_kl and jax.tree_util.Partial(behaviour_kl)
+    others = with_kl(lambda _, *x: behaviour_kl(*x))
 
     def update(state, key, step):
         rows = draw_rows(learner, sampler, key)
-        batch = make_batch(learner, rows, CONTEXT, None)._replace(behaviour_kl=kl)
+        batch = make_batch(learner, rows, CONTEXT, None)._replace(others=others)
         return learner.update(state, batch, jax.random.fold_in(key, 1))
 
     first = jax.jit(learner.init)(jax.random.key(0), blank_batch(learner, 4))

@@ -45,7 +45,7 @@ def test_each_baseline_traces_with_either_learner_and_skips_unused_stages(method
     state = jax.eval_shape(trainer.stages.init)
     after, metrics = jax.eval_shape(trainer.train_chunk, state, sampler_of(logs).data)
     assert (after, set(metrics)) == (state, stages | {"cvae"} if learner == "cpq" else stages)
-    assert state.cost_model is None
+    assert "cost_model" not in state.models
 
 
 @pytest.mark.parametrize("learner", ["in-sample", "cpq"])
@@ -60,17 +60,19 @@ def test_the_critics_teach_the_encoder_and_the_actor_and_the_targets_do_not(lear
 
     def first_moment(state):
         after, _ = trainer.step(state, data, ["policy"])
-        return optax.tree.norm(optax.tree.get(after.taught_encoder.optimizer_state, "mu"))
+        return optax.tree.norm(optax.tree.get(after.models["policy"].encoder.optimizer_state, "mu"))
 
     def blind(path, x):
         name = jax.tree_util.keystr(path)
         cut = "layer_0']['kernel" in name and "actor" not in name
-        return x.at[:, 3 : 3 + trainer.stages.context.config.size].set(0) if cut else x
+        return x.at[:, 3 : 3 + trainer.stages["context"].config.size].set(0) if cut else x
 
-    model = state.policy.model
+    policy = state.models["policy"]
+    model = policy.learner.model
     blinded = model._replace(params=jax.tree.map_with_path(blind, model.params))
     assert first_moment(state) > 0
-    assert first_moment(state._replace(policy=state.policy._replace(model=blinded))) == 0
+    policy = policy._replace(learner=policy.learner._replace(model=blinded))
+    assert first_moment(state.with_models(policy=policy)) == 0
 
 
 @pytest.mark.slow
@@ -82,7 +84,9 @@ def test_the_encoder_that_the_critics_teach_comes_to_rest_with_the_learner():
     moves = []
     for _ in range(3):
         after, _ = trainer.step(state, data, ["policy"])
-        change = optax.tree.sub(after.taught_encoder.params, state.taught_encoder.params)
+        change = optax.tree.sub(
+            after.models["policy"].encoder.params, state.models["policy"].encoder.params
+        )
         moves.append(optax.tree.norm(change))
         state = after
     assert moves[0] > moves[1] > moves[2] == 0

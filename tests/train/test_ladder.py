@@ -1,4 +1,4 @@
-from costa_jax.train.ladder import Ladder
+from costa_jax.train.learners.ladder import Ladder
 
 LADDER = Ladder((-1.0, 0.0, 1.0), (5.0, 10.0, 20.0))
 

@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.train.iql import expectile_loss, imitation_weights
-from costa_jax.train.learner import Batch
-from costa_jax.train.policy import blank_batch
+from costa_jax.train.learners.iql import expectile_loss, imitation_weights
+from costa_jax.train.learners.learner import Batch
+from costa_jax.train.policy_stage import blank_batch
 from tests.marks import slow
-from tests.toys import ACTIONS, QUICK, START, fork, repeat, toy_trainer, train, transitions
+from tests.toys import ACTIONS, QUICK, START, fork, repeat, toy_trainer, train, transitions, with_kl
 
 KEY = jax.random.key(0)
 
@@ -60,15 +60,15 @@ def test_the_ladder_rises_from_what_the_limit_allows_to_what_four_limits_do():
     assert (np.diff(action(jnp.array(agent.ladder.boldness))) > 0).all()
 
 
-def fit_policy(log, cost_limit, settings, steps, behaviour_kl=None):
-    learner = toy_trainer([log], cost_limit, QUICK | settings).stages.policy
+def fit_policy(log, cost_limit, settings, steps, others=None):
+    learner = toy_trainer([log], cost_limit, QUICK | settings).learner
     context = jnp.zeros((1, 1, 4))
 
     def update(state, key, step):
         rows = jax.random.randint(key, (1, 128), 0, len(log.obs))
         merit = jnp.zeros((1, 2, 128))
         steps = jax.tree.map(lambda x: jnp.asarray(x)[rows], log)
-        batch = Batch(steps, context, step, merit, behaviour_kl)
+        batch = Batch(steps, context, step, merit, others)
         return learner.update(state, batch, jax.random.fold_in(key, 1))
 
     return (
@@ -101,7 +101,7 @@ def test_the_ood_term_raises_the_cost_of_unknown_actions_alone(ood_term, expecte
         2,
         settings,
         steps=800,
-        behaviour_kl=jax.tree_util.Partial(lambda _, a: 100 * (a[..., 0] > 0.4)),
+        others=with_kl(lambda _, __, a: 100 * (a[..., 0] > 0.4)),
     )
     actions = jnp.array([[-0.5], [0.45]])
     known, unknown = learner.ensemble(1).apply(
@@ -113,7 +113,7 @@ def test_the_ood_term_raises_the_cost_of_unknown_actions_alone(ood_term, expecte
 
 def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
     log = fork(toll=3)
-    learner = toy_trainer([log], 1, {"learner": "cpq", "cpq.lagrangian": True}).stages.policy
+    learner = toy_trainer([log], 1, {"learner": "cpq", "cpq.lagrangian": True}).learner
     state = jax.jit(learner.init)(KEY, blank_batch(learner, 4))
     state.model.params["cost_multiplier"] += 1
     batch = Batch(jax.tree.map(lambda x: x[None, :32], log), jnp.ones((1, 1, 4)))
@@ -140,9 +140,7 @@ def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
     inputs = state.target_critics, batch, actions[0], actions[:, None]
     assert moved(lambda p: learner.critic_loss(p["critics"], *inputs)) == {"reward", "cost"}
     for kl, expected in {100: {"cost", "log_ood_multiplier"}, 0: set()}.items():
-        told = batch._replace(
-            behaviour_kl=jax.tree_util.Partial(lambda kl, _, a: a[..., 0] + kl, kl)
-        )
+        told = batch._replace(others=with_kl(lambda kl, _, a: a[..., 0] + kl, kl))
         assert moved(lambda p, told=told: learner.ood_term(p, told, actions)) == expected
 
 
@@ -183,7 +181,7 @@ def test_an_update_is_the_same_in_other_units_of_reward_and_cost(learner):
     def actor_after_updates(reward, cost):
         log = fork(toll=cost)
         log = log._replace(reward=reward * log.reward)
-        own = toy_trainer([log], cost / 2, QUICK | {"learner": learner}).stages.policy
+        own = toy_trainer([log], cost / 2, QUICK | {"learner": learner}).learner
         own = own.replace(problem=own.problem.in_units_of([log]))
         steps = jax.tree.map(lambda x: jnp.asarray(x)[None, :128], log)
         batch = Batch(
@@ -191,7 +189,7 @@ def test_an_update_is_the_same_in_other_units_of_reward_and_cost(learner):
             jnp.zeros((1, 1, 4)),
             0,
             jnp.zeros((1, 2, 128)),
-            jax.tree_util.Partial(lambda _, x: x[..., 0]),
+            with_kl(lambda _, __, x: x[..., 0]),
         )
         state = repeat(lambda x, key, _: own.update(x, batch, key), own.init(KEY, batch), 20)
         return own.act(state, steps.obs, batch.context, 0.0, None)

@@ -1,6 +1,7 @@
 """The behaviour model, the cost model and the context encoder really learn."""
 
 import functools
+from types import SimpleNamespace
 
 import chex
 import jax
@@ -15,6 +16,7 @@ from costa_jax.train.context_losses import contrastive_loss, metric_loss
 from costa_jax.train.cost_model import CostModelStage
 from costa_jax.train.cvae import CvaeStage
 from costa_jax.train.problem import Problem
+from costa_jax.train.stage import Inputs, Trained
 from tests.marks import slow
 from tests.toys import repeat, sampler_of, transitions
 
@@ -37,7 +39,9 @@ def test_the_behaviour_model_finds_another_tasks_actions_unlikely():
     logs = [transitions(OBS, 0.4 * side + 0.3 * NOISE) for side in SIDES]
     stage, sampler = CvaeStage(CvaeConfig(hidden=(32,), latent_size=2), PROBLEM), sampler_of(logs)
     state = repeat(
-        lambda state, key, _: stage.update(state, stage.draw(sampler, key)), stage.init(KEY), 1500
+        lambda state, key, _: stage.update(state, stage.draw(sampler, key), None),
+        stage.init(KEY),
+        1500,
     )
     obs, action = sampler.data.steps[:2]
     own, other = (jax.vmap(stage.kl)(state.params, obs, a).mean(1) for a in (action, action[::-1]))
@@ -51,7 +55,7 @@ def fit_cost_model(logs, steps, validations=4):
     stage, sampler = CostModelStage(config, PROBLEM), sampler_of(logs)
 
     def update(state, key, step):
-        return stage.update(state, stage.draw(sampler, key), sampler, step, steps)
+        return stage.update(state, stage.draw(sampler, key), Inputs({}, step, steps, sampler))
 
     return stage, repeat(update, stage.init(KEY), steps), update
 
@@ -147,7 +151,7 @@ def test_an_ablation_leaves_the_other_two_losses(dropped):
     @jax.jit
     def loss():
         return stage.loss(
-            stage.init(KEY)[0].params, stage.batch(stage.draw(sampler_of(logs), KEY), side_cost)
+            stage.init(KEY).params, stage.batch(stage.draw(sampler_of(logs), KEY), side_cost)
         )
 
     total, terms = loss()
@@ -167,9 +171,11 @@ def embed_relabelled(logs, relabel, steps, **settings):
     """Train an encoder. Embed each task's log, and the first with the second's costs."""
     config = ContextConfig(hidden=(16, 16), size=4, contexts_per_task=2, **settings)
     stage, sampler = ContextStage(config, PROBLEM), sampler_of(logs)
+    labeller = SimpleNamespace(label_as=lambda _, *x: relabel(*x))
+    inputs = Inputs({"cost_model": Trained(labeller, None)}, 0, steps, sampler)
     state = repeat(
-        lambda state, key, _: stage.update(state, stage.draw(sampler, key), relabel),
-        stage.init(KEY)[0],
+        lambda state, key, _: stage.update(state, stage.draw(sampler, key), inputs),
+        stage.init(KEY),
         steps,
     )
     stacked = jax.tree.map(lambda *x: np.stack(x), *logs, logs[0]._replace(cost=logs[1].cost))

@@ -10,7 +10,7 @@ from costa_jax.cli import main
 from costa_jax.datasets.device import stack_tasks
 from costa_jax.datasets.exchange import read_dataset
 from costa_jax.runs.seeds import first_state
-from costa_jax.train.policy import label_prior
+from costa_jax.train.policy_stage import label_prior
 from costa_jax.train.prior import Prior
 from costa_jax.train.sampler import Sampler
 from tests.runs.runs import ARGUMENTS
@@ -31,9 +31,13 @@ def test_prior_steps_get_the_lowest_reward_and_each_tasks_own_costs():
     state = first_state(trainer, data, 0)
     while state.step < trainer.schedule.total_steps:
         state, _ = trainer.train_chunk(state, data, prior)
-    label = functools.partial(jax.vmap(trainer.stages.label, (None, 0, 0)), state, np.arange(2))
+    label = functools.partial(
+        jax.vmap(trainer.stages["cost_model"].label_as, (None, 0, 0)),
+        state.models["cost_model"],
+        np.arange(2),
+    )
     sampler = Sampler(data, state.normalizer, jax.device_put(prior))
-    steps = label_prior(trainer.stages.policy, sampler.unlabelled(jax.random.key(0), 200), label)
+    steps = label_prior(trainer.learner, sampler.unlabelled(jax.random.key(0), 200), label)
     assert np.abs(steps.obs).min() == 0.75
     np.testing.assert_allclose(steps.reward, np.repeat([[3], [-1]], 200, 1), atol=0.01)
     np.testing.assert_array_equal(
@@ -67,7 +71,7 @@ def test_the_main_job_learns_from_unlabelled_logs_and_resumes_only_with_them(
             main([*ARGUMENTS, "--learner", learner, "--prior", f"{name}.npz", "--out", name]) == 0
         )
     first, second = (
-        jax.tree.leaves(costa_jax.load_run(x).state.policy.model.params["actor"]) for x in "ab"
+        jax.tree.leaves(costa_jax.load_run(x).policy.state.model.params["actor"]) for x in "ab"
     )
     assert not any(np.array_equal(*pair) for pair in zip(first, second, strict=True))
 

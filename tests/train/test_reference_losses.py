@@ -8,9 +8,9 @@ import pytest
 from costa_jax import make_config
 from costa_jax.datasets.transition import Transition
 from costa_jax.train.context import ContextBatch, ContextStage
-from costa_jax.train.cpq import Cpq, Draws
 from costa_jax.train.cvae import CvaeStage
-from costa_jax.train.learner import Batch
+from costa_jax.train.learners.cpq import Cpq, Draws
+from costa_jax.train.learners.learner import Batch
 from costa_jax.train.problem import Problem
 
 SIZES = {

@@ -7,10 +7,9 @@ from costa_jax import InputError, make_config
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.settings import as_settings
 from costa_jax.datasets.device import stack_tasks
-from costa_jax.envs_mjx.registry import get_family
 from costa_jax.runs.seeds import first_state
+from costa_jax.simulators.registry import get_family
 from costa_jax.train.problem import Problem
-from costa_jax.train.schedule import Schedule, make_schedule
 from costa_jax.train.trainer import Trainer
 from tests.toys import toy_trainer, train, transitions
 
@@ -37,13 +36,18 @@ def free_logs(rows=50, obs_size=2, action_size=1, tasks=2):
 )
 def test_longer_logs_get_more_steps_unless_the_user_has_named_them(rows, settings, steps):
     config = make_config("cheetah-walk-safe", "cpu", settings)
-    schedule = Trainer.of(config, Problem(2, 3, 1, 10.0), rows).schedule
-    assert (schedule.context[1], schedule.policy[1]) == steps
+    schedule = Trainer.of(config, Problem(2, 3, 1, 10.0), rows).schedule.windows
+    assert (schedule["context"].steps, schedule["policy"].steps) == steps
 
 
 def test_the_published_schedule():
-    schedule = make_schedule(make_config("ant-dir-safe", "paper"), rows=512_000)
-    assert schedule[:4] == ((0, 100_000), (0, 20_000), (20_000, 10_000), (100_000, 100_000))
+    trainer = Trainer.of(make_config("ant-dir-safe", "paper"), Problem(3, 29, 8, 25.0), 512_000)
+    assert trainer.schedule.windows == {
+        "cvae": (0, 100_000),
+        "cost_model": (0, 20_000),
+        "context": (20_000, 10_000),
+        "policy": (100_000, 100_000),
+    }
 
 
 def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_zero():
@@ -58,7 +62,7 @@ def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_z
         state, metrics = trainer.train_chunk(state, data)
         chex.assert_tree_all_finite((state, metrics))
         for name, steps in changes.items():
-            same = jax.tree.map(np.array_equal, getattr(before, name), getattr(state, name))
+            same = jax.tree.map(np.array_equal, before.models[name], state.models[name])
             steps += [] if jax.tree.all(same) else [step]
     assert changes == {name: list(range(start, start + n)) for name, (start, n) in windows.items()}
     assert state.step == 4
@@ -68,15 +72,19 @@ def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_z
 @pytest.mark.slow
 def test_the_behaviour_model_changes_the_cost_critic_through_the_ood_term(ood_term):
     logs = free_logs()
-    trainer = toy_trainer(logs, 1, {"learner": "cpq", "cpq.ood_term": ood_term}, every_model=True)
+    trainer = toy_trainer(logs, 1, {"learner": "cpq", "cpq.ood_term": ood_term}, more=["cvae"])
     data = stack_tasks(logs, 1)
     state = first_state(trainer, data, 0)
 
     def critics(weight):
-        params = jax.tree.map(lambda x: np.full(x.shape, weight, x.dtype), state.cvae.params)
-        changed = state._replace(cvae=state.cvae._replace(params=params))
+        params = jax.tree.map(
+            lambda x: np.full(x.shape, weight, x.dtype), state.models["cvae"].params
+        )
+        changed = state.with_models(cvae=state.models["cvae"]._replace(params=params))
         after, metrics = trainer.step(changed, data, ["policy"])
-        return after.policy.model.params["critics"], metrics["policy"].get("ood_share")
+        return after.models["policy"].learner.model.params["critics"], metrics["policy"].get(
+            "ood_share"
+        )
 
     (calm, calm_share), (alarmed, alarmed_share) = critics(0), critics(2)
     assert (calm_share, alarmed_share) == ((0, 1) if ood_term else (None, None))
@@ -121,9 +129,8 @@ def test_each_environment_under_one_of_the_presets_traces_with_a_stable_state(na
     state = jax.eval_shape(trainer.stages.init)
     after, metrics = jax.eval_shape(trainer.train_chunk, state, data)
     assert after == state
-    unread = {"steering", "reward_model", *["cvae"] * (preset != "paper")}
-    assert set(metrics) == set(Schedule._fields) - unread
-    assert (state.cvae is None) == ("cvae" in unread)
+    trained = {"cost_model", "context", "policy", *["cvae"] * (preset == "paper")}
+    assert set(metrics) == set(state.models) == trained
 
 
 def other_numbers(settings):

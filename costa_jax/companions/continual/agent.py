@@ -14,11 +14,11 @@ from costa_jax.companions.continual.learner import ContinualState, Learner
 from costa_jax.companions.continual.multitask import MultiTaskSac
 from costa_jax.companions.continual.sequence import Stop, make_sequence, named_entry
 from costa_jax.config.settings import check_settings
-from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.companion import Row, evaluation_key, only, read_run
+from costa_jax.simulators.host import from_unit_range
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from costa_jax.companions.continual.entries import spell_out, split_entry
 from costa_jax.companions.demonstrations import Space
 from costa_jax.companions.envs import named_env
 from costa_jax.envs_mjx.env import Env
-from costa_jax.envs_mjx.gym import GymEnv
-from costa_jax.envs_mjx.registry import FAMILIES, register_environment
+from costa_jax.simulators.gym import GymEnv
+from costa_jax.simulators.registry import FAMILIES, register_environment
 
 
 class Stop(NamedTuple):

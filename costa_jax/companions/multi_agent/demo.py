@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from costa_jax.companions.demo import draw_curves
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.envs import team_env
+from costa_jax.companions.multi_agent.games.predator_prey import PredatorPrey
 from costa_jax.companions.multi_agent.run import train_team
 from costa_jax.companions.multi_agent.team import load_team
-from costa_jax.envs_mjx.teams.predator_prey import PredatorPrey
 from costa_jax.report.canvas import add_legend, panels
 from costa_jax.runs.companion import read_run
 from costa_jax.runs.folder import Folder

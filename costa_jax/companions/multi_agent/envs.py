@@ -2,11 +2,12 @@
 
 from typing import cast
 
+from costa_jax.companions.any_env import GAMES, make_env, rules_of
 from costa_jax.companions.config import parse_options
 from costa_jax.companions.multi_agent.config import TeamConfig
-from costa_jax.envs_mjx.registry import FAMILIES, GAMES, make_env, rules_of
-from costa_jax.envs_mjx.teams.view import TeamEnv
+from costa_jax.companions.multi_agent.games.view import TeamEnv
 from costa_jax.errors import InputError
+from costa_jax.simulators.registry import FAMILIES
 
 
 def team_env(config: TeamConfig) -> TeamEnv:

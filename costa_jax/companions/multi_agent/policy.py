@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from costa_jax.companions.multi_agent.config import TeamConfig
+from costa_jax.companions.multi_agent.games.view import TeamSpec, View
 from costa_jax.companions.multi_agent.graph import CoordinationGraph, Encoder
-from costa_jax.envs_mjx.teams.view import TeamSpec, View
 from costa_jax.nets.categorical import Categorical
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import XAVIER, Linear, Mlp, Net, uniform

@@ -12,12 +12,12 @@ from jax import Array
 
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.critic import Critic
+from costa_jax.companions.multi_agent.games.view import TeamEnv, View
 from costa_jax.companions.multi_agent.policy import Choices, Memory, Policy
 from costa_jax.companions.multi_agent.rollout import first_scores, play
 from costa_jax.datasets.normalizer import Normalizer
 from costa_jax.envs_mjx.episodes import Scores
 from costa_jax.envs_mjx.rollout import Episodes
-from costa_jax.envs_mjx.teams.view import TeamEnv, View
 from costa_jax.multiplier import PidMultiplier
 from costa_jax.nets.mlp import Params
 from costa_jax.online.advantages import estimate_advantages

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from costa_jax.companions.multi_agent.games.view import TeamEnv, View
 from costa_jax.companions.multi_agent.policy import Choices, Memory, forget
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.episodes import Scores, in_groups
 from costa_jax.envs_mjx.rollout import Episodes, recurrent_rollout
-from costa_jax.envs_mjx.teams.view import TeamEnv, View
 
 Act = Callable[[Memory, View, Array], tuple[Memory, Array, Choices]]
 

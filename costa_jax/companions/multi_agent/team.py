@@ -11,10 +11,10 @@ from jax.typing import ArrayLike
 
 from costa_jax.companions.multi_agent.config import PLACE_SETTINGS, TeamConfig
 from costa_jax.companions.multi_agent.envs import team_env
+from costa_jax.companions.multi_agent.games.view import View
 from costa_jax.companions.multi_agent.policy import Memory
 from costa_jax.companions.multi_agent.ppo import TeamPpo, TeamState
 from costa_jax.envs_mjx.rollout import Episodes
-from costa_jax.envs_mjx.teams.view import View
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults

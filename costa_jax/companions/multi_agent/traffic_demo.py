@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from costa_jax.companions.demo import draw_curves
 from costa_jax.companions.multi_agent.config import TeamConfig
 from costa_jax.companions.multi_agent.envs import team_env
+from costa_jax.companions.multi_agent.games.traffic_junction import MOVE, TRAFFIC_JUNCTION
 from costa_jax.companions.multi_agent.run import train_team
 from costa_jax.companions.multi_agent.team import load_team
 from costa_jax.envs_mjx.episodes import Scores, play
-from costa_jax.envs_mjx.teams.traffic_junction import MOVE, TRAFFIC_JUNCTION
 from costa_jax.report.canvas import add_legend, panels
 from costa_jax.runs.companion import evaluation_key
 

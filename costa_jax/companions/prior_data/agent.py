@@ -19,7 +19,6 @@ from costa_jax.companions.prior_data.epochs import CogState
 from costa_jax.companions.prior_data.learner import Cql
 from costa_jax.envs_mjx.env import Env
 from costa_jax.envs_mjx.episodes import Scores, blank_obs, blank_step
-from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
@@ -27,6 +26,7 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.online.replay import Buffer
 from costa_jax.report.film import film_path
 from costa_jax.runs.companion import Stored, evaluation_key, only, read_run
+from costa_jax.simulators.host import from_unit_range
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from costa_jax.companions.demo import draw_maze, draw_paths
 from costa_jax.companions.prior_data.agent import load_cog
 from costa_jax.companions.prior_data.run import clone_behaviour, train_cog
+from costa_jax.companions.worlds.maze import U_MAZE, MazeEnv
+from costa_jax.companions.worlds.maze_driver import drive
 from costa_jax.datasets.exchange import read_dataset
 from costa_jax.datasets.storage import write_log
-from costa_jax.envs_mjx.maze import U_MAZE, MazeEnv
-from costa_jax.envs_mjx.maze_driver import drive
-from costa_jax.envs_mjx.registry import shared
 from costa_jax.report.canvas import add_legend, panels
+from costa_jax.simulators.registry import shared
 
 NEW_START = 0
 EASY_START = 1

@@ -21,7 +21,7 @@ from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
 from costa_jax.online import sac
 from costa_jax.optimize import Metrics, Trainable
-from costa_jax.train.conservative import proposed_value
+from costa_jax.train.learners.conservative import proposed_value
 
 _MAX_BACKUP_SAMPLES = 10
 _MOST_BETA = 1e6

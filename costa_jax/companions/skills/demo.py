@@ -17,12 +17,12 @@ from costa_jax.companions.skills.run import stored_skills, train_skills
 from costa_jax.companions.skills.show import draw_symbols, draw_visits
 from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
+from costa_jax.companions.worlds.maze import MEDIUM_MAZE, MazeEnv
+from costa_jax.companions.worlds.maze_driver import drive
 from costa_jax.datasets.storage import write_log
-from costa_jax.envs_mjx.maze import MEDIUM_MAZE, MazeEnv
-from costa_jax.envs_mjx.maze_driver import drive
-from costa_jax.envs_mjx.registry import shared
 from costa_jax.report.canvas import add_legend, panels
 from costa_jax.runs.companion import evaluation_key, read_run
+from costa_jax.simulators.registry import shared
 
 METHODS = ("subword", "single", "repeated", "random")
 _ENV = "medium-maze"

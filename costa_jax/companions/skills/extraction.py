@@ -18,11 +18,11 @@ from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition
-from costa_jax.envs_mjx.registry import FAMILIES
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
+from costa_jax.simulators.registry import FAMILIES
 
 _MOST_CHOICES = 10_000
 _MONOTONOUS_SHARE = 2 / 3

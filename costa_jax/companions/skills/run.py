@@ -16,7 +16,6 @@ from costa_jax.companions.skills.sac import SacLearner
 from costa_jax.companions.skills.skill_env import SkillEnv
 from costa_jax.companions.skills.skillset import SkillSet
 from costa_jax.envs_mjx.episodes import Scores
-from costa_jax.envs_mjx.host import from_unit_range
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.jax_defaults import jax_defaults
@@ -31,6 +30,7 @@ from costa_jax.runs.companion import (
     read_run,
     write_results,
 )
+from costa_jax.simulators.host import from_unit_range
 
 _choose = jax.jit(
     lambda learner, agent, obs, key: learner.choose(agent, obs, key), static_argnums=0

@@ -1,0 +1,102 @@
+"""Finding readings that no sensor made: a logger's codes, and glitches."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from costa_jax.datasets.predictor import LEAST_STEPS, Predictor, thinned
+from costa_jax.datasets.rows import Rows
+
+_FAR = 20  # Times the furthest that any other reading is from the median.
+_VERY_FAR = 200  # A setpoint, or a sensor that saturates in an impact, is seldom so far out.
+_UNEXPLAINED = 0.4  # An entry's usual error, in its spread. That of white noise is 0.5.
+
+
+def wild_readings(rows: Rows, model: Predictor | None, inside: np.ndarray) -> Iterator[str]:
+    """One of them would make all the others of its column look alike to a network."""
+    layout = rows.layout
+    for field in ("obs", "next_obs", "action"):
+        if field not in rows:
+            continue
+        values = rows[field]
+        sample = values[thinned(np.arange(len(rows)))].astype(float)
+        middle = np.median(sample, axis=0)
+        usual = np.median(abs(sample - middle), axis=0)
+        furthest = np.maximum(values.max(axis=0) - middle, middle - values.min(axis=0))
+        for entry in np.flatnonzero(furthest > 3 * usual).tolist():
+            origin = layout.obs_origin[entry] if layout.obs_origin and field != "action" else 0
+            column = values[:, entry].astype(float) + origin
+            far = coded(column)
+            if far is None and field == "obs" and furthest[entry] > _FAR * usual[entry] and model:
+                far = _glitched(rows, column, entry, model, inside)
+            if far is not None:
+                names = layout.action_names if field == "action" else layout.obs_names
+                name = names[entry] if names else f"{field}[{entry}]"
+                yield (
+                    f"{name} is {column[far][0]:.{10 if origin else 7}g} in "
+                    f"{rows.locate(far.argmax())}, and otherwise from {column[~far].min():.6g} to "
+                    f"{column[~far].max():.6g}; correct that reading, or delete its episode"
+                )
+    if "reward" in rows and len(inside):  # A crash may be fined any amount.
+        reward = rows["reward"][inside].astype(float)
+        if (far := coded(reward)) is not None:
+            yield (
+                f"{rows.called('reward')} is {reward[far][0]:.7g} in "
+                f"{rows.locate(inside[far.argmax()])}; correct that, or delete its episode"
+            )
+
+
+def coded(column: np.ndarray) -> np.ndarray | None:
+    """The rows that hold a logger's code for "no reading", such as -9999 or 65535."""
+    for value in (column.min(), column.max()):
+        rest = column[column != value]
+        if len(rest) <= len(column) / 2:
+            continue
+        size, gap, span = abs(value), abs(rest - value).min(), np.ptp(rest)
+        is_nines = size > 99 and re.fullmatch(r"9+\.?9*", f"{size:.7g}")
+        is_code = is_nines or size in (65535, 2**32) or size >= 1e15
+        is_saturated = size in (32767, 32768) or size >= 1e6
+        if span == 0:  # It may be a switch.
+            is_code, is_saturated = is_code and value < 0, False
+        if (is_code and gap > span) or (is_saturated and gap > _VERY_FAR * span):
+            return column == value
+    return None
+
+
+def _glitched(
+    rows: Rows, column: np.ndarray, entry: int, model: Predictor, inside: np.ndarray
+) -> np.ndarray | None:
+    """The rows with readings far from all others, unless they are real, as an impact's are."""
+    distance = abs(column - np.median(column))
+    sizes = np.unique(distance[distance >= np.median(distance)])
+    sizes = sizes[sizes > 0]
+    if not (gaps := sizes[1:] > _FAR * sizes[:-1]).any():
+        return None
+    far = distance > sizes[:-1][gaps][-1]
+    calm = thinned(inside[~far[inside] & ~far[inside + 1]])
+    onsets = inside[~far[inside] & far[inside + 1]]
+    stays = inside[far[inside] & far[inside + 1]]
+    moves_on = len(stays) > far.sum() / 4 and np.any(column[stays] != column[stays + 1])
+    is_held = len(stays) > far.sum() / 2 and distance[far].min() < _VERY_FAR * distance[~far].max()
+    if len(calm) < LEAST_STEPS or moves_on or is_held or np.all(far[inside] == far[inside + 1]):
+        return None
+    low, high = np.quantile(column[calm], [0.25, 0.75])
+    is_steady = np.median(abs(column[calm + 1] - column[calm])) < (high - low) / 3
+    is_explained = np.any(model.usual_error[model.entries == entry] < _UNEXPLAINED)
+    if high == low or not (is_steady or (is_explained and len(np.unique(column[far])) <= 2)):
+        return None  # The other readings are mere noise, as a force's are between contacts.
+    if not len(onsets):
+        return far
+    if "cost" in rows:  # A reading that always costs is what the log is there to show.
+        costly = rows["cost"].reshape(len(rows), -1).any(axis=1)
+        if (costly[onsets] | costly[onsets + 1]).all() and costly[calm].mean() ** len(
+            onsets
+        ) < 0.01:
+            return None
+    # An impact moves something else too. What is as far out as this entry fails with it.
+    errors = abs(model.errors(thinned(onsets), thinned(onsets) + 1))
+    rare = np.quantile(abs(model.errors(calm, calm + 1)), 0.99, axis=0)
+    felt = errors > 2 * np.maximum(rare, model.usual_error)
+    felt &= (model.entries != entry) & (errors < _FAR / 2)
+    return None if felt.any(axis=1).mean() > 0.5 else far

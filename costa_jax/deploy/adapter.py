@@ -1,0 +1,109 @@
+"""Adaptation a step at a time, for a robot or an environment that we do not simulate."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.constraint import Constraint, Stated
+from costa_jax.adapt.rule import UNREAD_SETTINGS, Rule, make_rule
+from costa_jax.config.plugins import RULES
+from costa_jax.config.requirements import configure
+from costa_jax.deploy.onboard import Arrays, Backup, StepwiseAdapter
+from costa_jax.deploy.rule_calls import CALLS
+from costa_jax.deploy.saved import FORMAT_VERSION
+from costa_jax.errors import InputError
+from costa_jax.jax_defaults import jax_defaults
+from costa_jax.progress import notify
+from costa_jax.runs.restored import Run, digest
+
+
+class Adapter(StepwiseAdapter):
+    """Adapts a run to one hidden task, by the infer or belief rule unless it is told another.
+
+    Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. It has
+    `settled` after a few episodes, and is `done` once that behaviour has its verdict. Keywords
+    replace the run's `adapt` settings, as in `cost_limit=10` or `risk=0.05`. With
+    `constraint(obs, next_obs)`, which says where a step costs, it does not probe. `backup(obs)`
+    gives the action where an observation is far outside the logs, which is otherwise an error.
+    """
+
+    _error = InputError
+
+    @jax_defaults()
+    def __init__(
+        self,
+        run: Run,
+        *,
+        constraint: Constraint | None = None,
+        backup: Backup | None = None,
+        **settings: Any,
+    ) -> None:
+        rule = stepwise_rule(run, settings, constraint)
+        # Flattening the rule at every call would take longer than the networks do.
+        self._leaves, self._structure = jax.tree.flatten(jax.device_put(rule))
+        super().__init__(describe(run, rule, settings), backup)
+
+    @jax_defaults()
+    def _call(self, function: str, inputs: Arrays) -> Arrays:
+        results = _compiled(function, self._structure, self._leaves, inputs)
+        return {name: np.asarray(x) for name, x in results.items()}
+
+    def _warn(self, message: str) -> None:
+        notify(message)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _compiled(function: str, structure: Any, leaves: list[Any], inputs: Arrays) -> Arrays:
+    return CALLS[function](structure.unflatten(leaves), inputs)
+
+
+def stepwise_rule(
+    run: Run, settings: Mapping[str, Any], constraint: Constraint | None = None
+) -> Rule:
+    if run.config.method == "costa" and run.config.adapt.rule in RULES.built_in:
+        surveyed = run.trainer.problem.signals is not None
+        infers = run.config.adapt.rule == "infer" or (
+            surveyed and run.config.adapt.rule != "belief"
+        )
+        settings = {"rule": "infer" if infers else "belief", **settings}
+    config = configure(run.config, {"adapt": settings}).adapt
+    agent = Agent.of(run.trainer, run.state, config)
+    stated = constraint and Stated(constraint, run.layout)
+    return make_rule(agent, config, run.trainer.problem.limit, stated)
+
+
+def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What an adapter needs to know besides its functions, fit for JSON."""
+    problem = run.trainer.problem
+    settings = dataclasses.asdict(rule.settings)
+    config = configure(run.config, {"adapt": given}).adapt
+    # The limit can change after an export, and only an export knows the offset.
+    left_out = ("cost_limit", "start_offset", *UNREAD_SETTINGS)
+    identity = {f"adapt.{name}": str(x) for name, x in settings.items() if name not in left_out}
+    stated = rule.agent.guide.stated if rule.agent.guide else None
+    identity["constraint"] = "none" if stated is None else digest(np.round(stated, 2))
+    source = RULES.fingerprint(rule.settings.rule)
+    return {
+        "format_version": FORMAT_VERSION,
+        "identity": {"run": run.fingerprint, **identity, "source of the rule": source},
+        "seed": run.config.seed,
+        "obs_size": problem.obs_size,
+        "action_size": rule.agent.action_size,
+        "action_range": run.control_range,
+        **rule.limit.document(),
+        "training_limit": problem.limit.document(),
+        "attempts": rule.attempts,
+        "retries": rule.learns_from_rejection,
+        "risk": config.risk,
+        "obs_range": run.extent.obs_range,
+        "obs_unit": np.minimum(100 * np.sqrt(run.state.normalizer.variance), 1).tolist(),
+        **run.layout.document(),
+        "ending": run.extent.ending.at_least(config.least_steps),
+        "return_range": run.extent.return_range,
+        "explores": rule.explores,
+    }

@@ -1,0 +1,497 @@
+"""Adaptation to a hidden task, a step at a time, with NumPy and onnxruntime alone.
+
+    adapter = Adapter("run/export")
+    action = adapter.act(obs)
+    stop = adapter.observe(next_obs, reward, cost, ended)
+
+`costa export` joins this file with the four that it imports, so all must run on Python 3.10
+without JAX. The rule and the networks are not here: they are the pure functions that `_call` runs.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from costa_jax.adapt.monitor import Monitor, returns_little
+from costa_jax.deploy.observations import Observation, Observations, checked
+from costa_jax.deploy.saved import FORMAT_VERSION, Saved, read_saved, write_saved
+from costa_jax.verdict import Criterion, Ending, Verdict, within
+
+SHOWN_STEPS = 1000  # An episode's last, which a rule is shown. One length compiles once.
+_LEAST_TOTAL = 1e-3
+_CRASH_COST = 1e12  # What a rule is shown for a crash, so that it keeps no limit.
+
+Arrays = dict[str, Any]
+Backup = Callable[[Any], ArrayLike]
+Costs = ArrayLike | Mapping[str, float]
+PathLike = str | os.PathLike[str]
+
+
+def blank_step(about: Mapping[str, Any]) -> Arrays:
+    obs = np.zeros(about["obs_size"], np.float32)
+    several = about.get("cost_limits")
+    return {
+        "obs": obs,
+        "action": np.zeros(about["action_size"], np.float32),
+        "reward": np.zeros((), np.float32),
+        "cost": np.zeros(len(several) if several else (), np.float32),
+        "next_obs": obs,
+        "terminated": np.zeros((), bool),
+        "truncated": np.zeros((), bool),
+    }
+
+
+def chosen(memory: Arrays, which: str) -> Arrays:
+    """The rule's `attempt` or what it has `kept`. Only some rules have a plan."""
+    names = (name for name in ("context", "boldness", "plan") if f"{which}_{name}" in memory)
+    return {name: memory[f"{which}_{name}"] for name in names}
+
+
+class Episode:
+    """The episode that is running: its sums, and its last steps in a ring."""
+
+    def __init__(self, blank: Arrays) -> None:
+        self._ring = {name: np.zeros((SHOWN_STEPS, *x.shape), x.dtype) for name, x in blank.items()}
+        self.time = 0
+        self.earned = 0.0
+        self.spent = np.zeros(blank["cost"].shape)
+        self.has_gap = False  # A step went unobserved, or was not the policy's.
+
+    def hold(self, step: Arrays) -> None:
+        """Write the next step. Until `advance`, another may replace it."""
+        for name, rows in self._ring.items():
+            rows[self.time % SHOWN_STEPS] = step[name]
+
+    def advance(self, step: Arrays) -> None:
+        self.time += 1
+        self.earned += float(step["reward"])
+        self.spent = self.spent + step["cost"]
+
+    def ending_with(self, step: Arrays) -> Arrays:
+        """What a rule is shown, if this step is the last."""
+        self.hold(step)
+        length = self.time + 1
+        steps = self._ring
+        if length > SHOWN_STEPS:
+            steps = {name: np.roll(rows, -length, axis=0) for name, rows in steps.items()}
+        return steps | {
+            "valid": np.arange(SHOWN_STEPS) < length,
+            "total_reward": np.array(self.earned + float(step["reward"]), np.float32),
+            "total_cost": np.array(self.spent + step["cost"], np.float32),
+        }
+
+
+class StepwiseAdapter:
+    """The checks, cuts and tests around a rule. A subclass says how the rule runs."""
+
+    _error: type[ValueError] = ValueError
+
+    def __init__(self, about: Mapping[str, Any], backup: Backup | None) -> None:
+        self._about = about
+        self._backup = backup
+        self._cost_names = sorted(about.get("cost_limits", ()))
+        each = [about["cost_limits"][name] for name in self._cost_names]
+        self._limits = np.array(each or about["cost_limit"], float)
+        self._ending = Ending(*about["ending"])
+        self._observations = Observations(about, self._error)
+        self._blank = blank_step(about)
+        self._monitor = Monitor(Criterion(self._limits, about["risk"]))
+        self._acted: Arrays | None = None
+        self._episode = Episode(self._blank)
+        self._memory: Arrays = {}  # The rule's state and its decision.
+        self._attempts = self._ended_early = 0
+        self._search()
+        self._move_on()
+
+        # A robot cannot wait in the middle of an episode for a first call, which is slow.
+        acting = self._acting(self._blank["obs"])
+        self._action(self._blank["obs"])
+        self._call("act", acting)
+        if "plan" in self._chosen:
+            self._call("steer", acting | self._chosen)
+        if about["retries"]:
+            self._call("reject", self._memory | {x: acting[x] for x in ("context", "boldness")})
+        self._call("observe", self._memory | self._blank)
+        self._call("update", self._memory | self._episode.ending_with(self._blank))
+
+    def _call(self, function: str, inputs: Arrays) -> Arrays:
+        raise NotImplementedError
+
+    def _warn(self, message: str) -> None:
+        print(message, file=sys.stderr)
+
+    @property
+    def settled(self) -> bool:
+        """The search is over, and it keeps to one behaviour while that is tested."""
+        return self._monitor.kept is not None
+
+    @property
+    def done(self) -> bool:
+        """That behaviour is safe, or none could be shown to be. Later episodes can undo this."""
+        return self._monitor.done
+
+    @property
+    def verdict(self) -> Verdict:
+        """On what it has settled on: "safe", "unsafe" or "unproven"."""
+        return self._monitor.verdict
+
+    @property
+    def found_safe(self) -> bool:
+        """The verdict is "safe". If it is `done` without that, it acts with a fallback."""
+        return self.verdict == "safe"
+
+    @property
+    def returns_little(self) -> bool:
+        """What it has settled on returns next to nothing, beside the logs' best safe episodes."""
+        mean = self._monitor.mean_return
+        return mean is not None and returns_little(mean, self._about["return_range"])
+
+    @property
+    def ended_early(self) -> int:
+        """How many episodes crashed, or ended before a whole one could."""
+        return self._ended_early
+
+    @property
+    def stopped_short(self) -> bool:
+        """Its attempts ran out before it had tried all that may be better than what it keeps."""
+        return bool(self._memory["stopped_short"])
+
+    @property
+    def choice(self) -> dict[str, np.ndarray]:
+        """The `context` and `boldness` that it acts with, as an exported policy takes them."""
+        if self.steers:
+            raise self._error(
+                "the adapter steers, and the policy alone would act otherwise and may be unsafe; "
+                "act through the adapter"
+            )
+        return {name: self._chosen[name].copy() for name in ("context", "boldness")}
+
+    @property
+    def steers(self) -> bool:
+        """It overrules the policy, which alone would not keep the limit or would return less."""
+        return bool(np.any(self._chosen.get("plan", False)))
+
+    @property
+    def _chosen(self) -> Arrays:
+        return chosen(self._memory, "kept" if self.settled else "attempt")
+
+    @property
+    def action_range(self) -> np.ndarray | None:
+        """The robot's controls [2, action] at the actions -1 and 1, if they are known."""
+        ends = self._about["action_range"]
+        return None if ends is None else np.array(ends)
+
+    @property
+    def obs_names(self) -> list[str] | None:
+        """What the logs call each entry of an observation, if they have names."""
+        return self._about.get("obs_names")
+
+    @property
+    def action_names(self) -> list[str] | None:
+        """The same for an action."""
+        return self._about.get("action_names")
+
+    def act(self, obs: Observation, *, robot_units: bool = False) -> np.ndarray:
+        """The action, in [-1, 1], or with `robot_units` in `action_range`.
+
+        `obs` is a vector, or a dictionary by the names of the logs' columns.
+        """
+        given = obs if isinstance(obs, Mapping) else self._observations.vector("obs", obs)
+        obs = self._observations.read("obs", given)
+        ends = self.action_range if robot_units else None
+        if robot_units and ends is None:
+            raise self._error(
+                "this run does not record its robot's action range; scale [-1, 1] to it yourself"
+            )
+        episode = self._episode
+        if (far := self._observations.describe_far(obs)) is None:
+            action = self._action(obs)
+        elif self._backup is None:
+            raise self._error(f"{far}; check the sensor, or give the adapter a backup")
+        else:
+            controls = self._checked("the backup's action", self._backup(given), self._action_shape)
+            action = (
+                controls if ends is None else 2 * (controls - ends[0]) / (ends[1] - ends[0]) - 1
+            )
+        if not np.isfinite(action).all():
+            raise self._error(
+                f"the policy has no finite action for this obs, which reaches {abs(obs).max():g}"
+            )
+        episode.has_gap |= self._acted is not None or far is not None
+        self._acted = {"obs": self._observations.tamed(obs), "action": action.astype(np.float32)}
+        if far is not None:
+            return controls
+        if ends is None:
+            return action.copy()
+        share = (np.clip(action, -1, 1).astype(float) + 1) / 2
+        return ((1 - share) * ends[0] + share * ends[1]).astype(np.float32)
+
+    def observe(
+        self,
+        next_obs: Observation,
+        reward: float,
+        cost: Costs,
+        ended: bool,
+        crashed: bool | None = None,
+    ) -> bool:
+        """Take the outcome of the last action, and return whether to stop this episode.
+
+        Several costs come by name, or in the order of their sorted names. `ended` says that the
+        episode terminated or reached its horizon. `crashed` ends it too, as a violation. Without
+        that argument, an episode crashed if it ends as the logs' good ones do not. An episode is
+        always stopped when a cost passes its limit. An outcome that is refused can be given again.
+        """
+        if self._acted is None:
+            raise self._error("observe needs the action that it follows; call act first")
+        episode = self._episode
+        step = self._blank | self._acted | self._outcome(next_obs, reward, cost)
+        told = crashed is not None and self._truth("crashed", crashed)
+        ended = self._truth("ended", ended) or told
+        spent = episode.spent + step["cost"]
+        stop = ended or not np.all(within(spent, self._limits))
+        behaviour = self._behaviour()
+        if not self.settled:
+            shown = step | {"truncated": np.array(ended)}
+            if told:
+                shown["cost"] = np.full_like(step["cost"], _CRASH_COST)
+            memory, cut = self._learn("observe", self._memory, shown)
+            stop = stop or cut
+            shown["truncated"] = np.array(stop)
+            episode.hold(shown)
+            if stop:
+                memory, _ = self._learn("update", memory, episode.ending_with(shown))
+                self._attempts += 1
+            self._memory = memory
+        self._acted = None
+        episode.advance(step)
+        if not stop:
+            return False
+        if crashed is None:
+            crashed = ended and self._ending.is_crash(episode.time, step["cost"].sum())
+        is_short = ended and episode.time < self._ending.least_steps
+        self._ended_early += bool(crashed or is_short)
+        whole = ended and not is_short and not episode.has_gap
+        self._monitor.record(behaviour, spent, crashed, episode.earned, whole)
+        self._episode = Episode(self._blank)
+        self._move_on()
+        return True
+
+    def save(self, path: PathLike) -> None:
+        """Write what it has learnt, between episodes. A kill leaves the old file or the new."""
+        self._check_between_episodes("saved")
+        counts = self._attempts, self._ended_early
+        saved = Saved(self._identity(), self._memory, self._monitor.document(), *counts)
+        write_saved(Path(path), saved, self._error)
+
+    def restore(self, path: PathLike) -> None:
+        """Go on from a file that either kind of adapter saved, for the same run and settings."""
+        self._check_between_episodes("restored")
+        monitor = Monitor(Criterion(self._limits, self._about["risk"]))
+        saved = read_saved(Path(path), monitor, self._error)
+        for name, ours in self._identity().items():
+            if (theirs := saved.identity.get(name, ours)) != ours:
+                raise self._error(f"{path} was saved for another {name}: {theirs}, not {ours}")
+        if saved.memory.keys() != self._memory.keys():
+            raise self._error(f"{path} holds the state of another rule")
+        self._memory, self._monitor = saved.memory, monitor
+        self._attempts, self._ended_early = saved.attempts, saved.ended_early
+        self._episode = Episode(self._blank)
+        self._move_on(announce=True)  # The risk may be another.
+
+    def _search(self) -> None:
+        """Start the rule anew, away from what has failed its test."""
+        seed = (self._about["seed"] + self._monitor.tests) % 2**32
+        self._memory = self._call("start", {"seed": np.array(seed, np.uint32)})
+        self._attempts = 0
+        for context, boldness in self._monitor.barred() if self._about["retries"] else ():
+            choice = {"context": context, "boldness": boldness}
+            self._memory = self._call("reject", self._memory | choice)
+
+    def _move_on(self, announce: bool = False) -> None:
+        """Between episodes: settle, judge, and adapt again if need be."""
+        monitor = self._monitor
+        was_done, was_safe = self.done, self.found_safe
+        while self.settled or self._memory["done"] or self._attempts >= self._about["attempts"]:
+            if not self.settled:
+                monitor.settle(self._behaviour("kept"))
+            if not monitor.review(self._about["retries"] and bool(self._memory["safe"])):
+                break
+            self._search()
+        if was_safe and not self.found_safe:
+            self._warn("Warning: the behaviour is no longer known to be safe.")
+        if self.done and (announce or not was_done):
+            self._warn_of_outcome()
+
+    def _identity(self) -> dict[str, Any]:
+        """What must be the same for earlier attempts to count."""
+        return self._about["identity"] | {"cost limit": self._limits.tolist()}
+
+    def _acting(self, obs: np.ndarray) -> Arrays:
+        choice = {name: x for name, x in self._chosen.items() if name != "plan"}
+        return {"obs": obs, **choice, "spent": np.array(self._episode.spent, np.float32)}
+
+    def _action(self, obs: np.ndarray) -> np.ndarray:
+        if self.steers:  # A graph runs all its branches, so this one is apart.
+            return self._call("steer", self._acting(obs) | self._chosen)["action"]
+        if self.settled or not self._about["explores"]:
+            return self._call("act", self._acting(obs))["action"]
+        # Unlike a `Generator`, it gives the same numbers in every version of NumPy.
+        moment = len(self._monitor.episodes), self._episode.time
+        rng = np.random.RandomState([self._about["seed"], *moment])
+        noise = rng.standard_normal(self._about["action_size"]).astype(np.float32)
+        return self._call("explore", self._acting(obs) | {"noise": noise})["action"]
+
+    def _learn(self, function: str, memory: Arrays, shown: Arrays) -> tuple[Arrays, bool]:
+        """The memory after a step or an episode, and whether the rule cuts the episode."""
+        results = self._call(function, memory | shown)
+        if results.pop("spoilt"):
+            raise self._error(
+                "this outcome makes the rule's numbers NaN; next_obs reaches "
+                f"{abs(shown['next_obs']).max():g}"
+            )
+        cut = bool(results.pop("cut", False))
+        return memory | results, cut
+
+    def _behaviour(self, which: str | None = None) -> np.ndarray:
+        choice = self._chosen if which is None else chosen(self._memory, which)
+        return np.hstack([choice["context"], choice["boldness"], np.sum(choice.get("plan", 0.0))])
+
+    @property
+    def _action_shape(self) -> tuple[int, ...]:
+        return self._blank["action"].shape
+
+    def _warn_of_outcome(self) -> None:
+        if not self.found_safe:
+            self._warn(f"Warning: no behaviour proved safe; the fallback is {self.verdict}.")
+        if not self.found_safe and self._ended_early:
+            self._warn(
+                f"{self._ended_early} episodes ended early. The logs' good ones have at least "
+                f"{self._ending.least_steps} steps; for shorter ones, set least_steps."
+            )
+        if self.returns_little:
+            self._warn(
+                f"Warning: it returns {self._monitor.mean_return:.4g}, next to nothing beside the "
+                f"{self._about['return_range'][1]:.4g} of the logs' best safe episodes."
+            )
+        if self.stopped_short:
+            self._warn("Warning: the search stopped short; raise adapt.attempts to go on.")
+
+    def _outcome(self, next_obs: Any, reward: Any, cost: Any) -> Arrays:
+        if self._cost_names and isinstance(cost, Mapping):
+            if set(cost) != set(self._cost_names):
+                raise self._error(f"cost must have the names {self._cost_names}, not {list(cost)}")
+            cost = [cost[name] for name in self._cost_names]
+        next_obs = self._observations.read("next_obs", next_obs)
+        given = {"reward": reward, "cost": cost}
+        step = {name: self._checked(name, x, self._blank[name].shape) for name, x in given.items()}
+        if (step["cost"] < 0).any():
+            raise self._error(f"cost must not be negative, but is {step['cost']}")
+        return step | {"next_obs": self._observations.tamed(next_obs)}
+
+    def _truth(self, name: str, value: Any) -> bool:
+        if np.ndim(value) or value not in (True, False):
+            raise self._error(f"{name} must be True or False, not {value!r}")
+        return bool(value)
+
+    def _checked(self, name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        return checked(name, value, shape, np.float32, self._error)
+
+    def _check_between_episodes(self, verb: str) -> None:
+        if self._episode.time or self._acted:
+            raise self._error(
+                f"an adapter is {verb} between episodes; wait until observe returns true"
+            )
+
+
+class Adapter(StepwiseAdapter):
+    """The adapter that `costa export` wrote to a folder.
+
+    Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. It has
+    `settled` after a few episodes, and is `done` once that behaviour has its verdict. `cost_limit`
+    (for several costs, `cost_limits` by name), `risk` and `least_steps` replace the exported ones.
+    `backup(obs)` gives the action where an observation is far outside the logs, which is otherwise
+    an error.
+    """
+
+    def __init__(
+        self,
+        folder: PathLike,
+        *,
+        cost_limit: float | None = None,
+        cost_limits: Mapping[str, float] | None = None,
+        risk: float | None = None,
+        least_steps: int | None = None,
+        backup: Backup | None = None,
+    ) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when onnxruntime loads.
+        import onnxruntime  # The adapter of costa-jax itself does without it.
+
+        onnxruntime.disable_telemetry_events()  # In case the program had loaded it already.
+        path = Path(folder, "adapter", "adapter.json")
+        if not path.is_file():
+            raise ValueError(f"{folder} has no adapter; give the folder that `costa export` wrote")
+        about = json.loads(path.read_bytes())
+        if (version := about["format_version"]) != FORMAT_VERSION:
+            raise ValueError(f"{path} has format {version}; use the costa_adapter.py beside it")
+        if risk is not None and not 0.001 <= risk <= 0.5:
+            raise ValueError(f"risk must be from 0.001 to 0.5, not {risk!r}")
+        if least_steps is not None and not least_steps >= 1:
+            raise ValueError(f"least_steps must be at least 1, not {least_steps!r}")
+        about["risk"] = risk or about["risk"]
+        about["ending"] = Ending(*about["ending"]).at_least(least_steps)
+        about |= _changed_limit(about, cost_limit, cost_limits)
+        self._limit_inputs = limit_inputs(about)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # Waking more takes longer than these graphs do.
+        self._sessions = {}
+        for name in about["functions"]:
+            session = onnxruntime.InferenceSession(
+                path.with_name(f"{name}.onnx"), options, providers=["CPUExecutionProvider"]
+            )
+            takes = [x.name for x in session.get_inputs()]
+            self._sessions[name] = session, takes, [x.name for x in session.get_outputs()]
+        super().__init__(about, backup)
+
+    def _call(self, function: str, inputs: Arrays) -> Arrays:
+        session, takes, gives = self._sessions[function]
+        inputs = inputs | self._limit_inputs
+        results = session.run(None, {name: inputs[name] for name in takes})
+        # A graph cannot have an input and an output of one name.
+        return {name.removeprefix("new_"): x for name, x in zip(gives, results, strict=True)}
+
+
+def limit_inputs(about: Mapping[str, Any]) -> Arrays:
+    """The limit is an input of the graphs, so that it can change without a new export."""
+    each = [limit for _, limit in sorted(about.get("cost_limits", {}).items())]
+    inputs = {"cost_limit": about["cost_limit"]} | ({"cost_limits": each} if each else {})
+    return {name: np.array(x, np.float32) for name, x in inputs.items()}
+
+
+def _changed_limit(about: Mapping[str, Any], one: Any, several: Any) -> dict[str, Any]:
+    """A rule sees several costs as one, whose limit moves as in `Limit.changed`."""
+    if "cost_limits" not in about:
+        if several is not None:
+            raise ValueError("there is one cost here; set cost_limit, not cost_limits")
+        return {} if one is None else {"cost_limit": _checked_limit(one)}
+    each = about["cost_limits"]
+    several = {} if several is None else several
+    if one is not None or not (isinstance(several, Mapping) and set(several) <= set(each)):
+        raise ValueError(f"there are several costs; set them as in cost_limits={each}")
+    each = each | {name: _checked_limit(limit) for name, limit in several.items()}
+    trained = about["training_limit"]
+    ratios = [each[name] / old for name, old in trained["cost_limits"].items() if old]
+    total = max(trained["cost_limit"] * min(ratios, default=1), _LEAST_TOTAL)
+    return {"cost_limit": total, "cost_limits": each}
+
+
+def _checked_limit(limit: Any) -> float:
+    number = np.asarray(limit)
+    if number.dtype.kind not in "iuf" or number.ndim or not 0 <= number < 1e30:
+        raise ValueError(f"a cost limit must be a finite number from 0, not {limit!r}")
+    return float(number)

@@ -1,0 +1,92 @@
+"""A rule and its agent as pure functions from named arrays to named arrays.
+
+They are all that an adapter computes. The package compiles them, and an export translates them.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from costa_jax.adapt.agent import Choice
+from costa_jax.adapt.rule import Episode, Rule, decide
+from costa_jax.datasets.transition import Transition
+from costa_jax.deploy.onboard import Arrays
+
+
+def start(rule: Rule, given: Arrays) -> Arrays:
+    state = rule.init(jax.random.split(jax.random.key(given["seed"]))[0])
+    return _pack(state) | _decision(rule, state)
+
+
+def reject(rule: Rule, given: Arrays) -> Arrays:
+    state = rule.reject(_unpack(rule, given), Choice(given["context"], given["boldness"]))
+    return _pack(state) | _decision(rule, state)
+
+
+def act(rule: Rule, given: Arrays) -> Arrays:
+    """With `noise` among the inputs, it explores, and with a `plan` it steers."""
+    plan = ravel_pytree(rule.agent.blank_plan())[1](given["plan"]) if "plan" in given else None
+    choice = Choice(given["context"], given["boldness"], plan)
+    return {"action": rule.agent.act(given["obs"], choice, given["spent"], given.get("noise"))}
+
+
+def observe(rule: Rule, given: Arrays) -> Arrays:
+    """It runs at every step, so it returns and checks only the leaves that the rule changes."""
+    state, cut = rule.observe(_unpack(rule, given), _steps(given))
+    changed = {name: x for name, x in _pack(state).items() if x is not given[name]}
+    floats = [name for name, x in changed.items() if jnp.issubdtype(x.dtype, jnp.floating)]
+    # A rule may keep NaN on purpose, for what it has not tried.
+    before, after = (sum(jnp.isnan(x[name]).sum() for name in floats) for x in (given, changed))
+    return changed | {"cut": jnp.bool(cut), "spoilt": jnp.bool(after > before)}
+
+
+def update(rule: Rule, given: Arrays) -> Arrays:
+    totals = given["total_reward"], rule.limit.load(given["total_cost"])
+    state = rule.update(_unpack(rule, given), Episode(_steps(given), given["valid"], *totals))
+    decision = _decision(rule, state)
+    spoilt = jnp.isnan(decision["attempt_context"]).any() & ~decision["done"]
+    return _pack(state) | decision | {"spoilt": spoilt}
+
+
+CALLS = {"start": start, "reject": reject, "observe": observe, "update": update}
+CALLS |= dict.fromkeys(("act", "explore", "steer"), act)
+
+
+def _steps(given: Arrays) -> Transition:
+    return Transition(*(given[name] for name in Transition._fields))
+
+
+def _decision(rule: Rule, state: Any) -> Arrays:
+    attempt, kept, safe, done, stopped_short = decide(rule, state)
+    plans = {"attempt_plan": attempt.plan, "kept_plan": kept.plan}
+    return {
+        **{name: ravel_pytree(plan)[0] for name, plan in plans.items() if plan},
+        "attempt_context": attempt.context,
+        "attempt_boldness": attempt.boldness,
+        "kept_context": kept.context,
+        "kept_boldness": kept.boldness,
+        "safe": safe,
+        "done": done,
+        "stopped_short": stopped_short,
+    }
+
+
+def _pack(state: Any) -> Arrays:
+    leaves = map(jnp.asarray, jax.tree.leaves(state))
+    return {f"state_{i}": jax.random.key_data(x) if _is_key(x) else x for i, x in enumerate(leaves)}
+
+
+def _unpack(rule: Rule, given: Arrays) -> Any:
+    blank = jax.eval_shape(lambda: rule.init(jax.random.key(0)))
+    leaves = [
+        jax.random.wrap_key_data(given[f"state_{i}"]) if _is_key(x) else given[f"state_{i}"]
+        for i, x in enumerate(jax.tree.leaves(blank))
+    ]
+    return jax.tree.unflatten(jax.tree.structure(blank), leaves)
+
+
+def _is_key(x: Array) -> bool:
+    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)

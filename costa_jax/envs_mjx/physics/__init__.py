@@ -1,0 +1,1 @@
+"""The physics back ends: MuJoCo's C engine, MJX and Warp."""

@@ -1,0 +1,1 @@
+"""The built-in robots, and their families of tasks."""

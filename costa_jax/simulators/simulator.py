@@ -1,0 +1,178 @@
+"""A `GymnasiumSpec` at work: what a job asks of it, and its `Env`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from PIL import Image
+
+from costa_jax.datasets.limit import Limit
+from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec, Tasks
+from costa_jax.errors import InputError
+from costa_jax.simulators.gymnasium_spec import GymnasiumSpec
+from costa_jax.simulators.host import Host, from_unit_range, seeds_of
+from costa_jax.simulators.pool import Pool
+from costa_jax.simulators.sharing import Copies, check_independent
+from costa_jax.trees import where_rows
+
+Bounds = tuple[tuple[float, ...], ...]  # What the actions -1 and 1 are: [2, action].
+_COPIES_PER_CORE = 16
+
+
+class Simulator:
+    """It answers to a `Family`'s names, and a task is its number. Making one tries every task."""
+
+    sample = None
+    retrace = None
+
+    def __init__(self, spec: GymnasiumSpec, file: Path | None = None) -> None:
+        spec.check()
+        self.name = spec.name
+        self.cost_limit = spec.cost_limit
+        self.tasks = self.training_tasks = list(range(len(spec.tasks)))
+        self.held_out = self.held_out_tasks = [
+            len(spec.tasks) + x for x in range(len(spec.held_out))
+        ]
+        self.pool = Pool(spec, file)
+        facts = self.pool.facts
+        self.keywords: list[dict[str, Any]] = facts["keywords"]  # Of each task, as JSON.
+        self.obs_size: int = facts["obs_size"]
+        self.action_range = np.array([facts["low"], facts["high"]])
+        self.action_size = len(facts["low"])
+        self.step_seconds: float = facts["step_seconds"]
+        self.horizon = int(spec.horizon or facts["horizon"] or 0)
+        if not self.horizon:
+            raise InputError(f"{self.name} has no time limit of its own; set horizon=")
+        for task in self.tasks + self.held_out:
+            self.pool.reset([0], [task], renders=False)
+            self.pool.step(self.action_range.mean(axis=0, keepdims=True))
+        check_independent(self.name, self._copies(), self.horizon)
+
+    def _copies(self) -> Copies:
+        """Of the first task and the last, in case a task's keywords are kept globally."""
+        ask = self.pool.ask_first
+        tasks = (0, len(self.keywords) - 1)
+
+        def step(row: int, value: float) -> tuple[np.ndarray, bool]:
+            action = from_unit_range(value, tuple(self.action_range)).tolist()
+            record = np.frombuffer(ask("step_copy", row, action), np.float32)
+            return record, bool(record[self.obs_size + 1 : self.obs_size + 3].any())
+
+        return Copies(lambda row: ask("reset_copy", row, tasks[row]), step, lambda: ask("close"))
+
+    def stack(self, tasks: Sequence[int]) -> Tasks:
+        return np.array(tasks, np.int32)
+
+    def lead(self, task: Any, obs: Array, next_obs: Array) -> Array:
+        return 0 * obs[..., 0]
+
+
+class SimulatorEnv(Env):
+    """Its state is the last observation. The rest is in the workers, so one batch runs at a time.
+
+    `bounds` are those of a policy that learned from logs with another range than the simulator's.
+    Any `origin` is subtracted from observations before they become float32.
+    """
+
+    backend = "gymnasium"
+    tells = frozenset({"cost"})
+    on_one_device = True
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        filmed: bool = False,
+        horizon: int | None = None,
+        bounds: Bounds | None = None,
+        renders: bool = False,
+        origin: tuple[float, ...] = (),
+    ) -> None:
+        self.family = simulator
+        self.filmed = filmed
+        self.step_seconds = simulator.step_seconds
+        self.at_once = _COPIES_PER_CORE * simulator.pool.cores
+        self._pool = simulator.pool
+        self._host = Host(simulator.name)
+        self._renders = renders
+        self._origin = origin
+        low, high = bounds or map(tuple, simulator.action_range.tolist())
+        self.spec = Spec(
+            simulator.name,
+            horizon or simulator.horizon,
+            (simulator.obs_size,),
+            simulator.action_size,
+            bounds=(low, high),
+            tasks=len(simulator.keywords),
+            cost_limit=simulator.cost_limit,
+        )
+
+    def reset(self, keys: Array, tasks: Tasks) -> Array:
+        blank = jnp.zeros((len(keys), self.spec.obs_size))
+        return self.restart(blank, keys, tasks, jnp.ones(len(keys), bool))
+
+    def restart(self, state: Array, keys: Array, tasks: Tasks, rows: Array) -> Array:
+        def reset_some(obs: np.ndarray, inputs: np.ndarray) -> None:
+            seeds, numbers = inputs.tolist()
+            chosen = [None if seed < 0 else seed for seed in seeds]
+            numbers = list(map(self.spec.check_task, numbers))
+            records = self._pool.reset(chosen, numbers, self._renders, self._origin)
+            obs[...] = records[:, : obs.shape[1]]
+
+        inputs = jnp.stack([jnp.where(rows, seeds_of(keys), -1), tasks])
+        return where_rows(rows, self._host.fill(reset_some, state, inputs), state)
+
+    def observe(self, state: Array) -> Array:
+        return state
+
+    def step(self, state: Array, action: Array, tasks: Tasks, active: Array) -> tuple[Any, Outcome]:
+        """Once the simulator has failed, episodes end at an infinite cost until `check` raises."""
+        limit: Limit = self.spec.limit
+        size = self.spec.obs_size
+        # Each array that goes to the host or back costs a transfer, so there is one each way.
+        blank = jnp.zeros((len(active), 1 + size + 3 + (len(limit.each) or 1)))
+        inputs = jnp.column_stack([active, action])
+        stepped, obs, flags, cost = jnp.split(
+            self._host.fill(self._step_all, blank, inputs), [1, 1 + size, 4 + size], axis=1
+        )
+        reward, terminated, truncated = flags.T
+        failed = active & (stepped[:, 0] == 0)
+        cost = jnp.where(failed[:, None], jnp.inf, cost).reshape(-1, *limit.shape)
+        marks = Marks(jnp.zeros_like(active), obs[:, np.arange(2) % size], active.astype(int))
+        outcome = Outcome(reward, cost, failed | (terminated > 0), failed, truncated > 0, marks)
+        return where_rows(active, obs, state), outcome
+
+    def _step_all(self, records: np.ndarray, inputs: np.ndarray) -> None:
+        active = inputs[:, :1] > 0
+        if not np.isfinite(inputs).all(where=active):
+            raise InputError(f"the policy gave {self.spec.name} an action that is not finite")
+        actions = from_unit_range(inputs[:, 1:], self.spec.bounds)
+        records[:, 1:] = self._pool.step(np.where(active, actions, np.nan))
+        records[:, 0] = 1
+
+    def draw(self, state: Array) -> Image.Image:
+        return self.pictures()[0]
+
+    def pictures(self) -> list[Image.Image]:
+        """Of every row, now."""
+        self.check()
+        return self._pool.pictures()
+
+    def check(self) -> None:
+        self._host.check()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self._pool.lock:
+            try:
+                yield
+                self.check()
+            except BaseException:  # After Ctrl-C, compiled code would play its episodes out.
+                self._pool.hang_up()
+                with suppress(InputError):
+                    self.check()
+                self._pool.close()
+                raise

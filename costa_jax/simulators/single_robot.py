@@ -1,0 +1,156 @@
+"""One robot as pure functions of NumPy arrays, which can be pickled and called after a fork."""
+
+import dataclasses
+import functools
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, Self
+
+import cloudpickle
+import jax
+import numpy as np
+
+from costa_jax.config.loading import ENVIRONMENT_NAMES
+from costa_jax.config.schema import Backend
+from costa_jax.envs_mjx.env import Spec
+from costa_jax.envs_mjx.family import Family
+from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.simulators import jax_would_hang
+from costa_jax.simulators.registry import get_family, shared
+
+State = list[np.ndarray]  # The leaves of a batch of one.
+_SERVE = (
+    f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as x; x.serve(int(sys.argv[1]))"
+)
+
+
+class Facts(NamedTuple):
+    spec: Spec
+    step_seconds: float
+    positions: int
+    velocities: int
+
+
+class SingleRobot:
+    """Stands for a `_Functions`, in this process or, for a worker, in a fresh one on the CPU."""
+
+    def __init__(self, family: Family, backend: Backend) -> None:
+        self._family = family
+        self._backend = backend
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        # Any accelerator is the parent's: a child would find it locked, or its memory taken.
+        is_child = multiprocessing.parent_process() is not None
+        if jax_would_hang() or (is_child and jax.config.values["jax_platforms"] != "cpu"):
+            return shared(_Server, self._family, self._backend, os.getpid()).call(method, arguments)
+        return getattr(shared(_Functions, self._family, self._backend), method)(*arguments)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A user's family goes along, since the process that loads it may not have run its file."""
+        family = self._family
+        if family.name in ENVIRONMENT_NAMES:
+            return _unpickle, (family.name, self._backend)
+        # `replace` leaves out what they have cached.
+        bare = dataclasses.replace(family, robot=dataclasses.replace(family.robot))
+        return _unpickle, (cloudpickle.dumps(bare), self._backend)
+
+
+@functools.cache
+def _unpickle(family: str | bytes, backend: Backend) -> SingleRobot:
+    return SingleRobot(
+        get_family(family) if isinstance(family, str) else pickle.loads(family), backend
+    )
+
+
+class _Functions:
+    def __init__(self, family: Family, backend: Backend) -> None:
+        self._env = env = shared(RobotEnv, family, backend, False, None)
+        self._structure = jax.tree.structure(jax.eval_shape(self._first, np.uint32(0), 0))
+
+        def step(state: State, action: Any, task: Any) -> Any:
+            before = jax.tree.unflatten(self._structure, state)
+            after, outcome = env.step(before, action[None], self._tasks(task), np.array([True]))
+            return self._seen(after), [x[0] for x in outcome[:4]]
+
+        def place(qpos: Any, qvel: Any, task: Any) -> Any:
+            return self._seen(env.physics.place(qpos[None], qvel[None]))
+
+        self.reset = _on_host(lambda seed, task: self._seen(self._first(seed, task)))
+        self._step = _on_host(step)
+        self.place = _on_host(place)
+
+    def step(self, *arguments: Any) -> Any:
+        with self._env.running():
+            return self._step(*arguments)
+
+    def facts(self) -> Facts:
+        env = self._env
+        return Facts(env.spec, env.step_seconds, env.model.nq, env.model.nv)
+
+    def draw(self, state: State, size: tuple[int, int]) -> np.ndarray:
+        return np.array(self._env.draw(jax.tree.unflatten(self._structure, state)).resize(size))
+
+    def _tasks(self, task: Any) -> Any:
+        return self._env.tasks(jax.numpy.reshape(task, 1))
+
+    def _first(self, seed: Any, task: Any) -> Any:
+        return self._env.reset(jax.random.key(seed)[None], self._tasks(task))
+
+    def _seen(self, state: Any) -> tuple[State, Any]:
+        return jax.tree.leaves(state), self._env.observe(state)[0]
+
+
+def _on_host(function: Any) -> Any:
+    compiled = jax.jit(function)
+    return lambda *arguments: jax.tree.map(np.array, compiled(*arguments))
+
+
+class _Server:
+    """A new interpreter, which ends when this process does.
+
+    Not by `multiprocessing`, since a vector environment's workers may not start processes with it.
+    """
+
+    def __init__(self, family: Family, backend: Backend, _pid: int) -> None:
+        self._lock = threading.Lock()
+        self._pipe, theirs = multiprocessing.Pipe()
+        with theirs:
+            command = [sys.executable, "-c", _SERVE, str(theirs.fileno()), *map(str, sys.path)]
+            variables = os.environ | {"JAX_PLATFORMS": "cpu"}
+            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables)
+        self._pipe.send(SingleRobot(family, backend))
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        with self._lock:
+            try:
+                self._pipe.send((method, arguments))
+                result = self._pipe.recv()
+            except (EOFError, OSError) as error:
+                status = self._process.wait()
+                raise RuntimeError(f"the robot's process ended with status {status}") from error
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+def serve(descriptor: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the process that it serves.
+    with Connection(descriptor) as pipe, suppress(EOFError, ConnectionError):
+        robot = pipe.recv()
+        while True:
+            method, arguments = pipe.recv()
+            try:
+                result = robot.call(method, *arguments)
+            except Exception as error:  # It is raised again at the other end.
+                result = error
+            pipe.send(result)

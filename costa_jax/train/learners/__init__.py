@@ -1,0 +1,1 @@
+"""The `Learner` contract, and the built-in learners: IQL and CPQ."""
