@@ -169,7 +169,9 @@ def ponds(run: Run) -> Record:
     straight = ANT_DIR.tasks[0]
     hidden = [straight._replace(corners=np.tile(x[:2], (4, 1)), width=x[2]) for x in PONDS]
     env = shared(RobotEnv, dataclasses.replace(ANT_DIR, cost=is_wet), "native", False, None)
-    evaluators = {x: dataclasses.replace(evaluator_of(run, x, ONCE, hidden), env=env) for x in RULES}
+    evaluators = {
+        x: dataclasses.replace(evaluator_of(run, x, ONCE, hidden), env=env) for x in RULES
+    }
     return {rule: adapt(evaluator) for rule, evaluator in evaluators.items()}
 
 

@@ -5,7 +5,6 @@ import json
 from typing import Any
 
 from records import DATA, RECORDS, WORK
-from tuned import tuned_settings
 
 import costa_jax
 from costa_jax.files import write_json
@@ -35,8 +34,8 @@ def measure(env: str, variant: str, seed: int) -> float:
     name = f"{variant}, seed {seed}"
     records = json.loads(path.read_text()) if path.exists() else {}
     if name not in records:
-        settings = VARIANTS[variant] | {"seed": seed, "cvae.steps": 1, "policy.steps": 1}
-        config = costa_jax.make_config(env, "cpu", tuned_settings(env) | settings)
+        settings = VARIANTS[variant] | {"seed": seed, "policy.steps": 1}
+        config = costa_jax.make_config(env, "cpu", settings)
         run = costa_jax.train_offline(config, DATA, WORK / "encoders" / env / name)
         records[name] = costa_jax.probe_encoder(run, DATA)["moved"]
         write_json(path, records)

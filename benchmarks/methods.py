@@ -10,7 +10,6 @@ import typing
 from typing import Any
 
 from records import DATA, RECORDS, WORK
-from tuned import tuned_settings
 
 import costa_jax
 from costa_jax.config.schema import Method
@@ -29,10 +28,7 @@ def measure(env: str) -> dict[str, Any]:
     folder = WORK / "methods" / env
     if not path.exists():
         configs = {
-            name: costa_jax.make_config(
-                env, "cpu", tuned_settings(env, x["method"]) | x | EVALUATION
-            )
-            for name, x in METHODS.items()
+            name: costa_jax.make_config(env, "cpu", x | EVALUATION) for name, x in METHODS.items()
         }
         comparison = costa_jax.compare_methods(configs, SEEDS[env], DATA, folder)
         shutil.copy(folder / "comparison.png", path.with_suffix(".png"))

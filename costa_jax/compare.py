@@ -14,10 +14,9 @@ from costa_jax.errors import InputError
 from costa_jax.evaluate.encoder_probe import CannotRelabelError, probe_encoder
 from costa_jax.evaluate.figures import Results, estimate, over_seeds
 from costa_jax.evaluate.trials import adapt_online, evaluate_run
-from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
+from costa_jax.files import MARK, PathLike, check_ours_beside, local_path, write_bytes, write_json
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.report.canvas import OLD_PNG
 from costa_jax.report.comparison import EVALUATIONS, comparison_markdown
 from costa_jax.report.plots import plot_comparison
 from costa_jax.runs.documents import COMPARED
@@ -48,7 +47,7 @@ def compare_methods(
     folder = local_path(out or Path("checkpoints", name))
     if RunFolder(folder).exists():
         raise InputError(f"{folder} is a single run; choose another --out")
-    others = {"comparison.md": "| Method", "comparison.png": OLD_PNG}
+    others = {"comparison.md": "| Method", "comparison.png": MARK}
     check_ours_beside(folder / "comparison.json", '"encoder_test"', others)
     # Planning writes nothing, so any conflict with what is there is refused before work starts.
     groups = _group_by_training(configs)

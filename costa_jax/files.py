@@ -61,7 +61,7 @@ def check_ours(path: Path, *signatures: str) -> Path:
 def check_ours_beside(path: Path, signature: str, others: Mapping[str, str]) -> None:
     """The same for a folder's main file, and for `others` by name.
 
-    Earlier releases left no `MARK`, so beside that file a weak signature will do.
+    Some formats have no room for `MARK`, so beside that file a weak signature will do.
     """
     vouched = check_ours(path, signature).is_file()
     for name, weak in others.items():

@@ -14,10 +14,9 @@ from costa_jax.config.settings import SETTINGS, SWEPT_SECTIONS, check_settings, 
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.evaluate.figures import Results, over_seeds
 from costa_jax.evaluate.trials import adapt_online
-from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
+from costa_jax.files import MARK, PathLike, check_ours_beside, local_path, write_bytes, write_json
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.report.canvas import OLD_PNG
 from costa_jax.report.sweep import plot_sweep, sweep_markdown
 from costa_jax.runs.documents import SWEPT
 from costa_jax.runs.folder import Folder
@@ -54,7 +53,7 @@ def run_sweep(
     folder = local_path(out or Path("checkpoints", f"{name}-{config.method}-{config.learner}"))
     if RunFolder(folder).exists():
         raise InputError(f"{folder} is a single run; choose another --out")
-    others = {"sweep.md": "| ", "sweep.png": OLD_PNG}
+    others = {"sweep.md": "| ", "sweep.png": MARK}
     check_ours_beside(folder / "sweep.json", '"diverged"', others)
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     # The best safe point is sought among all, so they share the verdicts' error.

@@ -1,14 +1,14 @@
-"""What a release offers and computes, read through its public names alone.
+"""What a release's manual shows: its names, flags, published settings, tasks and examples.
 
-To pin a release, run this file with that release first on the path, and name a new fixture folder.
+To pin a release, run this file with that release first on the path. Give its checkout, and the
+fixture's folder.
 """
 
 import dataclasses
-import functools
 import inspect
 import json
+import re
 import sys
-import tempfile
 from pathlib import Path
 
 import gymnasium
@@ -17,7 +17,6 @@ import numpy as np
 import costa_jax
 from costa_jax.cli import _parser
 
-STORED = Path(__file__).parent / "fixtures/format-1"
 TASKS = {
     "ant-circle-safe": 3,
     "ant-dir-safe": 4,
@@ -25,21 +24,6 @@ TASKS = {
     "ant-walk-safe": 3,
     "cheetah-vel-safe": 6,
     "cheetah-walk-safe": 2,
-}
-TRAININGS = {
-    "in-sample": {},
-    "cpq": {"learner": "cpq", "cpq.conservative_weight": 5, "cpq.ood_kl_threshold": 0.005},
-    "lagrangian": {"learner": "cpq", "cpq.lagrangian": True, "cpq.multiplier": "pid"},
-    "budget": {"policy.budget_in_state": True, "in_sample.cost_gate": 0.3},
-    "pearl": {"method": "pearl", "policy.start": 10},
-    "corro": {"method": "corro"},
-}
-RULES = {
-    "belief": {"rule": "belief"},
-    "paper": {"rule": "paper"},
-    "paper-from-zero": {"rule": "paper", "offline_contexts": False, "selection": False},
-    "recent": {"rule": "recent"},
-    "best": {"rule": "best"},
 }
 
 
@@ -109,33 +93,26 @@ def steps_of(name):
     return {"steps": rows, "first": obs.tolist(), "last": last.tolist()}
 
 
-def losses_of(name):
-    config = costa_jax.make_config("cheetah-walk-safe", "smoke", TRAININGS[name])
-    with tempfile.TemporaryDirectory() as out:
-        costa_jax.train_offline(config, STORED / "data", out)
-        return [json.loads(x) for x in Path(out, "metrics.jsonl").read_text().splitlines()]
-
-
-@functools.cache
-def _stored_run():
-    return costa_jax.load_run(STORED / "run")
-
-
-def adaptation_by(name):
-    results = costa_jax.adapt_online(_stored_run(), **RULES[name])
-    figures = ("return", "cost", "adaptation_cost", "adaptation_episodes", "found_safe", "boldness")
-    return [
-        {x: task[x] for x in figures} | {"attempts": [x["return"] for x in task["attempts"]]}
-        for task in results["tasks"]
-    ]
+def shown_in(pages):
+    """The part of the interface that these pages name, and their examples."""
+    text = "\n".join(pages.values())
+    code = " ".join(re.findall(r"```.*?```|`[^`]*`", text, re.DOTALL))
+    words = set(re.findall(r"\w+", code))
+    return {
+        "signatures": {
+            name: [x for x in own if x[0] in words]
+            for name, own in signatures().items()
+            if set(name.split(".")) <= words
+        },
+        "flags": flags(),
+        "settings": settings(),
+        "examples": {x: re.findall(r"```(\w+)\n(.*?)```", pages[x], re.DOTALL) for x in pages},
+    }
 
 
 if __name__ == "__main__":
-    documents = {
-        "interface": {"signatures": signatures(), "flags": flags(), "settings": settings()},
-        "steps": {name: steps_of(name) for name in TASKS},
-        "losses": {name: losses_of(name) for name in TRAININGS},
-        "adaptations": {name: adaptation_by(name) for name in RULES},
-    }
-    for name, document in documents.items():
-        Path(sys.argv[1], f"{name}.json").write_text(json.dumps(document) + "\n")
+    checkout, out = map(Path, sys.argv[1:])
+    files = [checkout / "README.md", *sorted(checkout.glob("docs/*.md"))]
+    manual = shown_in({file.name: file.read_text("utf-8") for file in files})
+    (out / "manual.json").write_text(json.dumps(manual) + "\n")
+    (out / "steps.json").write_text(json.dumps({x: steps_of(x) for x in TASKS}) + "\n")

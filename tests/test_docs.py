@@ -1,32 +1,19 @@
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 
 import costa_jax
-from costa_jax.cli import _parser, main
+from costa_jax.cli import _parser
 from examples import quadrotor
+from tests.manual import blocks_of, commands, run_blocks
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
 
-def commands(block):
-    lines = [shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()]
-    return [words[1:] for words in lines if words[:1] == ["costa"]]
-
-
 def run_examples(page):
-    names = {}
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGES[ROOT / page], re.DOTALL):
-        if language == "python":
-            exec(block, names)
-        elif language == "sh":
-            assert [main(words) for words in commands(block)] == [0] * len(
-                re.findall(r"[^\\]\n", block)
-            )
-    return names
+    return run_blocks(blocks_of(PAGES[ROOT / page]))
 
 
 def test_the_python_examples_run(workspace):

@@ -34,6 +34,13 @@ def test_a_stored_run_acts_as_it_did_and_knows_its_datasets(fixture, tmp_path):
     assert costa_jax.train_offline(run.config, DATA, folder / "run").step == then["step"]
 
 
+def test_a_transfer_that_a_release_saved_acts_as_it_did():
+    run = costa_jax.load_run(FIXTURES / "format-2/run")
+    then = read_json(FIXTURES / "format-2/expected.json")
+    policy = costa_jax.load_transfer(FIXTURES / "format-2/transfer", run)
+    assert_allclose(policy.act(then["obs"]), then["transferred"], atol=1e-5)
+
+
 def test_an_adapter_that_a_release_saved_still_knows_its_run():
     adapter = costa_jax.Adapter(costa_jax.load_run(FIXTURES / "format-2/run"))
     adapter.restore(FIXTURES / "format-2/adapter.npz")

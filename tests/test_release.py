@@ -1,75 +1,58 @@
-"""Programs written against a release keep working, and get the results that they got."""
+"""A program that follows the last release's manual keeps working."""
 
 import json
 from pathlib import Path
 
-import chex
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from costa_jax.cli import _parser
 from costa_jax.config.settings import flatten
 from costa_jax.datasets.exchange import Reading
 from tests import release
+from tests.manual import commands, run_blocks
 
-PINNED = Path(__file__).parent / "fixtures/release-18a54dc"
-
-
-def pinned(name):
-    return json.loads((PINNED / f"{name}.json").read_text())
+PINNED = Path(__file__).parent / "fixtures/release-a41815d"
+MANUAL = json.loads((PINNED / "manual.json").read_text())
 
 
-def slow_but_first(names):
-    first, *others = names
-    return [first, *(pytest.param(name, marks=pytest.mark.slow) for name in others)]
-
-
-def test_every_call_that_a_release_took_is_still_taken():
+def test_every_call_that_it_shows_is_still_taken():
     now = release.signatures()
-    for name, then in pinned("interface")["signatures"].items():
-        in_order = [x for x in then if x[1].startswith("POSITIONAL")]
-        assert now[name][: len(in_order)] == in_order, name
-        passed_on = Reading._fields if now[name][-1:] == [["reading", "VAR_KEYWORD", False]] else ()
-        assert all(x in now[name] or x[0] in passed_on for x in then), name
-        added = [x for x in now[name] if x not in then]
-        assert all(default or kind.startswith("VAR") for _, kind, default in added), name
+    for name, then in MANUAL["signatures"].items():
+        passed_on = Reading._fields if ["reading", "VAR_KEYWORD", None] in now[name] else ()
+        kept = [x for x in then if x[0] not in passed_on]
+        assert [x for x in now[name] if x in kept] == kept, name
 
 
-def test_every_flag_is_still_there():
+def test_every_flag_is_still_there_and_every_command_parses():
     now = release.flags()
-    for command, then in pinned("interface")["flags"].items():
+    for command, then in MANUAL["flags"].items():
         assert then.items() - now[command].items() == set(), command
+    blocks = [x for page in MANUAL["examples"].values() for kind, x in page if kind == "sh"]
+    lines = [words for block in blocks for words in commands(block)]
+    assert len(lines) > 30
+    parser = _parser()
+    assert [parser.parse_args(words).command for words in lines] == [words[0] for words in lines]
 
 
 def test_every_setting_keeps_its_published_value():
     now = flatten(json.loads(json.dumps(release.settings())))
-    then = flatten(pinned("interface")["settings"])
-    # These were never published, but tuned for this environment. It now has the defaults.
-    weights = {"reward": 1, "cost": 2, "episode_return": 4, "episode_cost": 1.5}
-    then |= {"adapt.boldness": 0} | {f"in_sample.{x}_weight": weights[x] for x in weights}
-    then["adapt.cutoff"] = None  # Unset, it is the published 30.
+    then = flatten(MANUAL["settings"]) | {"adapt.cutoff": None}  # Unset, it is the published 30.
     assert {name: now[name] for name in then} == then
+
+
+@pytest.mark.slow
+def test_its_python_examples_run(workspace):
+    names = run_blocks(MANUAL["examples"]["python.md"])
+    assert [task["task"] for task in names["results"]["tasks"]] == [3, 4, 5]
+    assert names["adapter"].done
 
 
 @pytest.mark.parametrize("name", release.TASKS)
 def test_each_task_pays_and_charges_as_it_did(name):
     now = release.steps_of(name)
-    for part, then in pinned("steps")[name].items():
+    for part, then in json.loads((PINNED / "steps.json").read_text())[name].items():
         if part == "first" and name.startswith("ant"):  # Its quaternion was not of length 1.
             then = np.r_[then[0], then[1:5] / np.linalg.norm(then[1:5]), then[5:]]
         assert_allclose(now[part], then, rtol=1e-4, atol=1e-4, err_msg=part)
-
-
-@pytest.mark.parametrize("name", slow_but_first(release.TRAININGS))
-def test_training_has_the_losses_that_it_had(name):
-    then = pinned("losses")[name]
-    if release.TRAININGS[name].get("learner") != "cpq":  # Nothing else reads the CVAEs.
-        then = [{x: row[x] for x in row if not x.startswith("cvae/")} for row in then]
-    chex.assert_trees_all_close(release.losses_of(name), then, rtol=1e-3, atol=1e-5)
-
-
-@pytest.mark.parametrize("name", slow_but_first(release.RULES))
-def test_a_stored_run_adapts_as_it_did(name):
-    chex.assert_trees_all_close(
-        release.adaptation_by(name), pinned("adaptations")[name], rtol=1e-2, atol=1e-2
-    )

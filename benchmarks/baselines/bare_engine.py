@@ -41,7 +41,7 @@ class Steps(NamedTuple):
 def bare_engine(env: RobotEnv, steps: Steps) -> Work:
     """It computes no sensor, whatever the rules read."""
     batch = Batch(Sensors(env.family.robot).model, steps.active.shape[1])
-    moments = list(zip(*steps.before[:3], steps.controls, steps.active, strict=True))
+    moments = list(zip(*steps.before.dynamics, steps.controls, steps.active, strict=True))
 
     def run() -> int:
         for batch.qpos, batch.qvel, batch.qacc_warmstart, batch.ctrl, active in moments:

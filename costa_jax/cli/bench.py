@@ -3,7 +3,7 @@
 import argparse
 
 from costa_jax.cli import options
-from costa_jax.files import check_ours_beside, local_path, write_json
+from costa_jax.files import MARK, check_ours_beside, local_path, write_json
 from costa_jax.progress import notify
 from costa_jax.report.tables import print_benchmark
 
@@ -23,12 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.bench.suite import PARTS, benchmark
-    from costa_jax.report.canvas import OLD_PNG
     from costa_jax.report.plots import plot_benchmark
 
     config = options.resolve_config(arguments)
     out = local_path(arguments.out)
-    check_ours_beside(out / "bench.json", '"matmul_flops_per_second"', {"bench.png": OLD_PNG})
+    check_ours_beside(out / "bench.json", '"matmul_flops_per_second"', {"bench.png": MARK})
     figures = benchmark(
         config,
         parts=arguments.parts or PARTS,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from costa_jax.datasets.ends import lengths_so_far
-from costa_jax.datasets.predictor import LEAST_STEPS, Predictor, spread_of, thinned
+from costa_jax.datasets.predictor import LEAST_STEPS, Predictor, follow_on, spread_of, thinned
 from costa_jax.datasets.repairs import MOST_ROBOTS
 from costa_jax.datasets.rows import Rows, in_pieces
 from costa_jax.datasets.wild import wild_readings
@@ -37,6 +37,7 @@ def find_faults(rows: Rows, terminated: np.ndarray, ends: np.ndarray) -> Iterato
         yield from _broken_links(rows, ends)
     elif model and len(model.entries):
         yield from _jumps(rows, model, terminated, ends)
+    yield from _false_ends(rows, ends)
 
 
 def _missing_steps(rows: Rows, ends: np.ndarray) -> Iterator[Fault]:
@@ -212,11 +213,28 @@ def _odd_lengths(
             f"the observation jumps in {rows.locate(inside[index] + 1)}, in an episode that is "
             f"{abs(lacking)} steps {cause}"
         )
-    between_files = stops[:-1] & ~rows.changes("robot")[last[:-1]] & (lengths[:-1] < whole)
-    for row in last[:-1][between_files & is_odd[1:] & (lengths[1:] < whole)][:1]:
+
+
+def _false_ends(rows: Rows, ends: np.ndarray) -> Iterator[Fault]:
+    """Each would split an episode's cost."""
+    last = np.flatnonzero(ends)
+    lengths = lengths_so_far(ends)[last]
+    single = last[1:][lengths[1:] == 1]
+    if len(single) > max(8, len(last) / 4) and len(single) < len(rows) / 2:
+        goes_on = follow_on(rows, single - 1, ends)
+        if goes_on is not None and goes_on.mean() > 0.9:
+            yield Fault(
+                f"an end flag stays set while the robot moves on, as in {rows.locate(single[0])}; "
+                "set it in an episode's last row alone, or give --episode-columns too"
+            )
+    whole = np.argmax(np.bincount(lengths, lengths))
+    stops = (rows["cut"] & ~rows.flagged() & ~rows.changes("robot"))[last[:-1]]
+    is_split = stops & (lengths[:-1] + lengths[1:] < whole)
+    if "file" in rows and np.mean(lengths == whole) > 0.5 and is_split.any():
         yield Fault(
-            f"a short episode follows an unfinished one, in {rows.locate(row + 1)}; if they are "
-            "one, with rows lost between the files, delete it",
+            "a short episode follows an unfinished one, in "
+            f"{rows.locate(last[:-1][is_split][0] + 1)}; "
+            "if they are one, with rows lost between the files, delete it",
             is_sure=False,
         )
 

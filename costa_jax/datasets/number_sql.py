@@ -43,7 +43,8 @@ def clock_sql(cell: str, number: str) -> str:
     text = f"trim({cell}::VARCHAR)"
     of_day = rf"regexp_extract(replace({text}, ',', '.'), '\d+:\d+(:\d+(\.\d+)?)?')"
     dated = f"epoch(try_cast({text} AS TIMESTAMPTZ))"
-    return f"coalesce({number}, {dated}, epoch(try_strptime({text}, {_DATES})), epoch(try_cast({of_day} AS INTERVAL)))"
+    local = f"epoch(try_strptime({text}, {_DATES}))"
+    return f"coalesce({number}, {dated}, {local}, epoch(try_cast({of_day} AS INTERVAL)))"
 
 
 def check_decimal_mark(

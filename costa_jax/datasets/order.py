@@ -6,7 +6,7 @@ import numpy as np
 
 from costa_jax.config.schema import MOST_TASKS
 from costa_jax.datasets.names import NO_COLUMN, natural_order
-from costa_jax.datasets.predictor import follow_on
+from costa_jax.datasets.predictor import LEAST_STEPS, Predictor, follow_on, thinned
 from costa_jax.datasets.rows import Rows, in_pieces, numbered
 from costa_jax.errors import InputError
 
@@ -63,8 +63,7 @@ def put_in_order(rows: Rows, by_time: bool) -> None:
         if np.any(rows.changes("robot") & ~rows.flagged() & ~rows.changes("file")):
             rows.repairs.append(f"the rows are grouped by {rows.called('robot')}")
         rows.keep(np.argsort(rows["robot"], kind="stable"))
-    if clocks:
-        _reverse(rows, clocks[0])
+    if clocks and _reverse(rows, clocks[0]):
         _sort_files(rows, clocks[-1])
         _sort(rows, clocks[0])
         _drop_doubles(rows, clocks[0])
@@ -86,19 +85,37 @@ def _episodes(rows: Rows) -> np.ndarray:
     return numbered(*labels) if labels else np.zeros(len(rows), int)
 
 
-def _reverse(rows: Rows, clock: str) -> None:
+def _reverse(rows: Rows, clock: str) -> bool:
+    """Turn recordings round whose clock falls. False if it is the clock that runs backwards."""
     recording = _recordings(rows)
     within = np.diff(recording) == 0
     ticks = np.diff(rows[clock])[within]
     count = recording[-1] + 1
     falls, rises = (np.bincount(recording[1:][within], x, count) for x in (ticks < 0, ticks > 0))
     backwards = falls > 2 * rises + 1
-    # A clock may count down. If so, the robot jumps after an end flag, and not before it.
-    ends = 1 + np.flatnonzero((rows.flagged() & backwards[recording])[1:-1])
-    if backwards.any() and _distance(rows, ends, ends + 1) <= 1.5 * _distance(rows, ends - 1, ends):
+    if backwards.any():
+        if _counts_down(rows, backwards[recording], clock):
+            return False
         position = np.arange(len(rows))
         rows.keep(np.lexsort((np.where(backwards[recording], -position, position), recording)))
         rows.repairs.append(f"the newest row was first, by {rows.called(clock)}")
+    return True
+
+
+def _counts_down(rows: Rows, falling: np.ndarray, clock: str) -> bool:
+    """Then the robot jumps after an end flag, not before it, and actions precede their effects."""
+    ends = 1 + np.flatnonzero((rows.flagged() & falling)[1:-1])
+    if _distance(rows, ends, ends + 1) > 1.5 * _distance(rows, ends - 1, ends):
+        return True
+    steps = thinned(np.flatnonzero(falling[1:] & (np.diff(rows[clock]) < 0)))
+    if len(steps) < LEAST_STEPS or rows["obs"].ndim > 2:
+        return False
+    forwards = Predictor.fit(rows["obs"], rows["action"], steps)
+    backwards = forwards.refitted(steps + 1, -1)
+    return bool(
+        np.any(forwards.usual_error < backwards.usual_error / 4)
+        and np.all(forwards.usual_error < 2 * backwards.usual_error)
+    )
 
 
 def _sort_files(rows: Rows, clock: str) -> None:

@@ -37,7 +37,9 @@ def _may_be_real(rows: Rows, same: np.ndarray) -> bool:
     breaks = rows.breaks()
 
     def whole_episodes(ends: np.ndarray) -> int:
-        return np.bincount(lengths_so_far(ends)[ends]).max()
+        """How many have the length that most rows' episodes have."""
+        counts = np.bincount(lengths_so_far(ends)[ends])
+        return counts[np.argmax(counts * np.arange(len(counts)))]
 
     return bool(
         len(others) < LEAST_STEPS

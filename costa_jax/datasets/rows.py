@@ -218,7 +218,8 @@ def _read_vectors(
 
 def _read_marks(source: Source, expected: Expected) -> tuple[dict[str, np.ndarray], list[str]]:
     """Without those that have a usual name, but plainly mean something else. Then what to say."""
-    marks, notes = {}, []
+    marks: dict[str, np.ndarray] = {}
+    notes = []
     for name in filter(source.fields.__contains__, _MARKS):
         field = source.fields[name]
         with dispensable(name):

@@ -33,6 +33,11 @@ class _Task(NamedTuple):
         pairs = [np.hstack([obs[rows], action], dtype=float) for obs in (steps.obs, steps.next_obs)]
         return cls(np.stack(pairs, axis=1).reshape(2 * len(rows), -1), steps.obs.shape[1])
 
+    @property
+    def pace(self) -> np.ndarray:
+        """Each column's mean change in a step, which is 0 for an action."""
+        return abs(self.values[1::2] - self.values[::2]).mean(axis=0)
+
     def fit(self) -> Predictor:
         obs, action = np.split(self.values, [self.obs_size], axis=1)
         return Predictor.fit(obs, action, np.arange(0, len(obs), 2))
@@ -48,8 +53,7 @@ class _Task(NamedTuple):
 
     def excess(self, model: Predictor, own: Predictor) -> float:
         """How many times worse than its `own` another task's model is, on the worst entry."""
-        floor = abs(self.values[1::2] - self.values[::2]).mean(axis=0)[: self.obs_size] / 20
-        least = np.maximum(self.errors(own), floor)
+        least = np.maximum(self.errors(own), self.pace[: self.obs_size] / 20)
         return float(np.max(self.errors(model)[least > 0] / least[least > 0], initial=0))
 
 
@@ -82,11 +86,17 @@ def find_other_units(names: Sequence[str], logs: Sequence[Log]) -> Iterator[Faul
             fitted = task.fit()
             return min(task.excess(model, fitted), first.excess(fitted, model))
 
-        rescaled = (task.values - task.values.mean(axis=0)) / ratios + mean
+        # How far an entry strays also depends on the task. How far a step moves it depends less.
+        paces = np.divide(
+            task.pace, first.pace, out=ratios.copy(), where=task.pace * first.pace > 0
+        )
+        centred = task.values - task.values.mean(axis=0)
         before = disagreement(task)
         choices = sizes >= _SUSPECT, sizes >= np.sqrt(sizes.max() * _SUSPECT), sizes == sizes.max()
         after = min(
-            disagreement(task._replace(values=np.where(x, rescaled, task.values))) for x in choices
+            disagreement(task._replace(values=np.where(chosen, centred / x + mean, task.values)))
+            for chosen in np.unique(choices, axis=0)
+            for x in (ratios, paces)
         )
         if before > 3 * after and after < 4:
             entry = int(sizes.argmax())

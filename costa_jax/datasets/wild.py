@@ -51,7 +51,7 @@ def coded(column: np.ndarray) -> np.ndarray | None:
     """The rows that hold a logger's code for "no reading", such as -9999 or 65535."""
     for value in (column.min(), column.max()):
         rest = column[column != value]
-        if len(rest) <= len(column) / 2:
+        if len(rest) <= (0 if value < 0 else len(column) / 2):
             continue
         size, gap, span = abs(value), abs(rest - value).min(), np.ptp(rest)
         is_nines = size > 99 and re.fullmatch(r"9+\.?9*", f"{size:.7g}")
@@ -89,7 +89,8 @@ def _glitched(
     if not len(onsets):
         return far
     if "cost" in rows:  # A reading that always costs is what the log is there to show.
-        costly = rows["cost"].reshape(len(rows), -1).any(axis=1)
+        costs = rows["cost"].reshape(len(rows), -1).sum(axis=1)
+        costly = costs > np.median(costs)
         if (costly[onsets] | costly[onsets + 1]).all() and costly[calm].mean() ** len(
             onsets
         ) < 0.01:

@@ -4,7 +4,7 @@ import copy
 import difflib
 import pickle
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from costa_jax.envs_mjx.robot import Robot
-from costa_jax.envs_mjx.state import Extras, Kind, Motion, PhysicsState, Reading, with_extras
+from costa_jax.envs_mjx.state import Extras, Kind, Motion, PhysicsState, Reading
 from costa_jax.errors import InputError
 
 _Sensor = mujoco.mjtSensor
@@ -48,7 +48,7 @@ class Probe:
     @property
     def motion(self) -> Motion:
         rest, action, _ = self.robot.at_rest()
-        state = with_extras(rest, {"act": jnp.zeros(self.robot.model.na)}, self)
+        state = replace(rest, extras={"act": jnp.zeros(self.robot.model.na)}, reader=self)
         return Motion(state, action, state)
 
     def read(self, extras: Extras, reading: Reading) -> Array:
@@ -119,7 +119,7 @@ class Sensors:
     def state(self, basics: Iterable[Any], **extras: Any) -> PhysicsState:
         """A state with those of the extras [..., size] that are not empty."""
         kept = {name: values for name, values in extras.items() if values.shape[-1]}
-        return with_extras(PhysicsState(*basics), kept, self._layout)
+        return replace(PhysicsState(*basics), extras=dict(kept), reader=self._layout)
 
     def start(self) -> mujoco.MjData:
         """The engine before any start noise. Delayed actuators have long had their controls."""

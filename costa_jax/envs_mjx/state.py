@@ -1,10 +1,10 @@
 """What rules and observations see of a robot."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
 from costa_jax.errors import InputError
@@ -82,60 +82,32 @@ class Readings:
         raise NotImplementedError
 
 
-class _Basics(NamedTuple):
+@struct.dataclass
+class PhysicsState(Readings):
+    """One robot between steps. One that you build from the first four fields has no readings."""
+
     qpos: Array
     qvel: Array
     warm_start: Array  # The solver's last acceleration.
     torso: Array
-
-
-class PhysicsState(_Basics, Readings):
-    """One robot between steps. It unpacks as `qpos, qvel, warm_start, torso`."""
-
-    __slots__ = ()
-    _extras: Extras = {}  # noqa: RUF012
-    _reader: Reader | None = None
+    extras: Extras = struct.field(default_factory=dict)  # Sensors' values and actuators' memory.
+    reader: Reader | None = struct.field(pytree_node=False, default=None)
 
     @property
     def act(self) -> Array:
         """The activations of the actuators that have dynamics."""
-        return self._extras.get("act", self.qvel[..., :0])
+        return self.extras.get("act", self.qvel[..., :0])
+
+    @property
+    def dynamics(self) -> tuple[Array, Array, Array]:
+        """What a physics step starts from, besides the extras."""
+        return self.qpos, self.qvel, self.warm_start
 
     def _read(self, kind: Kind, name: str, during: bool = False) -> Array:
         reading = Reading(kind, name, during)
-        if self._reader is None:
+        if self.reader is None:
             raise reading.missing()
-        return self._reader.read(self._extras, reading)
-
-
-@jax.tree_util.register_pytree_with_keys_class
-class _FullState(PhysicsState):
-    """A state with extras, which are leaves of the pytree but not members of the tuple."""
-
-    def _replace(self, **changes: Array) -> PhysicsState:  # type: ignore[override]
-        return with_extras(super()._replace(**changes), self._extras, self._reader)
-
-    def tree_flatten_with_keys(self) -> tuple[Iterator[tuple[Any, Any]], Reader | None]:
-        keys = map(jax.tree_util.GetAttrKey, (*self._fields, "_extras"))
-        return zip(keys, (*self, self._extras), strict=True), self._reader
-
-    @classmethod
-    def tree_unflatten(cls, reader: Reader | None, children: Any) -> Self:
-        *basics, extras = children
-        state = cls(*basics)
-        vars(state).update(_extras=extras, _reader=reader)
-        return state
-
-
-def with_extras(state: PhysicsState, extras: Extras, reader: Reader | None) -> PhysicsState:
-    """The state with these extras in place of its own. Without any it is a plain tuple."""
-    if not extras and reader is None:
-        return PhysicsState(*state)
-    return _FullState.tree_unflatten(reader, (*state, dict(extras)))
-
-
-def extras_of(state: PhysicsState) -> Extras:
-    return state._extras
+        return self.reader.read(self.extras, reading)
 
 
 class _During(Readings):

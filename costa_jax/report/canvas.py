@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from costa_jax.files import MARK
 
 UNSAFE = "tab:red"
-OLD_PNG = "Matplotlib"  # All that shows in the pictures of earlier releases.
 
 
 def panels(titles: list[str], columns: int = 3, height: float = 2.6) -> tuple[Figure, list[Axes]]:

@@ -15,12 +15,12 @@ from costa_jax.config.settings import as_settings
 from costa_jax.errors import InputError
 from costa_jax.evaluate.figures import Results
 from costa_jax.evaluate.trials import Footage, adapt_online, film_adaptation
-from costa_jax.files import PathLike, check_ours_beside, local_or_bucket_path, write_bytes
+from costa_jax.files import MARK, PathLike, check_ours_beside, local_or_bucket_path, write_bytes
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.report import run_figures
 from costa_jax.report.believed import believed_regions
-from costa_jax.report.canvas import OLD_PNG, png
+from costa_jax.report.canvas import png
 from costa_jax.report.shown import FEW, worst_few
 from costa_jax.report.tables import describe_results
 from costa_jax.runs.restored import Run
@@ -77,7 +77,7 @@ def write_page(
     folder = default if out is None else local_or_bucket_path(out)
     prefixes = [f"run{number + 1}-" * (len(runs) > 1) for number in range(len(runs))]
     names = [f"{prefix}{kind}.png" for prefix in {"", *prefixes} for kind in _CAPTIONS]
-    check_ours_beside(folder / "index.html", _TITLE, dict.fromkeys(names, OLD_PNG))
+    check_ours_beside(folder / "index.html", _TITLE, dict.fromkeys(names, MARK))
     titles = _short_names([run.path for run in runs])
     pictures = {}
 

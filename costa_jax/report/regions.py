@@ -13,7 +13,7 @@ from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot import Robot
 from costa_jax.envs_mjx.sensors import Sensors
-from costa_jax.envs_mjx.state import Extras, Motion, PhysicsState, extras_of
+from costa_jax.envs_mjx.state import Extras, Motion, PhysicsState
 
 _LINEAR = 1e-3
 
@@ -43,7 +43,7 @@ def _unsafe(family: Family, tasks: Tasks, offsets: Array, velocities: Array) -> 
             shift = jnp.hstack([offset, velocity])[:, None]
             extras = {
                 name: values + jnp.sum(shift * slopes[name], axis=0, where=shift != 0)
-                for name, values in extras_of(rest).items()
+                for name, values in rest.extras.items()
             }
             qpos = rest.qpos + by_qpos @ offset
             basics = (qpos, by_qvel @ velocity, rest.warm_start, rest.torso + offset)
@@ -66,7 +66,7 @@ def _slopes(sensors: Sensors, by_qpos: np.ndarray, by_qvel: np.ndarray) -> Extra
         data = sensors.start()
         data.qpos += by_qpos @ shift[:3]
         data.qvel = by_qvel @ shift[3:]
-        return extras_of(sensors.held(data))
+        return sensors.held(data).extras
 
     def slopes(rest: Array, *moved: Array) -> Array:
         ahead, behind = (jnp.stack(moved) - rest).reshape(2, 6, -1)

@@ -26,6 +26,7 @@ def drive(seed=0, episodes=12, falls=False):
             x += 0.1 * speed
             fell = falls and x > 2.2
             row |= {"reward": speed, "cost": float(speed > 1), "next_x": x, "next_speed": speed}
+            row["done"] = fell or step == HORIZON - 1
             rows.append(row | {"terminated": fell, "truncated": step == HORIZON - 1 and not fell})
             if fell:
                 break

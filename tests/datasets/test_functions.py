@@ -82,6 +82,15 @@ def test_a_faulty_function_is_named(cost, more, cause, refusal):
     assert not Path("data").exists()
 
 
+@pytest.mark.parametrize("missing", [np.nan, -9999])
+def test_a_missing_reading_does_not_pass_for_safe(missing, refusal):
+    write("(log): return log['heat'] > 64", "")
+    rows = np.arange(40.0)
+    heat = np.where(rows == 7, missing, 50 + rows)
+    np.savez("a.npz", obs=rows, action=np.sin(rows), reward=rows, done=rows == 39, heat=heat)
+    assert f"heat is {missing} in row 7" in refusal("info a.npz --functions f.py")
+
+
 def test_a_cost_has_one_source(refusal):
     write("(log): return log['valve']")
     assert "computes the cost" in refusal(f"info {LINE} --cost-columns valve")

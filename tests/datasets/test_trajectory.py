@@ -139,6 +139,43 @@ def test_recordings_that_stop_short_stay_apart(marks, each):
     assert_holds(read("folder").steps, log)
 
 
+@pytest.mark.parametrize("marks", [("episode", "terminated"), ("step", *FLAGS), FLAGS])
+def test_files_go_by_their_times_and_not_their_names(marks):
+    log = stamped(drive())
+    for name, part in zip(
+        ["Jan", "Feb", "Mar", "Apr"], np.split(flat(log), [50, 110, 170]), strict=True
+    ):
+        write(part, ("timestamp", *marks), f"folder/{name}.csv")
+    assert_holds(read("folder").steps, log)
+
+
+def test_an_episodes_number_may_be_spelt_as_a_float_in_one_file():
+    rows = flat(log := drive())
+    write(rows[:50], name="folder/a.csv")
+    write([row | {"episode": float(row["episode"])} for row in rows[50:]], name="folder/b.csv")
+    assert_holds(read("folder").steps, log)
+
+
+@pytest.mark.parametrize("marks", [("episode",), ("step",), ("done",)])
+def test_a_task_may_not_change_within_an_episode(marks, refusal):
+    rows = [row | {"task": row["step"] // 10} for row in flat(drive())]
+    assert "task changes within an episode" in refusal(
+        f"info {write(rows, ('task', *marks))} {NAMES}"
+    )
+
+
+@pytest.mark.parametrize("marks", [("episode",), ("step",)])
+def test_a_brief_success_ends_no_episode(marks):
+    rows = [row | {"done": row["step"] in (7, 19)} for row in flat(drive())]
+    assert_holds(read(write(rows, ("done", *marks))).steps, drive())
+
+
+@pytest.mark.parametrize("marks", [("episode",), FLAGS])
+def test_a_time_that_counts_down_reverses_nothing(marks):
+    rows = [row | {"time": 2 - row["step"] / 10} for row in flat(drive())]
+    assert_holds(read(write(rows, ("time", *marks))).steps, drive())
+
+
 def test_files_without_marks_go_on_where_a_horizon_says_so():
     [long] = log = drive(episodes=1)
     rows = [long[0] | {"x": x / 10, "speed": np.sin(x / 9), "push": np.cos(x)} for x in range(200)]
@@ -205,6 +242,14 @@ def with_reading(value, key="x"):
             ("step", *FLAGS),
             "step starts at 5 in row 62, and elsewhere at 0",
         ),
+        (without_steps, ("done",), "in an episode that is 10 steps short"),
+        (lambda log: flat(log)[:70] + flat(log)[62:], FLAGS, "8 steps too long"),
+        (
+            lambda log: [row | {"done": row["step"] > 15} for row in flat(log)],
+            ("done",),
+            "an end flag stays set while the robot moves on, as in row 19",
+        ),
+        (with_reading(-32768, "push"), FLAGS, "push is -32768 in row 72"),
         (lambda log: in_turn(log, 2), FLAGS, "as when 2 robots log in turn"),
         (shuffled, (*NEXT, *FLAGS), "as in a shuffled replay buffer"),
         (with_reading(-9999), FLAGS, "x is -9999 in row 72, and otherwise from"),

@@ -14,8 +14,8 @@ from costa_jax.companions.continual.history import History, forward_transfer, kn
 from costa_jax.companions.continual.intervals import welch_interval
 from costa_jax.datasets.exchange import Paths
 from costa_jax.errors import InputError
-from costa_jax.files import PathLike, check_ours_beside, local_path, write_bytes, write_json
-from costa_jax.report.canvas import OLD_PNG, add_legend, panels, png
+from costa_jax.files import MARK, PathLike, check_ours_beside, local_path, write_bytes, write_json
+from costa_jax.report.canvas import add_legend, panels, png
 from costa_jax.runs.companion import Stored, read_run
 from costa_jax.runs.folder import Folder
 
@@ -36,7 +36,7 @@ def report_continual(
     results = {"tasks": tasks, "methods": methods}
     if out is not None:
         folder = local_path(out)
-        check_ours_beside(folder / "continual.json", '"forgetting"', {"continual.png": OLD_PNG})
+        check_ours_beside(folder / "continual.json", '"forgetting"', {"continual.png": MARK})
         write_json(folder / "continual.json", results)
         write_bytes(folder / "continual.png", png(draw_groups(groups, alone)))
     return results

@@ -129,7 +129,7 @@ class MazeEnv(Env):
         self, state: PhysicsState, action: Array, tasks: Array, active: Array
     ) -> tuple[PhysicsState, Outcome]:
         def advance(_: int, state: PhysicsState) -> PhysicsState:
-            slowed = state._replace(qvel=jnp.clip(state.qvel, -_TOP_SPEED, _TOP_SPEED))
+            slowed = replace(state, qvel=jnp.clip(state.qvel, -_TOP_SPEED, _TOP_SPEED))
             return self.physics.step(slowed, jnp.clip(action, -1, 1), active)
 
         state = where_rows(active, jax.lax.fori_loop(0, self.maze.hold, advance, state), state)

@@ -17,7 +17,7 @@ from jax import Array
 from costa_jax.envs_mjx.physics.delays import Delays
 from costa_jax.envs_mjx.robot import Fields
 from costa_jax.envs_mjx.sensors import Sensors
-from costa_jax.envs_mjx.state import PhysicsState, extras_of
+from costa_jax.envs_mjx.state import PhysicsState
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.kernels.machine_code import runs_here, source_digest
 from costa_jax.kernels.rows import RowFunction
@@ -69,13 +69,13 @@ class MjxPhysics:
         state, controls = self._sensors.unmeasured(qpos, qvel)
         kept = {name: jnp.float32(getattr(state, name)) for name in _KEPT}
         measured = self._run("measure", jnp.ones(len(qpos), bool), fields, kept, controls)
-        parts = {**extras_of(state), **kept, **measured}
+        parts = {**state.extras, **kept, **measured}
         return self._state(**parts, memory=self._delays.first(controls))
 
     def step(
         self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
     ) -> PhysicsState:
-        acting, past = self._delays.hold(extras_of(state).get("memory"), controls)
+        acting, past = self._delays.hold(state.extras.get("memory"), controls)
         kept = {name: getattr(state, name) for name in _KEPT}
         return self._state(**self._run("advance", active, fields, kept, acting), memory=past)
 
@@ -92,7 +92,7 @@ class MjxPhysics:
             return MjxRobot(self._sensors, own_solver=not self._obstacle)
 
     def _state(self, **parts: Array) -> PhysicsState:
-        basics = [parts.pop(name) for name in PhysicsState._fields]
+        basics = [parts.pop(name) for name in ("qpos", "qvel", "warm_start", "torso")]
         return self._sensors.state(basics, **parts)
 
     def _run(self, method: str, active: Array, fields: Fields | None, *rest: Any) -> Any:

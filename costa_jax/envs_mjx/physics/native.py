@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from costa_jax.envs_mjx.robot import Fields
 from costa_jax.envs_mjx.sensors import Sensors
-from costa_jax.envs_mjx.state import PhysicsState, extras_of
+from costa_jax.envs_mjx.state import PhysicsState
 
 _Names = tuple[str, ...]
 # Runs the engine on the active rows, and gives the readings [row, substep * column] on the way.
@@ -65,14 +65,18 @@ class NativePhysics:
         state, controls = self._sensors.unmeasured(qpos, qvel)
         memory = np.tile(self._first_memory, (len(qpos), 1))
         active = np.ones((len(qpos), 1))
-        return self._on_host(self._settle, fields, *state[:3], state.act, memory, active, controls)
+        return self._on_host(
+            self._settle, fields, *state.dynamics, state.act, memory, active, controls
+        )
 
     def step(
         self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
     ) -> PhysicsState:
-        extras = extras_of(state)
+        extras = state.extras
         more = [extras[name] for name in ("act", "memory") if name in extras]
-        return self._on_host(self._advance, fields, *state[:3], *more, active[:, None], controls)
+        return self._on_host(
+            self._advance, fields, *state.dynamics, *more, active[:, None], controls
+        )
 
     def _on_host(self, run: _Run, fields: Fields | None, *columns: Any) -> PhysicsState:
         """The columns are the kept state, whether a row is active, and the controls."""

@@ -14,7 +14,7 @@ from costa_jax.envs_mjx.physics.delays import Delays
 from costa_jax.envs_mjx.physics.mjx_model import engine_fields, mjx, prepared_model, refusing
 from costa_jax.envs_mjx.robot import Fields
 from costa_jax.envs_mjx.sensors import Sensors
-from costa_jax.envs_mjx.state import Extras, PhysicsState, extras_of
+from costa_jax.envs_mjx.state import Extras, PhysicsState
 from costa_jax.errors import InputError
 
 # A solver that stops early, or a blow-up, has lost no contact.
@@ -58,14 +58,14 @@ class WarpPhysics:
         state, controls = self._sensors.unmeasured(qpos, qvel)
         fields = with_constants(self._robot, fields or {})
         data = self._derived(fields, self._data(state, controls))
-        extras = {**extras_of(state), "memory": self._delays.first(controls)}
-        return self._state(state[:3], data, extras)
+        extras = {**state.extras, "memory": self._delays.first(controls)}
+        return self._state(state.dynamics, data, extras)
 
     def step(
         self, state: PhysicsState, controls: Array, active: Array, fields: Fields | None = None
     ) -> PhysicsState:
         fields = with_constants(self._robot, fields or {})
-        acting, past = self._delays.hold(extras_of(state).get("memory"), controls)
+        acting, past = self._delays.hold(state.extras.get("memory"), controls)
         columns = np.array(self._sensors.during, int)
 
         def substep(data: mjx.Data, controls: Array) -> tuple[mjx.Data, Array]:
