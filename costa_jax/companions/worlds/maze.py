@@ -1,7 +1,7 @@
 """A ball in a maze, with the physics of Gymnasium-Robotics' PointMaze."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
