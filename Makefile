@@ -10,7 +10,7 @@ H100_PYTHON ?= python3.12
 WHEEL_PYTHON ?= 3.12
 WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86_64
 
-.PHONY: run test test-slow lint install baselines speed accelerator h100 wheels
+.PHONY: run test test-slow lint reference install baselines speed accelerator h100 wheels
 
 run: install
 	$(BIN)/costa run cheetah-walk-safe
@@ -26,6 +26,9 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+reference: .venv/with-dev
+	$(BIN)/python docs/reference.py
 
 speed: baselines .venv/peers .venv/playground
 	$(BIN)/python benchmarks/speed.py
