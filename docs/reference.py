@@ -9,6 +9,7 @@ import ast
 import inspect
 import json
 import pkgutil
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,7 +21,6 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, Setting, as_settings
 
 PAGE = Path(__file__).with_suffix(".md")
-WIDTH = 100
 NO_BOUND = 10**9
 
 # What public functions return, and users never construct.
@@ -28,30 +28,38 @@ RETURNED = {
     "Run": "costa_jax.runs.restored:Run",
     "Policy": "costa_jax.train.policy:Policy",
     "Trainer": "costa_jax.train.trainer:Trainer",
+    "TransferredPolicy": "costa_jax.transfer.run:TransferredPolicy",
+    "CogPolicy": "costa_jax.companions.prior_data.agent:CogPolicy",
+    "SkillPolicy": "costa_jax.companions.skills.run:SkillPolicy",
+    "ContinualPolicy": "costa_jax.companions.continual.agent:ContinualPolicy",
+    "Team": "costa_jax.companions.multi_agent.team:Team",
 }
 # A release keeps whatever the manual shows, so methods are listed here one by one.
 METHODS = {
     "Adapter": "act observe settled done verdict found_safe returns_little ended_early choice "
     "steers stopped_short save restore",
     "Agent": "of act embed cost_probabilities trained scale",
+    "CogPolicy": "act evaluate film",
+    "ContinualPolicy": "tasks act evaluate",
     "Env": "reset observe step tasks check",
     "Learner": "of needs init update act sample_rows",
     "PhysicsState": "sensor actuator_force contact_force site body",
     "Policy": "__call__",
     "Rule": "init decide observe update reject cost_limit boldness",
     "Run": "step policy contexts",
+    "SkillPolicy": "act evaluate",
     "Stage": "of needs steps init draw update",
+    "Team": "act replay evaluate",
     "Trainer": "init step embed_tasks train_chunk",
+    "TransferredPolicy": "act evaluate",
 }
 # Other classes show all their public fields.
-FIELDS = {
+FIELDS = dict.fromkeys(RETURNED, "") | {
     "Agent": "ladder offline_contexts",
     "Env": "spec",
     "PhysicsState": "qpos qvel warm_start torso",
-    "Policy": "",
     "Rule": "needs explores agent settings limit",
     "Run": "path config",
-    "Trainer": "",
 }
 
 HEADER = """\
@@ -59,6 +67,8 @@ HEADER = """\
 
 `make reference` writes this page from the code. It has the [commands](#commands), the
 [settings](#settings) and the [Python names](#python). The modules behind those names may change.
+
+<!-- fmt: off -->
 """
 ABOUT_SETTINGS = """\
 Each setting is a flag, a key of a `--config` file, and a key of `make_config`'s `settings`. A key
@@ -174,15 +184,9 @@ def block(head: str, body: list[str]) -> str:
 
 
 def function(thing: Any) -> str:
-    node, _ = parsed(thing)
-    returns = f" -> {ast.unparse(node.returns)}" if node.returns else ""
-    arguments = ast.unparse(node.args)
-    head = f"def {node.name}({arguments}){returns}:"
-    if len(head) > WIDTH - 4:
-        # Lines break between arguments alone.
-        whole = arguments.replace(": ", ":\0").replace(" | ", "\0|\0")
-        lines = textwrap.wrap(whole, WIDTH - 8, break_long_words=False, break_on_hyphens=False)
-        head = block(f"def {node.name}(", lines).replace("\0", " ") + f"\n){returns}:"
+    node, lines = parsed(thing)
+    above_body = "\n".join(lines[node.lineno - 1 : node.body[0].lineno - 1])
+    head = re.split(r"(?<=:)(?:  #.*)?$", above_body, maxsplit=1, flags=re.MULTILINE)[0]
     kinds = {ast.unparse(x).rpartition("_")[2] for x in node.decorator_list}
     marks = "".join(f"@{x}\n" for x in ("property", "classmethod") if x in kinds)
     return block(marks + head, docstring(node))
@@ -206,7 +210,7 @@ def definition(name: str, thing: Any) -> str:
         return function(thing)
     node, _ = parsed(thing)
     methods = METHODS.get(name, "").split()
-    if any(getattr(x, "name", None) == "__init__" for x in node.body):
+    if name not in RETURNED and any(getattr(x, "name", None) == "__init__" for x in node.body):
         methods.insert(0, "__init__")
     parts = [*docstring(node), "\n".join(fields(name, thing))]
     parts += [function(getattr(thing, method)) for method in methods]
