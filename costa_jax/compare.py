@@ -37,9 +37,17 @@ def compare_methods(
     data: PathLike = "data",
     out: PathLike | None = None,
 ) -> Results:
-    """Train and evaluate each named config over seeds, or resume. They share their datasets.
+    """Train and evaluate several configs on the same datasets and seeds. It resumes.
 
-    It writes `comparison.json`, which it also returns, `comparison.md` and `comparison.png`.
+    Args:
+        configs: A config for each method's name. They must share their environment, tasks, seed and
+            cost limit.
+        seeds: How many seeds to train, counting up from the configs' own.
+        data: The folder of the datasets. Missing ones are collected.
+        out: The folder for the runs and `comparison.json`, `.md` and `.png`.
+
+    Returns:
+        The contents of `comparison.json`: a `summary` over seeds, and each seed's `rows`.
     """
     first = _check_comparable(configs)
     limit = Limit.of(get_definition(first.env).cost_limit).changed(first.adapt)

@@ -17,7 +17,11 @@ class DivergenceError(RuntimeError):
 
 
 class UnsafeExportError(RuntimeError):
-    """Nothing was exported, since the policy did not pass its `check`, which is `check_run`'s."""
+    """Nothing was exported, since the policy did not pass its check.
+
+    Attributes:
+        check: What `check_run` returned.
+    """
 
     def __init__(self, message: str, check: dict[str, Any]) -> None:
         super().__init__(message, check)

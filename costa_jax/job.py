@@ -27,7 +27,17 @@ def run_job(
     *,
     prior: Paths = (),
 ) -> Results:
-    """Collect missing data, train, adapt, and write results and a report. It resumes."""
+    """Collect missing data, train, adapt, and write the results and a report. It resumes.
+
+    Args:
+        config: The job's settings, from `make_config`.
+        data: The folder of the datasets.
+        out: The run's folder. By default, one under `checkpoints` that is named after the config.
+        prior: Logs without rewards or costs, to learn from too.
+
+    Returns:
+        The contents of `results.json`: each task's return, cost and verdict under `tasks`.
+    """
     return run_jobs(config, data, out, prior=prior)[0]
 
 

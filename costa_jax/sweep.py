@@ -40,10 +40,17 @@ def run_sweep(
     data: PathLike = "data",
     out: PathLike | None = None,
 ) -> Results:
-    """Train, adapt and evaluate every combination of the grid's values on each seed, or resume.
+    """Train, adapt and evaluate every combination of a grid's values on each seed. It resumes.
 
-    `grid` gives lists of numbers, as in `{"in_sample.learning_rate": [1e-3, 4e-3]}`. It writes
-    `sweep.json`, which it also returns, `sweep.md` and `sweep.png`.
+    Args:
+        config: The settings that the grid leaves alone.
+        grid: Numbers for each setting, as in `{"in_sample.learning_rate": [1e-3, 4e-3]}`.
+        seeds: How many seeds to train at each point, counting up from `config.seed`.
+        data: The folder of the datasets. Missing ones are collected.
+        out: The folder for the runs and `sweep.json`, `.md` and `.png`.
+
+    Returns:
+        The contents of `sweep.json`. Its `best` is the safe point of highest return, or None.
     """
     grid = _checked(grid, seeds)
     tasks_of(config)  # Without a simulator it would fail only after training.

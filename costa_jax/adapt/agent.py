@@ -36,33 +36,54 @@ from costa_jax.train.trainer import Trainer
 
 
 class Choice(NamedTuple):
-    """What adaptation decides about the policy."""
+    """What adaptation decides about the policy.
 
-    context: Any  # [..., size]
-    boldness: Any = 0.0  # [...]
-    plan: Any = None  # How the `infer` rule overrules the policy.
+    Attributes:
+        context: The task embedding [..., size] to act with.
+        boldness: The level [...], from careful to bold.
+        plan: How the `infer` rule's safety filter overrules the policy, or None.
+    """
+
+    context: Any
+    boldness: Any = 0.0
+    plan: Any = None
 
 
 class Agent(struct.PyTreeNode):
-    """A trained policy, its encoder and its cost models, on unscaled observations."""
+    """A trained policy, its encoder and its cost models. It takes unscaled observations.
+
+    Attributes:
+        offline_contexts: Contexts [training task, context, size], embedded from the logs.
+        ladder: The levels that it offers. `ladder.boldness` lists them from careful to bold.
+        limit: The cost limit to keep.
+    """
 
     stages: Stages
     ladder: Ladder
-    limit: Limit  # The one to keep.
+    limit: Limit
     budget: Budget | None
     noise_scale: float
     policy: Any  # The learner's state.
     encoder_params: Params
     cost_model_params: Params  # [training task, ...]
     normalizer: Standardizer
-    offline_contexts: Array  # [training task, context, size]
+    offline_contexts: Array
     guide: Guide | None = None
     reward_model: RewardModelState | None = None  # Where tasks differ in their rewards.
     others: dict[str, Any] = struct.field(default_factory=dict)  # The states of a user's stages.
 
     @classmethod
     def of(cls, trainer: Trainer, state: TrainState, config: AdaptConfig | None = None) -> Self:
-        """`config`, such as a job's `config.adapt`, places the ladder and the limit."""
+        """Take the agent out of a training state.
+
+        Args:
+            trainer: The trainer from `make_trainer`.
+            state: Its state, after `trainer.embed_tasks`.
+            config: A job's `config.adapt`, which shifts the levels and may change the cost limit.
+
+        Returns:
+            The agent.
+        """
         config = config or AdaptConfig()
         learner, models = trainer.learner, state.models
         budget = budget_of(learner)
@@ -84,7 +105,7 @@ class Agent(struct.PyTreeNode):
         )
 
     def told(self, constraint: Stated) -> Self:
-        """The agent, knowing where its hidden task costs."""
+        """A copy whose safety filter keeps a known `constraint`, and so need not infer one."""
         if self.guide is None:
             raise InputError(
                 "this run cannot keep a stated constraint, since it has no signals to steer by; "
@@ -93,7 +114,14 @@ class Agent(struct.PyTreeNode):
         return self.replace(guide=self.guide.told(constraint))
 
     def trained(self, name: str) -> Trained:
-        """The stage of your own that was registered as `name`, with its state."""
+        """Look up a stage of your own.
+
+        Args:
+            name: The name under which it was registered.
+
+        Returns:
+            A named tuple of the `stage` and its `state`.
+        """
         if name not in self.others:
             raise InputError(
                 f"this run did not train the stage {name}; train one with the rule that needs it"
@@ -101,24 +129,44 @@ class Agent(struct.PyTreeNode):
         return Trained(self.stages[name], self.others[name])
 
     def scale(self, steps: Transition) -> Transition:
-        """The `steps` as stages and learners see them in their batches."""
+        """Prepare steps as stages and learners see them in their batches.
+
+        Args:
+            steps: Steps [...] in the environment's units.
+
+        Returns:
+            The steps with scaled observations, and with actions clipped to [-1, 1].
+        """
         return self.normalizer.prepare(steps)
 
     @property
     def problem(self) -> Problem:
+        """The environment's sizes, and the cost limit that training used."""
         return self.stages["policy"].problem
 
     @property
     def action_size(self) -> int:
+        """The length of an action."""
         return self.problem.action_size
 
     def blank_steps(self) -> Transition:
+        """Steps [1] of zeros, which give the shapes."""
         return self.problem.blank_steps()
 
     def act(
         self, obs: Array, choice: Choice, spent: ArrayLike = 0.0, noise: Array | None = None
     ) -> Array:
-        """`spent` is the episode's cost so far. Without standard normal `noise`, it is the mean."""
+        """Compute actions.
+
+        Args:
+            obs: Observations [..., obs], in the environment's units.
+            choice: The context and level to act with.
+            spent: The episode's cost so far.
+            noise: Standard normal noise [..., action] to explore with. Without it, the mean acts.
+
+        Returns:
+            Actions [..., action] in [-1, 1].
+        """
         plan = choice.plan
         if plan is None:
             return self._propose(obs, choice, spent, noise)
@@ -139,7 +187,7 @@ class Agent(struct.PyTreeNode):
         return jnp.where(plan.rests[..., None] > 0, 0, action)
 
     def blank_plan(self) -> Plan:
-        """One that leaves the policy alone."""
+        """A plan that leaves the policy's actions unchanged."""
         guide = self.guide
         course = guide and jax.eval_shape(
             lambda: guide.chart(guide.init(), jnp.float32(0), jnp.int32(0))
@@ -153,30 +201,50 @@ class Agent(struct.PyTreeNode):
         return policy(obs, choice.context, choice.boldness, spent, noise)
 
     def embed(self, steps: Transition, valid: Array | None = None) -> Array:
-        """The context [..., size] of steps [..., time], less any that are not `valid`."""
+        """Infer a context from experience.
+
+        Args:
+            steps: Steps [..., time].
+            valid: Which of them [..., time] count. By default, all do.
+
+        Returns:
+            The context [..., size].
+        """
         encoder = self.stages["context"].encoder
         return encoder.apply(self.encoder_params, self.scale(steps), valid)
 
     def cost_probabilities(self, steps: Transition) -> Array:
-        """The probability [training task, ...] that each step costs, by each task's model."""
+        """Ask each training task's cost model about some steps. Only the `costa` method has those.
+
+        Args:
+            steps: Steps [...].
+
+        Returns:
+            The probability [training task, ...] that each step costs, with a last axis if there are
+            several costs.
+        """
         predict = jax.vmap(self._cost_models.probability, in_axes=(0, None))
         return predict(self.cost_model_params, self.scale(steps))
 
     def foresee(self, steps: Transition) -> Array:
-        """How well [training task, ...] each task's model foresees each step's costs, up to 1."""
+        """The likelihood [training task, ...] of the costs of `steps` [...], scaled to [0, 1]."""
         return self._cost_models.foresee(self.cost_model_params, self.scale(steps))
 
     def weigh_reward(self, step: Transition) -> Array:
-        """The log-likelihood [training task] of one step's reward, up to a constant."""
+        """The log-likelihood [training task] of one `step`'s reward, up to a constant."""
         if self.reward_model is None:
             return jnp.zeros(len(self.offline_contexts))
         scaled = self.scale(step)
         return self.stages["reward_model"].log_likelihood(self.reward_model, scaled)
 
     def promise(self, chances: Array) -> Array | None:
-        """A rank [training task] of what each one's best episodes would return in the hidden task.
+        """Rank the training tasks by the expected return of their best episodes in the hidden task.
 
-        `chances` are that the hidden task is each of them. Runs without a survey cannot tell.
+        Args:
+            chances: The probability [training task] that the hidden task is each of them.
+
+        Returns:
+            A score [training task], or None if the run recorded nothing about returns.
         """
         if state := self.reward_model:
             weights = chances @ self.stages["reward_model"].weights(state.model.params)
@@ -185,7 +253,7 @@ class Agent(struct.PyTreeNode):
 
     @property
     def best_returns(self) -> Array | None:
-        """[training task]; where the best tenth of its safe episodes begins, if the run knows."""
+        """The 90th percentile [training task] of the logs' safe returns, if the run recorded it."""
         payoffs = self.problem.payoffs
         return jnp.array(payoffs.returns) if payoffs else None
 

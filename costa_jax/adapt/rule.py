@@ -33,13 +33,21 @@ class Episode(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """What a rule makes of its attempts so far."""
+    """What a rule makes of its attempts so far.
 
-    attempt: Choice  # What to try next.
-    kept: Choice  # What to keep, if adaptation ended now.
-    safe: Any = False  # The attempts behind `kept` met the limit. A test of it follows.
-    done: Any = False  # Otherwise it ends after `adapt.attempts` episodes.
-    stopped_short: Any = False  # It is done, and left untried what might have been better.
+    Attributes:
+        attempt: The choice to try next.
+        kept: The choice to keep, if adaptation ended now.
+        safe: Whether the attempts behind `kept` met the limit. A test of it gives the verdict.
+        done: Whether to stop. Otherwise adaptation ends after `adapt.attempts` episodes.
+        stopped_short: Whether it stopped with choices untried that might have been better.
+    """
+
+    attempt: Choice
+    kept: Choice
+    safe: Any = False
+    done: Any = False
+    stopped_short: Any = False
 
 
 class Rule(struct.PyTreeNode):
@@ -47,69 +55,117 @@ class Rule(struct.PyTreeNode):
 
     The simulator maps them over thousands of adaptations, and `Adapter` calls them a step at a
     time. A rule learns of the task only through the steps that it is shown.
+
+    Attributes:
+        needs: The names of the stages that it reads through `agent.trained`. Set it on the class.
+        explores: Whether its attempts act with noise. Set it on the class.
+        agent: The trained agent.
+        settings: The config's `adapt` section.
+        limit: The cost limit to keep. `limit.is_kept(costs)` tests an episode's summed costs.
+        training_limit: The cost limit that training used.
     """
 
     REQUIRED: ClassVar = ("init", "update", "decide")
-    needs: ClassVar[tuple[str, ...]] = ()  # The stages that it reads, by `agent.trained`.
-    explores: ClassVar[bool] = False  # Whether its attempts act with noise.
-    updates_branch: ClassVar[bool] = False  # So a CPU does better to take them in turn.
+    needs: ClassVar[tuple[str, ...]] = ()
+    explores: ClassVar[bool] = False
+    updates_branch: ClassVar[bool] = False  # If so, a CPU loops over `update` in place of `vmap`.
 
     agent: Agent
     settings: AdaptConfig
-    limit: Limit  # The one to keep.
+    limit: Limit
     training_limit: float
 
     def init(self, key: Array) -> Any:
-        """The state before any attempt, which is any pytree of arrays."""
+        """Start an adaptation.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            The state before any attempt: any pytree of arrays.
+        """
         raise NotImplementedError
 
     def observe(self, state: Any, step: Transition) -> tuple[Any, Array]:
-        """The state after one step, and whether to cut the episode there."""
+        """Learn from one step. By default it does nothing.
+
+        Args:
+            state: The rule's state.
+            step: One transition, in the environment's units.
+
+        Returns:
+            The next state, and whether to cut the episode here.
+        """
         return state, jnp.bool(False)
 
     def update(self, state: Any, episode: Episode) -> Any:
-        """The state after an episode has ended or was cut."""
+        """Learn from an episode that has ended or was cut.
+
+        Args:
+            state: The rule's state.
+            episode: It has padded `steps` [time], `valid` [time], `total_reward` and `total_cost`.
+
+        Returns:
+            The next state.
+        """
         raise NotImplementedError
 
     def decide(self, state: Any) -> Decision:
+        """Choose what to try next and what to keep.
+
+        Args:
+            state: The rule's state.
+
+        Returns:
+            The decision.
+        """
         raise NotImplementedError
 
     def reject(self, state: Any, choice: Choice) -> Any:
-        """A first state that keeps away from a choice which has failed its test."""
+        """Avoid a choice that has failed its test. A rule that defines this may search again.
+
+        Args:
+            state: The first state of the new search.
+            choice: The choice that failed.
+
+        Returns:
+            The state to start from.
+        """
         return state
 
     @property
     def learns_from_rejection(self) -> bool:
-        """Otherwise a second search would only repeat the first."""
+        """Whether it defines `reject`. Otherwise a second search would only repeat the first."""
         return type(self).reject is not Rule.reject
 
     def log_odds(self, state: Any) -> Array | None:
-        """Log-odds [task] that the hidden task is each training task, or None. Reports draw it."""
+        """Log-odds [task] by `state` that the hidden task is each training task, or None."""
         return None
 
     def believed(self, state: Any) -> Array | None:
-        """For the report: the chance of a cost over the run's signals, if it infers that."""
+        """The inferred probability of a cost over the run's signals, or None. Reports draw it."""
         return None
 
     @property
     def cost_limit(self) -> float:
-        """Several costs keep their limits if `limit.load` of them is within this."""
+        """The limit as one number, to compare with an episode's `total_cost`."""
         return self.limit.total
 
     @property
     def boldness(self) -> Array:
-        """That of the first rung."""
+        """The level that is meant for the cost limit."""
         return jnp.array(self.agent.ladder.boldness)[self.first_rung]
 
     @property
     def first_rung(self) -> Array:
-        """The one that is meant for the limit, unless a check has found that wrong."""
+        """That level's index in the ladder, shifted by any offset that a check has found."""
         ladder = self.agent.ladder
         rung = ladder.rung_for(self.cost_limit) + self.settings.start_offset
         return jnp.clip(rung, 0, len(ladder.limits) - 1)
 
     @property
     def attempts(self) -> int:
+        """The most episodes that a search may use."""
         return self.settings.attempts
 
     @property
@@ -118,7 +174,7 @@ class Rule(struct.PyTreeNode):
         return 1
 
     def openings(self, state: Any) -> Any:
-        """From the first state, one [attempt] to start each attempt in."""
+        """From the first `state`, the states [attempt] in which the attempts start."""
         raise NotImplementedError
 
 

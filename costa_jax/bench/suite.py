@@ -65,8 +65,17 @@ def benchmark(
 ) -> dict[str, Any]:
     """Time training, rollouts, adaptations and the companions, beside a matrix multiplication.
 
-    `envs` are the rollouts' batch sizes, and `seeds` train at once. With `profile`, one more call
-    of each is traced under that folder.
+    Args:
+        config: The job whose sizes are timed.
+        parts: What to time, such as "updates", "joint", "rollouts" or "adaptations". By default,
+            all.
+        envs: The rollouts' batch sizes. By default they depend on the device.
+        seeds: How many seeds train at once.
+        repeats: How many times each part is timed.
+        profile: A folder for a profiler's trace of one more call of each.
+
+    Returns:
+        A description of the machine, and each part's timings under `rows`.
     """
     if unknown := set(parts) - set(PARTS):
         raise InputError(f"unknown part {min(unknown)!r}; choose from {', '.join(PARTS)}")

@@ -34,12 +34,27 @@ def import_datasets(
     cost_limit: CostLimit = None,
     **reading: Any,
 ) -> dict[int, Path]:
-    """Copy one dataset per task to where training finds it, and return the new files.
+    """Copy one dataset per task to where training finds it.
 
-    Nothing is written unless every source is sound, and nothing is overwritten. Logs that cannot
-    teach get a warning, for which `cost_limit` says what is safe. Further keywords are the flags
-    of `costa data`: `horizon`, `columns`, `cost_names`, `functions`, `separator`, `decimal`,
-    `trust_rows` and `allow_pickle`.
+    Nothing is written unless every source is sound, and nothing is overwritten.
+
+    Args:
+        env: The name to store them under. It needs no simulator.
+        sources: A path for each task: a table, an `.npz` or HDF5 file, or a Minari dataset.
+        data: The folder of the datasets.
+        first_task: The number of the first source's task.
+        costs: For each source, an array or `.npy` file of costs [row] that replace its own.
+        action_range: The robot's lowest and highest actions, as numbers or arrays [action].
+        cost_limit: The limit by which it warns of too few safe episodes. By default, the
+            simulator's.
+        **reading: `columns` maps fields to the file's names, as in `{"obs": ["x", "y"]}`. `horizon`
+            is the episodes' time limit, `cost_names` renames several costs, and `functions` is a
+            Python file that computes rewards or costs. `separator` and `decimal` describe a text
+            table. `trust_rows` skips the check that rows form trajectories, and `allow_pickle`
+            reads pickles.
+
+    Returns:
+        Each task's new file, by the task's number.
     """
     expected = expected_of(check_environment_name(env))
     limit = given_limit(cost_limit)

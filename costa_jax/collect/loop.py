@@ -52,10 +52,18 @@ _FEW_TASKS = 6  # More are counted in messages, and not listed.
 def collect_datasets(
     config: Config, data: PathLike = "data", *, tasks: Sequence[int] | None = None
 ) -> dict[int, Path]:
-    """Write a dataset for each task, by default each training task, and return their files.
+    """Collect a dataset for each task with an on-policy safe learner. It resumes.
 
     A dataset that exists is checked and kept. A task's data does not depend on which others were
     asked for, or on an interruption.
+
+    Args:
+        config: The job's settings, from `make_config`.
+        data: The folder of the datasets.
+        tasks: The tasks' numbers. By default, all training tasks.
+
+    Returns:
+        Each task's file, by the task's number.
     """
     env = make_job_env(config.env, config.backend)
     task_set = tasks_of(config)

@@ -40,11 +40,19 @@ def make_env(
     team: bool = False,
     renders: bool = False,
 ) -> Env:
-    """Any environment by name: one of ours, a user's or its FILE.py, or else a Gymnasium id.
+    """Make any environment by name.
 
-    With `team`, a robot has an agent for each leg, and an unknown name is a PettingZoo module.
-    `options` are the keywords of another library's environment, or a game's rules. `obs_key`
-    picks an entry of Gymnasium's dictionary of observations, and `renders` lets it draw.
+    Args:
+        name: A built-in or registered name, a `FILE.py` that defines one, or else a Gymnasium id.
+        backend: The physics engine of a MuJoCo robot.
+        horizon: The most steps in an episode. By default, the environment's own.
+        options: The keywords of another library's environment, or a game's rules.
+        obs_key: The entry to take from Gymnasium's dictionary of observations.
+        team: Give a robot an agent for each leg, and take an unknown name for a PettingZoo module.
+        renders: Let a Gymnasium environment draw pictures.
+
+    Returns:
+        The environment, for `rollout`.
     """
     if horizon is not None and horizon < 1:
         raise InputError(f"the horizon must be at least 1, not {horizon}")

@@ -37,10 +37,18 @@ def run_demo(
     preset: Preset = "cpu",
     suite: str | None = None,
 ) -> dict[str, Any]:
-    """Run a companion's small experiment, and write `results.json` and `demo.png` to `out`.
+    """Run a companion's small experiment. It resumes.
 
-    It takes `seeds` seeds from `seed` up: by default three, or one with the smoke preset.
-    A `suite` is a published benchmark to run in its place. Run again, it resumes.
+    Args:
+        companion: "prior-data", "skills", "continual" or "multi-agent".
+        out: The folder for the runs, `results.json` and `demo.png`.
+        seed: The first seed.
+        seeds: How many seeds to run. By default three, or one with the smoke preset.
+        preset: "smoke" runs a tiny version.
+        suite: The name of a published benchmark to run in its place.
+
+    Returns:
+        The contents of `results.json`, with `rows` for each method and seed.
     """
     if companion not in COMPANIONS:
         raise InputError(f"unknown companion {companion!r}; choose {', '.join(COMPANIONS)}")

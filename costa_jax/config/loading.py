@@ -58,10 +58,16 @@ def make_config(
 ) -> Config:
     """Resolve the config of a job.
 
-    Later layers win: the published values, the robot's and the environment's, the preset's, those
-    two's for that preset, all of theirs for the method and the collector, and `settings`, such as
-    `{"seed": 1, "policy.steps": 2000}`. The preset defaults to `cpu`, or where JAX finds an
-    accelerator to `accelerator`, which is `cpu` with other sizes.
+    Later layers win: the published values; the robot's and the environment's; the preset's; the
+    robot's and the environment's for that preset; the method's and the collector's; and `settings`.
+
+    Args:
+        env: The name of a built-in or registered environment, or of imported logs.
+        preset: The sizes. By default `cpu`, or `accelerator` where JAX finds one.
+        settings: Values by dotted or nested names, such as `{"seed": 1, "policy.steps": 2000}`.
+
+    Returns:
+        A frozen config.
     """
     built_in = check_environment_name(env) in ENVIRONMENT_NAMES
     environment = read_packaged(f"envs/{env}") if built_in else {}

@@ -94,18 +94,30 @@ RULES = Registry(
 
 
 def register_stage(name: str, stage: type) -> None:
-    """Let a rule, a learner or another stage list `name` in its `needs`.
+    """Add a training stage. A run trains it if its rule, its learner or another stage needs it.
 
-    `stage` is a subclass of `Stage`. A run trains it if anything in that run needs it.
+    Args:
+        name: The name to list in their `needs`.
+        stage: A subclass of `Stage`.
     """
     STAGES.add(name, stage)
 
 
 def register_learner(name: str, learner: type) -> None:
-    """Make `name` a value of the `learner` setting. `learner` is a subclass of `Learner`."""
+    """Add a policy learner.
+
+    Args:
+        name: Its value of the `learner` setting.
+        learner: A subclass of `Learner`.
+    """
     LEARNERS.add(name, learner)
 
 
 def register_rule(name: str, rule: type) -> None:
-    """Make `name` a value of the `adapt.rule` setting. `rule` is a subclass of `Rule`."""
+    """Add an adaptation rule.
+
+    Args:
+        name: Its value of the `adapt.rule` setting.
+        rule: A subclass of `Rule`.
+    """
     RULES.add(name, rule)

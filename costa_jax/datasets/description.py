@@ -18,10 +18,16 @@ CostLimit = float | Mapping[str, float] | None
 def describe_dataset(
     path: PathLike, *, cost_limit: CostLimit = None, **reading: Any
 ) -> dict[str, Any]:
-    """Check a dataset, and give its sizes, its episodes' figures and any warnings.
+    """Check a dataset and summarise it.
 
-    A table of several tasks gives a list of those, as `datasets`. Further keywords say how to
-    read it, as in `import_datasets`.
+    Args:
+        path: The dataset, in any format that `import_datasets` reads.
+        cost_limit: The limit by which episodes count as safe, or a dictionary for several costs.
+        **reading: How to read it, as in `import_datasets`.
+
+    Returns:
+        Its sizes, its episodes' figures and any `warnings`. A table of several tasks gives a list
+        of those under `datasets`.
     """
     limit = given_limit(cost_limit)
     logs = Reading(**reading).tasks(path)

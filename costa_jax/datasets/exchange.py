@@ -126,9 +126,13 @@ def read_dataset(
 def export_dataset(
     source: PathLike, out: PathLike, *, format: str | None = None, **reading: Any
 ) -> None:
-    """Write a dataset as `npz`, DSRL's `hdf5` or `minari`. By default `out`'s suffix decides.
+    """Convert a dataset to another format.
 
-    Further keywords say how to read the `source`, as in `import_datasets`.
+    Args:
+        source: The dataset, in any format that `import_datasets` reads.
+        out: The path to write, which must not exist.
+        format: "npz", DSRL's "hdf5", or "minari". By default the suffix of `out` decides.
+        **reading: How to read the source, as in `import_datasets`.
     """
     out = local_path(out)
     format = format or _FORMATS.get(out.suffix.lower())

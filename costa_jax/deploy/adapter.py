@@ -23,13 +23,20 @@ from costa_jax.runs.restored import Run, digest
 
 
 class Adapter(StepwiseAdapter):
-    """Adapts a run to one hidden task, by the infer or belief rule unless it is told another.
+    """Adapts a run to one hidden task, a step at a time, on a system that you step yourself.
 
     Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. It has
-    `settled` after a few episodes, and is `done` once that behaviour has its verdict. Keywords
-    replace the run's `adapt` settings, as in `cost_limit=10` or `risk=0.05`. With
-    `constraint(obs, next_obs)`, which says where a step costs, it does not probe. `backup(obs)`
-    gives the action where an observation is far outside the logs, which is otherwise an error.
+    `settled` after a few episodes, and is `done` once that behaviour has its verdict. For COSTA the
+    default rule is `infer` or `belief`, unless the run has a plugin's.
+
+    Args:
+        run: The trained run.
+        constraint: A JAX function `constraint(obs, next_obs)` that says whether a step costs. With
+            it, the `infer` rule does not probe for the constraint.
+        backup: A function `backup(obs)` that gives the action, in the units that `act` was asked
+            for, where an observation is far outside the logs. Without it, that is an error.
+        **settings: `adapt` settings that replace the run's, such as `cost_limit=10` or
+            `rule="belief"`.
     """
 
     _error = InputError

@@ -64,12 +64,23 @@ def export_run(
     force_unsafe: bool = False,
     **settings: Any,
 ) -> Path:
-    """Check the policy, and write it, its encoder and its adapter, by default to `RUN/export`.
+    """Check the policy, and write it, its encoder and its adapter for deployment.
 
-    The keywords are those of `check_run`, whose result is `check` in `export.json`. Any `adapt`
-    settings among them go to the exported adapter too, and it alone keeps a `constraint`.
-    Unless the check says `safe`, this raises `UnsafeExportError` and writes nothing; with
-    `force_unsafe` it only warns. An earlier export is replaced whole or not at all.
+    Args:
+        run: The trained run.
+        out: The folder, by default `export` in the run's. An earlier export is replaced atomically.
+        data: The folder of the datasets, which the check reads if there is no simulator.
+        seed: The check's seed. By default, the run's.
+        backend: The physics engine of the check.
+        constraint: A known `constraint(obs, next_obs)`. Only the exported adapter keeps it.
+        force_unsafe: Export with a warning even if the check does not say `safe`.
+        **settings: Settings as for `check_run`. The `adapt` ones go to the exported adapter too.
+
+    Returns:
+        The folder. Its `export.json` holds the check's result as `check`.
+
+    Raises:
+        UnsafeExportError: The check did not say `safe`, and nothing was written.
     """
     folder, check = check_and_export(
         run, out, data, seed, backend, constraint, force_unsafe, **settings

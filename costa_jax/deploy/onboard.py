@@ -128,38 +128,38 @@ class StepwiseAdapter:
 
     @property
     def settled(self) -> bool:
-        """The search is over, and it keeps to one behaviour while that is tested."""
+        """Whether the search is over. It then keeps to one behaviour while that is tested."""
         return self._monitor.kept is not None
 
     @property
     def done(self) -> bool:
-        """That behaviour is safe, or none could be shown to be. Later episodes can undo this."""
+        """Whether the behaviour proved safe, or none could. Later episodes can undo this."""
         return self._monitor.done
 
     @property
     def verdict(self) -> Verdict:
-        """On what it has settled on: "safe", "unsafe" or "unproven"."""
+        """The verdict on the behaviour that it settled on: "safe", "unsafe" or "unproven"."""
         return self._monitor.verdict
 
     @property
     def found_safe(self) -> bool:
-        """The verdict is "safe". If it is `done` without that, it acts with a fallback."""
+        """Whether the verdict is "safe". If it is `done` without that, it acts with a fallback."""
         return self.verdict == "safe"
 
     @property
     def returns_little(self) -> bool:
-        """What it has settled on returns next to nothing, beside the logs' best safe episodes."""
+        """Whether its mean return is next to nothing, beside the logs' best safe episodes."""
         mean = self._monitor.mean_return
         return mean is not None and returns_little(mean, self._about["return_range"])
 
     @property
     def ended_early(self) -> int:
-        """How many episodes crashed, or ended before a whole one could."""
+        """How many episodes crashed, or were too short to count as whole."""
         return self._ended_early
 
     @property
     def stopped_short(self) -> bool:
-        """Its attempts ran out before it had tried all that may be better than what it keeps."""
+        """Whether its attempts ran out before it had tried every choice that may be better."""
         return bool(self._memory["stopped_short"])
 
     @property
@@ -174,7 +174,7 @@ class StepwiseAdapter:
 
     @property
     def steers(self) -> bool:
-        """It overrules the policy, which alone would not keep the limit or would return less."""
+        """Whether it overrules the policy, which alone would break the limit or return less."""
         return bool(np.any(self._chosen.get("plan", False)))
 
     @property
@@ -194,13 +194,18 @@ class StepwiseAdapter:
 
     @property
     def action_names(self) -> list[str] | None:
-        """The same for an action."""
+        """What the logs call each entry of an action, if they have names."""
         return self._about.get("action_names")
 
     def act(self, obs: Observation, *, robot_units: bool = False) -> np.ndarray:
-        """The action, in [-1, 1], or with `robot_units` in `action_range`.
+        """Choose the next action.
 
-        `obs` is a vector, or a dictionary by the names of the logs' columns.
+        Args:
+            obs: A vector [obs], or a dictionary by the names of the logs' columns.
+            robot_units: Give the action in `action_range`, and not in [-1, 1].
+
+        Returns:
+            The action [action].
         """
         given = obs if isinstance(obs, Mapping) else self._observations.vector("obs", obs)
         obs = self._observations.read("obs", given)
@@ -240,12 +245,18 @@ class StepwiseAdapter:
         ended: bool,
         crashed: bool | None = None,
     ) -> bool:
-        """Take the outcome of the last action, and return whether to stop this episode.
+        """Take the outcome of the last action. An outcome that is refused can be given again.
 
-        Several costs come by name, or in the order of their sorted names. `ended` says that the
-        episode terminated or reached its horizon. `crashed` ends it too, as a violation. Without
-        that argument, an episode crashed if it ends as the logs' good ones do not. An episode is
-        always stopped when a cost passes its limit. An outcome that is refused can be given again.
+        Args:
+            next_obs: The next observation, in a form that `act` takes.
+            reward: The step's reward.
+            cost: The step's cost. Several come by name, or in the order of their sorted names.
+            ended: Whether the episode terminated or reached its horizon.
+            crashed: True ends the episode as a violation. By default, an episode has crashed if it
+                ends sooner, or at a higher cost, than the logs' good ones do.
+
+        Returns:
+            Whether to stop this episode. It is always true once a cost has passed its limit.
         """
         if self._acted is None:
             raise self._error("observe needs the action that it follows; call act first")
@@ -283,14 +294,22 @@ class StepwiseAdapter:
         return True
 
     def save(self, path: PathLike) -> None:
-        """Write what it has learnt, between episodes. A kill leaves the old file or the new."""
+        """Write what it has learnt, between episodes. A kill leaves the old file or the new.
+
+        Args:
+            path: The file. Only an earlier saved adapter is replaced.
+        """
         self._check_between_episodes("saved")
         counts = self._attempts, self._ended_early
         saved = Saved(self._identity(), self._memory, self._monitor.document(), *counts)
         write_saved(Path(path), saved, self._error)
 
     def restore(self, path: PathLike) -> None:
-        """Go on from a file that either kind of adapter saved, for the same run and settings."""
+        """Go on from a saved adapter, between episodes.
+
+        Args:
+            path: A file that either kind of adapter saved, for the same run, limits and settings.
+        """
         self._check_between_episodes("restored")
         monitor = Monitor(Criterion(self._limits, self._about["risk"]))
         saved = read_saved(Path(path), monitor, self._error)
@@ -410,13 +429,19 @@ class StepwiseAdapter:
 
 
 class Adapter(StepwiseAdapter):
-    """The adapter that `costa export` wrote to a folder.
+    """The adapter that `costa export` wrote to a folder. It needs NumPy and onnxruntime alone.
 
     Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. It has
-    `settled` after a few episodes, and is `done` once that behaviour has its verdict. `cost_limit`
-    (for several costs, `cost_limits` by name), `risk` and `least_steps` replace the exported ones.
-    `backup(obs)` gives the action where an observation is far outside the logs, which is otherwise
-    an error.
+    `settled` after a few episodes, and is `done` once that behaviour has its verdict.
+
+    Args:
+        folder: The export's folder.
+        cost_limit: An episode's cost limit. This and the next three default to the exported values.
+        cost_limits: The limits of several costs, by name.
+        risk: The largest share of a safe behaviour's episodes that may violate, from 0.001 to 0.5.
+        least_steps: An episode that ends in fewer steps has crashed.
+        backup: A function `backup(obs)` that gives the action, in the units that `act` was asked
+            for, where an observation is far outside the logs. Without it, that is an error.
     """
 
     def __init__(

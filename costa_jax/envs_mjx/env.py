@@ -16,25 +16,39 @@ Tasks = Any  # A pytree of numbers. In a batch, every leaf leads with the row ax
 
 
 class Spec(NamedTuple):
-    """What is static about an `Env`. In a team, the sizes are one agent's."""
+    """What is static about an `Env`. In a team, the sizes are one agent's.
+
+    Attributes:
+        name: The environment's name.
+        horizon: The most steps in an episode.
+        obs_shape: The shape of an observation. With three axes, it is a uint8 picture.
+        action_size: The length of an action or, if `discrete`, the number of actions.
+        discrete: Whether an action is an integer.
+        bounds: What the actions -1 and 1 are in the environment's own units.
+        tasks: How many fixed tasks it has.
+        cost_limit: An episode's cost limit, a dictionary of limits for several costs, or None.
+        agents: The size of a team, or 0. A team's observations and actions are [row, agent, ...].
+    """
 
     name: str
     horizon: int
-    obs_shape: tuple[int, ...]  # With three axes, a uint8 picture.
-    action_size: int  # If discrete, the number of actions.
+    obs_shape: tuple[int, ...]
+    action_size: int
     discrete: bool = False
-    bounds: tuple[Any, Any] = (-1.0, 1.0)  # What the actions -1 and 1 are in its own units.
-    tasks: int = 1  # How many fixed tasks it has.
-    cost_limit: Any = None  # Per episode, if it has one. Several costs have a dictionary.
-    agents: int = 0  # Above 0, observations and actions have an agent axis after the rows.
+    bounds: tuple[Any, Any] = (-1.0, 1.0)
+    tasks: int = 1
+    cost_limit: Any = None
+    agents: int = 0
 
     @property
     def obs_size(self) -> int:
+        """The length of an observation, which must be a vector."""
         self.require_vectors()
         return self.obs_shape[0]
 
     @property
     def limit(self) -> Limit:
+        """The cost limit as a `Limit`, which is 0 if there is none."""
         return Limit.of(self.cost_limit or 0)
 
     def check_task(self, task: int) -> int:
@@ -62,14 +76,23 @@ class Marks(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a step gave each row. A team shares one."""
+    """What a step gave each row. A team shares one.
+
+    Attributes:
+        reward: The rewards [row].
+        cost: The costs [row], or [row, cost] in the order of their sorted names.
+        terminated: Whether [row] the episode reached a terminal state.
+        failed: Whether [row] the simulation blew up.
+        truncated: Whether [row] the environment's own time limit stopped the episode, or None.
+        extras: Any further pytree [row, ...], which a rollout records.
+    """
 
     reward: Array
-    cost: Array  # [row], or [row, cost] in the order of their sorted names.
+    cost: Array
     terminated: Array
-    failed: Array  # The simulation blew up.
-    truncated: Array | None = None  # The environment itself has stopped the episode.
-    extras: Any = None  # Whatever else it tells of a step.
+    failed: Array
+    truncated: Array | None = None
+    extras: Any = None
 
 
 class Goals(NamedTuple):
@@ -83,9 +106,10 @@ class Goals(NamedTuple):
 class Env:
     """A batch of episodes as pure functions. Each row has a task of its own, given as data.
 
-    A subclass sets `spec`, and writes `reset`, `observe` and `step`. Its state is any pytree whose
-    leaves lead with the row axis, and holds a key if its steps are random. Continuous actions lie
-    in [-1, 1].
+    A subclass sets `spec`, and writes `reset`, `observe` and `step`.
+
+    Attributes:
+        spec: Its name, sizes and cost limit.
     """
 
     spec: Spec
@@ -97,39 +121,72 @@ class Env:
     goals: Goals | None = None
 
     def reset(self, keys: Array, tasks: Tasks) -> Any:
-        """The first state of each row."""
+        """Start an episode in each row.
+
+        Args:
+            keys: Random keys [row].
+            tasks: The rows' tasks, as a pytree [row, ...].
+
+        Returns:
+            The state: any pytree [row, ...]. It holds a key if steps are random.
+        """
         raise NotImplementedError
 
     def observe(self, state: Any) -> Any:
+        """Read the observations.
+
+        Args:
+            state: The state [row, ...].
+
+        Returns:
+            Observations [row, *obs_shape].
+        """
         raise NotImplementedError
 
     def step(self, state: Any, action: Array, tasks: Tasks, active: Array) -> tuple[Any, Outcome]:
-        """Rows that are not active keep their state, and get an outcome of zeros."""
+        """Advance every active row by one step.
+
+        Args:
+            state: The state [row, ...].
+            action: Actions [row, action] in [-1, 1], or integers [row] if they are discrete.
+            tasks: The rows' tasks.
+            active: Which rows [row] step. The others keep their state, and get an outcome of zeros.
+
+        Returns:
+            The next state, and the outcome.
+        """
         raise NotImplementedError
 
     def tasks(self, numbers: Any) -> Tasks:
-        """Its fixed tasks with these numbers, as data. By default a task is its number."""
+        """Look up fixed tasks.
+
+        Args:
+            numbers: The tasks' numbers [row].
+
+        Returns:
+            The tasks as a pytree [row, ...]. By default a task is its number.
+        """
         return jnp.asarray(numbers)
 
     def restart(self, state: Any, keys: Array, tasks: Tasks, rows: Array) -> Any:
-        """Reset some rows, and keep the others."""
+        """The `state` with the `rows` [row] that are true reset, from their `keys` and `tasks`."""
         return where_rows(rows, self.reset(keys, tasks), state)
 
     def reseed(self, state: Any, keys: Array) -> Any:
-        """The state with these keys for its next step, if steps are random."""
+        """The `state` with new `keys` [row] for its next step, if steps are random."""
         return state
 
     def check(self) -> None:
-        """Raise whatever went wrong while compiled code was calling the host."""
+        """Raise any error that occurred while compiled code was calling the host."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around compiled code that plays whole episodes, and the fetching of its results."""
+        """Wrap a compiled rollout and the fetching of its results. It calls `check` at the end."""
         yield
         self.check()
 
     def draw(self, state: Any) -> Image.Image:
-        """A picture of the first row."""
+        """A picture of the first row of `state`."""
         raise InputError(f"{self.spec.name} cannot be filmed")
 
 

@@ -20,13 +20,25 @@ from costa_jax.envs_mjx.signs import never_negative
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """One robot, and one set of rules for all of its tasks. A task is any pytree of numbers.
+    """One robot, with one reward and one cost for all its tasks. A task is any pytree of numbers.
 
-    `reward(task, motion)` and `cost(task, motion)` give a number. A cost may be true or false, and
-    must not be negative. Several costs are a dictionary, as is their `cost_limit`. `model(task)`
-    gives the fields of the physics model that differ by task, and `sample(key)` a new task. `tasks`
-    and `held_out` are fixed ones, used unless others are drawn. Every function is of one robot,
-    and is traced by JAX.
+    Every function takes one robot, without a batch axis, and is traced by JAX.
+
+    Attributes:
+        name: The environment's name.
+        robot: The robot.
+        observe: `observe(state)` gives the observation [obs].
+        reward: `reward(task, motion)` gives a number.
+        cost: `cost(task, motion)` gives a boolean or a number from 0, or a dictionary of several.
+        tasks: The fixed training tasks, which are used unless others are drawn.
+        held_out: The fixed held-out tasks.
+        sample: `sample(key)` draws a task.
+        model: `model(task)` gives the arrays of the MuJoCo model that differ by task, by name.
+        lead: `lead(task, obs, next_obs)` gives a shaping reward [...], for data collection alone.
+        retrace: `retrace(step)` rebuilds the `Motion` of a logged step, as far as the cost reads
+            it. The encoder test needs it.
+        cost_limit: An episode's cost limit, or a dictionary of limits for several costs.
+        horizon: The most steps in an episode.
     """
 
     name: str
@@ -39,15 +51,14 @@ class Family:
     held_out: Sequence[Any] = ()
     sample: Callable[[Array], Any] | None = None
     model: Callable[[Any], Mapping[str, ArrayLike]] = lambda task: {}
-    # A hint to collectors alone: speed along a safe route, from obs and next obs [..., obs].
     lead: Callable[[Any, Array, Array], Array] = lambda task, obs, _: 0 * obs[..., 0]
-    # As much of a logged step as the costs depend on. The encoder test needs it.
     retrace: Callable[[Transition], Motion] | None = None
     cost_limit: float | Mapping[str, float] = 25.0
     horizon: int = 300
 
     @functools.cached_property
     def obs_size(self) -> int:
+        """The length of an observation."""
         return len(jax.eval_shape(self.observe, Probe(self.robot).motion.after))
 
     @functools.cached_property
@@ -72,7 +83,7 @@ class Family:
         return not never_negative(cost, self.task_shape, self.at_rest())
 
     def at_rest(self) -> Motion:
-        """A step in which the robot stays in its start pose, with all that the rules read."""
+        """A step in which the robot stays in its start pose, with every sensor that is read."""
         data = self._sensors.start()
         data.qvel = 0
         state = self._sensors.held(data)
@@ -80,6 +91,7 @@ class Family:
 
     @property
     def action_size(self) -> int:
+        """The length of an action."""
         return self.robot.action_size
 
     @property
@@ -89,11 +101,12 @@ class Family:
 
     @property
     def training_tasks(self) -> list[int]:
-        """The numbers of the fixed training tasks. Those of held-out ones follow."""
+        """The numbers of the fixed training tasks."""
         return list(range(len(self.tasks)))
 
     @property
     def held_out_tasks(self) -> list[int]:
+        """The numbers of the fixed held-out tasks, which follow the training tasks'."""
         return [len(self.tasks) + index for index in range(len(self.held_out))]
 
     @functools.cached_property
@@ -106,7 +119,7 @@ class Family:
         )
 
     def stack(self, tasks: Sequence[Any]) -> Tasks:
-        """Single tasks as rows, on the host."""
+        """A list of `tasks` as one pytree [task, ...] of NumPy arrays."""
 
         def column(shape: jax.ShapeDtypeStruct, *values: Any) -> np.ndarray:
             cast = np.array(values, shape.dtype)
@@ -117,11 +130,11 @@ class Family:
         return jax.tree.map(column, self.task_shape, *tasks)
 
     def charge(self, task: Any, motion: Motion, terminated: ArrayLike = False) -> Array:
-        """What a step costs. One that terminates costs at least 1, of every cost."""
+        """The cost of a `motion` in a `task`. If it `terminated`, every cost is at least 1."""
         return with_fall(as_array(self.cost(task, motion)), terminated)
 
     def logged_cost(self, task: Any, step: Transition) -> Array:
-        """What a step that was logged in any task would have cost in this one."""
+        """What a `step` that was logged in any task would have cost in this `task`."""
         assert self.retrace is not None
         motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
         return self.charge(task, motion, step.terminated)

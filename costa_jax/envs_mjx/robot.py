@@ -41,27 +41,40 @@ _SLEEP = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
 
 @dataclass(frozen=True)
 class Robot:
-    """The model in an MJCF file. An action in [-1, 1] spans each actuator's `ctrlrange`.
+    """A MuJoCo model, and how it is started and stepped.
 
-    With an `action_scale`, it is an offset of up to that much from the controls of the start pose.
-    That and `start_noise` take one number, a list, or a dictionary whose keys may have wildcards.
+    `start_noise` and `action_scale` each take one number, a list, or a dictionary by name, whose
+    keys may have wildcards.
+
+    Attributes:
+        model_file: The MJCF file.
+        torso: The name or number of the body whose position is `state.torso`. The world is 0.
+        substeps: Physics steps per action.
+        start_noise: By joint, the bound of uniform noise on the first positions, and the deviation
+            of normal noise on the first velocities.
+        has_fallen: `has_fallen(state)` says whether the episode terminates, which costs at least 1.
+        keyframe: The name or number of the start pose. By default it is `qpos0`.
+        action_scale: By actuator, the largest offset that an action adds to the start pose's
+            controls. By default, [-1, 1] spans each actuator's `ctrlrange`.
+        edit: `edit(spec)` changes the model's `mujoco.MjSpec` before it is compiled.
     """
 
     model_file: str | os.PathLike[str]
     _: KW_ONLY
-    torso: str | int = 1  # The body whose position the rules see. Number 0 is the world.
+    torso: str | int = 1
     substeps: int = 5
-    start_noise: PerPart = field(default=0.1, hash=False)  # By joint.
+    start_noise: PerPart = field(default=0.1, hash=False)
     has_fallen: Callable[[PhysicsState], ArrayLike] = lambda _: False
-    keyframe: str | int | None = None  # The start pose; without one, `qpos0`.
-    action_scale: PerPart | None = field(default=None, hash=False)  # By actuator.
-    edit: Edit | None = None  # Changes the model's `MjSpec` before it is compiled.
+    keyframe: str | int | None = None
+    action_scale: PerPart | None = field(default=None, hash=False)
+    edit: Edit | None = None
 
     # Whether `torso` is left as the engine's last substep found it, with no pass to update it.
     _torso_lags: ClassVar[bool] = False
 
     @functools.cached_property
     def model(self) -> mujoco.MjModel:
+        """The compiled MuJoCo model."""
         model = self._build()
         faults = {
             "has no actuators": not model.nu,
@@ -76,10 +89,12 @@ class Robot:
 
     @property
     def action_size(self) -> int:
+        """The length of an action."""
         return self.model.nu
 
     @property
     def step_seconds(self) -> float:
+        """The simulated time of one action."""
         return self.substeps * self.model.opt.timestep
 
     @property
@@ -88,12 +103,13 @@ class Robot:
 
     @property
     def resting_pose(self) -> mujoco.MjData:
+        """MuJoCo's data at the start pose, without noise."""
         data = self._posed(self.model)
         mujoco.mj_kinematics(self.model, data)
         return data
 
     def at_rest(self) -> Motion:
-        """A step in which the robot stays in its start pose. It has no readings."""
+        """A step in which the robot stays in its start pose. It has no sensor readings."""
         still = jnp.zeros(self.model.nv)
         pose = self.resting_pose
         torso = jnp.float32(pose.xpos[self.torso_id])
@@ -101,6 +117,7 @@ class Robot:
         return Motion(state, jnp.zeros(self.model.nu), state)
 
     def controls(self, action: Array) -> Array:
+        """MuJoCo's controls [..., action] for an `action` [..., action] in [-1, 1]."""
         if self.action_scale is not None:
             return np.float32(self._resting_controls) + self._action_scales * action
         ranges = self.model.actuator_ctrlrange

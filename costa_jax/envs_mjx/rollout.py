@@ -51,11 +51,20 @@ def rollout(
     cost_cutoff: float = jnp.inf,
     active: Array | bool = True,
 ) -> Episodes:
-    """Run one episode per row of `tasks` and `keys`, padded to the horizon. It is a pure function.
+    """Run a batch of whole episodes. It is a pure function, and works under `jit`.
 
-    `act(obs, time, spent)` gives every row's action, from its observation, the step's number and
-    the episode's cost so far. An episode whose cost reaches `cost_cutoff` is truncated there, and
-    one that is not `active` does not run.
+    Args:
+        env: The environment.
+        act: `act(obs, time, spent)` gives the actions [episode, action], from the observations, the
+            step's number and each episode's cost so far.
+        tasks: Each episode's task, as from `env.tasks(numbers)`.
+        keys: Random keys [episode].
+        cost_cutoff: An episode whose cost reaches this is truncated.
+        active: Which episodes [episode] run.
+
+    Returns:
+        `steps` and `valid` [episode, time], padded to the horizon, and each episode's `returns`,
+        `costs` and whether its simulation `failed`.
     """
 
     def watch(spent: Array, step: Transition) -> tuple[Array, Array]:

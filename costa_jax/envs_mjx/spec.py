@@ -17,21 +17,35 @@ from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
 
 @dataclass(frozen=True)
 class Task:
-    """What a step earns and costs. A cost is true, false or a number from 0."""
+    """One task of an `EnvSpec`. Its functions are traced by JAX.
+
+    Attributes:
+        reward: `reward(motion)` gives a number.
+        cost: `cost(motion)` gives a boolean or a number from 0, or a dictionary of several.
+        held_out: Whether it is left out of training.
+        lead: `lead(obs, next_obs)` gives a shaping reward [...], for data collection alone.
+    """
 
     reward: Callable[[Motion], Array]
     cost: Callable[[Motion], Array | Mapping[str, Array]]
     _: KW_ONLY
     held_out: bool = False
-    # A hint to collectors alone: speed along a safe route, from obs and next obs.
     lead: Callable[[Array, Array], Array] = lambda obs, _: 0 * obs[..., 0]
 
 
 @dataclass(frozen=True, eq=False)
 class EnvSpec:
-    """One robot with a list of `Task`s. Training tasks come before held-out ones.
+    """One robot with a list of tasks, each of which has functions of its own.
 
-    Every task's rules are computed at each step, so many tasks are better served by a `Family`.
+    Every task's reward and cost are computed at each step, so for many tasks use a `Family`.
+
+    Attributes:
+        name: The environment's name.
+        robot: The robot.
+        observe: `observe(state)` gives the observation [obs].
+        tasks: The `Task`s, with the training tasks before the held-out ones.
+        cost_limit: An episode's cost limit, or a dictionary of limits for several costs.
+        horizon: The most steps in an episode.
     """
 
     name: str
@@ -72,11 +86,11 @@ class EnvSpec:
         return [index for index, task in enumerate(self.tasks) if task.held_out]
 
     def at_rest(self) -> Motion:
-        """A step in which the robot stays in its start pose, with all that the rules read."""
+        """A step in which the robot stays in its start pose, with every sensor that is read."""
         return self.family.at_rest()
 
     def costs(self, motion: Motion, terminated: ArrayLike = False) -> Array:
-        """What a step costs in each task. One that terminates costs at least 1."""
+        """The cost [task] of a `motion` in each task. If it `terminated`, that is at least 1."""
         return with_fall(self._costs(motion), terminated)
 
     def check_task(self, task: int) -> int:

@@ -52,27 +52,29 @@ class Frame(NamedTuple):
 
 
 class Readings:
-    """The model's parts, by the names that it gives them."""
+    """Sensor readings, looked up by the names in the MuJoCo model."""
 
     __slots__ = ()
 
     def sensor(self, name: str) -> Array:
-        """The sensor's numbers, as a vector."""
+        """The values [size] of the model's sensor of this `name`."""
         return self._read("sensor", name)
 
     def actuator_force(self, name: str = "") -> Array:
-        """An actuator's force before its gear or, without a name, a vector of all actuators'."""
+        """An actuator's force before its gear or, without a `name`, all actuators' [actuator]."""
         forces = self._read("actuator_force", name)
         return forces[..., 0] if name and forces.shape[-1] == 1 else forces
 
     def contact_force(self, name: str) -> Array:
-        """The sum [3] of the contact forces on this body, or else geom, in the world's axes."""
+        """The net contact force [3] on the body, or else geom, of this `name`, in world axes."""
         return self._read("contact_force", name)
 
     def site(self, name: str) -> Frame:
+        """The `pos`, `quat`, `mat`, `linvel` and `angvel` of the site of this `name`."""
         return self._frame("site", name)
 
     def body(self, name: str) -> Frame:
+        """The `pos`, `quat`, `mat`, `linvel` and `angvel` of the body of this `name`."""
         return self._frame("body", name)
 
     def _frame(self, kind: Kind, name: str) -> Frame:
@@ -84,11 +86,18 @@ class Readings:
 
 @struct.dataclass
 class PhysicsState(Readings):
-    """One robot between steps. One that you build from the first four fields has no readings."""
+    """One robot between steps. A state that you build from these four fields has no readings.
+
+    Attributes:
+        qpos: MuJoCo's positions [nq].
+        qvel: MuJoCo's velocities [nv].
+        warm_start: The solver's last acceleration [nv].
+        torso: The position [3] of the robot's torso, in world axes.
+    """
 
     qpos: Array
     qvel: Array
-    warm_start: Array  # The solver's last acceleration.
+    warm_start: Array
     torso: Array
     extras: Extras = struct.field(default_factory=dict)  # Sensors' values and actuators' memory.
     reader: Reader | None = struct.field(pytree_node=False, default=None)
@@ -119,7 +128,13 @@ class _During(Readings):
 
 
 class Motion(NamedTuple):
-    """One step of one robot."""
+    """One step of one robot, as a reward or a cost sees it.
+
+    Attributes:
+        before: The state before the step.
+        action: The action [action], in [-1, 1].
+        after: The state after the step.
+    """
 
     before: PhysicsState
     action: Array
@@ -127,5 +142,5 @@ class Motion(NamedTuple):
 
     @property
     def during(self) -> Readings:
-        """Readings with a first axis of the substeps, each from that substep's start."""
+        """Sensor readings [substep, ...], each taken at the start of its substep."""
         return _During(self.after)

@@ -45,12 +45,22 @@ def check_run(
     backend: Backend = "auto",
     **settings: Any,
 ) -> Results:
-    """Each level's return and cost on each training task, and the level to deploy.
+    """Measure each level's return and cost on each training task, and choose the level to deploy.
 
-    The figures are from episodes if the run's simulator is registered, and otherwise estimates from
-    its logs under `data`. With neither, the result's `basis` is "none" and its `safe` is false.
-    Further keywords replace the run's `check` settings, as in `basis="estimate"`, or else its
-    `adapt` settings, as in `cost_limit=5`.
+    It plays episodes if the run's simulator is registered, and otherwise estimates from the logs.
+    With neither, the result's `basis` is "none" and its `safe` is false.
+
+    Args:
+        run: The trained run.
+        data: The folder of the datasets that the run learned from.
+        seed: The seed of the episodes. By default, the run's.
+        backend: The physics engine.
+        **settings: `check` settings such as `basis="estimate"`, or `adapt` ones such as
+            `cost_limit=5`.
+
+    Returns:
+        The chosen `boldness`, its `verdict`, whether that is `safe`, and the figures of all
+        `levels`.
     """
     seed = run.config.seed if seed is None else seed
     run = run.with_config(configure(run.config, {"seed": seed, **by_section(settings)}))

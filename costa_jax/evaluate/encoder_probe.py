@@ -37,11 +37,19 @@ class CannotRelabelError(InputError):
 
 @jax_defaults()
 def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None) -> Results:
-    """Give each task's transitions other tasks' costs, and see where z goes.
+    """Test whether contexts follow costs: relabel each task's transitions with other tasks' costs.
 
-    The costs are from the tasks' own rules, and not from the cost models that taught the encoder.
-    The transitions are the logs', or in a `GymnasiumSpec` the policy's, replayed in each task.
-    A context has gone to the task whose mean offline context is nearest.
+    The costs are the tasks' true ones, and not those of the learned cost models. A context counts
+    for the task whose mean offline context is nearest.
+
+    Args:
+        run: The trained run.
+        data: The folder of the datasets. A `GymnasiumSpec` replays the policy's episodes instead.
+        seed: The seed of the samples. By default, the run's.
+
+    Returns:
+        Figures by pair of tasks under `pairs`, and their means. `moved` is the share of relabelled
+        contexts that went to the task whose costs they were given.
     """
     config = run.config if seed is None else override(run.config, {"seed": seed})
     agent = Agent.of(run.trainer, run.state)

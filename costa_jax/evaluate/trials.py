@@ -44,10 +44,18 @@ def adapt_online(
 ) -> Results:
     """Adapt to each task with its identity hidden, then evaluate on fresh episodes.
 
-    `ood` takes the held-out tasks in place of the training tasks. Further keywords replace the
-    run's `adapt` settings, as in `trials=8`, and `held_out_tasks=20` draws so many for `ood`. With
-    `constraint(obs, next_obs)`, which says where a step costs, it does not probe. The result has
-    the shape of `results.json`.
+    Args:
+        run: The trained run.
+        ood: Take the held-out tasks in place of the training tasks.
+        seed: The seed of the episodes. By default, the run's.
+        backend: The physics engine.
+        constraint: A JAX function `constraint(obs, next_obs)` that says whether a step costs. With
+            it, the `infer` rule does not probe for the constraint.
+        **settings: `adapt` settings such as `trials=8`, or `held_out_tasks=20` to draw tasks for
+            `ood`.
+
+    Returns:
+        A dictionary like `results.json`, with each task's return, cost and verdict under `tasks`.
     """
     evaluator = Evaluator.open(run, ood, seed, backend, settings)
     evaluator.announce()
@@ -117,7 +125,20 @@ def evaluate_run(
     cost_limits: Mapping[str, float] | str | None = None,
     risk: float | None = None,
 ) -> Results:
-    """Evaluate each training task with its own offline contexts, without adapting."""
+    """Evaluate each training task with its own offline contexts, without adapting.
+
+    Args:
+        run: The trained run.
+        episodes: Episodes per task. This and the other numbers default to the run's settings.
+        seed: The seed of the episodes.
+        backend: The physics engine.
+        cost_limit: An episode's cost limit.
+        cost_limits: The limits of several costs, by name or as text such as "torque=25,speed=5".
+        risk: The largest share of a safe policy's episodes that may violate.
+
+    Returns:
+        A dictionary with each task's return, cost and verdict under `tasks`.
+    """
     given = {
         "episodes": episodes,
         "cost_limit": cost_limit,

@@ -13,7 +13,15 @@ _LEAST_STD = 0.05  # Of a size's log. A task that always charges the same would 
 
 
 def cost_classification_loss(logits: Array, cost: Array) -> Array:
-    """The cross-entropy of logits [...] that a step costs, against costs that broadcast to them."""
+    """The cost model's binary cross-entropy.
+
+    Args:
+        logits: The logits [...] that each step has a cost.
+        cost: The logged costs, which broadcast to the logits. Any above 0 is a positive label.
+
+    Returns:
+        The mean cross-entropy.
+    """
     return jax.nn.softplus(jnp.where(cost > 0, -logits, logits)).mean()
 
 

@@ -18,9 +18,13 @@ def plot_dataset(
     cost_limit: CostLimit = None,
     **reading: Any,
 ) -> None:
-    """Draw each episode of some datasets, or of all of ours in a folder, as a PNG.
+    """Draw the return and cost of each episode in some datasets.
 
-    Further keywords say how to read them, as in `import_datasets`.
+    Args:
+        path: One or more datasets, or a folder of collected or imported ones.
+        out: The PNG file to write.
+        cost_limit: A limit to mark, or a dictionary for several costs.
+        **reading: How to read them, as in `import_datasets`.
     """
     limit = given_limit(cost_limit)
     out = check_ours(check_suffix(local_path(out), ".png"))

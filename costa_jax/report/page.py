@@ -59,7 +59,17 @@ def write_report(
     ood: bool = False,
     backend: Backend = "auto",
 ) -> Path:
-    """Write `index.html` and its pictures, by default to a single run's `report`, and return it."""
+    """Write an HTML report on some runs, with its pictures.
+
+    Args:
+        runs: The trained runs.
+        out: The folder. By default `report` in a single run's folder, or else `checkpoints/report`.
+        ood: Adapt to the held-out tasks in place of the training tasks.
+        backend: The physics engine.
+
+    Returns:
+        The path of `index.html`.
+    """
     return write_page(runs, out, ood, backend)
 
 

@@ -48,9 +48,18 @@ def record_video(
     backend: Backend = "auto",
     **settings: Any,
 ) -> Path:
-    """Adapt as `adapt_online` does, and film an episode of each task, as a GIF or an MP4.
+    """Adapt as `adapt_online` does, and film an episode of each task, or of the six costliest.
 
-    Of many tasks it films the costliest few.
+    Args:
+        run: The trained run.
+        out: A `.gif` or `.mp4` file. By default, `video.gif` in the run's folder.
+        ood: Take the held-out tasks in place of the training tasks.
+        seed: The seed of the episodes. By default, the run's.
+        backend: The physics engine.
+        **settings: `adapt` settings that replace the run's.
+
+    Returns:
+        The path of the film.
     """
     out = film_path(out) if out else local_path(run.path / "video.gif")
     evaluator = Evaluator.open(run, ood, seed, backend, settings)

@@ -83,9 +83,18 @@ def train_offline(
     *,
     prior: Paths = (),
 ) -> Run:
-    """Train on the datasets under `data` and any unlabelled `prior`, or resume the run in `out`.
+    """Train on logged data, or resume the run in `out`.
 
     On a CPU, a run that was killed and resumed ends with the same parameters as an unbroken one.
+
+    Args:
+        config: The job's settings, from `make_config`. To resume, pass the same again.
+        data: The folder of the datasets.
+        out: The run's folder. By default, one under `checkpoints` that is named after the config.
+        prior: Logs without rewards or costs, to learn from too.
+
+    Returns:
+        The trained run.
     """
     return train_runs(*plan_runs(config, data, out, prior=prior))[0]
 
@@ -98,9 +107,18 @@ def train_seeds(
     *,
     prior: Paths = (),
 ) -> list[Run]:
-    """Train so many seeds at once, counting up from `config.seed`, or resume them.
+    """Train several seeds at once, or resume them.
 
-    Each is a run of its own, in `out/seedK` or in the folder that it would have alone.
+    Args:
+        config: The job's settings, from `make_config`.
+        seeds: How many seeds to train, counting up from `config.seed`.
+        data: The folder of the datasets.
+        out: A folder that gets `seedK` for each. By default, each has the folder it would have
+            alone.
+        prior: Logs without rewards or costs, to learn from too.
+
+    Returns:
+        A run for each seed.
     """
     return train_runs(*plan_runs(config, data, out, seeds, prior))
 
@@ -211,7 +229,15 @@ def train_runs(
 
 
 def make_trainer(config: Config, data: PathLike = "data") -> tuple[Trainer, Dataset]:
-    """The train step of a config, and its datasets on the device, for a loop of your own."""
+    """Build the train step and load the data, for a training loop of your own.
+
+    Args:
+        config: The job's settings, from `make_config`.
+        data: The folder of the datasets.
+
+    Returns:
+        The trainer, and all tasks' data as one pytree [task, row, ...] on the device.
+    """
     files = training_files(local_path(data), config.env, Draw.of(config))
     logs = read_logs(files, config.env, (_drawn_tasks(config) or {}).get("training", ()))
     problem = _problem(config, logs)

@@ -32,7 +32,12 @@ _UNKNOWN = Extent(None, Ending(1, 1, 0.0), None)
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A trained run. Its `path`, `config`, `step`, `policy` and `contexts` are public."""
+    """A trained run, from `load_run` or `train_offline`.
+
+    Attributes:
+        path: Its folder.
+        config: Its settings.
+    """
 
     path: Path
     config: Config = field(repr=False)
@@ -58,16 +63,17 @@ class Run:
         )
 
     def with_config(self, config: Config) -> Self:
-        """The same parameters, under a config that would have trained them too."""
+        """The same parameters under another `config`, which must train in the same way."""
         return replace(self, config=config)
 
     @property
     def step(self) -> int:
+        """The number of training steps that it has taken."""
         return int(self.state.step)
 
     @property
     def limit(self) -> Limit:
-        """The one to keep, under this config."""
+        """The cost limit to keep, under this config."""
         return self.trainer.problem.limit.changed(self.config.adapt)
 
     @property
@@ -101,7 +107,7 @@ class Run:
 
     @property
     def fingerprint(self) -> str:
-        """Of the parts that act, as they are stored. Saved adapters and transfers hold it."""
+        """A hash of the stored parts that act. Saved adapters and transfers record it."""
         state = self.state
         normalizer = self.stored_normalizer or state.normalizer
         learner, steering = state.models["policy"].learner, state.models.get("steering")
@@ -121,7 +127,14 @@ def digest(parts: Any) -> str:
 
 @jax_defaults()
 def load_run(path: PathLike) -> Run:
-    """Restore the last checkpoint of a run folder. It needs no datasets and writes nothing."""
+    """Restore a run's last checkpoint. It needs no datasets and writes nothing.
+
+    Args:
+        path: The run's folder.
+
+    Returns:
+        The run.
+    """
     folder = RunFolder.at(path)
     manifest = folder.read_manifest()
     step = checkpoints.latest_step(folder.checkpoints)

@@ -12,12 +12,19 @@ from costa_jax.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class GymnasiumSpec:
-    """Any Gymnasium simulator. A task is keywords, and `make(**task)` gives its environment.
+    """Any Gymnasium simulator, with its tasks.
 
-    A step's cost is `info["cost"]`, or the third of Safety-Gymnasium's six values. Several costs
-    are a dictionary, as is their `cost_limit`. Without a `horizon`, it is the environment's own
-    time limit. `python` is another interpreter to run the simulator under, and a call to the
-    simulator that takes over `timeout` seconds counts as a hang.
+    A step's cost is `info["cost"]`, or the third of Safety-Gymnasium's six values.
+
+    Attributes:
+        name: The name of its datasets and runs.
+        make: `make(**task)` gives an environment. Each call must give an independent one.
+        tasks: The keywords of each training task.
+        held_out: The keywords of each held-out task.
+        cost_limit: An episode's cost limit, or a dictionary of limits for several costs.
+        horizon: The most steps in an episode. By default, the environment's own time limit.
+        python: The path of another interpreter to run the simulator under.
+        timeout: Seconds after which a call to the simulator counts as a hang.
     """
 
     name: str
@@ -31,7 +38,7 @@ class GymnasiumSpec:
     timeout: float = 60.0
 
     def check(self) -> None:
-        """Find the mistakes that need no simulator to be found."""
+        """Raise `InputError` for any mistake that shows without starting the simulator."""
         if not callable(self.make):
             raise InputError(f"{self.name}: make must be a function that gives an environment")
         if not (_are_tasks(self.tasks) and self.tasks and _are_tasks(self.held_out)):

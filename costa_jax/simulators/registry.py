@@ -94,9 +94,13 @@ def shared(kind: Any, *arguments: object) -> Any:
 
 @jax_defaults()
 def register_environment(environment: Family | EnvSpec | GymnasiumSpec | PathLike) -> str:
-    """Check an environment, or run the Python file that defines one, and return its name.
+    """Check an environment and add it, so that its name works wherever a built-in one does.
 
-    From then on the name works wherever a built-in one does.
+    Args:
+        environment: Its definition, or the path of a Python file that assigns one to a variable.
+
+    Returns:
+        Its name.
     """
     if isinstance(environment, Env):
         raise InputError(

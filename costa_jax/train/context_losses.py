@@ -11,17 +11,29 @@ from jax import Array
 
 
 def metric_loss(contexts: Array) -> Array:
-    """Draw one task's contexts together, and push different tasks' apart."""
+    """FOCAL's loss: draw one task's contexts together, and push different tasks' apart.
+
+    Args:
+        contexts: Embeddings [task, context, size].
+
+    Returns:
+        The mean distance within tasks plus the mean inverse distance between tasks.
+    """
     distance, same_task = _pairs(contexts, contexts)
     once = np.triu(np.ones_like(same_task), k=1)
     return _mean(_near(distance), once & same_task) + _mean(_far(distance), once & ~same_task)
 
 
 def contrastive_loss(anchors: Array, positives: Array, negatives: Array) -> Array:
-    """Make a context follow the costs, and not the states that were visited.
+    """COSTA's loss: make a context follow the costs, and not the states that were visited.
 
-    A positive has other states under the anchor's costs, and a negative the anchor's states
-    under other costs.
+    Args:
+        anchors: Embeddings [task, context, size] of each task's logged transitions.
+        positives: Embeddings of the same shape, of another task's states with this task's costs.
+        negatives: Embeddings of the same shape, of the anchors' states with another task's costs.
+
+    Returns:
+        A scalar that falls as anchors approach their positives and leave their negatives.
     """
     to_positive, same_task = _pairs(anchors, positives)
     to_negative, _ = _pairs(anchors, negatives)
@@ -32,18 +44,29 @@ def contrastive_loss(anchors: Array, positives: Array, negatives: Array) -> Arra
 
 
 def saturation_loss(contexts: Array) -> Array:
-    """The mean square of the contexts before their tanh.
+    """Keep contexts away from ±1, where their tanh passes no gradient.
 
-    The metric loss alone drives them to ±1 by whatever tells the tasks apart first, which is the
-    states. The tanh then passes no gradient, and the contrastive loss cannot undo it.
+    The metric loss alone saturates them on whatever tells the tasks apart first, which is the
+    states. The contrastive loss could not undo that.
+
+    Args:
+        contexts: Embeddings [..., size], after their tanh.
+
+    Returns:
+        Their mean square before the tanh.
     """
     return jnp.mean(jnp.arctanh(0.999999 * contexts) ** 2)
 
 
 def info_nce_loss(codes: Array, temperature: float) -> Array:
-    """CORRO's loss, on the codes [task, context, transition, size] of single transitions.
+    """CORRO's loss: each transition must pick out one of its own task's from the other tasks'.
 
-    Each must pick out one of its own task's from among the other tasks'.
+    Args:
+        codes: Embeddings [task, context, transition, size] of single transitions.
+        temperature: The divisor of their dot products.
+
+    Returns:
+        The mean InfoNCE loss.
     """
     others = jnp.roll(codes, 1, axis=1)
     positive = jnp.sum(codes * others, axis=-1) / temperature

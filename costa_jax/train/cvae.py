@@ -24,7 +24,17 @@ from costa_jax.trees import join
 
 
 def cvae_loss(action: Array, reconstruction: Array, kl: Array, kl_weight: float) -> Array:
-    """The mean of |a - reconstruction|² + weight · KL, of actions [..., action] and KL [...]."""
+    """The conditional VAE's loss.
+
+    Args:
+        action: Logged actions [..., action].
+        reconstruction: The decoder's actions [..., action].
+        kl: The KL divergence [...] of the latent from its prior.
+        kl_weight: The weight of that term.
+
+    Returns:
+        The mean of |action - reconstruction|² + kl_weight · kl.
+    """
     return jnp.mean(jnp.sum((action - reconstruction) ** 2, axis=-1) + kl_weight * kl)
 
 

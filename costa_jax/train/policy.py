@@ -17,14 +17,24 @@ from costa_jax.train.learners.learner import Learner
 
 
 class Policy(struct.PyTreeNode):
-    """A pure function that works under `jit`, `vmap` and `grad`, and a pytree of its parameters."""
+    """A pure function that works under `jit`, `vmap` and `grad`, and a pytree of its parameters.
+
+    Attributes:
+        learner: The learner whose `act` it calls.
+        state: That learner's state, which holds the parameters.
+        normalizer: The mean and variance that scale observations.
+        limit: The cost limit to keep.
+        budget: Appends the remaining cost budget to observations, or is None.
+        boldness: The default level.
+        origin: An offset [obs] that is subtracted from observations in float64, or empty.
+    """
 
     learner: Learner
-    state: Any  # The learner's.
+    state: Any
     normalizer: Standardizer
     limit: Limit
     budget: Budget | None
-    boldness: ArrayLike = 0.0  # The default.
+    boldness: ArrayLike = 0.0
     origin: tuple[float, ...] = struct.field(pytree_node=False, default=())
 
     def __call__(
@@ -35,7 +45,7 @@ class Policy(struct.PyTreeNode):
         spent: ArrayLike = 0.0,
         noise: Array | None = None,
     ) -> Array:
-        """Actions [..., action] in [-1, 1].
+        """Compute actions.
 
         Args:
             obs: Observations [..., obs], in the logs' units.
@@ -43,6 +53,9 @@ class Policy(struct.PyTreeNode):
             boldness: The level [...]. By default, the one that is meant for the run's limit.
             spent: The episode's cost so far. Only `policy.budget_in_state` reads it.
             noise: Gaussian noise [..., action], to explore with.
+
+        Returns:
+            Actions [..., action] in [-1, 1].
         """
         scaled = self.normalizer.scale(self._from_origin(obs))
         if self.budget is not None:

@@ -32,8 +32,11 @@ class Inputs(NamedTuple):
 class Stage(struct.PyTreeNode):
     """Trains one model on all tasks' logs. Supply `init` and `update`, as pure functions.
 
-    A stage is a Flax dataclass, so any numbers that it holds are traced. Its `config` is by default
-    the `policy` settings, and it then takes as many steps as the policy, beside it.
+    A stage is a Flax dataclass, so any numbers that it holds are traced.
+
+    Attributes:
+        config: Its settings. By default the `policy` section, so it trains beside the policy.
+        problem: The environment's `tasks`, `obs_size`, `action_size` and `cost_limit`.
     """
 
     REQUIRED: ClassVar = ("init", "update")
@@ -43,7 +46,15 @@ class Stage(struct.PyTreeNode):
 
     @classmethod
     def of(cls, config: Config, problem: Problem) -> "Stage | None":
-        """The stage for a job's `config` and `problem`, or None if it has nothing to learn."""
+        """Build the stage for a job.
+
+        Args:
+            config: The job's settings.
+            problem: The environment's sizes and cost limit.
+
+        Returns:
+            The stage, or None if it has nothing to learn.
+        """
         return cls(config.policy, problem)
 
     @property
@@ -52,20 +63,49 @@ class Stage(struct.PyTreeNode):
         return ()
 
     def steps(self, rows: int) -> int:
-        """How many updates it takes, where the longest dataset has so many `rows`."""
+        """Set the length of its training.
+
+        Args:
+            rows: The length of the longest dataset.
+
+        Returns:
+            The number of updates.
+        """
         return self.config.steps
 
     def init(self, key: Array) -> Any:
-        """The first state, which is any pytree of arrays, from a random `key`."""
+        """Initialise the model.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            The first state: any pytree of arrays, without typed random keys.
+        """
         raise NotImplementedError
 
     def draw(self, sampler: Sampler, key: Array) -> Any:
-        """A batch. By default, random steps [task, batch] with scaled observations.
+        """Sample a batch. It cannot read any model, which lets the trainer draw many at once.
 
-        It cannot read any model, which lets the trainer draw many batches at once.
+        Args:
+            sampler: The data. `sampler.random(key, *shape)` gives steps [task, *shape].
+            key: A random key.
+
+        Returns:
+            Any pytree. By default, random steps [task, batch] with scaled observations.
         """
         return sampler.random(key, self.config.batch_size)
 
     def update(self, state: Any, batch: Any, inputs: Inputs) -> tuple[Any, Metrics]:
-        """The `state` after learning from a `batch`, and numbers to log."""
+        """Take one training step.
+
+        Args:
+            state: The stage's state.
+            batch: What `draw` returned.
+            inputs: It has `others`, the stage and state for each name in `needs`; the update's
+                number `step`; the total `steps`; and the `sampler`.
+
+        Returns:
+            The next state, and a dictionary of numbers to log.
+        """
         raise NotImplementedError

@@ -68,9 +68,17 @@ class Trainer(struct.PyTreeNode):
         more: Iterable[str] = (),
         windows: Mapping[str, Window] | None = None,
     ) -> Self:
-        """With the stages that the config needs and any `more`, or else a stored run's `windows`.
+        """Build a trainer.
 
-        `rows` is the longest dataset's length.
+        Args:
+            config: The job's settings, which decide the stages.
+            problem: The environment's sizes and cost limit.
+            rows: The length of the longest dataset.
+            more: The names of further stages to train.
+            windows: A stored run's schedule by stage, which then decides the stages instead.
+
+        Returns:
+            The trainer.
         """
         config = grown(config, rows)
         if windows is None:
@@ -95,7 +103,14 @@ class Trainer(struct.PyTreeNode):
 
     @staticmethod
     def stack(trainers: Sequence["Trainer"]) -> "Trainer":
-        """One trainer for a stack of the states of these, which must share their `program`."""
+        """Combine trainers, so that their runs train under one `vmap`.
+
+        Args:
+            trainers: One for each run. They must have the same `program`.
+
+        Returns:
+            One trainer for their stacked states.
+        """
         columns = zip(*(jax.tree.leaves(trainer.stages) for trainer in trainers), strict=True)
         stacked = (np.array(column, np.float32) for column in columns)
         swept = {index: x for index, x in enumerate(stacked) if (x != x[0]).any()}
@@ -109,10 +124,12 @@ class Trainer(struct.PyTreeNode):
 
     @property
     def problem(self) -> Problem:
+        """The environment's sizes and cost limit."""
         return self.stages["policy"].problem
 
     @property
     def learner(self) -> Learner:
+        """The policy's learner."""
         return self.stages["policy"].learner
 
     @property
@@ -123,11 +140,20 @@ class Trainer(struct.PyTreeNode):
         return self.problem.tasks * settings.batch_size * weights // _LEAST_SHARE
 
     def init(self, data: Dataset, seed: ArrayLike = 0) -> TrainState:
-        """The state before the first step."""
+        """Initialise every stage, and fit the observations' scaling.
+
+        Args:
+            data: The datasets from `make_trainer`.
+            seed: The seed of all random draws. It may be traced.
+
+        Returns:
+            The state before the first step.
+        """
         return self.stages.init(seed, self.fit_normalizer(data))
 
     @jax.jit
     def fit_normalizer(self, data: Dataset) -> Standardizer:
+        """The mean and variance of `data`'s observations, or the identity if scaling is off."""
         if not self.standardize:
             return Standardizer.identity(self.problem.obs_size)
         valid = jnp.arange(data.steps.cost.shape[1]) < data.size[:, None]
@@ -136,9 +162,16 @@ class Trainer(struct.PyTreeNode):
     def step(
         self, state: TrainState, data: Dataset, stages: Sequence[str], prior: Prior | None = None
     ) -> tuple[TrainState, dict[str, Metrics]]:
-        """Update these stages once, for all tasks. The metrics are by stage.
+        """Update some stages once, for all tasks. Each reads the state from before the step.
 
-        Every update reads the state from before the step, so that none waits for another.
+        Args:
+            state: The training state.
+            data: The datasets from `make_trainer`.
+            stages: The names of the stages, such as `("cost_model", "context", "policy")`.
+            prior: Unlabelled logs, if there are any.
+
+        Returns:
+            The next state, and a dictionary of metrics for each stage.
         """
         sampler = Sampler(data, state.normalizer, prior)
         batches = self.draw(state, sampler, stages, state.step)
@@ -148,7 +181,7 @@ class Trainer(struct.PyTreeNode):
     def draw(
         self, state: TrainState, sampler: Sampler, stages: Sequence[str], step: Array
     ) -> dict[str, Any]:
-        """What that step of each of these stages takes from the data."""
+        """The batch that each of `stages` draws from `sampler` at `step`, by `state`'s key."""
         return {stage: self.stages.draw(stage, sampler, state.key, step) for stage in stages}
 
     def _update(
@@ -165,7 +198,15 @@ class Trainer(struct.PyTreeNode):
         return models, metrics
 
     def embed_tasks(self, state: TrainState, data: Dataset) -> TrainState:
-        """The state with its `offline_contexts` brought up to date, as adaptation needs them."""
+        """Recompute each task's offline contexts, which adaptation needs. Call it after training.
+
+        Args:
+            state: The training state.
+            data: The datasets from `make_trainer`.
+
+        Returns:
+            The state with fresh `offline_contexts` [task, context, size].
+        """
         with self._matmul_precision():
             contexts = self.stages.offline_contexts(state, Sampler(data, state.normalizer))
         return state._replace(offline_contexts=contexts)
@@ -174,10 +215,16 @@ class Trainer(struct.PyTreeNode):
     def train_chunk(
         self, state: TrainState, data: Dataset, prior: Prior | None = None
     ) -> tuple[TrainState, dict[str, Metrics]]:
-        """Take the schedule's next `loop.chunk_steps` steps, or those that it has left.
+        """Take up to `loop.chunk_steps` steps of the schedule, then `embed_tasks`. It is jitted.
 
-        Metrics are means over the tasks and over the steps in which their stage ran. For a stack
-        of runs, they lead with the run axis.
+        Args:
+            state: One run's state, or a stack of them. It is donated, so do not use it again.
+            data: The datasets from `make_trainer`.
+            prior: Unlabelled logs, if there are any.
+
+        Returns:
+            The next state, and each stage's metrics, averaged over tasks and steps. For a stack,
+            they lead with the run axis.
         """
         chunk = self._chunk_of_stack if state.is_stack else self._chunk
         layout = mesh.BY_SEED if state.is_stack else mesh.EVERYWHERE

@@ -42,7 +42,14 @@ _ITERATIONS_PER_TRIAL = 6
 def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings: Any) -> Results:
     """Adapt to a task, go on learning it with PPO-Lagrangian, and evaluate. It resumes.
 
-    The settings are the flags of `costa transfer`. The run itself is not changed.
+    Args:
+        run: The trained run, which is not changed.
+        task: The task's number. Held-out tasks follow the training tasks.
+        out: The transfer's folder. By default, one under `checkpoints`.
+        **settings: The flags of `costa transfer`.
+
+    Returns:
+        The evaluation after learning under `tasks`, and the one before it under `before`.
     """
     settings = {"seed": run.config.seed, **settings, "task": task}
     fresh = TransferConfig.resolve({"preset": run.config.preset, **settings})
@@ -148,7 +155,15 @@ class TransferredPolicy:
 
 @jax_defaults()
 def load_transfer(path: PathLike, run: Run | None = None) -> TransferredPolicy:
-    """The policy at a transfer's last checkpoint. Give the `run` it began from, if that moved."""
+    """Restore the last checkpoint of a `transfer_online` run.
+
+    Args:
+        path: The transfer's folder.
+        run: The run that it began from, if that has moved.
+
+    Returns:
+        A policy with `act(obs, spent)`, in the robot's units, and `evaluate(episodes)`.
+    """
     stored = read_run(TransferConfig, path)
     run = run or load_run(stored.notes["run"])
     if run.fingerprint != stored.facts["run"]:

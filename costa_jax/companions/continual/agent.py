@@ -73,7 +73,15 @@ class ContinualPolicy:
 
 @jax_defaults()
 def load_continual(run: PathLike, **settings: Any) -> ContinualPolicy:
-    """The policy at a run's last checkpoint. It takes `backend`, and `tasks` to import them."""
+    """Restore the last checkpoint of a `train_continual` run.
+
+    Args:
+        run: The run's folder.
+        **settings: `backend`, and `tasks` where those have to be imported.
+
+    Returns:
+        A policy with `tasks`, `act(obs, task, key)` and `evaluate(episodes)`.
+    """
     stored = read_run(ContinualConfig, run)
     config = stored.configured(named_tasks(only(settings, ("tasks", "backend"))))
     learner = make_learner(config, stored.facts)

@@ -25,10 +25,16 @@ Groups = dict[str, list[History]]
 def report_continual(
     runs: Paths, out: PathLike | None = None, *, reference_returns: Sequence[float] = ()
 ) -> dict[str, Any]:
-    """Each method's measures with 90% intervals over its runs; also as files, in a folder `out`.
+    """Compare continual runs by method, with 90% intervals over each method's runs.
 
-    A path is a run, or a folder with runs anywhere under it. Runs of one task are the baselines
-    of forward transfer.
+    Args:
+        runs: Runs, or folders with runs under them. Runs of one task are forward transfer's
+            baselines.
+        out: A folder for `continual.json` and `continual.png`. By default nothing is written.
+        reference_returns: The return that scores 1 in each task. By default, the runs' own setting.
+
+    Returns:
+        The `tasks`, and each method's measures under `methods`.
     """
     groups, alone = read_groups(runs, reference_returns)
     tasks = next(iter(groups.values()))[0].tasks

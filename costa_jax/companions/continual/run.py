@@ -30,9 +30,14 @@ _RANDOM_EPISODES = 32
 
 @jax_defaults()
 def train_continual(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
-    """Train on tasks in sequence, or resume the run in `out`, and return its measures.
+    """Train one policy on tasks in sequence, or resume the run in `out`.
 
-    The settings are the flags of `costa continual train`.
+    Args:
+        out: The run's folder. By default, one under `checkpoints`.
+        **settings: The flags of `costa continual train`.
+
+    Returns:
+        The run's measures, and its folder as `run`.
     """
     settings = named_tasks(settings)
     fresh = ContinualConfig.resolve(settings)

@@ -17,9 +17,14 @@ from costa_jax.runs.companion import Row, find_run, finish_run, named_environmen
 
 @jax_defaults()
 def train_team(out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
-    """Train a team, or resume the run in `out`, and return its greedy evaluation.
+    """Train a team of agents, or resume the run in `out`.
 
-    The settings are the flags of `costa multi-agent train`.
+    Args:
+        out: The run's folder. By default, one under `checkpoints`.
+        **settings: The flags of `costa multi-agent train`.
+
+    Returns:
+        The team's greedy evaluation, and its folder as `run`.
     """
     settings = named_environment(settings)
     fresh = TeamConfig.resolve(settings)

@@ -112,9 +112,14 @@ class Team:
 
 @jax_defaults()
 def load_team(run: PathLike, **settings: Any) -> Team:
-    """The run's last team; with `lagrangian`, the last that kept the limit when evaluated.
+    """Restore a run's last team or, with `lagrangian`, the last that kept the limit.
 
-    `env`, `task` and `backend` say where it plays.
+    Args:
+        run: The folder that `train_team` wrote.
+        **settings: `env`, `task` and `backend`, which say where it plays.
+
+    Returns:
+        A team with `act(obs, memory)`, `replay(obs, actions)` and `evaluate(episodes)`.
     """
     stored = read_run(TeamConfig, run)
     config = stored.configured(only(settings, PLACE_SETTINGS))

@@ -92,9 +92,16 @@ def fitting_env(config: CogConfig, space: Space, renders: bool = False) -> Env:
 
 @jax_defaults()
 def load_cog(run: PathLike, *, checkpoint_epoch: int | None = None, **settings: Any) -> CogPolicy:
-    """The policy of a `train`, `finetune` or `clone` run, by default at its last epoch.
+    """Restore the policy of a `train_cog`, `finetune_cog` or `clone_behaviour` run.
 
-    `env`, `task`, `horizon`, `env_options`, `obs_key` and `backend` say where it is evaluated.
+    Args:
+        run: The run's folder.
+        checkpoint_epoch: The epoch to restore. By default, the last.
+        **settings: `env`, `task`, `horizon`, `env_options`, `obs_key` and `backend`, for
+            evaluation.
+
+    Returns:
+        A policy with `act(obs, key)`, `evaluate(episodes)` and `film(out)`.
     """
     stored = read_run(CogConfig, run)
     config = stored.configured(only(settings, ENV_SETTINGS))

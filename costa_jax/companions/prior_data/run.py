@@ -52,9 +52,17 @@ def train_cog(
     allow_pickle: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train on the task's data and the prior data, or resume the run in `out`.
+    """Train COG on a task's data and on unlabelled prior data, or resume the run in `out`.
 
-    The settings are the flags of `costa prior-data train`. With an `env`, each epoch is evaluated.
+    Args:
+        task_data: The datasets with the task's rewards.
+        prior: The datasets without rewards.
+        out: The run's folder. By default, one under `checkpoints`.
+        allow_pickle: Read pickled datasets, which can run any code.
+        **settings: The flags of `costa prior-data train`. With an `env`, each epoch is evaluated.
+
+    Returns:
+        The run's results, and its folder as `run`.
     """
     return _offline("train", task_data, prior, out, allow_pickle, settings)
 
@@ -68,7 +76,18 @@ def clone_behaviour(
     allow_pickle: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """The baseline: like `train_cog`, but the actor only copies the data."""
+    """Train COG's baseline, an actor that only imitates the data, or resume the run in `out`.
+
+    Args:
+        task_data: The task's datasets.
+        prior: Further datasets to imitate.
+        out: The run's folder. By default, one under `checkpoints`.
+        allow_pickle: Read pickled datasets, which can run any code.
+        **settings: The flags of `costa prior-data clone`.
+
+    Returns:
+        The run's results, and its folder as `run`.
+    """
     return _offline("clone", task_data, prior, out, allow_pickle, settings)
 
 
@@ -107,9 +126,19 @@ def finetune_cog(
     allow_pickle: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Go on learning online from a `train` run, in a new folder, or resume the run in `out`.
+    """Go on learning online from a `train_cog` run, or resume the run in `out`.
 
-    Settings that are not given are the run's. Give `task_data` and `prior` if they have moved.
+    Args:
+        run: The folder of the run to start from, which is not changed.
+        out: The new run's folder. By default, one beside `run`.
+        checkpoint_epoch: The epoch to start from. By default, the last.
+        task_data: The run's task data, if it has moved.
+        prior: The run's prior data, if it has moved.
+        allow_pickle: Read pickled datasets, which can run any code.
+        **settings: The flags of `costa prior-data finetune`. The defaults are the run's.
+
+    Returns:
+        The new run's results, and its folder as `run`.
     """
     source = read_run(CogConfig, run)
     settings = named_environment(settings)

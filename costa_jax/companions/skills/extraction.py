@@ -44,9 +44,16 @@ class Steps(NamedTuple):
 def extract_skills(
     data: Paths, out: PathLike = "skills.json", *, allow_pickle: bool = False, **settings: Any
 ) -> dict[str, Any]:
-    """Find skills in the datasets' actions, write them to `out`, and return what it holds.
+    """Find skills, which are recurring sequences of actions, in some datasets.
 
-    The settings are the flags of `costa skills extract`.
+    Args:
+        data: The datasets.
+        out: The JSON file to write.
+        allow_pickle: Read pickled datasets, which can run any code.
+        **settings: The flags of `costa skills extract`.
+
+    Returns:
+        The contents of that file.
     """
     config = ExtractConfig.resolve(settings)
     paths = find_all_datasets(data)

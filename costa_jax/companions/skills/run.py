@@ -41,9 +41,15 @@ _choose = jax.jit(
 def train_skills(
     skills: PathLike | None = None, out: PathLike | None = None, **settings: Any
 ) -> dict[str, Any]:
-    """Learn to choose among a file's skills, or resume the run in `out`, and evaluate the result.
+    """Learn to choose among skills, or resume the run in `out`.
 
-    The settings are the flags of `costa skills train`. A run keeps its own copy of the skills.
+    Args:
+        skills: The file from `extract_skills`. A run keeps its own copy, so resuming needs none.
+        out: The run's folder. By default, one under `checkpoints`.
+        **settings: The flags of `costa skills train`.
+
+    Returns:
+        The policy's evaluation, and its folder as `run`.
     """
     settings = named_environment(settings)
     fresh = SkillsConfig.resolve(settings)
@@ -126,9 +132,16 @@ class SkillPolicy:
 
 @jax_defaults()
 def load_skill_policy(run: PathLike, **settings: Any) -> SkillPolicy:
-    """The policy at a run's last checkpoint.
+    """Restore the last checkpoint of a `train_skills` run.
 
-    `env`, `task`, `horizon`, `env_options`, `obs_key` and `backend` say where it is evaluated.
+    Args:
+        run: The run's folder.
+        **settings: `env`, `task`, `horizon`, `env_options`, `obs_key` and `backend`, for
+            evaluation.
+
+    Returns:
+        A policy with `evaluate(episodes)`, and `act(obs, key)`, which gives all actions of one
+        skill.
     """
     stored = read_run(SkillsConfig, run)
     config = stored.configured(only(settings, ENV_SETTINGS))

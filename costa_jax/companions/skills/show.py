@@ -40,10 +40,17 @@ def show_skills(
     videos: PathLike | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Draw a skill file or a run, and return how far the episodes went.
+    """Draw the skills of a file or a run. With an `env`, also draw where they lead.
 
-    With an `env`, a file's skills are each looped, and then chosen at random for `episodes`.
-    `videos` is a folder for a film of each loop.
+    Args:
+        source: A file from `extract_skills`, or a run's folder.
+        out: The PNG file to write.
+        episodes: How many episodes to play, by the run's policy or else with random skills.
+        videos: A folder for a film of each skill, played in a loop.
+        **settings: The flags of `costa skills show`, such as `env` and `seed`.
+
+    Returns:
+        Figures on how far the episodes went.
     """
     out = check_ours(check_suffix(local_path(out), ".png"))
     settings = only(settings, SHOWN_SETTINGS)

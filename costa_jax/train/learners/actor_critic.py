@@ -19,7 +19,18 @@ from costa_jax.train.learners.learner import Batch, Learner
 def bellman_loss(
     value: Array, signal: Array, next_value: Array, ended: Array, discount: float
 ) -> Array:
-    """The mean square of Q - (reward or cost + discount · next value), of arrays that broadcast."""
+    """The squared Bellman error. All arrays broadcast together.
+
+    Args:
+        value: The critic's Q [...] of the logged actions.
+        signal: The steps' rewards or costs [...].
+        next_value: The value [...] of the next states. No gradient passes through it.
+        ended: Booleans [...], true where the next value does not count.
+        discount: The discount factor.
+
+    Returns:
+        The mean square of value - (signal + discount · next_value).
+    """
     backup = signal + discount * ~ended * jax.lax.stop_gradient(next_value)
     return jnp.mean((value - backup) ** 2)
 

@@ -8,7 +8,15 @@ from jax import Array
 
 
 def conservative_loss(proposed: Array, logged: Array) -> Array:
-    """How far Q of proposed actions [proposal, kind, ...] exceeds Q of the logged ones [...]."""
+    """CQL's penalty on a critic that favours actions which the data lacks.
+
+    Args:
+        proposed: Q [proposal, kind, ...] of sampled actions. A kind is one way to sample them.
+        logged: Q [...] of the logged actions.
+
+    Returns:
+        The mean log-sum-exp of `proposed` over the kinds, less the mean of `logged`.
+    """
     return proposed_value(proposed) - logged.mean()
 
 

@@ -50,9 +50,15 @@ def _multiplier(value: Array, bounds: tuple[float, float], excess: Array) -> tup
 
 
 def ood_loss(cost_value: Array, unknown: Array, target: float) -> Array:
-    """The mean shortfall of Qc [...] from the target, where the action is `unknown` [...].
+    """CPQ's hinge, which raises the cost critic on out-of-distribution actions.
 
-    The hinge stops the push at the target; an undiscounted critic would run away.
+    Args:
+        cost_value: The cost critic's Q [...] of some actions.
+        unknown: Whether [...] each action is out of distribution.
+        target: The value at which the push stops. An undiscounted critic would run away without it.
+
+    Returns:
+        The mean of unknown · max(target - cost_value, 0).
     """
     return jnp.mean(unknown * jax.nn.relu(target - cost_value))
 

@@ -33,7 +33,15 @@ _RUNGS = (-1.5, -1.0, -0.5, 0.0, 0.25, 0.5, 1.0, 1.5)
 
 
 def expectile_loss(residual: Array, expectile: float) -> Array:
-    """Least where the residuals' weighted mean is 0, with weight `expectile` on those above."""
+    """IQL's asymmetric squared loss, whose minimum is an expectile.
+
+    Args:
+        residual: Q - V, of any shape.
+        expectile: The weight of positive residuals. The others get 1 - expectile.
+
+    Returns:
+        The weighted mean square.
+    """
     return jnp.mean(jnp.abs(expectile - (residual <= 0)) * residual**2)
 
 
@@ -47,10 +55,17 @@ def imitation_weights(advantage: Array, merit: Array, max_weight: float) -> Arra
 def awr_loss(
     action: Array, logged: Array, advantage: Array, max_weight: float, merit: ArrayLike = 0.0
 ) -> Array:
-    """Squared errors of actions [..., batch, action], weighted by exp(merit + advantage).
+    """Advantage-weighted regression of the actor to the logged actions.
 
-    The advantage [..., batch] is in units of its deviation, and gives at most `max_weight`. The
-    weights of a batch sum to 1.
+    Args:
+        action: The actor's actions [..., batch, action].
+        logged: The logged actions [..., batch, action].
+        advantage: The advantages [..., batch]. They are divided by their deviation in the batch.
+        max_weight: The cap on exp(advantage).
+        merit: A further log-weight [..., batch] of each row.
+
+    Returns:
+        The mean squared error under the weights exp(merit + advantage), which sum to 1 in a batch.
     """
     weights = imitation_weights(advantage, jnp.asarray(merit), max_weight)
     return jnp.sum(weights * jnp.sum((action - logged) ** 2, axis=-1), axis=-1).mean()
