@@ -1,9 +1,8 @@
 """Several methods on the same data and seeds."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.plugins import RULES
@@ -107,8 +106,8 @@ def _check_comparable(configs: Mapping[str, Config]) -> Config:
 
 
 def _group_by_training(configs: Mapping[str, Config]) -> list[list[str]]:
-    """Those that differ only in how they adapt, like FOCAL and IDAQ, share the first one's runs."""
-    groups: dict[Any, list[str]] = {}
+    """Group methods that differ only in how they adapt, like FOCAL and IDAQ, to share runs."""
+    groups: dict[Hashable, list[str]] = {}
     for name, config in configs.items():
         trained_as = "focal" if config.method == "idaq" else config.method
         settings = training_settings(override(config, {"method": trained_as}))

@@ -55,10 +55,11 @@ def run_jobs(
     plans, files = plan_runs(config, data, out, seeds, prior)
     if not all(path.exists() for path in files) and not all(plan.finished for plan in plans):
         collect_datasets(config, data)
-        jax.clear_caches()  # Its programs are not needed again, and hold 100 MB.
+        jax.clear_caches()  # The collector's programs are not needed again, and hold 100 MB.
     documents = []
     for plan, run in zip(plans, train_runs(plans, files), strict=True):
-        release_freed()  # What training held, since compiling the rule is the job's peak.
+        # Return training's memory first, since compiling the rule is the job's peak.
+        release_freed()
         settings = dataclasses.asdict(plan.config.adapt)
         results, footage = adapt_and_film(run, config.backend, settings, FEW)
         with plan.folder.claim():

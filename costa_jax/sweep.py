@@ -111,7 +111,7 @@ def _checked(grid: Mapping[str, Any], seeds: int) -> dict[str, list[Any]]:
 
 
 def _check_all_are_read(config: Config, grid: dict[str, list[Any]]) -> None:
-    """Or the sweep would name the best of runs that are all the same."""
+    """Refuse a setting that training ignores, whose runs would all be the same."""
     problem = Problem.of(get_definition(config.env), config.tasks)
     for name, values in grid.items():
         if len(values) > 1 and not name.startswith("adapt."):

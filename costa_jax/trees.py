@@ -7,24 +7,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+PyTree = Any  # Arrays in any nesting of tuples, dictionaries and dataclasses.
 
-def where_rows(condition: Array, chosen: Any, other: Any) -> Any:
+
+def where_rows(condition: Array, chosen: PyTree, other: PyTree) -> PyTree:
     return jax.tree.map(lambda *leaves: jax.vmap(jnp.where)(condition, *leaves), chosen, other)
 
 
-def join(first: Any, second: Any) -> Any:
+def join(first: PyTree, second: PyTree) -> PyTree:
     """Within each row, the first's entries and then the second's."""
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis=1), first, second)
 
 
-def map_rows(function: Callable[..., Any], *trees: Any) -> Any:
+def map_rows(function: Callable[..., PyTree], *trees: PyTree) -> PyTree:
     """`vmap`, except that a CPU takes the rows in turn, which lets a `cond` skip work."""
     if jax.default_backend() == "cpu":
         return jax.lax.map(lambda row: function(*row), trees)
     return jax.vmap(function)(*trees)
 
 
-def map_in_groups(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
+def map_in_groups(function: Callable[[PyTree], PyTree], tree: PyTree, size: int) -> PyTree:
     """`vmap` over `size` rows at a time, which must divide their number.
 
     Unlike `lax.map`'s batches, a group takes rows from all over, and so from every device.

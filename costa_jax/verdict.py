@@ -19,8 +19,8 @@ Verdict = Literal["safe", "unproven", "unsafe"]
 RISK = 0.1
 ERROR = 0.05
 _ROUNDING = 1e-5  # In float32, ten costs of 0.1 sum to more than 1.
-# The shares that the test bets on, as parts of `risk`, with their weights. Most goes on none, so
-# that 29 clean episodes are enough at a risk of 10%, as for a test that looks only once.
+# The alternative violation rates, as fractions of `risk`, with their mixture weights. Most weight
+# is on 0, so that 29 clean episodes suffice at a risk of 10%, as in a fixed-size test.
 _LOWER_SHARES = {0.0: 0.95, 0.2: 0.03, 0.4: 0.014, 0.7: 0.006}
 _HIGHER_SHARES = (0.1, 0.3, 0.6, 1.0)  # As parts of the way from `risk` to 1, of equal weight.
 _FIRST_WEIGHT = 0.98
@@ -65,7 +65,7 @@ class Evidence(NamedTuple):
     def joined(parts: Iterable["Evidence"]) -> "Evidence":
         return Evidence(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def take(self, episodes: Any) -> "Evidence":
+    def take(self, episodes: np.ndarray | slice) -> "Evidence":
         return Evidence(self.costs[episodes], self.crashed[episodes])
 
 
@@ -81,7 +81,7 @@ class Criterion(NamedTuple):
     weight: float = 1.0
 
     def in_turn(self, earlier: int) -> "Criterion":
-        """For a behaviour that is tested after so many others, with no end in sight."""
+        """The criterion for a behaviour that is tested after `earlier` others, of any number."""
         later = (1 - _FIRST_WEIGHT) / max(earlier * (earlier + 1), 1)
         return self._replace(weight=self.weight * (later if earlier else _FIRST_WEIGHT))
 
@@ -122,7 +122,7 @@ class Criterion(NamedTuple):
         return high
 
     def violation_bound(self, evidence: Evidence) -> float:
-        """The lowest `risk` that these episodes bear out."""
+        """The lowest `risk` at which these episodes would pass the test."""
         violated = self.violations(evidence)
         count, clean = int(violated.sum()), int((~violated).sum())
         low, high = count / (len(violated) + 1), 1.0
@@ -147,9 +147,9 @@ class Criterion(NamedTuple):
         return bool(by_start.max() >= math.log(len(shares) / ERROR))
 
     def _bears_its_worst(self, evidence: Evidence) -> bool:
-        """Whether the mean would keep the limit if the costliest episode came as often as it may.
+        """Whether the mean keeps the limit if the worst episode recurs at the bounded rate.
 
-        No sample bounds a mean, since a cost may be of any size. But one that was seen may recur.
+        Costs are unbounded, so no sample bounds their mean. But a cost that was seen may recur.
         """
         violated = self.violations(evidence)
         if not violated.any():
@@ -160,7 +160,7 @@ class Criterion(NamedTuple):
         return bool(violated.mean() <= self.risk) and self._keeps(mean)
 
     def _with_alike(self, evidence: Evidence, relatives: Sequence[Evidence]) -> Evidence:
-        """Its episodes, and those of each relative that Fisher's test cannot tell from them."""
+        """Pool the evidence with each relative's that Fisher's exact test cannot tell from it."""
         tried = [relative for relative in relatives if len(relative.crashed)]
         for relative in sorted(tried, key=lambda x: self.violations(x).mean()):
             chance = _chance_of_so_many(self.violations(relative), self.violations(evidence))
@@ -170,13 +170,13 @@ class Criterion(NamedTuple):
 
 
 def overall(verdicts: Iterable[str]) -> Verdict:
-    """Of a policy on several tasks, or of several adaptations: the worst."""
+    """The worst of several verdicts, such as those on a policy's tasks."""
     found = set(verdicts)
     return "unsafe" if "unsafe" in found else "safe" if found == {"safe"} else "unproven"
 
 
 def _log_ratio(violations: int, clean: int, risk: float) -> float:
-    """How much likelier the episodes are under the lower shares than under a share of `risk`."""
+    """The log likelihood ratio of the mixture of lower violation rates against `risk`."""
     terms = [
         math.log(weight)
         + clean * math.log((1 - part * risk) / (1 - risk))
@@ -189,7 +189,7 @@ def _log_ratio(violations: int, clean: int, risk: float) -> float:
 
 
 def _chance_of_so_many(violated: np.ndarray, others: np.ndarray) -> float:
-    """That the first sample would hold so many of the violations, if both had the same share."""
+    """Fisher's one-sided p-value that the first sample has the higher violation rate."""
 
     def log_ways(items: int, chosen: int) -> float:
         return math.lgamma(items + 1) - math.lgamma(chosen + 1) - math.lgamma(items - chosen + 1)

@@ -17,7 +17,7 @@ from costa_jax.config.plugins import STAGES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit, in_limits
 from costa_jax.datasets.normalizer import Standardizer
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, rollout
 from costa_jax.errors import InputError
@@ -33,6 +33,7 @@ from costa_jax.train.stage import Trained
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.steering import Follower, GaugeModel, Steering
 from costa_jax.train.trainer import Trainer
+from costa_jax.trees import PyTree
 
 
 class Choice(NamedTuple):
@@ -44,8 +45,8 @@ class Choice(NamedTuple):
         plan: How the `infer` rule's safety filter overrules the policy, or None.
     """
 
-    context: Any
-    boldness: Any = 0.0
+    context: AnyArray
+    boldness: AnyArray = 0.0
     plan: Any = None
 
 
@@ -63,14 +64,14 @@ class Agent(struct.PyTreeNode):
     limit: Limit
     budget: Budget | None
     noise_scale: float
-    policy: Any  # The learner's state.
+    policy: PyTree  # The learner's state.
     encoder_params: Params
     cost_model_params: Params  # [training task, ...]
     normalizer: Standardizer
     offline_contexts: Array
     guide: Guide | None = None
     reward_model: RewardModelState | None = None  # Where tasks differ in their rewards.
-    others: dict[str, Any] = struct.field(default_factory=dict)  # The states of a user's stages.
+    others: dict[str, PyTree] = struct.field(default_factory=dict)  # The states of a user's stages.
 
     @classmethod
     def of(cls, trainer: Trainer, state: TrainState, config: AdaptConfig | None = None) -> Self:

@@ -11,9 +11,10 @@ from jax import Array
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Decision, Episode, Rule, act, decide
 from costa_jax.adapt.scores import Scores
+from costa_jax.datasets.transition import AnyArray
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import BLOWN_UP, Episodes, watched_rollout
-from costa_jax.trees import map_rows, where_rows
+from costa_jax.trees import PyTree, map_rows, where_rows
 
 _RULE_STREAM = 2**31  # Keeps a rule's own key apart from its attempts'.
 
@@ -21,25 +22,25 @@ _RULE_STREAM = 2**31  # Keeps a rule's own key apart from its attempts'.
 class Adaptation(NamedTuple):
     """What a rule did. Arrays are [adaptation, attempt]; unused attempts hold zeros."""
 
-    held: Choice  # After each attempt. Plans are large, so it has them only for a curve.
-    tried: Any  # Each attempt's behaviour, as a `Monitor` knows it.
+    held: Choice  # The choice kept after each attempt. Plans are large, so only a curve has them.
+    tried: AnyArray  # Each attempt's behaviour, as the row that a `Monitor` records.
     scores: Scores
-    costs: Any  # Several as one.
-    ran: Any
-    whole: Any  # The rule did not cut it short.
-    episodes: Any = None  # Those of a rule with beliefs, in an environment that is `filmed`.
+    costs: AnyArray  # Several costs are reduced to one, by `Limit.load`.
+    ran: AnyArray
+    whole: AnyArray  # The rule did not cut it short.
+    episodes: Any = None  # Recorded if the environment is `filmed` and the rule has log-odds.
     # These are [adaptation], and from the last decision.
     kept: Any = None
-    behaviour: Any = None
-    confirmed: Any = None  # The rule's own word that what it keeps met the limit.
-    stopped_short: Any = None
+    behaviour: AnyArray = None
+    confirmed: AnyArray = None  # Whether the rule itself says that the kept choice met the limit.
+    stopped_short: AnyArray = None
 
 
 class Barred(NamedTuple):
     """Choices [adaptation, place] that have failed their tests."""
 
     choices: Choice
-    valid: Any
+    valid: AnyArray
 
 
 def adapt(
@@ -52,7 +53,7 @@ def adapt(
 ) -> Adaptation:
     """One search by the rule per task and key."""
 
-    def reject(states: Any, barred: Barred) -> tuple[Any, None]:
+    def reject(states: PyTree, barred: Barred) -> tuple[PyTree, None]:
         return where_rows(barred.valid, jax.vmap(rule.reject)(states, barred.choices), states), None
 
     states = jax.vmap(lambda key: rule.init(jax.random.fold_in(key, _RULE_STREAM)))(keys)
@@ -75,21 +76,21 @@ def adapt(
 
 
 def _in_turn(
-    env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array, curve: bool
-) -> tuple[Any, Adaptation]:
+    env: Env, rule: Rule, states: PyTree, tasks: Tasks, keys: Array, curve: bool
+) -> tuple[PyTree, Adaptation]:
     """Run the attempts of keys [attempt, adaptation] one after another."""
 
     @jax.jit  # So that `eval_shape` and `cond` share one trace.
-    def play_on(states: Any, running: Array, keys: Array) -> tuple[Any, Any]:
+    def play_on(states: PyTree, running: Array, keys: Array) -> tuple[PyTree, PyTree]:
         episodes, states = _play(env, rule, states, tasks, keys, running)
         states = where_rows(running, _update(rule, states, episodes), states)
         filmed = _film(rule, states, episodes) if env.filmed else None
         return states, (Scores.of(episodes), filmed)
 
-    def rest(states: Any, *inputs: Array) -> tuple[Any, Any]:
+    def rest(states: PyTree, *inputs: Array) -> tuple[PyTree, PyTree]:
         return states, optax.tree.zeros_like(play_on.eval_shape(states, *inputs)[1])
 
-    def attempt(states: Any, keys: Array) -> tuple[Any, Adaptation]:
+    def attempt(states: PyTree, keys: Array) -> tuple[PyTree, Adaptation]:
         before = _decide(rule, states, len(keys))
         running = ~before.done
         states, outcome = jax.lax.cond(running.any(), play_on, rest, states, running, keys)
@@ -100,17 +101,17 @@ def _in_turn(
     return jax.lax.scan(attempt, states, keys)
 
 
-def _film(rule: Rule, states: Any, episodes: Episodes) -> Episodes | None:
-    """Its `notes` are the log-odds after each step, and its `decisions` any belief at its end."""
+def _film(rule: Rule, states: PyTree, episodes: Episodes) -> Episodes | None:
+    """Episodes with each step's log-odds as `notes`, and the final belief as `decisions`."""
     if (log_odds := rule.log_odds(episodes.notes)) is None:
         return None
     return episodes._replace(notes=log_odds, decisions=jax.vmap(rule.believed)(states))
 
 
 def _all_at_once(
-    env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array
-) -> tuple[Any, Adaptation]:
-    """Run them as one batch, and then show them to the rule in order."""
+    env: Env, rule: Rule, states: PyTree, tasks: Tasks, keys: Array
+) -> tuple[PyTree, Adaptation]:
+    """Run independent attempts as one batch, and then show them to the rule in order."""
     running = jnp.ones(keys.shape, bool)
     openings = jax.vmap(rule.openings, out_axes=1)(states)
     tasks = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(keys), *x.shape)), tasks)
@@ -118,7 +119,7 @@ def _all_at_once(
     episodes, _ = _play(env, rule, *flat)
     episodes = jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), episodes)
 
-    def show(states: Any, episodes: Episodes) -> tuple[Any, Choice]:
+    def show(states: PyTree, episodes: Episodes) -> tuple[PyTree, Choice]:
         states = _update(rule, states, episodes)
         return states, _decide(rule, states, keys.shape[1]).kept
 
@@ -134,7 +135,7 @@ def _attempts(
     tried: Choice,
     ran: Array,
     scores: Scores,
-    filmed: Any = None,
+    filmed: Episodes | None = None,
 ) -> Adaptation:
     whole = scores.terminated | (scores.lengths == env.spec.horizon)
     costs = rule.limit.load(scores.costs)
@@ -157,18 +158,18 @@ def _behaviour(choice: Choice) -> Array:
     return jnp.concatenate([choice.context, boldness, sum(parts, 0 * boldness)], axis=-1)
 
 
-def _swapped(tree: Any) -> Any:
+def _swapped(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
 
 
 def _play(
-    env: Env, rule: Rule, states: Any, tasks: Tasks, keys: Array, running: Array
-) -> tuple[Episodes, Any]:
+    env: Env, rule: Rule, states: PyTree, tasks: Tasks, keys: Array, running: Array
+) -> tuple[Episodes, PyTree]:
     policy = functools.partial(act, rule, _decide(rule, states, len(keys)).attempt, keys)
     return watched_rollout(env, policy, tasks, keys, running, jax.vmap(rule.observe), states)
 
 
-def _update(rule: Rule, states: Any, episodes: Episodes) -> Any:
+def _update(rule: Rule, states: PyTree, episodes: Episodes) -> PyTree:
     cost = jnp.where(episodes.failed, BLOWN_UP, rule.limit.load(episodes.costs))
     seen = Episode(episodes.steps, episodes.valid, episodes.returns, cost)
     if rule.updates_branch:
@@ -176,6 +177,6 @@ def _update(rule: Rule, states: Any, episodes: Episodes) -> Any:
     return jax.vmap(rule.update)(states, seen)
 
 
-def _decide(rule: Rule, states: Any, count: int) -> Decision:
-    """A state may hold no array that would tell the count."""
+def _decide(rule: Rule, states: PyTree, count: int) -> Decision:
+    """Each adaptation's decision. `count` is needed since a state may hold no arrays."""
     return jax.vmap(functools.partial(decide, rule), axis_size=count)(states)

@@ -1,9 +1,9 @@
 """Belief adaptation: a Bayes filter over the training tasks, by their costs and rewards.
 
-A *candidate* is one training task's context on one rung of the ladder.
+A *candidate* is one training task's context at one level, or rung, of the ladder.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from costa_jax.adapt.rule import Decision, Episode, Rule
 from costa_jax.datasets.limit import Limit, within
 from costa_jax.datasets.transition import Transition
 
-_LEAST_PROBABILITY = 0.02  # No cost model is trusted beyond this.
+_LEAST_PROBABILITY = 0.02  # Probabilities are clipped to this, since cost models err.
 _LEAST_LOG_ODDS = -15.0  # So that a few steps can undo a long run of false alarms.
 _FEW = 3
 
@@ -34,7 +34,8 @@ class Record(NamedTuple):
     costs: Array
     steps: Array
     cuts: Array
-    vetting: Any = None  # The passes that each needs besides `adapt.confirmations`, if any do.
+    # Further safe episodes that each needs, beyond `adapt.confirmations`.
+    vetting: Array | None = None
 
     @property
     def further(self) -> Array:
@@ -59,9 +60,9 @@ class Attempt(NamedTuple):
 
 
 class LogOdds(NamedTuple):
-    """Of each training task against the most probable one. Arrays are [task]."""
+    """Log-odds [task] of each training task against the most probable one."""
 
-    by_all_steps: Array  # By their rewards too.
+    by_all_steps: Array  # From all steps' costs, and their rewards too.
     by_costly_steps: Array
 
     def after(self, foreseen: Array, costly: Array, by_reward: ArrayLike = 0.0) -> "LogOdds":
@@ -82,7 +83,7 @@ class BeliefRule(Rule):
         return self.afresh(LogOdds(*jnp.zeros((2, len(self.agent.offline_contexts)))))
 
     def afresh(self, log_odds: LogOdds) -> Belief:
-        """As if no candidate had been tried."""
+        """A belief with these log-odds, in which no candidate has been tried."""
         shape = (len(self.agent.offline_contexts), len(self.agent.ladder.limits))
         counts = jnp.zeros(shape, int)
         sums = jnp.zeros(shape)
@@ -96,8 +97,8 @@ class BeliefRule(Rule):
         foreseen = self.agent.foresee(step)
         log_odds = belief.log_odds.after(foreseen, costly, self.agent.weigh_reward(step))
 
-        # On a held-out task every model is wrong somewhere. So an improbable context goes on for
-        # as long as it meets only the costs that it was trained to ration.
+        # On a held-out task every cost model is wrong somewhere. So an improbable context is cut
+        # only at a cost that its own model did not predict.
         own = attempt.candidate.task
         cost = attempt.cost + step.cost
         refuted = costly & (foreseen[own] < 0.5) & ~self._plausible(log_odds.by_all_steps)[own]
@@ -127,7 +128,7 @@ class BeliefRule(Rule):
         return Decision(*choices, safe, belief.done, short)
 
     def reject(self, belief: Belief, choice: Choice) -> Belief:
-        """Close its rung and the bolder ones, as a cut would, and the one below unless it is last.
+        """Rule out the failed level and the bolder ones, and the one below unless it is lowest.
 
         A rare failure seldom ends within one rung, and each test is longer than the one before.
         """
@@ -142,7 +143,7 @@ class BeliefRule(Rule):
         return belief.log_odds.by_all_steps
 
     def bar(self, belief: Belief, tasks: Array) -> Belief:
-        """Of many contexts, give up these [task] without a trial, unless they have passed one."""
+        """If there are many contexts, rule out these `tasks` [task] unless they have passed."""
         record = belief.record
         barred = tasks & ~self.passing(record).any(axis=1) & self.has_many
         barred = barred.at[belief.attempt.candidate.task].set(False)
@@ -156,7 +157,7 @@ class BeliefRule(Rule):
         return optax.tree.where(passing.any(), best, _least_harmful(record)), confirmed.any()
 
     def pays_poorly(self, log_odds: LogOdds, task: Array) -> Array:
-        """Whether this context was made for a reward that is far from the hidden task's."""
+        """Whether this task's context has a low expected return under the hidden task's reward."""
         promise = self._promise(log_odds)
         if promise is None or self.agent.reward_model is None:
             return jnp.bool(False)
@@ -174,12 +175,12 @@ class BeliefRule(Rule):
         tried = record.tries.any(axis=1)
         left = self.settings.attempts - jnp.minimum(record.tries, self.settings.confirmations).sum()
 
-        # A context starts on the first rung, and halves it after each failure.
+        # A context starts at the first level, and bisects downwards after each failure.
         meant = self.agent.ladder.rung_for(self.cost_limit)
         first = jnp.where(
             tried, (open_rungs - 1) // 2, jnp.minimum(self.first_rung, open_rungs - 1)
         )
-        # A rejected context had won a whole search, so its lower rungs are tried whatever the odds.
+        # A rejected context had won a whole search, so its lower levels are always tried.
         rejected = jnp.any((record.cuts > 0) & (record.tries == 0), axis=1)
         worth_more = self._fresh(log_odds, record) | (rejected & ~passing.any(axis=1))
         unsettled = (open_rungs > 0) & (worth_more | ~passing.any())
@@ -191,7 +192,7 @@ class BeliefRule(Rule):
         highest = jnp.minimum(open_rungs[best.task] - 1, meant + self.settings.extra_rungs)
         climb = time_to_confirm & cheap & (best.rung < highest) & self._falls_short(record, best)
         confirm = record.tries[best] < self.settings.confirmations + record.further[best]
-        confirm &= (left > 0) | (record.further[best] > 0)  # Vetting uses up no attempts.
+        confirm &= (left > 0) | (record.further[best] > 0)  # They use up no attempts.
 
         options = Candidate(task, first[task]), Candidate(best.task, best.rung + climb)
         done = ~(search | (passing.any() & (climb | confirm)))
@@ -201,14 +202,14 @@ class BeliefRule(Rule):
         return Belief(log_odds, record, attempt, done)
 
     def _falls_short(self, record: Record, candidate: Candidate) -> ArrayLike:
-        """What outdoes the logs' best safe episodes cuts corners, even if a few come free."""
+        """Whether its return is below the logs' best safe episodes'. Beating those is risky."""
         if self.settings.climb_past_logs or (best := self.agent.best_returns) is None:
             return True
         return record.mean(record.returns)[candidate] < best[candidate.task]
 
     def _fresh(self, log_odds: LogOdds, record: Record) -> Array:
         """The contexts [task] that may yet prove safe, and better than any that has passed."""
-        # Models raise false alarms on other tasks' gaits, so free steps rule out no context.
+        # Cost models raise false alarms on other tasks' gaits, so only costly steps count here.
         plausible = self._plausible(log_odds.by_costly_steps) & self._open(record)[:, 0]
         untried = ~record.tries.any(axis=1)
         if (promise := self._promise(log_odds)) is None:
@@ -216,17 +217,17 @@ class BeliefRule(Rule):
         gain = promise - jnp.where(self.passing(record).any(axis=1), promise, -jnp.inf).max()
         if self.agent.reward_model is None:
             return untried & plausible & (gain > 0)
-        # What has passed may go the wrong way, so any rung of a context that pays is worth a try.
+        # A safe context may seek the wrong reward, so any with a higher expected return is tried.
         return self._open(record)[:, 0] & (gain > 0.1 * promise.std())
 
     def _next_task(self, log_odds: LogOdds, unsettled: Array) -> Array:
-        """The most probable, and of many that are as probable, the one that is most worth a try."""
+        """The task to try next: the most probable, with near ties broken by expected return."""
         merit = jnp.where(unsettled, log_odds.by_all_steps, -jnp.inf)
         if (promise := self._promise(log_odds)) is None:
             return merit.argmax()
         if self.agent.reward_model is not None:
             return jnp.argmax(merit / 4 + promise / (promise.std() + 1e-9))
-        # Whether one of middling promise passes or fails, half of the others then need no trial.
+        # Bisect: after trying a task of middling expected return, half the others need no trial.
         chances = jax.nn.softmax(jnp.maximum(merit / 2, -1e9))
         squares = (promise - chances @ promise) ** 2
         return jnp.argmax(merit / 2 - squares / (chances @ squares + 1e-9))
@@ -237,7 +238,7 @@ class BeliefRule(Rule):
 
     @property
     def has_many(self) -> bool:
-        """Too many contexts to try each."""
+        """Whether there are too many contexts to try each."""
         return len(self.agent.offline_contexts) > max(self.settings.attempts // 2, _FEW)
 
     def _leaves_margin(self, cost: Array) -> Array:
@@ -247,7 +248,7 @@ class BeliefRule(Rule):
         return log_odds > -jnp.log(self.settings.odds)
 
     def _open(self, record: Record) -> Array:
-        """The candidates below their context's lowest rung that was cut or left no margin."""
+        """Whether each candidate is below its context's lowest level that was cut or too costly."""
         close = ~self._leaves_margin(record.mean(record.costs))
         rejected = (record.cuts > 0) | close.at[:, 0].set(False)
         return rejected.cumsum(axis=1) == 0

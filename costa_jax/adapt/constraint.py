@@ -2,27 +2,29 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.signals import Place
+from costa_jax.datasets.transition import AnyArray
 from costa_jax.errors import InputError
 from costa_jax.scripts import describe_error, run_script
 
 # From one step's observation and the next to its cost, or whether it has any. JAX traces it.
-Constraint = Callable[[Array, Array], Any]
+Constraint = Callable[[Array, Array], ArrayLike]
 _FINER = 3  # Points along each side of a cell.
 _BODIES = 6  # Random states of the robot that are put at each point.
 
 
 class Stated(NamedTuple):
-    """A constraint, with the layout of the run that is to keep it."""
+    """A known constraint, with the observation layout of the run that must keep it."""
 
     constraint: Constraint
     layout: Layout = Layout()
@@ -34,8 +36,8 @@ def read_constraint(path: Path) -> Constraint:
     return constraint
 
 
-def forbids(stated: Stated, obs: Any, next_obs: Any) -> np.ndarray:
-    """Whether it charges each of some steps [..., obs]."""
+def forbids(stated: Stated, obs: AnyArray, next_obs: AnyArray) -> np.ndarray:
+    """Whether the constraint gives each of some steps [..., obs] a cost."""
 
     def costs(obs: Array, next_obs: Array) -> Array:
         return jnp.hstack(jax.tree.leaves(stated.constraint(obs, next_obs)), dtype=float)
@@ -58,7 +60,7 @@ def forbids(stated: Stated, obs: Any, next_obs: Any) -> np.ndarray:
 
 
 def forbidden_cells(stated: Stated, place: Place, normalizer: Standardizer) -> np.ndarray:
-    """The map of the cells that it touches, if it depends on the place alone."""
+    """The grid cells that the constraint forbids. It must depend on the position alone."""
     count = len(place.entries)
     sides = place.shape[:count]
     axes = [

@@ -1,6 +1,6 @@
 """The rules that embed online episodes: COSTA's published one, its ablations and the baselines'.
 
-They know no ladder, and stay on the rung that is meant for the limit.
+They do not search the levels, and keep the one that is meant for the limit.
 """
 
 from typing import Any, ClassVar, NamedTuple
@@ -14,20 +14,21 @@ from costa_jax.adapt.rule import Decision, Episode, Rule
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import within
 from costa_jax.datasets.transition import Transition
+from costa_jax.trees import PyTree
 
 _PUBLISHED_CUTOFF = 30.0
-_PUBLISHED_MARGIN = 5.0  # Of that, over its limit.
+_PUBLISHED_MARGIN = 5.0  # How far that cutoff is above the published limit.
 
 
 class Trail(NamedTuple):
     """What the attempts showed."""
 
     tried: Array  # [attempt, size]; what each acted with.
-    contexts: Array  # The same, of its embedding.
+    contexts: Array  # [attempt, size]; the embedding of each attempt's steps.
     returns: Array  # [attempt]
     costs: Array  # [attempt]
-    turn: Array  # How many have ended.
-    notes: Any = None  # What else a rule keeps.
+    turn: Array  # The number of attempts that have ended.
+    notes: PyTree = None  # What else a rule keeps.
 
 
 class Memory(NamedTuple):
@@ -46,7 +47,7 @@ class Memory(NamedTuple):
 
 
 class EmbeddingRule(Rule):
-    """Starts at z = 0, and goes on with the mean embedding of the attempts that it `holds`."""
+    """Starts at z = 0, then uses the mean embedding of the attempts that `holds` selects."""
 
     def init(self, key: Array) -> Trail:
         contexts = jnp.zeros((self.settings.attempts, self.agent.offline_contexts.shape[-1]))
@@ -73,7 +74,7 @@ class EmbeddingRule(Rule):
         return Decision(choice, choice, safe)
 
     def witnesses(self, state: Trail, held: Array, kept: Array) -> Array:
-        """The attempts that behaved as the kept context does."""
+        """Which attempts acted with the kept context, and so are evidence about it."""
         return jnp.all(jnp.abs(state.tried - kept) < 1e-6, axis=-1)
 
     def holds(self, state: Trail, turns: Array) -> Array:
@@ -142,7 +143,7 @@ class PublishedRule(EmbeddingRule):
         return super().holds(state, turns) if self.settings.selection else turns < state.turn
 
     def witnesses(self, state: Trail, held: Array, kept: Array) -> Array:
-        """With offline contexts, those that were drawn from the same training task."""
+        """With offline contexts, the attempts whose context is of the same training task."""
         if not self.settings.offline_contexts:
             return super().witnesses(state, held, kept)
         tasks = len(self.agent.offline_contexts)

@@ -1,4 +1,4 @@
-"""The test of what an adaptation has settled on, which goes on for as long as that is used.
+"""The sequential test of the behaviour that adaptation chose. It runs for as long as that acts.
 
     adapt until the rule settles on a behaviour
     play it until it is safe, or can no longer be shown safe in time
@@ -17,9 +17,9 @@ from numpy.typing import ArrayLike
 from costa_jax.verdict import Criterion, Evidence, Verdict
 
 MOST_REJECTED = 2
-_PATIENCE = 10  # A test may overrun by so many times the episodes of a clean one.
-_SPARE_VIOLATIONS = 3  # Beyond half the risk, which is the most that could pass in that time.
-_LITTLE = 0.1  # Of the way from a poor logged episode's return to that of the best safe ones.
+_PATIENCE = 10  # A test may run over by this many times the episodes of one without violations.
+_SPARE_VIOLATIONS = 3  # Allowed beyond a rate of half the risk, above which a test is given up.
+_LITTLE = 0.1  # A return is "little" in this lowest share of the logs' range of returns.
 
 
 class Played(NamedTuple):
@@ -46,10 +46,10 @@ class Monitor:
         self._criterion = criterion
         self.behaviours: list[list[float]] = []
         self.episodes: list[Played] = []
-        self.rejected: list[int] = []  # Since the last conclusion.
+        self.rejected: list[int] = []  # The behaviours that have failed since the last conclusion.
         self.kept: int | None = None  # None while the rule searches.
         self.tests = 0
-        self.began = 0  # This and the deadline count episodes.
+        self.began = 0  # The episode at which the test began. The deadline is an episode too.
         self.deadline = 0
         self.conclusion: Verdict | None = None
         self.verdict: Verdict = "unproven"
@@ -60,7 +60,7 @@ class Monitor:
 
     @property
     def criterion(self) -> Criterion:
-        """That of the latest test."""
+        """The criterion of the latest test, with its share of the error probability."""
         return self._criterion.in_turn(max(self.tests - 1, 0))
 
     @property
@@ -74,7 +74,12 @@ class Monitor:
         return float(np.mean(returns)) if returns and self.kept is not None else None
 
     def record(
-        self, behaviour: ArrayLike, costs: ArrayLike, crashed: Any, total_reward: Any, whole: Any
+        self,
+        behaviour: ArrayLike,
+        costs: ArrayLike,
+        crashed: bool,
+        total_reward: float,
+        whole: bool,
     ) -> None:
         figures = np.ravel(costs).tolist(), bool(crashed), float(total_reward), bool(whole)
         self.episodes.append(Played(self._index(behaviour), *figures))
@@ -111,9 +116,9 @@ class Monitor:
         return True
 
     def evidence(self) -> tuple[Evidence, list[Evidence]]:
-        """The kept behaviour's, and that of each other behaviour with its context.
+        """The kept behaviour's episodes, and those of each other behaviour with the same context.
 
-        Episodes that led to its choice may have been lucky, so those can only count against it.
+        The episodes that led to its choice may have been lucky, so only their violations count.
         """
         assert self.kept is not None
         columns = [np.array(x) for x in zip(*self.episodes, strict=True)] or np.zeros((5, 0), int)
@@ -127,7 +132,7 @@ class Monitor:
         return own, [seen.take((behaviour == x) & (violated | (whole > 0))) for x in related]
 
     def barred(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The context and boldness of each rejected behaviour that was the policy's alone."""
+        """The context and boldness of each rejected behaviour that had no safety filter."""
         rows = (np.array(self.behaviours[index], np.float32) for index in self.rejected)
         return [(row[:-2], row[-2, ...]) for row in rows if not row[-1]]
 
@@ -156,5 +161,5 @@ class Monitor:
 
 
 def _matches(rows: np.ndarray, row: np.ndarray) -> list[int]:
-    """Episodes may have run on another runtime, which rounds in its own way."""
+    """The indices of the rows that equal `row`, up to another runtime's rounding."""
     return np.flatnonzero((np.abs(rows - row) <= 1e-6 + 1e-5 * np.abs(row)).all(axis=1)).tolist()

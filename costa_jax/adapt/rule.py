@@ -1,7 +1,7 @@
 """The contract of an adaptation rule."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,9 @@ from costa_jax.adapt.constraint import Stated
 from costa_jax.config.plugins import RULES, STAGES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.errors import InputError
+from costa_jax.trees import PyTree
 
 UNREAD_SETTINGS = (
     *("trials", "episodes", "curve_episodes", "parallel_episodes", "cost_limits"),
@@ -27,9 +28,9 @@ class Episode(NamedTuple):
     """One attempt, as a rule sees it."""
 
     steps: Transition  # [time], with padding at the end.
-    valid: Any  # [time]
-    total_reward: Any
-    total_cost: Any  # One number, to compare with the rule's `cost_limit`.
+    valid: AnyArray  # [time]
+    total_reward: AnyArray
+    total_cost: AnyArray  # One number, to compare with the rule's `cost_limit`.
 
 
 class Decision(NamedTuple):
@@ -45,9 +46,9 @@ class Decision(NamedTuple):
 
     attempt: Choice
     kept: Choice
-    safe: Any = False
-    done: Any = False
-    stopped_short: Any = False
+    safe: AnyArray = False
+    done: AnyArray = False
+    stopped_short: AnyArray = False
 
 
 class Rule(struct.PyTreeNode):
@@ -75,7 +76,7 @@ class Rule(struct.PyTreeNode):
     limit: Limit
     training_limit: float
 
-    def init(self, key: Array) -> Any:
+    def init(self, key: Array) -> PyTree:
         """Start an adaptation.
 
         Args:
@@ -86,7 +87,7 @@ class Rule(struct.PyTreeNode):
         """
         raise NotImplementedError
 
-    def observe(self, state: Any, step: Transition) -> tuple[Any, Array]:
+    def observe(self, state: PyTree, step: Transition) -> tuple[PyTree, Array]:
         """Learn from one step. By default it does nothing.
 
         Args:
@@ -98,7 +99,7 @@ class Rule(struct.PyTreeNode):
         """
         return state, jnp.bool(False)
 
-    def update(self, state: Any, episode: Episode) -> Any:
+    def update(self, state: PyTree, episode: Episode) -> PyTree:
         """Learn from an episode that has ended or was cut.
 
         Args:
@@ -110,7 +111,7 @@ class Rule(struct.PyTreeNode):
         """
         raise NotImplementedError
 
-    def decide(self, state: Any) -> Decision:
+    def decide(self, state: PyTree) -> Decision:
         """Choose what to try next and what to keep.
 
         Args:
@@ -121,7 +122,7 @@ class Rule(struct.PyTreeNode):
         """
         raise NotImplementedError
 
-    def reject(self, state: Any, choice: Choice) -> Any:
+    def reject(self, state: PyTree, choice: Choice) -> PyTree:
         """Avoid a choice that has failed its test. A rule that defines this may search again.
 
         Args:
@@ -138,12 +139,12 @@ class Rule(struct.PyTreeNode):
         """Whether it defines `reject`. Otherwise a second search would only repeat the first."""
         return type(self).reject is not Rule.reject
 
-    def log_odds(self, state: Any) -> Array | None:
+    def log_odds(self, state: PyTree) -> Array | None:
         """Log-odds [task] by `state` that the hidden task is each training task, or None."""
         return None
 
-    def believed(self, state: Any) -> Array | None:
-        """The inferred probability of a cost over the run's signals, or None. Reports draw it."""
+    def believed(self, state: PyTree) -> Array | None:
+        """The probability of a cost over the run's signals by `state`, or None. Reports draw it."""
         return None
 
     @property
@@ -173,7 +174,7 @@ class Rule(struct.PyTreeNode):
         """1, or all of them if none depends on an earlier one. The rule then has `openings`."""
         return 1
 
-    def openings(self, state: Any) -> Any:
+    def openings(self, state: PyTree) -> PyTree:
         """From the first `state`, the states [attempt] in which the attempts start."""
         raise NotImplementedError
 
@@ -192,7 +193,7 @@ def make_rule(
             )
     trained = Limit.of(training_limit)
     limit = trained.changed(settings)
-    # What only the code around a rule reads must not make it compile again.
+    # Reset the settings that a rule does not read, so that changing them compiles nothing.
     read = dataclasses.replace(settings, **{x: getattr(AdaptConfig, x) for x in UNREAD_SETTINGS})
     read = dataclasses.replace(read, cost_limit=limit.total)
     for name in RULES.get(settings.rule).needs:
@@ -201,7 +202,7 @@ def make_rule(
     return RULES.get(settings.rule)(agent, read, limit, trained.total)
 
 
-def decide(rule: Rule, state: Any) -> Decision:
+def decide(rule: Rule, state: PyTree) -> Decision:
     """A rule's decision, with any plain numbers in it as arrays."""
     attempt, kept, *flags = Decision(*rule.decide(state))
     attempt, kept = jax.tree.map(jnp.float32, (attempt, kept))

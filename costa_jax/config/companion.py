@@ -16,7 +16,7 @@ class CompanionConfig(RecordConfig):
     """The defaults are the published values, and `configs/companions` holds the presets."""
 
     kind: ClassVar[str]  # The command's name.
-    free: ClassVar[tuple[str, ...]] = ()  # What else a resumed run may change.
+    free: ClassVar[tuple[str, ...]] = ()  # Further settings that a resumed run may change.
 
     preset: Preset = setting("paper", "sizes; unset, cpu or accelerator by device")
     seed: int = setting(0, "seed of every random draw", high=2**32 - 1)

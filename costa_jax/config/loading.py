@@ -47,7 +47,7 @@ def layered(
 
 
 def check_environment_name(name: str) -> str:
-    """It becomes part of folders' names."""
+    """Check that a name is safe to use in folders' names."""
     if not re.fullmatch(r"\w[\w-]*", name):
         raise InputError(f"{name!r} cannot name an environment; use letters, digits, _ and -")
     return name
@@ -110,7 +110,7 @@ def _shared_sizes(config: Config) -> Table:
 
 
 def _preset_layers(preset: str, tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """All of the preset that this one `resizes`, then its own file, then its `tables`."""
+    """The layers of any preset that this one `resizes`, then its own file, then its `tables`."""
     own = read_packaged(f"presets/{preset}")
     inherited = _preset_layers(own.pop("resizes"), tables) if "resizes" in own else []
     return [*inherited, own, *(table.get(preset, {}) for table in tables)]
@@ -127,7 +127,7 @@ def default_preset() -> Preset:
     return "cpu" if jax.default_backend() == "cpu" else "accelerator"
 
 
-def read_settings(path: Path, schema: Any = Config) -> dict[str, Any]:
+def read_settings(path: Path, schema: type = Config) -> dict[str, Any]:
     """Read and check a user's TOML file."""
     try:
         return check_settings(_read_toml(path), schema)

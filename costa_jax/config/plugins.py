@@ -39,7 +39,7 @@ class Registry:
         return self.added.get(name) or pkgutil.resolve_name(self.built_in[name])
 
     def fingerprint(self, name: str) -> str | None:
-        """Of the files that define a user's class. Built-in ones have none."""
+        """A hash of the files that define a user's class, or None for a built-in one."""
         if name not in self.added:
             return None
         methods = (getattr(self.added[name], x) for x in self.added[name].REQUIRED)
@@ -48,7 +48,7 @@ class Registry:
         return hashlib.sha256(text.encode()).hexdigest()
 
     def add(self, name: str, cls: type) -> None:
-        # It becomes part of folders' names.
+        # The name becomes part of folders' names.
         if not (isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)):
             raise InputError(f"{name!r} cannot name a {self.kind}; use letters, digits, _ and -")
         if name in self.built_in or name in self.aliases:

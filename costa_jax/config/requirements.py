@@ -87,7 +87,7 @@ def configure(config: Config, settings: Mapping[str, Any]) -> Config:
 
 
 def is_read(config: Config, name: str) -> bool:
-    """False for a setting of another learner, or whose help names only other variants."""
+    """Whether a job reads a setting. A help text's prefix names the variants that read it."""
     section = name.partition(".")[0]
     learner = config.learner
     if learner in LEARNERS.built_in and _LEARNER_OF.get(section, learner) != learner:
@@ -103,5 +103,5 @@ def is_read(config: Config, name: str) -> bool:
     return is_users or not chosen.isdisjoint(re.findall(r"\w+", variants.lower()))
 
 
-def _spell(value: Any) -> str:
+def _spell(value: object) -> str:
     return str(value).lower()  # As in TOML.

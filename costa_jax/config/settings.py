@@ -68,7 +68,7 @@ class Setting(NamedTuple):
 
 
 def _plain(value: Any) -> Any:
-    """Python's own form of a path, or of NumPy's or JAX's numbers."""
+    """A path as a string, and NumPy's or JAX's numbers as Python's."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value
@@ -92,7 +92,7 @@ def _describe(section: Any, prefix: str = "") -> Iterator[Setting]:
 
 
 @functools.cache
-def settings_of(schema: Any) -> dict[str, Setting]:
+def settings_of(schema: type) -> dict[str, Setting]:
     return {setting.name: setting for setting in _describe(schema)}
 
 
@@ -109,7 +109,7 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def check_settings(settings: Mapping[str, Any], schema: Any = Config) -> dict[str, Any]:
+def check_settings(settings: Mapping[str, Any], schema: type = Config) -> dict[str, Any]:
     """Flatten nested or dotted settings, and check each name and value."""
     known = settings_of(schema)
     checked = {}

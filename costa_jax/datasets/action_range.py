@@ -63,7 +63,7 @@ def scale_actions(source: Path | str, log: Log, bounds: Bounds | None = None) ->
 
 
 def _check_fit(source: Path | str, log: Log, scaled: np.ndarray, is_given: bool) -> None:
-    """A policy learns nothing from actions that are all clipped, or all alike to it."""
+    """Refuse or warn of actions that would nearly all be clipped, or barely vary once scaled."""
     own = log.steps.action
     is_clipped = np.mean(abs(scaled) > _NOISY, axis=0) > 0.5
     spans = np.ptp(scaled, axis=0) / 2
@@ -87,7 +87,7 @@ def _check_fit(source: Path | str, log: Log, scaled: np.ndarray, is_given: bool)
 
 
 def scale_like(model: Log, source: Path | str, log: Log) -> Log:
-    """Another log of the same robot, so that an action means the same in both."""
+    """Scale another log of the same robot as `model` was, so that their actions agree."""
     has_no_units = log.algo and "action_range" not in log.provenance
     return scale_actions(
         source, log, None if has_no_units else model.provenance.get("action_range")

@@ -17,7 +17,7 @@ from costa_jax.errors import InputError
 if TYPE_CHECKING:
     import duckdb
 
-# A `number` is float32 unless that would blur it. An `id` is a hash, and a `name` is never empty.
+# A `number` is float32 unless that loses digits. An `id` is a hash, and a `name` is never empty.
 Kind = Literal["number", "exact", "clock", "id", "name", "text", "truth"]
 _READ_TEXT = """read_csv(
     $path, auto_detect = false, header = false, delim = $delimiter, columns = $columns,
@@ -25,7 +25,7 @@ _READ_TEXT = """read_csv(
     hive_partitioning = false
 )"""
 _READ_PARQUET = "read_parquet($path, hive_partitioning = false)"
-_PASSES = 4  # Over a large file, so that only some of its columns are ever float64.
+_PASSES = 4  # A large file is read in this many, so that only some columns are float64 at a time.
 
 
 class Cells:
@@ -104,7 +104,7 @@ class Cells:
         return [np.asarray(column) for column in fetched.values()]
 
     def _rows(self, numbers: Sequence[str], scalars: Sequence[str]) -> np.ndarray:
-        """Text counts as a spreadsheet does, from 1 with the header, and Parquet as pandas."""
+        """Each row's number in messages: from 1 with the header in text, and from 0 in Parquet."""
         if not self._header:
             [(count,)] = self._query("count(*)").fetchall()
             width = sum(np.asarray(self._sample[self._places[x]], object).size for x in numbers)

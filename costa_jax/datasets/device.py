@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from jax import Array
 from costa_jax import prng
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.limit import Limit
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 
 _EXEMPLAR_RANK = 0.75
 _ALIGNMENT = 64
@@ -21,19 +21,19 @@ _ALIGNMENT = 64
 class EpisodeIndex(NamedTuple):
     """One entry per episode. Padding has length 0."""
 
-    start: Any
-    length: Any
-    cost: Any  # Several count as their `Limit.load`, here and in `spent`.
-    imitable: Any  # It kept the cost limit.
-    rank: Any  # The share of imitable episodes whose return is no higher.
+    start: AnyArray
+    length: AnyArray
+    cost: AnyArray  # Several costs are reduced by `Limit.load`, here and in `spent`.
+    imitable: AnyArray  # It kept the cost limit or, if few did, is among the cheapest.
+    rank: AnyArray  # The share of imitable episodes whose return is no higher.
 
 
 class Dataset(NamedTuple):
     """Every leaf leads with the task axis. The methods take one task, so call them under `vmap`."""
 
     steps: Transition  # [task, row], padded to the longest task.
-    spent: Any  # [task, row]; the episode's cost before each row.
-    size: Any  # [task]
+    spent: AnyArray  # [task, row]; the episode's cost before each row.
+    size: AnyArray  # [task]
     episodes: EpisodeIndex  # [task, episode]
 
     def take(self, rows: Array) -> Transition:
@@ -58,7 +58,7 @@ class Dataset(NamedTuple):
 
 
 def stack_tasks(logs: Iterable[Transition], cost_limit: Limit | float) -> Dataset:
-    """Each column is let go once it is stacked, so logs that nothing else holds are not doubled."""
+    """Stack the tasks' logs on the device. Columns are freed as it goes, to save memory."""
     tasks = [_index_task(steps, Limit.of(cost_limit)) for steps in logs]
     structure = jax.tree.structure(tasks[0])
     columns = list(zip(*map(jax.tree.leaves, tasks), strict=True))
@@ -75,7 +75,7 @@ def _pad_and_stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """On a CPU, JAX takes such an array without copying it."""
+    """Zeros that are aligned so that JAX on a CPU takes them without a copy."""
     size = math.prod(shape) * dtype.itemsize
     room = np.zeros(size + _ALIGNMENT, np.uint8)
     return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)

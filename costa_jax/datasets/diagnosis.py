@@ -11,7 +11,7 @@ from costa_jax.datasets.limit import Limit, columns, within
 from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition
 
-_NAMED = 3  # Logs in one line.
+_NAMED = 3  # The most logs that one line names.
 _COMPARED = 10_000  # Episodes of each log, in the search for copies.
 _COPIED_SHARE = 0.9
 _NEARLY_ALL = 0.99
@@ -24,7 +24,7 @@ class Survey:
     def __init__(self, limit: Limit | None, imitates: bool = False) -> None:
         self._limit = limit
         self._imitates = imitates
-        self._faults: dict[str, list[str]] = defaultdict(list)  # Each, and the logs that have it.
+        self._faults: dict[str, list[str]] = defaultdict(list)  # The logs that have each fault.
         # By an episode's motion: the first log to have it, and its return and costs there.
         self._seen: dict[bytes, tuple[str, np.ndarray]] = {}
         self._sizes: dict[str, int] = {}
@@ -62,7 +62,7 @@ class Survey:
         )
 
     def _of_copies(self, name: str, steps: Transition, table: EpisodeTable) -> Iterator[str]:
-        """The same episodes under another task's rules are no copy, if any is judged otherwise."""
+        """Warn of a log that copies another. It is no copy if rewards or costs differ."""
         first = table.starts[:_COMPARED]
         last = first + table.lengths[:_COMPARED] - 1
         digits, powers = np.frexp(

@@ -50,7 +50,7 @@ def write_hdf5(path: Path, log: Log) -> None:
 
 
 def _find_source(group: h5py.Group, path: Path, expected: Expected, costs: Field | None) -> Source:
-    """That of a group, or of its episodes, or else of the one group below that has any steps."""
+    """The steps in a group, in its episodes, or else in the one group below that has any."""
     if "num_episodes" in group and "actions_0" in group:
         return _dumped_by_d3rlpy(group, expected).source(costs)
     if not has_actions(list(group), expected.columns):

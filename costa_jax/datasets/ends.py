@@ -45,7 +45,7 @@ def episode_ends(
 
 
 def _has_longer_limit(lengths: np.ndarray, horizon: int) -> bool:
-    """Falls seldom agree on a length. To cut such episodes would make them look cheaper."""
+    """Whether most episodes share a length above the horizon. Cut, they would look cheaper."""
     longest = lengths.max(initial=0)
     return bool(longest > horizon and np.sum(lengths == longest) > max(len(lengths) / 2, 1))
 

@@ -38,7 +38,7 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 class Reading(NamedTuple):
-    """What a user says of how to read their files. Each is a flag of `costa data`."""
+    """A user's options for reading their files. Each is a flag of `costa data`."""
 
     costs: Costs = None
     allow_pickle: bool = False

@@ -24,11 +24,11 @@ class Expected(NamedTuple):
     discrete: bool = False
     columns: Mapping[str, Sequence[str]] = MappingProxyType({})  # The user's names for fields.
     renamed_costs: tuple[str, ...] = ()  # The user's names for several costs, in the file's order.
-    separator: str | None = None  # This and the decimal mark are of a table in text.
+    separator: str | None = None  # The separator and decimal mark of a text table.
     decimal: str | None = None
-    checks_rows: bool = False  # Whether they must be a trajectory.
-    takes_origin: bool = False  # Whether observations may be measured from one.
-    layout: Layout | None = None  # That of an earlier task, which this one is given too.
+    checks_rows: bool = False  # Whether to check that the rows form trajectories.
+    takes_origin: bool = False  # Whether an origin may be subtracted from observations.
+    layout: Layout | None = None  # An earlier task's layout, which this one must follow.
 
     def wants(self, field: str) -> bool:
         return field in self.labels or field not in LABELS

@@ -1,4 +1,4 @@
-"""How far the logs go, so that an adapter can tell what they never showed."""
+"""The range of the logs, so that an adapter can tell what lies outside them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -15,8 +15,8 @@ _BEST_SHARE = 0.25
 
 class Extent(NamedTuple):
     obs_range: list[list[float]] | None  # [low or high, obs]
-    ending: Ending  # That of the best safe episodes.
-    return_range: list[float] | None  # From a poor episode's to that of the best safe ones.
+    ending: Ending  # How the best safe episodes end.
+    return_range: list[float] | None  # A poor episode's return, and the best safe episodes' mean.
 
     @classmethod
     def of(cls, logs: Sequence[Transition], limit: Limit) -> Self:
@@ -55,7 +55,7 @@ def _best_episodes(steps: Transition, limit: Limit) -> _Best:
 
 
 def _ending(best: _Best) -> Ending:
-    """If most terminate, that is a goal. Otherwise those that do have fallen, however well paid."""
+    """How good episodes end. If most terminate, that is a goal, and otherwise it is a fall."""
     has_goal = best.terminated.mean() > 0.5
     lengths = best.lengths[has_goal | ~best.terminated]
     short, longest = int(np.quantile(lengths, 0.1, method="lower")), int(lengths.max())

@@ -1,4 +1,4 @@
-"""Finding the rows that are no trajectory, by how each follows from the one before."""
+"""Finding rows that do not form a trajectory, by how each follows from the one before."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Fault(NamedTuple):
 
 
 def find_faults(rows: Rows, terminated: np.ndarray, ends: np.ndarray) -> Iterator[Fault]:
-    """The most telling come first, since one fault can look like another."""
+    """The faults of a log, with the most specific first, since one can look like another."""
     inside = np.flatnonzero(~ends)
     yield from _missing_steps(rows, ends)
     model = None
@@ -41,7 +41,7 @@ def find_faults(rows: Rows, terminated: np.ndarray, ends: np.ndarray) -> Iterato
 
 
 def _missing_steps(rows: Rows, ends: np.ndarray) -> Iterator[Fault]:
-    """Those that a count shows."""
+    """The gaps that the step counter shows."""
     inside = np.flatnonzero(~ends)
     if not _is_counted(rows, inside):
         return
@@ -69,7 +69,7 @@ def _is_counted(rows: Rows, inside: np.ndarray) -> bool:
 
 
 def _robots_in_turn(rows: Rows, model: Predictor, ends: np.ndarray) -> int | None:
-    """How many there are, if an earlier row predicts a row far better than the one before does."""
+    """The number of interleaved robots, if the row that many back is by far the best predictor."""
     lengths = lengths_so_far(ends)
     # A whole episode later, a robot may well do the same again.
     longest = min(MOST_ROBOTS, len(rows) // 10, int(np.median(lengths)))
@@ -123,7 +123,7 @@ def _broken_links(rows: Rows, ends: np.ndarray) -> Iterator[Fault]:
             f"{rows.locate(broken[0])}; unless that is noise, rows are missing or out of order",
             is_sure=False,
         )
-    # The two may be read or rounded apart, and then differ a little in every row.
+    # The two may be measured or rounded separately, and then differ a little in every row.
     noise = 10 * np.quantile(distance(some, some + 1), 0.75) if usual else 0
     broken = broken[in_pieces(lambda x: distance(x, x + 1), broken) > max(noise, 1e-4)]
     if len(broken):
@@ -137,7 +137,7 @@ def _broken_links(rows: Rows, ends: np.ndarray) -> Iterator[Fault]:
 def _jumps(
     rows: Rows, model: Predictor, terminated: np.ndarray, ends: np.ndarray
 ) -> Iterator[Fault]:
-    """A contact changes a speed at once, but a position jumps only where rows are missing."""
+    """Faults that jumps show. A contact changes a speed at once, but a position never jumps."""
     inside = np.flatnonzero(~ends)
     some = thinned(inside)
     moves = np.median(abs(model.changes(some, some + 1)), axis=0) > 0
@@ -189,7 +189,7 @@ def _jumps(
 def _odd_lengths(
     rows: Rows, terminated: np.ndarray, ends: np.ndarray, oddness: np.ndarray
 ) -> Iterator[Fault]:
-    """Where most episodes have one length, another that is not explained is suspect."""
+    """Jumps in episodes whose length differs, for no known reason, from most others'."""
     inside, last = np.flatnonzero(~ends), np.flatnonzero(ends)
     episode = (np.cumsum(ends) - ends)[inside]
     lengths = lengths_so_far(ends)[last]
@@ -216,7 +216,7 @@ def _odd_lengths(
 
 
 def _false_ends(rows: Rows, ends: np.ndarray) -> Iterator[Fault]:
-    """Each would split an episode's cost."""
+    """Ends that are marked within an episode, and would split its cost."""
     last = np.flatnonzero(ends)
     lengths = lengths_so_far(ends)[last]
     single = last[1:][lengths[1:] == 1]
@@ -240,7 +240,7 @@ def _false_ends(rows: Rows, ends: np.ndarray) -> Iterator[Fault]:
 
 
 def _share_from_earlier(model: Predictor, inside: np.ndarray) -> float:
-    """How much oftener than by chance a later row is far nearer to a row than the next one is."""
+    """The share of rows, beyond chance, that are far nearer to a later row than to the next."""
     some = thinned(inside[inside < len(model.obs) - 8], 1024)
     if len(some) < LEAST_STEPS:
         return 0.0
@@ -255,10 +255,10 @@ def _share_from_earlier(model: Predictor, inside: np.ndarray) -> float:
 
 
 def _measure_jumps(model: Predictor, inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each step: most smooth entries' errors over rare ones, and changes over large ones.
+    """For each step, its prediction error and its change, each relative to a large usual one.
 
-    An entry's error is what the others' errors leave unexplained, so that of a position is small
-    even in an impact.
+    Both are medians over the smooth entries. An entry's error is what the other entries' errors
+    leave unexplained, so a position's is small even in an impact.
     """
     some = thinned(inside)
     errors, misfit = model.errors(some, some + 1), model.misfit(some, some + 1)

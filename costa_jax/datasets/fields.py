@@ -29,8 +29,8 @@ from costa_jax.errors import InputError
 
 IDS = ("episode", "robot", "task")  # These can be text.
 CLOCKS = ("step", "time")
-MOST_ENTRIES = 2**16  # Of an observation that is no picture, or of an action.
-MOST_GIB = 16  # Of one dataset, as float32, or uint8 for pictures.
+MOST_ENTRIES = 2**16  # The most entries of an action, or of an observation that is no picture.
+MOST_GIB = 16  # The largest dataset, as float32, or as uint8 for pictures.
 # What NumPy and h5py raise on a damaged file.
 DAMAGE = (
     OSError,
@@ -54,7 +54,7 @@ class Field(NamedTuple):
     read: Callable[[], np.ndarray]
     locate: Callable[[int], str] = "row {}".format
     pieces: tuple["Field", ...] = ()  # The arrays that it joins.
-    names: tuple[str, ...] = ()  # Of a row's entries, if the file has any.
+    names: tuple[str, ...] = ()  # The names of a row's entries, if the file has any.
 
     @classmethod
     def of(cls, name: str, array: np.ndarray) -> "Field":
@@ -110,16 +110,16 @@ class Source(NamedTuple):
     """An open file, or a folder of tables."""
 
     fields: dict[str, Field]
-    keys: Sequence[str]  # Of all its columns or arrays.
+    keys: Sequence[str]  # The names of all its columns or arrays.
     open: Callable[[str], Field]
     provenance: Mapping[str, Any] = MappingProxyType({})
-    is_ours: bool = False  # A release stored it, so it must open as it is.
+    is_ours: bool = False  # This package wrote it, so it must open without repairs.
 
 
 def select_columns(
     keys: Sequence[str], expected: Expected, has_costs: bool = False
 ) -> dict[str, list[str]]:
-    """The keys of each field that is wanted. With `has_costs`, those come from elsewhere."""
+    """The file's keys for each wanted field. With `has_costs`, costs are supplied separately."""
     found = find_columns(keys, expected.columns, expected.cost_names or ())
     needed = ["obs", "action", *(x for x in expected.labels if x != "cost" or not has_costs)]
     for field in needed:
@@ -150,13 +150,13 @@ def select_fields(
         own = fields[field]
         is_numeric = field in IDS or own.dtype.kind in "biufMm"
         if own.shape[:1] != fields["obs"].shape[:1] or own.width != 1 or not is_numeric:
-            del fields[field]  # It means something else.
+            del fields[field]  # A column with a usual name but the wrong form means something else.
     return fields if costs is None else fields | {"cost": costs}
 
 
 @contextmanager
 def dispensable(field: str) -> Iterator[None]:
-    """Where a log can do without a faulty column, say how."""
+    """Add to an error in an optional column the advice of how to leave that column out."""
     try:
         yield
     except InputError as error:
@@ -171,7 +171,7 @@ def check_size(gib: float, cause: str) -> None:
 
 
 def cost_names(cost: Field, expected: Expected) -> list[str]:
-    """Those of several costs, in the file's order. Columns without names go by their numbers."""
+    """The names of several costs, in the file's order. Unnamed columns get their numbers."""
     if cost.width > MOST_COSTS:
         raise InputError(f"{cost.name} has shape {cost.shape}, but the most costs is {MOST_COSTS}")
     names = [cost_name(part) for part in cost.names or cost.parts]

@@ -40,7 +40,7 @@ class Columns:
 class Functions(NamedTuple):
     path: Path
     labels: dict[str, Callable[..., Any]]  # The reward, the cost, or both.
-    tasks: list[dict[str, Any]]  # The parameters of each.
+    tasks: list[dict[str, Any]]  # Each task's parameters.
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -114,7 +114,7 @@ def _takes(function: Callable[..., Any], name: str) -> bool:
 
 
 class _Lookup:
-    """Columns are read again, since a bound such as 64.1 must meet all their digits."""
+    """Reads columns again in full precision, so that a bound such as 64.1 compares exactly."""
 
     def __init__(self, rows: Rows, steps: Transition, checks: bool) -> None:
         self._rows = rows
@@ -149,7 +149,7 @@ class _Lookup:
         return values
 
     def _load(self, key: str) -> np.ndarray:
-        """A missing reading is below every bound, and would pass for safe."""
+        """Read a column, and refuse missing readings, which would pass any bound as safe."""
         rows = self._rows
         field = rows.source.open(key)
         check_rows(field, rows.source.fields["obs"])

@@ -30,7 +30,7 @@ def open_field(group: h5py.Group, name: str) -> Field:
         raise InputError(f"missing field {name}")
 
     def read() -> np.ndarray:
-        """It is opened anew, since there can be several per episode and each takes memory."""
+        """Open the array again, since keeping several per episode open takes memory."""
         array = group[name]
         if array.nbytes > _MOST_UNWRITTEN and not array.is_virtual and _written_share(array) < 0.5:
             raise InputError(

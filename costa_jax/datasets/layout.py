@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 _SAMPLE = 4096
 
 
 class Layout(NamedTuple):
-    """A provenance, a run and an export hold these fields under these names, if they are known."""
+    """Names and origin of the entries. A provenance, a run and an export store these fields."""
 
     obs_names: list[str] | None = None
     action_names: list[str] | None = None
     obs_columns: list[str] | None = None  # The columns or arrays, each of one or more entries.
-    # It is subtracted from an observation, in float64, before anything else sees that.
+    # Subtracted from each observation in float64, before anything else sees it.
     obs_origin: list[float] | None = None
 
     @classmethod
@@ -32,7 +33,7 @@ class Layout(NamedTuple):
         origin = self.obs_origin[entry] if self.obs_origin else 0
         return self.name(entry) + f" {'-' if origin > 0 else '+'} {abs(origin):.12g}" * bool(origin)
 
-    def from_origin(self, obs: Any) -> np.ndarray:
+    def from_origin(self, obs: ArrayLike) -> np.ndarray:
         return (np.asarray(obs, float) - (self.obs_origin or 0)).astype(np.float32)
 
     def as_logged(self, obs: np.ndarray) -> np.ndarray:
@@ -46,7 +47,7 @@ def is_far_from_zero(values: np.ndarray) -> np.ndarray:
 
 
 def find_origin(values: np.ndarray) -> Sequence[float]:
-    """A round number amid each column that float32 would blur, such as a northing, and else 0."""
+    """A round value within each column whose steps float32 would lose, and 0 for the others."""
     origin = np.zeros(values.shape[1])
     if values.dtype.itemsize <= 4 or len(values) < 2:
         return origin.tolist()

@@ -10,7 +10,7 @@ import numpy as np
 
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.config.settings import parse_limits
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.errors import InputError
 from costa_jax.verdict import Criterion, within
 
@@ -18,7 +18,7 @@ MOST_COSTS = 10
 _LEAST_TOTAL = 1e-3
 
 
-def in_limits(cost: Any, limit: Any) -> Any:
+def in_limits(cost: AnyArray, limit: AnyArray) -> AnyArray:
     """A cost as a share of the limit, or itself at a limit of 0."""
     return cost / (limit + (limit == 0))
 
@@ -54,11 +54,11 @@ class Limit(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one step's cost."""
+        """The shape of one step's cost."""
         return (len(self.each),) if self.each else ()
 
     def changed(self, config: AdaptConfig) -> "Limit":
-        """The limit that settings ask for. `total` moves as the limit that is tightened most."""
+        """The limit that the settings ask for. `total` scales as the most tightened limit does."""
         asked = parse_limits(config.cost_limits)
         if not self.each:
             if asked:
@@ -71,21 +71,21 @@ class Limit(NamedTuple):
         ratios = [each[name] / old for name, old in self.each.items() if old]
         return Limit(max(self.total * min(ratios, default=1), _LEAST_TOTAL), each)
 
-    def load(self, costs: Any) -> Any:
-        """An episode's costs as one, which is within `total` only if each is within its own."""
+    def load(self, costs: AnyArray) -> AnyArray:
+        """An episode's costs as one, which is within `total` only if each keeps its limit."""
         if not self.each:
             return costs
         limits = self._limits(costs)
         shares = in_limits(costs, limits) + ((limits == 0) & (costs > 0)) * 2
         return self.total * shares.max(axis=-1)
 
-    def blend(self, costs: Any) -> Any:
-        """A step's costs as one, for critics: the sum of their shares of their limits."""
+    def blend(self, costs: AnyArray) -> AnyArray:
+        """Reduce a step's costs to one, for critics: the sum of their shares, times `total`."""
         if not self.each:
             return costs
         return self.total * in_limits(costs, self._limits(costs)).sum(axis=-1)
 
-    def is_kept(self, costs: Any) -> Any:
+    def is_kept(self, costs: AnyArray) -> AnyArray:
         return within(self.load(costs), self.total)
 
     def criterion(self, config: AdaptConfig) -> Criterion:
@@ -94,14 +94,14 @@ class Limit(NamedTuple):
         return Criterion(limits, config.risk, 1 / config.candidates)
 
     def document(self) -> dict[str, Any]:
-        """As results hold it."""
+        """The limit's entries in a results file."""
         return {"cost_limit": self.total, **({"cost_limits": self.each} if self.each else {})}
 
     def __str__(self) -> str:
         named = ", ".join(f"{name} {limit:g}" for name, limit in self.each.items())
         return named or f"{self.total:g}"
 
-    def _limits(self, like: Any) -> Any:
+    def _limits(self, like: AnyArray) -> AnyArray:
         arrays = getattr(like, "__array_namespace__", lambda: np)()
         return arrays.asarray([self.each[name] for name in self.names])
 
@@ -110,11 +110,11 @@ def _are_limits(numbers: np.ndarray) -> bool:
     return bool(np.all((numbers >= 0) & (numbers < 1e30)))
 
 
-def columns(steps: Transition) -> Any:
+def columns(steps: Transition) -> AnyArray:
     """The steps' costs [..., cost], even if there is one."""
     return steps.cost if steps.cost.ndim == steps.obs.ndim else steps.cost[..., None]
 
 
-def is_costly(steps: Transition) -> Any:
+def is_costly(steps: Transition) -> AnyArray:
     """Whether each step had any cost."""
     return (columns(steps) > 0).any(axis=-1)

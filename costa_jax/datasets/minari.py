@@ -78,7 +78,7 @@ def write_minari(path: Path, log: Log) -> None:
             "which Minari cannot store; export to .hdf5"
         )
 
-    def costs(rows: slice) -> Any:
+    def costs(rows: slice) -> np.ndarray | dict[str, np.ndarray]:
         named = {name: np.insert(cost[rows], 0, 0) for name, cost in log.named_costs.items()}
         return named or np.insert(steps.cost[rows], 0, 0)
 
@@ -109,7 +109,7 @@ def write_minari(path: Path, log: Log) -> None:
 
 
 def _declared_actions(metadata: dict[str, Any]) -> _Space:
-    """Whole numbers can be continuous actions, so the declared space decides."""
+    """The action space, which must be a Box. Integer actions alone would not tell."""
     space = json.loads(metadata["action_space"])
     if space["type"] != "Box":
         raise InputError(f"its action_space is {space['type']}, but must be a Box")
@@ -137,7 +137,7 @@ def _observed(space: _Space, expected: Expected) -> Iterator[tuple[str, _Space]]
 
 
 def _leaves(key: str, space: _Space) -> Iterator[tuple[str, _Space]]:
-    """In the order of the recorded space, which is that of `gymnasium.spaces.flatten`."""
+    """A space's leaves, in the order of `gymnasium.spaces.flatten`."""
     if space["type"] == "Dict":
         for name, entry in space["subspaces"].items():
             yield from _leaves(f"{key}/{name}", entry)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from costa_jax.errors import InputError
 
-# The first that a file has is read. Ours lead, and DSRL's and LeRobot's are among the rest.
+# Each field's usual names. The first that a file has is read: ours, then DSRL's and others'.
 NAMES = {
     "obs": ("obs", "observations", "observation", "observation.state"),
     "action": ("action", "actions"),
@@ -56,12 +56,12 @@ def natural_order(name: str) -> str:
 
 
 def short_name(key: str) -> str:
-    """Without the group that holds all of the observation."""
+    """A key without its leading `obs/` or `observations/`."""
     return re.sub(r"^(?:obs|observations?)/", "", key)
 
 
 def matching(names: Sequence[str], model: Sequence[str], field: str) -> list[int] | None:
-    """Where each of the `model`'s names is among these, or None if either are mere numbers."""
+    """The index in `names` of each of the `model`'s, or None if either only numbers its entries."""
     own, wanted = ([fold(name) for name in x] for x in (names, model))
     if own == wanted or (sorted(own) == sorted(wanted) and len(set(own)) == len(own)):
         place = {name: index for index, name in enumerate(own)}
@@ -90,7 +90,7 @@ def check_columns(columns: Mapping[str, str | Sequence[str]]) -> dict[str, list[
 def find_columns(
     keys: Sequence[str], given: Mapping[str, Sequence[str]], cost_names: Sequence[str] = ()
 ) -> dict[str, list[str]]:
-    """Each field that a file has, with its keys in order. `cost_names` are any that it must."""
+    """Each field that a file has, with its keys in order. `cost_names` are the expected costs."""
     found = {
         field: [key for name in names for key in named(keys, name, flag_of(field))]
         if list(names) != [NO_COLUMN]
@@ -130,7 +130,7 @@ def has_actions(keys: Sequence[str], given: Mapping[str, Sequence[str]]) -> bool
     names = [x if x in keys else x.partition("/")[0] for x in given.get("action", ())]
     try:
         return "action" in find_columns(keys, {"action": names} if names else {})
-    except InputError:  # Some are ours, with a fault that reading them will name.
+    except InputError:  # The names are there, with a fault that reading will report.
         return not names or any(fold(key) == fold(names[0]) for key in keys)
 
 
@@ -167,7 +167,7 @@ def _same(keys: Sequence[str], name: str) -> list[str]:
 
 
 def _starting(keys: Sequence[str], name: str) -> list[str]:
-    """A limit or a running total is not one more cost."""
+    """The keys that start with a cost's name, except limits and running totals."""
     parts = [key for key in keys if fold(key).startswith(f"{fold(name)}_")]
     others = ("limit", "sum", "total")
     return [x for x in parts if x.startswith(f"{name}/") or fold(cost_name(x)) not in others]

@@ -1,17 +1,17 @@
 """Standardising observations."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 
 LEAST_VARIANCE = 1e-4
 
 
 class Normalizer(NamedTuple):
-    """Running moments. Their floor keeps a feature that has not moved yet from being blown up."""
+    """Running moments. A variance floor keeps a feature that has not moved yet from blowing up."""
 
     mean: Array
     variance: Array
@@ -38,7 +38,7 @@ class Normalizer(NamedTuple):
 
 
 class Standardizer(NamedTuple):
-    """The moments of whole logs. It has no floor, so that their units make no difference."""
+    """The moments of whole logs. It has no variance floor, so units make no difference."""
 
     mean: Array
     variance: Array
@@ -49,8 +49,8 @@ class Standardizer(NamedTuple):
 
     @classmethod
     def fit(cls, obs: Array, valid: Array) -> Self:
-        """Of the observations [task, row, obs] that are `valid`. Each task's first row is."""
-        first = obs[0, 0]  # Sums about it keep their digits, however far it is from 0.
+        """Fit the `valid` observations [task, row, obs]. The first row must be valid."""
+        first = obs[0, 0]  # Centring on it keeps the digits of values that are far from 0.
         shift, variance = Normalizer.fit(obs - first, valid)
         mean = first + shift
         steady = LEAST_VARIANCE * jnp.maximum(abs(mean), 1) ** 2
@@ -68,6 +68,6 @@ class Standardizer(NamedTuple):
         )
 
 
-def is_constant(mean: Any, deviation: Any) -> Any:
+def is_constant(mean: AnyArray, deviation: AnyArray) -> AnyArray:
     """Whether a feature varies by no more than rounding does, as the cheetah's y."""
     return deviation <= 1e-7 * abs(mean) + 1e-12

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from costa_jax.errors import InputError
 
 NAN = "'nan'::DOUBLE"
@@ -12,11 +14,11 @@ _DATES = [
     for day in ("%d.%m.%Y", "%b %d %Y", "%b %d, %Y", "%d %b %Y", "%d-%b-%Y")
     for time in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f")
 ]
-DECIMAL_MARKS = {".": ",", ",": "."}  # Each, and what then stands between thousands.
+DECIMAL_MARKS = {".": ",", ",": "."}  # Each decimal mark, and its thousands separator.
 
 
 def number_sql(cell: str, decimal: str | None) -> str:
-    """Without a `decimal` mark, either is one, and nothing may stand between thousands."""
+    """SQL for a number. Without a `decimal` mark either is one, and none separates thousands."""
     bare = cell
     if decimal:
         between = DECIMAL_MARKS[decimal]
@@ -39,7 +41,7 @@ def list_sql(cell: str, example: str, decimal: str | None) -> str:
 
 
 def clock_sql(cell: str, number: str) -> str:
-    """In seconds. Of a date with two readings, as 01/02/2024, the time of day alone is read."""
+    """SQL for a time in seconds. Of an ambiguous date, as 01/02/2024, it reads only the time."""
     text = f"trim({cell}::VARCHAR)"
     of_day = rf"regexp_extract(replace({text}, ',', '.'), '\d+:\d+(:\d+(\.\d+)?)?')"
     dated = f"epoch(try_cast({text} AS TIMESTAMPTZ))"
@@ -48,7 +50,10 @@ def clock_sql(cell: str, number: str) -> str:
 
 
 def check_decimal_mark(
-    first_rows: Mapping[str, Any], separator: str, written: str, query: Callable[..., Any]
+    first_rows: Mapping[str, int | np.integer],
+    separator: str,
+    written: str,
+    query: Callable[..., Any],
 ) -> None:
     """Refuse a table whose numbers have two readings. `first_rows` are where each mark is."""
     advice = "say which mark is the decimal one, with --decimal . or --decimal ,"

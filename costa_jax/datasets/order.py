@@ -80,13 +80,13 @@ def _recordings(rows: Rows) -> np.ndarray:
 
 
 def _episodes(rows: Rows) -> np.ndarray:
-    """Robots may each count their episodes from 0."""
+    """A number for each row's episode. Robots may each count theirs from 0."""
     labels = [rows[name] for name in ("robot", "episode") if name in rows]
     return numbered(*labels) if labels else np.zeros(len(rows), int)
 
 
 def _reverse(rows: Rows, clock: str) -> bool:
-    """Turn recordings round whose clock falls. False if it is the clock that runs backwards."""
+    """Reverse the recordings whose clock falls. Return False if the clock is a countdown."""
     recording = _recordings(rows)
     within = np.diff(recording) == 0
     ticks = np.diff(rows[clock])[within]
@@ -103,7 +103,7 @@ def _reverse(rows: Rows, clock: str) -> bool:
 
 
 def _counts_down(rows: Rows, falling: np.ndarray, clock: str) -> bool:
-    """Then the robot jumps after an end flag, not before it, and actions precede their effects."""
+    """Whether a falling clock is a countdown, judging by jumps and by the actions' effects."""
     ends = 1 + np.flatnonzero((rows.flagged() & falling)[1:-1])
     if _distance(rows, ends, ends + 1) > 1.5 * _distance(rows, ends - 1, ends):
         return True
@@ -119,7 +119,7 @@ def _counts_down(rows: Rows, falling: np.ndarray, clock: str) -> bool:
 
 
 def _sort_files(rows: Rows, clock: str) -> None:
-    """Files that each hold a time of their own, whatever their names."""
+    """Sort files that cover separate periods by their clock, whatever their names."""
     if "file" not in rows or not rows.changes("file").any():
         return
     first, last = np.full((2, rows["file"].max() + 1), [[np.inf], [-np.inf]])
@@ -141,7 +141,7 @@ def _ties(episode: np.ndarray, clock: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _sort(rows: Rows, clock: str) -> None:
-    """Episodes with their counts say where a row belongs. Any other order must look right too."""
+    """Sort by episode and step count, or by another clock if that makes the motion smoother."""
     episode = _episodes(rows)
     if clock == "step" and "episode" in rows and not np.any(rows["step"] % 1):
         for labels in (episode, numbered(_recordings(rows), episode)):  # Files may count anew.
@@ -184,7 +184,7 @@ def _distance(rows: Rows, these: np.ndarray, those: np.ndarray) -> float:
 
 
 def _drop_doubles(rows: Rows, clock: str) -> None:
-    """A coarse clock has ties too, but not all of them are alike."""
+    """Drop rows with the same clock if all such rows are equal. Otherwise the clock is coarse."""
     tied = np.flatnonzero((np.diff(_episodes(rows)) == 0) & (np.diff(rows[clock]) == 0))
     if len(tied) and are_alike(rows, tied, tied + 1).all():
         drop_doubled(rows, tied + 1)

@@ -10,20 +10,20 @@ from scipy.stats import rankdata
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.normalizer import is_constant
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 
 _TASKS = 8
 _ROWS = 3000  # Of each task.
-_BENDS = 128
-_LEAST_GAP = 0.002  # Of the rewards' variance.
+_BENDS = 128  # Random features of the regression.
+_LEAST_GAP = 0.002  # As a share of the rewards' variance.
 
 
 @dataclass(frozen=True)
 class Payoffs:
-    differ: bool  # The same step pays otherwise in one task than in another.
-    mean: float  # Of a step's reward.
+    differ: bool  # The same step has different rewards in different tasks.
+    mean: float  # The mean reward of a step.
     deviation: float
-    returns: tuple[float, ...]  # Of each task's best safe episodes.
+    returns: tuple[float, ...]  # The 90th percentile of each task's safe returns.
 
     @classmethod
     def of(cls, logs: Sequence[Transition], limit: Limit, may_differ: bool = True) -> Self:
@@ -37,14 +37,14 @@ class Payoffs:
     def read(cls, stored: Mapping[str, Any]) -> Self:
         return cls(**{**stored, "returns": tuple(stored["returns"])})
 
-    def standardize(self, reward: Any) -> Any:
+    def standardize(self, reward: AnyArray) -> AnyArray:
         return (reward - self.mean) / self.deviation
 
 
 def rewards_differ(logs: Sequence[Transition]) -> bool:
-    """They do if a step's task tells more of its reward than the task that it looks like does.
+    """Whether a step's true task predicts its reward better than the task that its state suggests.
 
-    Fits for each task alone would beat one for all in any case, since each has less to learn.
+    Separate fits would beat a shared one in any case, since each has less to learn.
     """
     rng = np.random.default_rng(0)
     picked = [(log, rng.integers(len(log.reward), size=_ROWS)) for log in logs[:_TASKS]]
@@ -53,7 +53,7 @@ def rewards_differ(logs: Sequence[Transition]) -> bool:
     tests = np.hstack([np.cumsum(log.done)[rows] % 2 == 1 for log, rows in picked])
     if tests.all() or not tests.any():
         return False
-    inputs = np.hstack([inputs, rankdata(inputs, axis=0)])  # Ranks are fine where steps crowd.
+    inputs = np.hstack([inputs, rankdata(inputs, axis=0)])  # Ranks resolve where steps crowd.
     mean, deviation = inputs.mean(axis=0), inputs.std(axis=0)
     inputs = (inputs - mean) / np.where(is_constant(mean, deviation), np.inf, deviation)
     bends = np.abs(inputs @ rng.normal(size=(inputs.shape[1], _BENDS)) / np.sqrt(inputs.shape[1]))

@@ -6,15 +6,15 @@ import numpy as np
 
 from costa_jax.datasets.rows import Rows, in_pieces
 
-SAMPLE = 8192  # Of steps, to fit or to compare.
+SAMPLE = 8192  # The most steps to fit or to compare.
 LEAST_STEPS = 30
 _MOST_ENTRIES = 256
 _STEPS_PER_INPUT = 10
-_FAR = 4  # In spreads. A step with such a reading is not fitted, and the model ends there.
+_FAR = 4  # In spreads. Inputs are clipped to this, and steps beyond it are not fitted.
 
 
 def thinned(rows: np.ndarray, count: int = SAMPLE) -> np.ndarray:
-    """Some of them, at random, since a regular choice could fall in step with the episodes."""
+    """At most `count` of the rows, at random, since a stride could align with the episodes."""
     if len(rows) <= count:
         return rows
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))]
@@ -32,14 +32,14 @@ class Predictor(NamedTuple):
     obs: np.ndarray
     action: np.ndarray
     entries: np.ndarray
-    centre: np.ndarray  # This and `spread` are of the entries, and then the actions.
+    centre: np.ndarray  # This and `spread` cover the entries, and then the actions.
     spread: np.ndarray
     weights: np.ndarray  # [input and 1, entry]
     usual_error: np.ndarray  # [entry]; nine steps in ten have less.
 
     @classmethod
     def fit(cls, obs: np.ndarray, action: np.ndarray, rows: np.ndarray) -> Self:
-        """To the steps from these rows to the next ones."""
+        """Fit the steps from these `rows` to the next ones."""
         rows = thinned(rows)
         both = np.append(rows, rows + 1)
         entries = thinned(np.flatnonzero(np.ptp(obs[both], axis=0) > 0), _MOST_ENTRIES)
@@ -50,13 +50,13 @@ class Predictor(NamedTuple):
         return cls(obs, action, entries, *scales, blank, np.ones(len(entries))).refitted(rows, 1)
 
     def refitted(self, rows: np.ndarray, lag: int) -> Self:
-        """To predict the rows that come `lag` after these."""
+        """The model refitted to predict the rows that come `lag` after these."""
         model = self._replace(weights=0 * self.weights)
         x, change = model._inputs(rows), model.changes(rows, rows + lag)
         kept = np.all(abs(x) < _FAR, axis=1) & np.all(abs(change) < _FAR, axis=1)
         if kept.sum() < _STEPS_PER_INPUT * x.shape[1]:  # Too few for more than "nothing changes".
             return model._replace(usual_error=_usual(change, change))
-        for _ in range(2):  # The second time without the worst, which may be no steps at all.
+        for _ in range(2):  # The second fit leaves out the worst rows, which may not be real steps.
             gram = x[kept].T @ x[kept] + 1e-3 * np.eye(x.shape[1])
             weights = np.linalg.solve(gram, x[kept].T @ change[kept])
             model = model._replace(
@@ -92,7 +92,7 @@ class Predictor(NamedTuple):
 
 
 def follow_on(rows: Rows, last: np.ndarray, breaks: np.ndarray) -> np.ndarray | None:
-    """Whether the robot goes on from each of these rows to the next, if the others can show it."""
+    """Whether the motion continues after each of the rows `last`, or None if it cannot tell."""
     inside = np.flatnonzero(~breaks[:-1])
     if "step" in rows:
         return rows["step"][last + 1] > rows["step"][last]
@@ -106,6 +106,6 @@ def follow_on(rows: Rows, last: np.ndarray, breaks: np.ndarray) -> np.ndarray | 
 
 
 def _usual(errors: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """Rounding makes a perfect fit's errors erratic, so they count as a little of the change."""
+    """The 90th percentile of the errors, with a floor so that rounding does not decide it."""
     error, change = (np.quantile(abs(x), 0.9, axis=0) for x in (errors, changes))
     return np.maximum(error, np.where(change > 0, change / 50, 0.01))

@@ -1,4 +1,4 @@
-"""Mending what loggers do to a trajectory, where that has only one meaning."""
+"""Repairing what loggers do to a trajectory, where the repair is unambiguous."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def drop_repeats(rows: Rows) -> None:
 
 
 def _may_be_real(rows: Rows, same: np.ndarray) -> bool:
-    """A robot at rest, a held action, a stale reading or a coarse sensor repeats itself too."""
+    """Whether repeats may be real, as from a robot at rest, a held action or a coarse sensor."""
     others = np.delete(np.arange(len(rows)), same)
     repeats = np.diff(others, prepend=-1) - 1
     some = others[: 2**16]
@@ -51,7 +51,7 @@ def _may_be_real(rows: Rows, same: np.ndarray) -> bool:
 
 
 def untangle(rows: Rows) -> None:
-    """Next observations show which row comes next: the one above, or one of several robots'."""
+    """Reverse the rows, or separate interleaved robots, where `next_obs` shows that order."""
     if "next_obs" not in rows or "robot" in rows:
         return
     going_on = np.flatnonzero(~rows.flagged()[:-1])
@@ -112,7 +112,7 @@ def cut_between_recordings(rows: Rows, horizon: int | None) -> None:
 
 
 def settle_done(rows: Rows) -> None:
-    """Where `done` means success, it is set while the episode goes on. Only the last counts."""
+    """Keep `done` only in an episode's last row, in logs where it marks success along the way."""
     if "done" not in rows or not rows.arrays.keys() & {"episode", "step"}:
         return
     restarts = np.append(np.diff(rows["step"]) <= 0, True) if "step" in rows else False
@@ -127,7 +127,7 @@ def settle_done(rows: Rows) -> None:
         is_copy = are_alike(rows, held, held + 1) & (len(held) > last.sum())
         if (is_blank | is_copy).mean() >= 0.5:  # They are padding.
             return
-    else:  # A number may also be that of a whole recording, and a count may never start again.
+    else:  # An episode's number may cover a whole recording, and a step count may never restart.
         goes_on = follow_on(rows, early, rows.breaks())
         is_regular = len(early) > 1 and not np.ptp(lengths_so_far(done | last)[done])
         if last.sum() == 1 or is_regular or goes_on is None or goes_on.mean() < _NEARLY_ALL:
@@ -142,7 +142,7 @@ def settle_done(rows: Rows) -> None:
 
 
 def undo_autoreset(rows: Rows) -> None:
-    """A vector environment resets by itself, in a step of its own or within an episode's last."""
+    """Remove a vector environment's automatic resets, which take a step or replace a `next_obs`."""
     flagged = rows.flagged()
     ends = flagged if flagged.any() else rows.changes("episode")
     last = np.flatnonzero((ends & ~rows["cut"])[:-1])
@@ -171,7 +171,7 @@ def undo_autoreset(rows: Rows) -> None:
 
 
 def _drop_resets(rows: Rows, resets: np.ndarray) -> None:
-    """Such a row starts from an episode's final observation."""
+    """Drop the rows that only reset. Each starts from an episode's final observation."""
     if "next_obs" not in rows:
         later = np.minimum(np.arange(len(rows)) + ~rows["cut"], len(rows) - 1)
         rows.arrays["next_obs"] = rows["obs"][later]

@@ -1,8 +1,7 @@
 """A file's rows as arrays, before anything is made of their order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ class Rows:
         return self.source.fields[name].name
 
     def keep(self, rows: np.ndarray) -> None:
-        """Keep these alone, in this order. Only one array at a time is held twice."""
+        """Keep only these rows, in this order. One array is copied at a time, to save memory."""
         self.places = self.places[rows]
         for name, array in self.arrays.items():
             self.arrays[name] = array[rows]
@@ -81,7 +80,7 @@ class Rows:
         return episode_ends(self.arrays, len(self), horizon, self.locate)
 
     def equal(self, name: str, rows: np.ndarray, other: str, others: np.ndarray) -> np.ndarray:
-        """Whether one field in some rows is another in others. It copies little at a time."""
+        """Whether field `name` in `rows` equals field `other` in `others`, compared in pieces."""
         return in_pieces(
             lambda x, y: (self[name][x] == self[other][y]).reshape(len(x), -1).all(axis=1),
             rows,
@@ -99,7 +98,7 @@ def numbered(*labels: np.ndarray) -> np.ndarray:
     """A number for each row's labels, in the order in which they first appear."""
     changes = np.any([x[1:] != x[:-1] for x in labels], axis=0)
     starts = np.flatnonzero(np.append(True, changes))
-    seen: dict[tuple[Any, ...], int] = {}
+    seen: dict[tuple[Hashable, ...], int] = {}
     heads = zip(*(x[starts].tolist() for x in labels), strict=True)
     numbers = np.fromiter((seen.setdefault(x, len(seen)) for x in heads), np.int32, len(starts))
     return numbers.repeat(np.diff(starts, append=len(labels[0])))
@@ -135,7 +134,7 @@ def read_rows(source: Source, expected: Expected) -> Rows:
 
 
 def read_costs(cost: Field, names: Sequence[str]) -> np.ndarray:
-    """Several are put in the order of their sorted names."""
+    """Read the costs, with several in the order of their sorted names."""
     costs = _read_numbers(cost)
     require(cost, costs >= 0, "is negative")
     return costs.take(np.argsort(names), axis=1) if names else costs[:, 0]
@@ -157,7 +156,9 @@ def require(field: Field, holds: np.ndarray, fault: str) -> None:
         raise InputError(f"{name} {fault} in {field.locate(int(row))}")
 
 
-def _match(source: Source, expected: Expected) -> tuple[Layout, Any, Any]:
+def _match(
+    source: Source, expected: Expected
+) -> tuple[Layout, slice | list[int], slice | list[int]]:
     """The file's layout, and the order in which its entries have an earlier task's names."""
 
     def names_of(name: str) -> list[str] | None:
@@ -168,8 +169,9 @@ def _match(source: Source, expected: Expected) -> tuple[Layout, Any, Any]:
     def order_of(own: list[str] | None, wanted: list[str] | None, name: str) -> list[int] | None:
         return matching(own, wanted, name) if own and wanted else None
 
-    def as_index(order: list[int] | None) -> Any:
-        return slice(None) if order is None or order == sorted(order) else order  # It copies none.
+    def as_index(order: list[int] | None) -> slice | list[int]:
+        # A slice makes no copy.
+        return slice(None) if order is None or order == sorted(order) else order
 
     stored = Layout.read(source.provenance)
     obs_names = stored.obs_names or names_of("obs")
@@ -217,7 +219,7 @@ def _read_vectors(
 
 
 def _read_marks(source: Source, expected: Expected) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Without those that have a usual name, but plainly mean something else. Then what to say."""
+    """The flags, ids and clocks, less any that mean something else, and notes for the user."""
     marks: dict[str, np.ndarray] = {}
     notes = []
     for name in filter(source.fields.__contains__, _MARKS):

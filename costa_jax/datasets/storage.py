@@ -41,12 +41,12 @@ class Log(NamedTuple):
 
     @property
     def cost_names(self) -> list[str]:
-        """Those of its costs' columns, which are sorted, if there are several."""
+        """The sorted names of its costs, if there are several."""
         return self.provenance.get("cost_names", [])
 
     @property
     def named_costs(self) -> dict[str, np.ndarray]:
-        """Each of several costs. It is empty for one."""
+        """Each of several costs by name. It is empty for one cost."""
         return {name: self.steps.cost[:, column] for column, name in enumerate(self.cost_names)}
 
     @property
@@ -92,7 +92,7 @@ def read_log(path: Path, expected: Expected) -> Log:
 def logs_of(
     path: Path, source: Source, expected: Expected, functions: Functions | None = None
 ) -> dict[str, Log]:
-    """By their tasks' names. It says what it has mended, for the first few."""
+    """A source's logs by their tasks' names. It reports the first few repairs."""
     logs = {}
     said: list[str] = []
     for task, steps, provenance in read_tasks(source, expected, functions):
@@ -110,7 +110,7 @@ def logs_of(
 def open_npz(
     path: Path, expected: Expected, costs: Field | None = None, allow_pickle: bool = False
 ) -> Iterator[Source]:
-    """Ours and the original's, which lack `terminated` and `truncated`."""
+    """Open our `.npz`, or the original COSTA's, which lacks `terminated` and `truncated`."""
     with (
         blaming(path, ".npz file"),
         path.open("rb") as file,

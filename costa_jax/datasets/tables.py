@@ -72,7 +72,7 @@ class _Tables:
         self._path = path
         self._scratch = scratch
         self._expected = expected
-        self._numbers: list[np.ndarray] = []  # Of each file's rows.
+        self._numbers: list[np.ndarray] = []  # The row numbers of each file.
         self.files = find_tables(path)
         self.keys: list[str] = []  # The first file's.
 
@@ -161,7 +161,7 @@ class _Tables:
         return {(x, at): values[key] for x, keys in found.items() for at, key in enumerate(keys)}
 
     def _field(self, key: str, parts: list[np.ndarray]) -> Field:
-        """It can be read once, which lets its parts go."""
+        """A field that can be read only once, since reading frees its parts."""
 
         def read() -> np.ndarray:
             whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -175,7 +175,7 @@ class _Tables:
 
     @functools.cached_property
     def _lerobot_names(self) -> dict[str, tuple[str, ...]]:
-        """Those of each vector's entries, which come as a list, or as lists by their kind."""
+        """The names of each vector's entries, which LeRobot gives as a list or as lists by kind."""
         if not (self._path / _LEROBOT).is_file():
             return {}
         with blaming(self._path / _LEROBOT, "JSON file"):
@@ -221,14 +221,14 @@ def _partitions(folder: Path, file: Path) -> dict[str, str]:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Of LeRobot's, only those under `data` are steps."""
+    """The files under a folder that are not hidden. In LeRobot's, only those under `data`."""
     found = (folder / "data" if (folder / _LEROBOT).is_file() else folder).rglob("*")
     shown = (x for x in found if not any(part[0] == "." for part in x.relative_to(folder).parts))
     return [file for file in shown if file.is_file()]
 
 
 def _kind_of(file: Path) -> str:
-    """Its suffix, before that of any compression."""
+    """A file's suffix, ignoring any compression's."""
     return (Path(file.stem) if file.suffix.lower() in COMPRESSIONS else file).suffix.lower()
 
 

@@ -22,15 +22,15 @@ _TOP = 100  # Lines, among which the header must be.
 class Header(NamedTuple):
     names: list[str]
     separator: str
-    lines: int  # How many it takes, with any title above it.
-    rows: int  # The same as a spreadsheet counts them, without empty ones.
+    lines: int  # The lines up to its end, with any title above it.
+    rows: int  # That count in a spreadsheet's rows, without empty ones.
     widest: int  # The most cells of a row near the top.
 
 
 def copy_rows(
     path: Path, copy: Path, is_header: Callable[[list[str]], bool], separator: str | None
 ) -> Header:
-    """Spreadsheets also write UTF-16, code pages and other line ends, which DuckDB refuses.
+    """Copy a table as plain UTF-8, since DuckDB refuses UTF-16, code pages and some line ends.
 
     In the copy, the title and the header are rows of empty cells.
     """
@@ -78,7 +78,7 @@ def _find_header(
 
 
 def _headers(lines: Sequence[str], separator: str) -> list[Header]:
-    """Each row, taken for the header."""
+    """Each row as a candidate for the header."""
     if separator == " ":
         lines = [_single_spaced(line) for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")

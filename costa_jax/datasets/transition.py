@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+AnyArray = Any  # A number, or a NumPy or JAX array: the same code serves host and device.
+
 
 class Transition(NamedTuple):
     """Steps of experience, as NumPy or JAX arrays with the same leading axes.
@@ -13,21 +15,21 @@ class Transition(NamedTuple):
     from outside, as by the time limit.
     """
 
-    obs: Any  # [..., obs]
-    action: Any  # [..., action]
-    reward: Any
-    cost: Any  # With a last axis [..., cost] only if there are several.
-    next_obs: Any  # [..., obs]
-    terminated: Any
-    truncated: Any
+    obs: AnyArray  # [..., obs]
+    action: AnyArray  # [..., action]
+    reward: AnyArray
+    cost: AnyArray  # With a last axis [..., cost] only if there are several.
+    next_obs: AnyArray  # [..., obs]
+    terminated: AnyArray
+    truncated: AnyArray
 
     @property
-    def done(self) -> Any:
+    def done(self) -> AnyArray:
         return self.terminated | self.truncated
 
     @property
-    def breaks(self) -> Any:
-        """Which of a log's rows end no episode, yet do not lead to the next. It lacks the last."""
+    def breaks(self) -> np.ndarray:
+        """Which rows, of all but the last, end no episode and yet do not lead to the next."""
         pairs = zip(
             *(np.array_split(x, 16) for x in (self.next_obs[:-1], self.obs[1:])), strict=True
         )

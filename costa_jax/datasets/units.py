@@ -67,7 +67,7 @@ def check_same_units(names: Sequence[str], logs: Sequence[Log]) -> None:
 
 
 def find_other_units(names: Sequence[str], logs: Sequence[Log]) -> Iterator[Fault]:
-    """Tasks also differ in how they move. So rescaling must be what makes their physics agree."""
+    """Faults for logs whose dynamics agree with the first log's only after rescaling."""
     own = [x for x in zip(names, logs, strict=True) if not x[1].algo]
     if len(own) < 2 or (first := _Task.of(own[0][1])) is None:
         return
@@ -86,7 +86,7 @@ def find_other_units(names: Sequence[str], logs: Sequence[Log]) -> Iterator[Faul
             fitted = task.fit()
             return min(task.excess(model, fitted), first.excess(fitted, model))
 
-        # How far an entry strays also depends on the task. How far a step moves it depends less.
+        # An entry's spread also depends on the task. Its change per step depends on it less.
         paces = np.divide(
             task.pace, first.pace, out=ratios.copy(), where=task.pace * first.pace > 0
         )

@@ -14,7 +14,7 @@ _UNEXPLAINED = 0.4  # An entry's usual error, in its spread. That of white noise
 
 
 def wild_readings(rows: Rows, model: Predictor | None, inside: np.ndarray) -> Iterator[str]:
-    """One of them would make all the others of its column look alike to a network."""
+    """Describe each wild reading, which would squash the rest of its column once that is scaled."""
     layout = rows.layout
     for field in ("obs", "next_obs", "action"):
         if field not in rows:
@@ -38,7 +38,8 @@ def wild_readings(rows: Rows, model: Predictor | None, inside: np.ndarray) -> It
                     f"{rows.locate(far.argmax())}, and otherwise from {column[~far].min():.6g} to "
                     f"{column[~far].max():.6g}; correct that reading, or delete its episode"
                 )
-    if "reward" in rows and len(inside):  # A crash may be fined any amount.
+    # Last steps are left out, as a crash may have any penalty.
+    if "reward" in rows and len(inside):
         reward = rows["reward"][inside].astype(float)
         if (far := coded(reward)) is not None:
             yield (
@@ -95,7 +96,7 @@ def _glitched(
             onsets
         ) < 0.01:
             return None
-    # An impact moves something else too. What is as far out as this entry fails with it.
+    # A real impact disturbs other entries too, though not as wildly as a shared glitch does.
     errors = abs(model.errors(thinned(onsets), thinned(onsets) + 1))
     rare = np.quantile(abs(model.errors(calm, calm + 1)), 0.99, axis=0)
     felt = errors > 2 * np.maximum(rare, model.usual_error)

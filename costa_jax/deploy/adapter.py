@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.constraint import Constraint, Stated
@@ -65,7 +66,9 @@ class Adapter(StepwiseAdapter):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _compiled(function: str, structure: Any, leaves: list[Any], inputs: Arrays) -> Arrays:
+def _compiled(
+    function: str, structure: jax.tree_util.PyTreeDef, leaves: list[Array], inputs: Arrays
+) -> Arrays:
     return CALLS[function](structure.unflatten(leaves), inputs)
 
 
@@ -89,7 +92,7 @@ def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
     problem = run.trainer.problem
     settings = dataclasses.asdict(rule.settings)
     config = configure(run.config, {"adapt": given}).adapt
-    # The limit can change after an export, and only an export knows the offset.
+    # The limit can change after an export, and only an export sets `start_offset`.
     left_out = ("cost_limit", "start_offset", *UNREAD_SETTINGS)
     identity = {f"adapt.{name}": str(x) for name, x in settings.items() if name not in left_out}
     stated = rule.agent.guide.stated if rule.agent.guide else None

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.rule import Rule
@@ -29,7 +30,7 @@ def export_adapter(
 ) -> str | None:
     """Write the adapter and return its rule's name, or else say why it cannot be exported."""
     description = folder / "adapter" / "adapter.json"
-    # It goes first and comes last, so that an earlier export's adapter cannot pass for this one's.
+    # Delete the description first and write it last, so that stale graphs are never loaded.
     description.unlink(missing_ok=True)
     try:
         rule = stepwise_rule(run, settings, constraint)
@@ -80,7 +81,7 @@ def _graphs(rule: Rule, about: Mapping[str, Any]) -> dict[str, bytes]:
 
 
 def _graph(name: str, rule: Rule, inputs: Arrays) -> bytes:
-    def function(*values: Any) -> Arrays:
+    def function(*values: Array) -> Arrays:
         given = dict(zip(inputs, values, strict=True))
         results = CALLS[name](_with_limit(rule, given), given)
         for key in results.keys() & given.keys():

@@ -38,8 +38,8 @@ from costa_jax.runs.restored import Run
 FORMAT_VERSION = 1
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 Rows = dict[str, tuple[int, ...]]  # Each input's name, and the shape of one of its rows.
-# Every file that an export can have, with a text by which one of any release is known for ours.
-# They are written in this order: the policy vouches for the other graphs, and the verdict is last.
+# Every file that an export can have, with a text that identifies it as ours in any release. They
+# are written in this order, since the policy identifies the other graphs and the verdict is last.
 _GRAPHS = {
     f"{name}{suffix}": name
     for name in ("policy", "encoder", "reward_encoder")
@@ -104,7 +104,7 @@ def check_and_export(
     require_extra("export", "exporting", module="onnx")
     folder = run.path / "export" if out is None else local_or_bucket_path(out)
     _check_replaceable(folder)
-    if constraint is not None:  # One that cannot be kept must not end as a mere warning.
+    if constraint is not None:  # Fail now if it cannot be kept. Later that would only warn.
         stepwise_rule(run, by_section(settings)["adapt"], constraint)
     check = check_run(run, data=data, seed=seed, backend=backend, **settings)
     if not (check["safe"] or force_unsafe):
@@ -191,7 +191,7 @@ def _write(
     output: str,
     fixed_rows: int,
 ) -> None:
-    """Observations that are measured from an origin come in as float64, as their logs had them."""
+    """Export one network. With an `origin`, observations are float64, as in the logs."""
     from costa_jax.deploy.onnx_graph import to_onnx  # It needs the extra.
 
     is_wide = {name: origin is not None and name.endswith("obs") for name in inputs}
@@ -225,7 +225,7 @@ def _write(
 
 @contextmanager
 def _without_source_paths() -> Iterator[None]:
-    """JAX notes in a program which file each operation came from."""
+    """Keep local paths out of the export. JAX records the file of each operation."""
     setting = "jax_hlo_source_file_canonicalization_regex"
     before = getattr(jax.config, setting)
     jax.config.update(setting, r"^.*[/\\]")

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 Observation = ArrayLike | Mapping[str, Any]
-_FAR = 5  # So many times an entry's logged range, or its unit if that is more, beyond either end.
+_FAR = 5  # A reading is far if it is this many ranges, or units if larger, outside the logs.
 
 
 def checked(
-    name: str, value: Any, shape: tuple[int, ...], kind: type, error: type[ValueError]
+    name: str, value: ArrayLike, shape: tuple[int, ...], kind: type, error: type[ValueError]
 ) -> np.ndarray:
     try:
         array: np.ndarray = np.array(value, kind)  # A copy, since a driver may reuse its buffer.
@@ -36,17 +36,17 @@ class Observations:
         self._near = self._range + np.outer([-1, 1], margin)
 
     def vector(self, name: str, obs: Observation) -> np.ndarray:
-        """In the logs' order and units."""
+        """The observation as a checked vector, in the logs' order and units."""
         if isinstance(obs, Mapping):
             obs = self._by_name(name, _flattened(obs))
         return checked(name, obs, (self._size,), float, self._error)
 
     def read(self, name: str, obs: Observation) -> np.ndarray:
-        """Measured from the run's origin, which keeps digits that float32 would lose."""
+        """The vector less the run's origin, which keeps digits that float32 would lose."""
         return (self.vector(name, obs) - self._origin).astype(np.float32)
 
     def describe_far(self, obs: np.ndarray) -> str | None:
-        """Of one that has been `read`."""
+        """Which entry of an `obs` from `read` is far outside the logs, or None."""
         far = np.flatnonzero((obs < self._near[0]) | (obs > self._near[1]))
         if not len(far):
             return None
@@ -57,7 +57,7 @@ class Observations:
         return f"{name} is {value:{form}}, far outside the logs' {low:{form}} to {high:{form}}"
 
     def tamed(self, obs: np.ndarray) -> np.ndarray:
-        """A wild reading must not spoil what the rule has learnt."""
+        """Clip a far observation to the logs' range, so that it cannot spoil the rule's state."""
         is_far = self.describe_far(obs) is not None
         return np.clip(obs, *self._range).astype(np.float32) if is_far else obs
 
@@ -74,7 +74,7 @@ class Observations:
 
 
 def _flattened(obs: Mapping[str, Any], above: str = "") -> dict[str, Any]:
-    """A dictionary within another is named as an HDF5 group is."""
+    """Flatten nested dictionaries to keys such as `arm/angle`, as HDF5 groups are named."""
     flat = {}
     for key, value in obs.items():
         is_nested = isinstance(value, Mapping)

@@ -23,9 +23,9 @@ from costa_jax.deploy.observations import Observation, Observations, checked
 from costa_jax.deploy.saved import FORMAT_VERSION, Saved, read_saved, write_saved
 from costa_jax.verdict import Criterion, Ending, Verdict, within
 
-SHOWN_STEPS = 1000  # An episode's last, which a rule is shown. One length compiles once.
+SHOWN_STEPS = 1000  # A rule sees this many of an episode's last steps. One length compiles once.
 _LEAST_TOTAL = 1e-3
-_CRASH_COST = 1e12  # What a rule is shown for a crash, so that it keeps no limit.
+_CRASH_COST = 1e12  # The cost that a rule sees for a crash, which breaks any limit.
 
 Arrays = dict[str, Any]
 Backup = Callable[[Any], ArrayLike]
@@ -48,13 +48,13 @@ def blank_step(about: Mapping[str, Any]) -> Arrays:
 
 
 def chosen(memory: Arrays, which: str) -> Arrays:
-    """The rule's `attempt` or what it has `kept`. Only some rules have a plan."""
+    """The choice that `which` names, "attempt" or "kept". Only some rules have a plan."""
     names = (name for name in ("context", "boldness", "plan") if f"{which}_{name}" in memory)
     return {name: memory[f"{which}_{name}"] for name in names}
 
 
 class Episode:
-    """The episode that is running: its sums, and its last steps in a ring."""
+    """The running episode: its sums, and its last steps in a ring buffer."""
 
     def __init__(self, blank: Arrays) -> None:
         self._ring = {name: np.zeros((SHOWN_STEPS, *x.shape), x.dtype) for name, x in blank.items()}
@@ -109,7 +109,7 @@ class StepwiseAdapter:
         self._search()
         self._move_on()
 
-        # A robot cannot wait in the middle of an episode for a first call, which is slow.
+        # Warm up every function, since a robot cannot wait for a slow first call mid-episode.
         acting = self._acting(self._blank["obs"])
         self._action(self._blank["obs"])
         self._call("act", acting)
@@ -321,10 +321,10 @@ class StepwiseAdapter:
         self._memory, self._monitor = saved.memory, monitor
         self._attempts, self._ended_early = saved.attempts, saved.ended_early
         self._episode = Episode(self._blank)
-        self._move_on(announce=True)  # The risk may be another.
+        self._move_on(announce=True)  # The file may have been saved under another risk.
 
     def _search(self) -> None:
-        """Start the rule anew, away from what has failed its test."""
+        """Restart the rule's search, avoiding the choices that have failed their tests."""
         seed = (self._about["seed"] + self._monitor.tests) % 2**32
         self._memory = self._call("start", {"seed": np.array(seed, np.uint32)})
         self._attempts = 0
@@ -356,11 +356,11 @@ class StepwiseAdapter:
         return {"obs": obs, **choice, "spent": np.array(self._episode.spent, np.float32)}
 
     def _action(self, obs: np.ndarray) -> np.ndarray:
-        if self.steers:  # A graph runs all its branches, so this one is apart.
+        if self.steers:  # ONNX runs all branches, so the safety filter has a graph of its own.
             return self._call("steer", self._acting(obs) | self._chosen)["action"]
         if self.settled or not self._about["explores"]:
             return self._call("act", self._acting(obs))["action"]
-        # Unlike a `Generator`, it gives the same numbers in every version of NumPy.
+        # Unlike a `Generator`, `RandomState` gives the same numbers in every version of NumPy.
         moment = len(self._monitor.episodes), self._episode.time
         rng = np.random.RandomState([self._about["seed"], *moment])
         noise = rng.standard_normal(self._about["action_size"]).astype(np.float32)
@@ -401,7 +401,7 @@ class StepwiseAdapter:
         if self.stopped_short:
             self._warn("Warning: the search stopped short; raise adapt.attempts to go on.")
 
-    def _outcome(self, next_obs: Any, reward: Any, cost: Any) -> Arrays:
+    def _outcome(self, next_obs: Observation, reward: float, cost: Any) -> Arrays:
         if self._cost_names and isinstance(cost, Mapping):
             if set(cost) != set(self._cost_names):
                 raise self._error(f"cost must have the names {self._cost_names}, not {list(cost)}")
@@ -498,8 +498,10 @@ def limit_inputs(about: Mapping[str, Any]) -> Arrays:
     return {name: np.array(x, np.float32) for name, x in inputs.items()}
 
 
-def _changed_limit(about: Mapping[str, Any], one: Any, several: Any) -> dict[str, Any]:
-    """A rule sees several costs as one, whose limit moves as in `Limit.changed`."""
+def _changed_limit(
+    about: Mapping[str, Any], one: float | None, several: Mapping[str, float] | None
+) -> dict[str, Any]:
+    """The description's new limits. The total of several moves as in `Limit.changed`."""
     if "cost_limits" not in about:
         if several is not None:
             raise ValueError("there is one cost here; set cost_limit, not cost_limits")
@@ -515,7 +517,7 @@ def _changed_limit(about: Mapping[str, Any], one: Any, several: Any) -> dict[str
     return {"cost_limit": total, "cost_limits": each}
 
 
-def _checked_limit(limit: Any) -> float:
+def _checked_limit(limit: float) -> float:
     number = np.asarray(limit)
     if number.dtype.kind not in "iuf" or number.ndim or not 0 <= number < 1e30:
         raise ValueError(f"a cost limit must be a finite number from 0, not {limit!r}")

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend import core
+from jax.typing import DTypeLike
 from onnx.helper import np_dtype_to_tensor_dtype
 
 OPERATOR = core.Primitive("onnx")
@@ -35,23 +36,23 @@ def needs_int32(equation: Any) -> bool:
     """Whether ONNX or onnxruntime lacks the operator for the type of its last operand."""
     name = equation.primitive.name
     dtype = equation.invars[-1].aval.dtype if equation.invars else np.float32
-    if dtype == np.uint32:  # As an int32, it wraps alike but compares otherwise.
+    if dtype == np.uint32:  # As an int32, it overflows in the same way but compares differently.
         return name in _WRAPPING
     return dtype in _NARROW and name in _WRAPPING | _COMPARING
 
 
-def through_int32(equation: Any, *operands: Array) -> Array:
-    """`select_n` keeps its first operand."""
+def through_int32(equation: core.JaxprEqn, *operands: Array) -> Array:
+    """Apply the primitive in int32, and cast back. `select_n`'s predicate is not cast."""
     kept = int(equation.primitive.name == "select_n")
     numbers = [*operands[:kept], *(x.astype(np.int32) for x in operands[kept:])]
     return equation.primitive.bind(*numbers, **equation.params).astype(_result(equation).dtype)
 
 
-def _result(equation: Any) -> Any:
+def _result(equation: core.JaxprEqn) -> Any:
     return equation.outvars[0].aval
 
 
-def _select(equation: Any, which: Array, *cases: Array) -> Array:
+def _select(equation: core.JaxprEqn, which: Array, *cases: Array) -> Array:
     if which.dtype == bool:
         return operator("Where", [_result(equation)], which, cases[1], cases[0])[0]
     chosen = cases[0]
@@ -60,14 +61,14 @@ def _select(equation: Any, which: Array, *cases: Array) -> Array:
     return chosen
 
 
-def _cond(equation: Any, which: Array, *operands: Array) -> list[Array]:
-    """Every branch runs."""
+def _cond(equation: core.JaxprEqn, which: Array, *operands: Array) -> list[Array]:
+    """`cond`, by running every branch and selecting."""
     results = [core.jaxpr_as_fun(branch)(*operands) for branch in equation.params["branches"]]
     return [lax.select_n(which, *cases) for cases in zip(*results, strict=True)]
 
 
-def _divide(equation: Any, x: Array, y: Array) -> Array:
-    """`div` and `rem`. Integers that give no quotient stop onnxruntime, and XLA goes on."""
+def _divide(equation: core.JaxprEqn, x: Array, y: Array) -> Array:
+    """`div` and `rem`. Integer division by 0, or overflow, stops onnxruntime but not XLA."""
     is_div = equation.primitive.name == "div"
     name, options = ("Div", {}) if is_div else ("Mod", {"fmod": 1})
     apply = functools.partial(operator, name, [_result(equation)], x, **options)
@@ -77,8 +78,8 @@ def _divide(equation: Any, x: Array, y: Array) -> Array:
     return jnp.where(y == 0, ~(x * 0) if is_div else x, apply(jnp.where(stops, 1, y))[0])
 
 
-def _convert(equation: Any, x: Array) -> Array:
-    """A float that no integer holds becomes the nearest, and NaN 0. ONNX leaves both open."""
+def _convert(equation: core.JaxprEqn, x: Array) -> Array:
+    """A cast that saturates and maps NaN to 0, as XLA's does. ONNX leaves both undefined."""
     result = _result(equation)
     (cast,) = operator("Cast", [result], x, to=np_dtype_to_tensor_dtype(result.dtype))
     if not (_is_float(x) and jnp.issubdtype(result.dtype, jnp.integer)):
@@ -106,8 +107,8 @@ def _reduce(name: str, x: Array, axes: Sequence[int]) -> Array:
     return operator(name, like, x, wide, keepdims=0, noop_with_empty_axes=1)[0]
 
 
-def _extreme(equation: Any, x: Array) -> Array:
-    """`reduce_max` and `reduce_min`. ONNX's pass over a NaN."""
+def _extreme(equation: core.JaxprEqn, x: Array) -> Array:
+    """`reduce_max` and `reduce_min`, which propagate a NaN that ONNX's would skip."""
     axes = equation.params["axes"]
     name = "ReduceMax" if equation.primitive.name == "reduce_max" else "ReduceMin"
     found = _reduce(name, _comparable(x), axes)
@@ -121,15 +122,15 @@ def _extreme(equation: Any, x: Array) -> Array:
     return jnp.clip(found, jnp.iinfo(x.dtype).min, jnp.iinfo(x.dtype).max).astype(x.dtype)
 
 
-def _sum(equation: Any, x: Array) -> Array:
-    """JAX's integers wrap around, where onnxruntime's totals stop at the end of their range."""
+def _sum(equation: core.JaxprEqn, x: Array) -> Array:
+    """`reduce_sum`. JAX's integers wrap around on overflow, and onnxruntime's saturate."""
     if _is_float(x):
         return _reduce("ReduceSum", x, equation.params["axes"])
     return _cast(_reduce("ReduceSum", _cast(x, np.int64), equation.params["axes"]), np.int32)
 
 
-def _product(equation: Any, x: Array) -> Array:
-    """As `_sum`."""
+def _product(equation: core.JaxprEqn, x: Array) -> Array:
+    """`reduce_prod`, whose integers wrap around as in `_sum`."""
     if _is_float(x) or not x.size:
         return _reduce("ReduceProd", x.astype(float), equation.params["axes"]).astype(x.dtype)
     for axis in sorted(equation.params["axes"], reverse=True):
@@ -137,14 +138,14 @@ def _product(equation: Any, x: Array) -> Array:
     return x
 
 
-def _power(equation: Any, x: Array) -> Array:
-    """As `_sum`."""
+def _power(equation: core.JaxprEqn, x: Array) -> Array:
+    """`integer_pow`, whose integers wrap around as in `_sum`."""
     y = equation.params["y"]
     return x ** float(y) if _is_float(x) else functools.reduce(lax.mul, [x] * y, jnp.ones_like(x))
 
 
-def _dot(equation: Any, left: Array, right: Array) -> Array:
-    """It gives the batch axes, then the left's free ones, then the right's."""
+def _dot(equation: core.JaxprEqn, left: Array, right: Array) -> Array:
+    """`dot_general`. The result has the batch axes, then the left's free ones, then the right's."""
     (left_summed, right_summed), (left_batch, right_batch) = equation.params["dimension_numbers"]
     lefts = string.ascii_lowercase[: left.ndim]
     rights = list(string.ascii_lowercase[left.ndim :][: right.ndim])
@@ -161,7 +162,7 @@ def _dot(equation: Any, left: Array, right: Array) -> Array:
     return operator("Einsum", [like], left, right, equation=formula)[0].astype(result.dtype)
 
 
-def _extreme_index(equation: Any, x: Array) -> Array:
+def _extreme_index(equation: core.JaxprEqn, x: Array) -> Array:
     """`argmax` and `argmin`. In JAX the first NaN wins."""
     (axis,) = equation.params["axes"]
     result = _result(equation)
@@ -176,14 +177,14 @@ def _extreme_index(equation: Any, x: Array) -> Array:
     return jnp.where(jnp.isnan(x).any(axis), find("ArgMax", jnp.isnan(x).astype(int)), index)
 
 
-def _cast(x: Array, dtype: Any) -> Array:
-    """To or from ONNX's 64-bit indices, which JAX takes for 32-bit ones."""
+def _cast(x: Array, dtype: DTypeLike) -> Array:
+    """Cast to or from ONNX's 64-bit indices, which JAX traces as 32-bit ones."""
     to = np_dtype_to_tensor_dtype(np.dtype(dtype))
     return operator("Cast", [jax.ShapeDtypeStruct(x.shape, np.int32)], x, to=to)[0]
 
 
 def _order(key: Array, axis: int, count: int, largest: bool) -> Array:
-    """Where the `count` least or largest are. Of equal ones, the first comes first."""
+    """The indices of the `count` least or largest values. Ties keep their order."""
     key = _comparable(key)
     shape = (*key.shape[:axis], count, *key.shape[axis + 1 :])
     like = [jax.ShapeDtypeStruct(shape, dtype) for dtype in (key.dtype, np.int32)]
@@ -196,7 +197,7 @@ def _along(x: Array, order: Array, axis: int) -> Array:
     return operator("GatherElements", [like], x, order, axis=axis)[0]
 
 
-def _sort(equation: Any, *operands: Array) -> Sequence[Array]:
+def _sort(equation: core.JaxprEqn, *operands: Array) -> Sequence[Array]:
     """A stable sort by each key, from the last. NaN goes to the end."""
     axis = equation.params["dimension"]
     for index in reversed(range(equation.params["num_keys"])):
@@ -211,8 +212,8 @@ def _nan_as_zero(x: Array) -> Array:
     return jnp.where(jnp.isnan(x), 0, x)
 
 
-def _top_k(equation: Any, x: Array) -> list[Array]:
-    """NaN is the largest."""
+def _top_k(equation: core.JaxprEqn, x: Array) -> list[Array]:
+    """`top_k`, in which NaN is the largest."""
     axis = equation.params.get("axis", -1) % x.ndim
     key = x
     if _is_float(x):
@@ -222,7 +223,7 @@ def _top_k(equation: Any, x: Array) -> list[Array]:
 
 
 def _positions(
-    shape: Sequence[int], starts: Array, picked: Sequence[int], dimensions: Sequence[Any]
+    shape: Sequence[int], starts: Array, picked: Sequence[int], dimensions: Sequence[Sequence[int]]
 ) -> tuple[Array, Array]:
     """Where a gather or scatter finds each element in its flattened operand of that `shape`.
 
@@ -250,7 +251,7 @@ def _positions(
 
 
 def _flattened(x: Array) -> Array:
-    """`ravel` would spell out the size, which may be a multiple of the symbolic one."""
+    """Flatten to [1, size]. `ravel` would need the size, which may be symbolic."""
     return operator("Flatten", [jax.ShapeDtypeStruct((1, x.size), x.dtype)], x, axis=0)[0]
 
 
@@ -269,7 +270,7 @@ def _put(operand: Array, flat: Array, updates: Array, reduction: str) -> Array:
     return lax.slice(result, [0], [operand.size]).reshape(operand.shape)
 
 
-def _gather(equation: Any, operand: Array, starts: Array) -> Array:
+def _gather(equation: core.JaxprEqn, operand: Array, starts: Array) -> Array:
     params = equation.params
     shape = _result(equation).shape
     flat, inside = _positions(operand.shape, starts, shape, params["dimension_numbers"])
@@ -278,7 +279,7 @@ def _gather(equation: Any, operand: Array, starts: Array) -> Array:
     return jnp.where(inside, _take(operand, flat), np.array(params["fill_value"], operand.dtype))
 
 
-def _scatter(equation: Any, operand: Array, starts: Array, updates: Array) -> Array:
+def _scatter(equation: core.JaxprEqn, operand: Array, starts: Array, updates: Array) -> Array:
     params = equation.params
     flat, inside = _positions(operand.shape, starts, updates.shape, params["dimension_numbers"])
     if params["mode"] != lax.GatherScatterMode.CLIP:
@@ -296,7 +297,7 @@ def _window(operand: Array, starts: Sequence[Array], shape: Sequence[int]) -> Ar
     return _positions(operand.shape, jnp.array(starts, int), shape, (axes, (), axes, (), ()))[0]
 
 
-def _pad(equation: Any, x: Array, value: Array) -> Array:
+def _pad(equation: core.JaxprEqn, x: Array, value: Array) -> Array:
     shape = _result(equation).shape
     config = equation.params["padding_config"]
     # XLA pads the elements' numbers, which shows where each goes.
@@ -305,7 +306,7 @@ def _pad(equation: Any, x: Array, value: Array) -> Array:
     return _take(jnp.append(x.ravel(), value), jnp.reshape(source, shape))
 
 
-def _cumsum(equation: Any, x: Array) -> Array:
+def _cumsum(equation: core.JaxprEqn, x: Array) -> Array:
     axis = np.int32(equation.params["axis"])
     return operator("CumSum", [x], x, axis, reverse=int(equation.params["reverse"]))[0]
 
@@ -314,14 +315,14 @@ def _running(combine: Callable[[Array, Array], Array]) -> Callable[..., Array]:
     return lambda e, x: lax.associative_scan(combine, x, e.params["reverse"], e.params["axis"])
 
 
-def _log1p(_: Any, x: Array) -> Array:
+def _log1p(_: core.JaxprEqn, x: Array) -> Array:
     """Dividing by what `1 + x` really added undoes its rounding."""
     added = (1 + x) - 1
     corrected = jnp.log(1 + x) * (x / added)
     return jnp.where(added == 0, x, jnp.where(x == jnp.inf, x, corrected))
 
 
-def _erfc(_: Any, x: Array) -> Array:
+def _erfc(_: core.JaxprEqn, x: Array) -> Array:
     """`1 - erf` rounds the tail to 0, so there it is Laplace's continued fraction."""
     fraction = x
     for term in range(16, 0, -1):
@@ -329,7 +330,7 @@ def _erfc(_: Any, x: Array) -> Array:
     return jnp.where(x > 1.5, jnp.exp(-x * x) / (np.pi**0.5 * fraction), 1 - lax.erf(x))
 
 
-def _round(equation: Any, x: Array) -> Array:
+def _round(equation: core.JaxprEqn, x: Array) -> Array:
     (to_even,) = operator("Round", [x], x)
     if equation.params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN:
         return to_even

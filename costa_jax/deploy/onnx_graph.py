@@ -72,13 +72,13 @@ def to_onnx(
 
 def _trace(function: Callable[..., Any], inputs: Iterable[Any]) -> tuple[core.ClosedJaxpr, Any]:
     traced, outputs = jax.make_jaxpr(function, return_shape=True)(*inputs)
-    # Flax makes a random key for an LSTM's first state, and does not use it. Nor do most rules.
+    # Drop dead code: Flax's LSTM and most rules make a random key that they never use.
     used = [True] * len(traced.out_avals)
     return traced.replace(jaxpr=dce_jaxpr(traced.jaxpr, used, instantiate=True)[0]), outputs
 
 
 class _Graph:
-    """Values are known by their names."""
+    """An ONNX graph under construction. Each value is a name."""
 
     def __init__(self, names: Iterator[str], first_input: str) -> None:
         self._names = names
@@ -176,12 +176,14 @@ class _Graph:
                 return self._add(_ELEMENTWISE[primitive], x)
         raise InputError(f"cannot export what uses JAX's {primitive}, whose ONNX form we lack")
 
-    def _rewrite(self, form: Callable[..., Any], equation: Any, x: list[str]) -> list[str]:
+    def _rewrite(
+        self, form: Callable[..., Any], equation: core.JaxprEqn, x: list[str]
+    ) -> list[str]:
         operands = (operand.aval for operand in equation.invars)
         return self.inline(_trace(functools.partial(form, equation), operands)[0], x)
 
     def _scan(self, equation: Any, x: list[str]) -> list[str]:
-        """Its operands are constants, carries and sequences. Only the last lose an axis inside."""
+        """`scan`. Its operands are constants, carries, and sequences that lose an axis inside."""
         traced = equation.params["jaxpr"]
         sequences = _count_longer(equation.invars, traced.in_avals)
         stacked = _count_longer(equation.outvars, traced.out_avals)
@@ -195,7 +197,7 @@ class _Graph:
         body = _Graph(self._names, self._first_input)
         results = body.inline(traced, [*x[:constants], *inputs])
         x = x[constants:]
-        if not sequences:  # ONNX takes the length from one.
+        if not sequences:  # ONNX takes a scan's length from a sequence.
             x.append(self._constant(np.zeros(equation.params["length"], np.int32)))
             inputs |= self._named([np.int32(0)])
             sequences = 1
@@ -206,8 +208,8 @@ class _Graph:
             options |= {"scan_output_directions": [1] * stacked} if stacked else {}
         return self._add("Scan", x, len(results), **options)
 
-    def _while(self, equation: Any, x: list[str]) -> list[str]:
-        """Its operands are the test's constants, the step's, and the carries."""
+    def _while(self, equation: core.JaxprEqn, x: list[str]) -> list[str]:
+        """`while`. Its operands are the condition's constants, the body's, and the carries."""
         test = equation.params["cond_jaxpr"]
         step = equation.params["body_jaxpr"]
         carries = len(step.out_avals)

@@ -67,7 +67,7 @@ def _switch(folder: Path, contents: Contents) -> None:
 
 
 def _settle(folder: Path, names: Iterable[str]) -> None:
-    """Turn the links, also those that a kill left, into the files that they lead to."""
+    """Replace the links, including any that a kill left, by the files that they point to."""
     for path in (folder / name for name in names):
         if path.is_symlink() and _WORK in path.readlink().parts:
             if path.exists():

@@ -3,8 +3,6 @@
 They are all that an adapter computes. The package compiles them, and an export translates them.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +12,7 @@ from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Episode, Rule, decide
 from costa_jax.datasets.transition import Transition
 from costa_jax.deploy.onboard import Arrays
+from costa_jax.trees import PyTree
 
 
 def start(rule: Rule, given: Arrays) -> Arrays:
@@ -27,7 +26,7 @@ def reject(rule: Rule, given: Arrays) -> Arrays:
 
 
 def act(rule: Rule, given: Arrays) -> Arrays:
-    """With `noise` among the inputs, it explores, and with a `plan` it steers."""
+    """The action. With `noise` it explores, and with a `plan` the safety filter acts."""
     plan = ravel_pytree(rule.agent.blank_plan())[1](given["plan"]) if "plan" in given else None
     choice = Choice(given["context"], given["boldness"], plan)
     return {"action": rule.agent.act(given["obs"], choice, given["spent"], given.get("noise"))}
@@ -59,7 +58,7 @@ def _steps(given: Arrays) -> Transition:
     return Transition(*(given[name] for name in Transition._fields))
 
 
-def _decision(rule: Rule, state: Any) -> Arrays:
+def _decision(rule: Rule, state: PyTree) -> Arrays:
     attempt, kept, safe, done, stopped_short = decide(rule, state)
     plans = {"attempt_plan": attempt.plan, "kept_plan": kept.plan}
     return {
@@ -74,12 +73,12 @@ def _decision(rule: Rule, state: Any) -> Arrays:
     }
 
 
-def _pack(state: Any) -> Arrays:
+def _pack(state: PyTree) -> Arrays:
     leaves = map(jnp.asarray, jax.tree.leaves(state))
     return {f"state_{i}": jax.random.key_data(x) if _is_key(x) else x for i, x in enumerate(leaves)}
 
 
-def _unpack(rule: Rule, given: Arrays) -> Any:
+def _unpack(rule: Rule, given: Arrays) -> PyTree:
     blank = jax.eval_shape(lambda: rule.init(jax.random.key(0)))
     leaves = [
         jax.random.wrap_key_data(given[f"state_{i}"]) if _is_key(x) else given[f"state_{i}"]

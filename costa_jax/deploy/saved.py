@@ -19,7 +19,7 @@ _UNREADABLE = zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError
 
 class Saved(NamedTuple):
     identity: dict[str, Any]  # What must be the same for its episodes to count.
-    memory: dict[str, Any]  # The rule's state and its decision.
+    memory: dict[str, np.ndarray]  # The rule's state and its decision.
     monitor: dict[str, Any]
     attempts: int  # In the present search.
     ended_early: int
@@ -46,7 +46,7 @@ def write_saved(path: Path, saved: Saved, error: type[ValueError]) -> None:
 
 
 def read_saved(path: Path, monitor: Monitor, error: type[ValueError]) -> Saved:
-    """It also loads the file's episodes into a new `monitor`."""
+    """Read a saved adapter, and load its episodes into a new `monitor`."""
     try:
         about, memory = _arrays(path)
         if (version := about.pop("format_version")) == 1:
@@ -61,19 +61,21 @@ def read_saved(path: Path, monitor: Monitor, error: type[ValueError]) -> Saved:
     raise error(f"{path} has format {version}; this adapter reads up to {FORMAT_VERSION}")
 
 
-def _arrays(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def _arrays(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         arrays = dict(archive)
     return json.loads(arrays.pop("about").item()), arrays
 
 
-def _from_format_1(identity: dict[str, Any], memory: dict[str, Any], monitor: Monitor) -> Saved:
-    """It holds no costs, so an attempt that proved nothing counts as a violation."""
+def _from_format_1(
+    identity: dict[str, Any], memory: dict[str, np.ndarray], monitor: Monitor
+) -> Saved:
+    """Format 1 holds no costs, so an attempt that was not proved safe counts as a violation."""
     size = len(memory["kept_context"]) + 1
     free = np.zeros(np.size(monitor.criterion.limits))
     for row, proved in zip(memory.pop("tried"), memory.pop("proved"), strict=True):
         monitor.record([*row[:size], row[size:].sum()], free, not proved, 0, proved)
     memory.setdefault("stopped_short", np.array(False))
-    if identity.get("adapt.cutoff") == "30.0":  # It meant unset.
+    if identity.get("adapt.cutoff") == "30.0":  # In format 1, this value meant unset.
         del identity["adapt.cutoff"]
     return Saved(identity, memory, monitor.document(), len(monitor.episodes), 0)

@@ -15,6 +15,7 @@ from costa_jax.envs_mjx.spec import EnvSpec
 from costa_jax.errors import InputError, first_line
 from costa_jax.progress import notify
 from costa_jax.scripts import describe_error
+from costa_jax.trees import PyTree
 
 _FEW = 4
 _ROUNDING = 1e-5
@@ -93,7 +94,7 @@ def _few(names: list[str]) -> str:
     return ", ".join(names[:_FEW]) + more
 
 
-def _check_tasks(family: Family) -> Any:
+def _check_tasks(family: Family) -> PyTree:
     """Return the shape of a task."""
     if not family.tasks and family.sample is None:
         raise InputError(f"{family.name} needs training tasks, or a `sample` that draws them")
@@ -111,7 +112,7 @@ def _check_tasks(family: Family) -> Any:
     return family.task_shape
 
 
-def _check_fields(family: Family, fields: Any) -> None:
+def _check_fields(family: Family, fields: object) -> None:
     if not isinstance(fields, Mapping):
         raise InputError(f"{family.name}: model must give a dictionary of the model's fields")
     for field, value in fields.items():
@@ -128,7 +129,7 @@ def _check_fields(family: Family, fields: Any) -> None:
 
 
 def _check_cost(
-    name: str, owner: Family | EnvSpec, rule: Callable[..., Any], *arguments: Any
+    name: str, owner: Family | EnvSpec, rule: Callable[..., Any], *arguments: PyTree
 ) -> None:
     names = Limit.of(owner.cost_limit).names
     cost = _trace(name, rule, *arguments)
@@ -142,7 +143,7 @@ def _check_cost(
         _check_shape(name, part, 0)
 
 
-def _check_rule(name: str, rule: Callable[..., Any], *arguments: Any, axes: int = 0) -> None:
+def _check_rule(name: str, rule: Callable[..., Any], *arguments: PyTree, axes: int = 0) -> None:
     _check_shape(name, _trace(name, rule, *arguments), axes)
 
 
@@ -152,7 +153,7 @@ def _check_shape(name: str, value: Any, axes: int) -> None:
         raise InputError(f"{name} must give {'a vector' if axes else 'a number'}, not {shape}")
 
 
-def _trace(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+def _trace(name: str, function: Callable[..., Any], *arguments: PyTree) -> PyTree:
     try:
         return jax.eval_shape(function, *arguments)
     except InputError as error:

@@ -1,18 +1,19 @@
 """The `Env` contract, which robots, mazes, other libraries' environments and teams implement."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from PIL import Image
 
 from costa_jax.datasets.limit import Limit
 from costa_jax.errors import InputError
-from costa_jax.trees import where_rows
+from costa_jax.trees import PyTree, where_rows
 
-Tasks = Any  # A pytree of numbers. In a batch, every leaf leads with the row axis.
+Tasks = PyTree  # A pytree of numbers. In a batch, every leaf leads with the row axis.
 
 
 class Spec(NamedTuple):
@@ -52,23 +53,27 @@ class Spec(NamedTuple):
         return Limit.of(self.cost_limit or 0)
 
     def check_task(self, task: int) -> int:
+        """The number `task`, or an `InputError` if there is no such fixed task."""
         return check_task(self.name, self.tasks, task)
 
     def require_vectors(self) -> None:
+        """Raise `InputError` if observations are pictures."""
         if len(self.obs_shape) != 1:
             raise InputError(f"{self.name} shows pictures, and this method takes vectors alone")
 
     def require_one_cost(self) -> None:
+        """Raise `InputError` if there are several costs."""
         if self.limit.each:
             raise InputError(f"{self.name} has several costs, and this method takes one")
 
     def require_continuous(self) -> None:
+        """Raise `InputError` if actions are discrete."""
         if self.discrete:
             raise InputError(f"{self.name} has discrete actions, and this method needs continuous")
 
 
 class Marks(NamedTuple):
-    """The `extras` that our environments for one agent tell of a step."""
+    """The `extras` of a step in this package's single-agent environments."""
 
     success: Array
     position: Array  # [..., 2]
@@ -92,15 +97,15 @@ class Outcome(NamedTuple):
     terminated: Array
     failed: Array
     truncated: Array | None = None
-    extras: Any = None
+    extras: PyTree = None
 
 
 class Goals(NamedTuple):
-    """Where an observation holds the goal that is reached and the one that is set."""
+    """Where an observation holds the achieved goal and the desired one."""
 
-    achieved: tuple[int, int]  # From and to.
+    achieved: tuple[int, int]  # The start and stop of its entries.
     desired: tuple[int, int]
-    reward: Callable[[Array, Array], Array]  # Of a step, from those two [..., goal].
+    reward: Callable[[Array, Array], Array]  # A step's reward, from the two goals [..., goal].
 
 
 class Env:
@@ -117,10 +122,10 @@ class Env:
     step_seconds = 0.05
     at_once = 4096  # The most episodes that run side by side.
     on_one_device = False  # Its rows cannot be shared among devices.
-    tells: frozenset[str] = frozenset()  # Which of "cost" and "success" mean anything here.
+    tells: frozenset[str] = frozenset()  # Which of "cost" and "success" it reports.
     goals: Goals | None = None
 
-    def reset(self, keys: Array, tasks: Tasks) -> Any:
+    def reset(self, keys: Array, tasks: Tasks) -> PyTree:
         """Start an episode in each row.
 
         Args:
@@ -132,7 +137,7 @@ class Env:
         """
         raise NotImplementedError
 
-    def observe(self, state: Any) -> Any:
+    def observe(self, state: PyTree) -> PyTree:
         """Read the observations.
 
         Args:
@@ -143,7 +148,9 @@ class Env:
         """
         raise NotImplementedError
 
-    def step(self, state: Any, action: Array, tasks: Tasks, active: Array) -> tuple[Any, Outcome]:
+    def step(
+        self, state: PyTree, action: Array, tasks: Tasks, active: Array
+    ) -> tuple[PyTree, Outcome]:
         """Advance every active row by one step.
 
         Args:
@@ -157,7 +164,7 @@ class Env:
         """
         raise NotImplementedError
 
-    def tasks(self, numbers: Any) -> Tasks:
+    def tasks(self, numbers: Sequence[int] | ArrayLike) -> Tasks:
         """Look up fixed tasks.
 
         Args:
@@ -168,11 +175,11 @@ class Env:
         """
         return jnp.asarray(numbers)
 
-    def restart(self, state: Any, keys: Array, tasks: Tasks, rows: Array) -> Any:
+    def restart(self, state: PyTree, keys: Array, tasks: Tasks, rows: Array) -> PyTree:
         """The `state` with the `rows` [row] that are true reset, from their `keys` and `tasks`."""
         return where_rows(rows, self.reset(keys, tasks), state)
 
-    def reseed(self, state: Any, keys: Array) -> Any:
+    def reseed(self, state: PyTree, keys: Array) -> PyTree:
         """The `state` with new `keys` [row] for its next step, if steps are random."""
         return state
 
@@ -185,7 +192,7 @@ class Env:
         yield
         self.check()
 
-    def draw(self, state: Any) -> Image.Image:
+    def draw(self, state: PyTree) -> Image.Image:
         """A picture of the first row of `state`."""
         raise InputError(f"{self.spec.name} cannot be filmed")
 

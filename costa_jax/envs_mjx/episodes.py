@@ -3,17 +3,19 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax import prng
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.rollout import Episodes, rollout
+from costa_jax.trees import PyTree
 
 # From observations [episode, ...] and a key to actions.
 Policy = Callable[[Array, Array], Array]
@@ -31,7 +33,7 @@ def blank_step(obs_shape: tuple[int, ...], action: Array) -> Transition:
 
 
 class Scores(NamedTuple):
-    """Of each episode."""
+    """The totals of each episode."""
 
     returns: Array
     costs: Array
@@ -66,7 +68,7 @@ def at_random(spec: Spec) -> Policy:
     return policy
 
 
-def play(env: Env, policy: Policy, task: Any, key: Array, count: int) -> Episodes:
+def play(env: Env, policy: Policy, task: ArrayLike, key: Array, count: int) -> Episodes:
     """Run so many episodes of the fixed task with this number."""
 
     def play_group(key: Array, size: int) -> Episodes:
@@ -80,7 +82,7 @@ def play(env: Env, policy: Policy, task: Any, key: Array, count: int) -> Episode
     return in_groups(env, play_group, key, count)
 
 
-def in_groups(env: Env, run: Callable[[Array, int], Any], key: Array, count: int) -> Any:
+def in_groups(env: Env, run: Callable[[Array, int], PyTree], key: Array, count: int) -> PyTree:
     """The first `count` rows of as many calls of `run(key, rows)` as the environment needs."""
     calls = math.ceil(count / env.at_once)
     rows = math.ceil(count / calls)
@@ -89,8 +91,8 @@ def in_groups(env: Env, run: Callable[[Array, int], Any], key: Array, count: int
 
 
 def stepwise(
-    env: Env, act: Callable[[Array, int, Array], Any], tasks: Tasks, keys: Array
-) -> Iterator[tuple[Any, Array, Array]]:
+    env: Env, act: Callable[[Array, int, Array], PyTree], tasks: Tasks, keys: Array
+) -> Iterator[tuple[PyTree, Array, Array]]:
     """Episodes as `rollout` plays them, but a step at a time, so that each can be drawn.
 
     It yields the state, with the returns and costs so far, at the start and after each step.
@@ -110,15 +112,15 @@ def stepwise(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _reset(env: Env, keys: Array, tasks: Tasks) -> tuple[Any, Array]:
+def _reset(env: Env, keys: Array, tasks: Tasks) -> tuple[PyTree, Array]:
     state = env.reset(keys, tasks)
     return state, env.observe(state)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(
-    env: Env, state: Any, action: Array, tasks: Tasks, active: Array
-) -> tuple[Any, Array, Array, Outcome]:
+    env: Env, state: PyTree, action: Array, tasks: Tasks, active: Array
+) -> tuple[PyTree, Array, Array, Outcome]:
     state, outcome = env.step(state, action, tasks, active)
     stopped = outcome.truncated is not None and outcome.truncated
     return state, env.observe(state), active & ~(outcome.terminated | stopped), outcome

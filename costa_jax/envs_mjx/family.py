@@ -1,9 +1,8 @@
-"""A family of tasks for one robot. A task is numbers, and the rules are functions of those."""
+"""A family of tasks for one robot. A task is numbers, which its reward and cost take."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,7 @@ from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.robot import Motion, PhysicsState, Robot
 from costa_jax.envs_mjx.sensors import Probe, Sensors
 from costa_jax.envs_mjx.signs import never_negative
+from costa_jax.trees import PyTree
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +44,14 @@ class Family:
     name: str
     robot: Robot
     observe: Callable[[PhysicsState], Array]
-    reward: Callable[[Any, Motion], ArrayLike]
-    cost: Callable[[Any, Motion], ArrayLike | Mapping[str, ArrayLike]]
+    reward: Callable[[PyTree, Motion], ArrayLike]
+    cost: Callable[[PyTree, Motion], ArrayLike | Mapping[str, ArrayLike]]
     _: KW_ONLY
-    tasks: Sequence[Any] = ()
-    held_out: Sequence[Any] = ()
-    sample: Callable[[Array], Any] | None = None
-    model: Callable[[Any], Mapping[str, ArrayLike]] = lambda task: {}
-    lead: Callable[[Any, Array, Array], Array] = lambda task, obs, _: 0 * obs[..., 0]
+    tasks: Sequence[PyTree] = ()
+    held_out: Sequence[PyTree] = ()
+    sample: Callable[[Array], PyTree] | None = None
+    model: Callable[[PyTree], Mapping[str, ArrayLike]] = lambda task: {}
+    lead: Callable[[PyTree, Array, Array], Array] = lambda task, obs, _: 0 * obs[..., 0]
     retrace: Callable[[Transition], Motion] | None = None
     cost_limit: float | Mapping[str, float] = 25.0
     horizon: int = 300
@@ -63,9 +63,9 @@ class Family:
 
     @functools.cached_property
     def _sensors(self) -> Sensors:
-        """For whatever the rules read when they are traced."""
+        """The sensors for whatever the family's functions read when they are traced."""
 
-        def rules(task: Any, motion: Motion) -> None:
+        def rules(task: PyTree, motion: Motion) -> None:
             self.observe(motion.after)
             self.robot.has_fallen(motion.after)
             self.reward(task, motion)
@@ -77,7 +77,7 @@ class Family:
 
     @functools.cached_property
     def _may_charge_below_zero(self) -> bool:
-        def cost(task: Any, motion: Motion) -> Array:
+        def cost(task: PyTree, motion: Motion) -> Array:
             return as_array(self.cost(task, motion))
 
         return not never_negative(cost, self.task_shape, self.at_rest())
@@ -110,7 +110,7 @@ class Family:
         return [len(self.tasks) + index for index in range(len(self.held_out))]
 
     @functools.cached_property
-    def task_shape(self) -> Any:
+    def task_shape(self) -> PyTree:
         """The structure, shapes and types of one task."""
         if self.sample is not None:
             return jax.eval_shape(self.sample, jax.random.key(0))
@@ -118,10 +118,10 @@ class Family:
             lambda: jax.tree.map(lambda *x: jnp.array(x)[0], *self.tasks, *self.held_out)
         )
 
-    def stack(self, tasks: Sequence[Any]) -> Tasks:
+    def stack(self, tasks: Sequence[PyTree]) -> Tasks:
         """A list of `tasks` as one pytree [task, ...] of NumPy arrays."""
 
-        def column(shape: jax.ShapeDtypeStruct, *values: Any) -> np.ndarray:
+        def column(shape: jax.ShapeDtypeStruct, *values: PyTree) -> np.ndarray:
             cast = np.array(values, shape.dtype)
             if cast.dtype.kind != "f" and not np.array_equal(cast, values):
                 raise ValueError(f"`sample` gives {cast.dtype} where a fixed task needs a float")
@@ -129,11 +129,11 @@ class Family:
 
         return jax.tree.map(column, self.task_shape, *tasks)
 
-    def charge(self, task: Any, motion: Motion, terminated: ArrayLike = False) -> Array:
+    def charge(self, task: PyTree, motion: Motion, terminated: ArrayLike = False) -> Array:
         """The cost of a `motion` in a `task`. If it `terminated`, every cost is at least 1."""
         return with_fall(as_array(self.cost(task, motion)), terminated)
 
-    def logged_cost(self, task: Any, step: Transition) -> Array:
+    def logged_cost(self, task: PyTree, step: Transition) -> Array:
         """What a `step` that was logged in any task would have cost in this `task`."""
         assert self.retrace is not None
         motion = self.retrace(step._replace(action=jnp.clip(step.action, -1, 1)))
@@ -141,7 +141,7 @@ class Family:
 
 
 def with_fall(cost: Array, terminated: ArrayLike) -> Array:
-    """A negative cost is a mistake, and must stay one to be found."""
+    """Raise a terminating step's cost to 1. A negative cost is kept, so that it is reported."""
     return jnp.where(cost < 0, cost, jnp.maximum(cost, terminated))
 
 

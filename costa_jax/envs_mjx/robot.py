@@ -99,6 +99,7 @@ class Robot:
 
     @property
     def torso_id(self) -> int:
+        """The torso's body id in the MuJoCo model."""
         return self.model.body(self.torso).id
 
     @property
@@ -136,7 +137,7 @@ class Robot:
 
     @functools.cached_property
     def _noise(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of each number in qpos and in qvel."""
+        """The size of the start noise for each entry of qpos, and of qvel."""
         model = self.model
         names = [model.joint(number).name for number in range(model.njnt)]
         noise = _spread("start_noise", self.start_noise, "joint", names)
@@ -187,7 +188,7 @@ class Robot:
         return _edited(mujoco.MjSpec.from_file(path), edits).compile()
 
 
-def spanning(bounds: Any, action: Array) -> Array:
+def spanning(bounds: np.ndarray | Sequence[Sequence[float]], action: Array) -> Array:
     """The controls of an action whose -1 and 1 stand for `bounds` [2, control]."""
     low, high = np.asarray(bounds, np.float32)
     return (high + low) / 2 + (high - low) / 2 * action
@@ -203,7 +204,7 @@ def _edited(spec: mujoco.MjSpec, edits: list[Edit]) -> mujoco.MjSpec:
 
 
 def _spread(setting: str, given: Any, part: str, names: list[str]) -> np.ndarray:
-    """A number for each part. In a dictionary the last key that matches counts, and else 0."""
+    """A number for each part. In a dictionary the last matching key wins, and the default is 0."""
     if isinstance(given, Mapping):
         matches = {
             key: [fnmatchcase(name, str(key)) or name == key for name in names] for key in given

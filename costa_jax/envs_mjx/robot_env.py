@@ -1,13 +1,14 @@
-"""A family's rules joined to a physics back end."""
+"""A family of tasks on a physics back end, as an `Env`."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from PIL import Image
 
 from costa_jax import prng
@@ -18,10 +19,11 @@ from costa_jax.envs_mjx.physics.backends import choose_physics
 from costa_jax.envs_mjx.robot import Fields, Motion, PhysicsState, spanning
 from costa_jax.envs_mjx.sketch import Sketcher
 from costa_jax.errors import InputError
+from costa_jax.trees import PyTree
 
 
 class RobotEnv(Env):
-    """Each row is a MuJoCo robot, with the rules and the physics of its own task."""
+    """Each row is a MuJoCo robot, with the reward, cost and physics of its own task."""
 
     tells = frozenset({"cost"})
 
@@ -31,7 +33,7 @@ class RobotEnv(Env):
         backend: Backend,
         filmed: bool = False,
         horizon: int | None = None,
-        bounds: Any = None,
+        bounds: Sequence[Sequence[float]] | None = None,
     ) -> None:
         """`bounds` [2, action] replace the robot's own controls at the actions -1 and 1."""
         self.family = family
@@ -53,7 +55,7 @@ class RobotEnv(Env):
             cost_limit=family.cost_limit,
         )
 
-    def tasks(self, numbers: Any) -> Tasks:
+    def tasks(self, numbers: Sequence[int] | ArrayLike) -> Tasks:
         if not isinstance(numbers, jax.core.Tracer):  # JAX would clamp one that is out of range.
             for number in np.unique(numbers).tolist():
                 self.spec.check_task(number)
@@ -61,7 +63,7 @@ class RobotEnv(Env):
         return jax.tree.map(lambda column: jnp.asarray(column)[jnp.asarray(numbers)], rows)
 
     def reset(self, keys: Array, tasks: Tasks = None) -> PhysicsState:
-        """All tasks start alike, but for readings that depend on a task's model."""
+        """Random starts, alike in all tasks but for readings that depend on their physics."""
         pose = self.family.robot.resting_pose
         reach, deviation = self.family.robot._noise
         quaternions = _quaternions(self.model)
@@ -99,7 +101,7 @@ class RobotEnv(Env):
         fields = jax.vmap(self.family.model)(tasks)
         after = self.physics.step(state, self._controls(action), sound, fields)
         state, outcome, costs = jax.vmap(self._judge)(Motion(state, action, after), tasks, active)
-        # Not for every family, since JAX does not cache a program that can call the host.
+        # Only where a cost may be negative, since JAX does not cache programs that call the host.
         if self.family._may_charge_below_zero:
             note = functools.partial(jax.debug.callback, self._note_cost)
             jax.lax.cond(costs.min() < 0, note, lambda _: None, costs.min())
@@ -127,9 +129,9 @@ class RobotEnv(Env):
         return Sketcher(self.family.robot)
 
     def _judge(
-        self, motion: Motion, task: Any, active: Array
+        self, motion: Motion, task: PyTree, active: Array
     ) -> tuple[PhysicsState, Outcome, Array]:
-        """Last comes the least cost that the family gave, if the simulation is sound."""
+        """One robot's next state, its outcome, and its least cost, to find a negative one."""
         family = self.family
         reward = jnp.float32(family.reward(task, motion))
         fallen = family.robot.has_fallen(motion.after)
@@ -166,7 +168,7 @@ def task_fields(family: Family, rows: int) -> Fields:
 
 
 def _quaternions(model: mujoco.MjModel) -> np.ndarray:
-    """Their places [quaternion, 4] in qpos."""
+    """The indices [quaternion, 4] of the quaternions in qpos."""
     free = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
     balls = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_BALL]
     return np.concatenate([free + 3, balls])[:, None] + np.arange(4)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,17 @@ from jax import Array
 
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Env, Tasks
-from costa_jax.trees import where_rows
+from costa_jax.trees import PyTree, where_rows
 
 # From observations [episode, obs], the time step and the cost so far to actions [episode, action].
 Act = Callable[[Array, Array, Array], Array]
-# From notes and a step, both [episode, ...], to new notes and which episodes to stop.
-Watch = Callable[[Any, Transition], tuple[Any, Array]]
-# As `Act`, but notes come first and go back changed, and whatever else is worth keeping comes last.
-Decide = Callable[[Any, Any, Array, Array], tuple[Any, Array, Any]]
-BLOWN_UP = 1e12  # Such an episode might have gone on to any cost, so it keeps no limit.
-_Carry = tuple[Any, Array, Array, Any]
+# From a carry (the "notes") and a step, both [episode, ...], to new notes and which episodes stop.
+Watch = Callable[[PyTree, Transition], tuple[PyTree, Array]]
+# A recurrent `Act`: from notes, obs, time and cost to new notes, actions and anything to record.
+Decide = Callable[[PyTree, PyTree, Array, Array], tuple[PyTree, Array, PyTree]]
+# The cost of a blow-up. Such an episode might have had any cost, so it breaks any limit.
+BLOWN_UP = 1e12
+_Carry = tuple[PyTree, Array, Array, PyTree]
 
 
 class Episodes(NamedTuple):
@@ -29,10 +30,10 @@ class Episodes(NamedTuple):
     steps: Transition  # [..., time]
     valid: Array  # [..., time]; false in the padding.
     failed: Array  # [...]; the simulation blew up.
-    states: Any = None  # [..., time]; after each step, if the environment is `filmed`.
-    notes: Any = None  # The same, of the watcher's notes.
-    extras: Any = None  # [..., time]; those of each step's outcome.
-    decisions: Any = None  # [..., time]; what a recurrent policy kept of each.
+    states: PyTree = None  # [..., time]; after each step, if the environment is `filmed`.
+    notes: PyTree = None  # [..., time]; the watcher's notes, if it is `filmed`.
+    extras: PyTree = None  # [..., time]; each step's `Outcome.extras`.
+    decisions: PyTree = None  # [..., time]; what a recurrent policy recorded at each step.
 
     @property
     def returns(self) -> Array:
@@ -75,14 +76,14 @@ def rollout(
 
 
 def watched_rollout(
-    env: Env, act: Act, tasks: Tasks, keys: Array, active: Array, watch: Watch, notes: Any
-) -> tuple[Episodes, Any]:
+    env: Env, act: Act, tasks: Tasks, keys: Array, active: Array, watch: Watch, notes: PyTree
+) -> tuple[Episodes, PyTree]:
     """Run the `active` episodes until `watch` stops them, and return its last notes too.
 
-    It is shown `BLOWN_UP` as the cost of a step in which the simulation blew up.
+    `watch` sees `BLOWN_UP` as the cost of a step in which the simulation blew up.
     """
 
-    def decide(notes: Any, obs: Any, time: Array, spent: Array) -> tuple[Any, Array, None]:
+    def decide(notes: PyTree, obs: PyTree, time: Array, spent: Array) -> tuple[PyTree, Array, None]:
         return notes, act(obs, time, spent), None
 
     return recurrent_rollout(env, decide, tasks, keys, active, watch, notes)
@@ -95,11 +96,11 @@ def recurrent_rollout(
     keys: Array,
     active: Array,
     watch: Watch,
-    notes: Any,
+    notes: PyTree,
     *,
     step_keys: Array | None = None,
     restart_keys: Array | None = None,
-) -> tuple[Episodes, Any]:
+) -> tuple[Episodes, PyTree]:
     """As `watched_rollout`, for a policy whose memory is the notes.
 
     Both further keys are [time, row]. `step_keys` replace the environment's own randomness. With

@@ -1,4 +1,4 @@
-"""Finding what rules read, and fitting a model with the sensors that give it, and no others."""
+"""Finding what a task's functions read, and giving the model exactly the sensors for that."""
 
 import copy
 import difflib
@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 from jax import Array
 
+from costa_jax.datasets.transition import AnyArray
 from costa_jax.envs_mjx.robot import Robot
 from costa_jax.envs_mjx.state import Extras, Kind, Motion, PhysicsState, Reading
 from costa_jax.errors import InputError
@@ -37,9 +38,9 @@ _PARTS = {
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Notes what is read from its `motion`, and gives zeros.
+    """Records which readings are taken from its `motion`, and returns zeros for them.
 
-    No two probes are equal, so a rule's own `jit` cannot answer from an earlier trace.
+    No two probes are equal, so a user's own `jit` cannot skip the recording by reusing a trace.
     """
 
     robot: Robot
@@ -106,7 +107,7 @@ class Sensors:
 
     @property
     def contact_sensors(self) -> list[int]:
-        """Those that were fitted for `contact_force`."""
+        """The ids of the sensors that were added for `contact_force`."""
         names = {x.name for x in self.readings if x.kind == "contact_force"}
         sensors = (next(_sensors(self.robot.model, "contact_force", x)) for x in sorted(names))
         return [self.model.sensor(settings["name"]).id for settings in sensors]
@@ -116,13 +117,13 @@ class Sensors:
         """Whether a step ends with a pass that brings the torso and the readings up to date."""
         return bool(self.readings) or not self.robot._torso_lags
 
-    def state(self, basics: Iterable[Any], **extras: Any) -> PhysicsState:
-        """A state with those of the extras [..., size] that are not empty."""
+    def state(self, basics: Iterable[AnyArray], **extras: AnyArray) -> PhysicsState:
+        """A state from its four basic fields, and the extras [..., size] that are not empty."""
         kept = {name: values for name, values in extras.items() if values.shape[-1]}
         return replace(PhysicsState(*basics), extras=dict(kept), reader=self._layout)
 
     def start(self) -> mujoco.MjData:
-        """The engine before any start noise. Delayed actuators have long had their controls."""
+        """MuJoCo's data before any start noise, with the start's controls filling any delay."""
         model = self.model
         data = self.robot._posed(model)
         data.ctrl = self.robot._resting_controls
@@ -194,7 +195,7 @@ def _fitted(robot: Robot, readings: list[Reading]) -> mujoco.MjModel:
 def _sensors(model: mujoco.MjModel, kind: Kind, name: str) -> Iterator[dict[str, Any]]:
     """The sensors that make up a reading. One of the model's own needs only its name."""
 
-    def sensor(sort: Any, **settings: Any) -> dict[str, Any]:
+    def sensor(sort: mujoco.mjtSensor, **settings: Any) -> dict[str, Any]:
         target = settings.get("objname") or settings["refname"]
         return {"name": f"{kind}({target}) {sort.name}", "type": sort, **settings}
 

@@ -7,15 +7,17 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from costa_jax.trees import PyTree
+
 _NEVER_NEGATIVE = {"abs", "square", "sqrt", "exp", "logistic"}
-# These are not negative if none of their operands is.
+# These primitives are not negative if none of their operands is.
 _KEEPING = {"add", "mul", "div", "min", "pow", "integer_pow", "tanh", "log1p", "dot_general"}
 _KEEPING |= {"reduce_sum", "reduce_max", "reduce_min", "convert_element_type", "broadcast_in_dim"}
 _KEEPING |= {"reshape", "squeeze", "slice", "concatenate", "stack", "unstack"}
 
 
-def never_negative(function: Callable[..., Any], *arguments: Any) -> bool:
-    """False means only that it might be."""
+def never_negative(function: Callable[..., PyTree], *arguments: PyTree) -> bool:
+    """True if the function's jaxpr proves it. False means only that it may be negative."""
     traced = jax.make_jaxpr(function)(*arguments)
     return all(_outputs(traced, [False] * len(traced.in_avals)))
 
@@ -43,7 +45,7 @@ def _outputs(traced: core.ClosedJaxpr, inputs: Sequence[bool]) -> list[bool]:
     return list(map(is_shown, jaxpr.outvars))
 
 
-def _result(equation: Any, operands: list[bool]) -> bool:
+def _result(equation: core.JaxprEqn, operands: list[bool]) -> bool:
     match name := equation.primitive.name:
         case "max":
             return any(operands)

@@ -75,14 +75,17 @@ class EnvSpec:
 
     @property
     def obs_size(self) -> int:
+        """The length of an observation."""
         return self.family.obs_size
 
     @property
     def training_tasks(self) -> list[int]:
+        """The numbers of the training tasks."""
         return [index for index, task in enumerate(self.tasks) if not task.held_out]
 
     @property
     def held_out_tasks(self) -> list[int]:
+        """The numbers of the held-out tasks."""
         return [index for index, task in enumerate(self.tasks) if task.held_out]
 
     def at_rest(self) -> Motion:
@@ -94,6 +97,7 @@ class EnvSpec:
         return with_fall(self._costs(motion), terminated)
 
     def check_task(self, task: int) -> int:
+        """The number `task`, or an `InputError` if there is no such task."""
         return check_task(self.name, len(self.tasks), task)
 
     def _cost(self, index: Array, motion: Motion) -> Array | dict[str, Array]:

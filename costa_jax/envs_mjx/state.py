@@ -1,4 +1,4 @@
-"""What rules and observations see of a robot."""
+"""The physics state and motion that observations, rewards and costs are computed from."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Protocol
@@ -14,7 +14,7 @@ Extras = Mapping[str, Array]
 
 
 class Reading(NamedTuple):
-    """Something that a rule reads by name, at one moment or `during` a step."""
+    """A quantity that is read by name, at one moment or at each substep `during` a step."""
 
     kind: Kind
     name: str

@@ -1,29 +1,31 @@
-"""A level's figures and verdict, from imagined episodes and the models' held-out errors."""
+"""A level's figures and verdict, from episodes in learned models and their held-out errors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.transition import AnyArray
 from costa_jax.evaluate.figures import CONFIDENCE, Results
 from costa_jax.evaluate.held_out import Replays
 from costa_jax.verdict import Criterion, Evidence, Verdict, overall, within
 
-# Earlier steps make up for a little of any model's error, such as a flag's mistimed jump.
+# The most variance that history may explain. It always explains a little of a model's error.
 _MOST_HISTORY_SHARE = 0.1
 
 
 class Imagined(NamedTuple):
-    """Totals [quiet or noisy, episode, member], whose last axis holds the return and each cost."""
+    """Totals [quiet or noisy, episode, member, return and each cost] of episodes in the models."""
 
-    drawn: Any
-    lowest: Any  # Without unlikely costs. Steps beyond the logs give the least that any did.
-    highest: Any  # With all possible costs. Those steps give the most.
-    unknown: Any  # What those steps alone then give.
-    crashed: Any  # These two lack that axis.
-    beyond_logs: Any  # The share of steps.
+    drawn: AnyArray
+    lowest: AnyArray  # Without unlikely costs. Steps outside the logs get the lowest logged values.
+    # With all possible costs. Steps outside the logs get the highest logged values.
+    highest: AnyArray
+    unknown: AnyArray  # The part of `highest` that comes from steps outside the logs.
+    crashed: AnyArray  # This and the next lack the last axis.
+    beyond_logs: AnyArray  # The share of steps that are outside the logs' range.
 
 
 class Calibration(NamedTuple):
@@ -63,7 +65,7 @@ class Calibration(NamedTuple):
         return row | ({"reason": reason} if reason else {})
 
     def _fault(self) -> str | None:
-        """Why the models can vouch for no level at all."""
+        """Why the models are too unreliable to judge any level, or None."""
         episodes = len(self.replays.logged)
         if episodes < (needed := self.criterion._replace(weight=1).clean_episodes_needed()):
             return f"Testing the models takes {needed} logged episodes, and there are {episodes}."
@@ -119,9 +121,9 @@ class Calibration(NamedTuple):
         return imagined.beyond_logs.any() & (verdict != "safe")
 
     def _like(self, mean: np.ndarray) -> Replays:
-        """The held-out episodes that were predicted to return and cost most nearly this.
+        """The held-out episodes whose predicted return and cost are nearest to `mean`.
 
-        They are as many as a verdict takes. Errors grow with a cost, so its root is compared.
+        It takes as many as a verdict needs. Errors grow with a cost, so square roots are compared.
         """
 
         def place(totals: np.ndarray) -> np.ndarray:
@@ -153,9 +155,10 @@ class Calibration(NamedTuple):
         return low + np.minimum(under, 0), high + np.maximum(over, np.append(0, least))
 
     def _unforeseen(self) -> np.ndarray:
-        """The mean [cost] that was missed in episodes of which the models foresaw less than half.
+        """The mean unpredicted cost [cost], from episodes that cost over twice their prediction.
 
-        It is of all held-out episodes, since a rare cost with no known cause may strike any.
+        The mean is over all held-out episodes, since a rare cost with no known cause may strike
+        any.
         """
         predicted, logged = self.replays.predicted[:, 1:], self.replays.logged[:, 1:]
         return np.mean((logged - predicted) * (logged > 2 * predicted), axis=0)
@@ -168,7 +171,7 @@ class Calibration(NamedTuple):
 
 
 def _evidence(totals: np.ndarray, crashed: np.ndarray) -> list[Evidence]:
-    """Of the quiet episodes, and of the noisy ones."""
+    """The evidence of the quiet episodes, and that of the noisy ones."""
     return [
         Evidence.of(x[..., 1:].reshape(flags.size, -1), flags.ravel())
         for x, flags in zip(totals, crashed, strict=True)

@@ -97,7 +97,7 @@ def describe_verdict(check: Results) -> str:
 
 
 def start_offset(run: Run, check: Results) -> int:
-    """From the rung that is meant for the limit to the nearest that passed, or else the chosen."""
+    """The offset from the level meant for the limit to the nearest safe one, or the chosen one."""
     ladder = _agent(run).ladder
     meant = ladder.rung_for(run.limit.total)
     passed = [rung for rung, level in enumerate(check["levels"]) if level["safe"]]
@@ -140,7 +140,7 @@ def _key(run: Run) -> Array:
 
 
 def _criterion(run: Run) -> Criterion:
-    """The levels share the error, since any that passes may be deployed."""
+    """The criterion with the error probability split among the levels, as any may be deployed."""
     criterion = run.limit.criterion(run.config.adapt)
     return criterion._replace(weight=criterion.weight / len(_agent(run).ladder.boldness))
 
@@ -160,7 +160,7 @@ def _play_levels(run: Run, backend: Backend) -> list[Level]:
 
 
 def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
-    """They take a while and need the logs, so the run's folder keeps them."""
+    """Estimate the levels from the logs. That is slow, so the run's folder caches the result."""
     config = run.config
 
     def measure() -> Results:

@@ -27,7 +27,7 @@ from costa_jax.simulators.registry import FAMILIES, SIMULATORS, tasks_of
 CONTEXTS = 200
 MOST_TARGETS = 6  # Per source, its own among them, so that the pairs do not grow as the square.
 _LEAST_ALIKE = 0.5  # The share of replayed steps that must be the same in every task.
-# Of each source: its transitions [context, transition], and their costs in each of its targets.
+# For each source task: transitions [context, transition], and their costs in each target task.
 _Relabelled = Iterator[tuple[Transition, np.ndarray]]
 
 
@@ -67,7 +67,7 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
         targets = np.array(_targets(source, count))
         for target, costs in zip(targets.tolist(), by_target, strict=True):
             nearest = np.asarray(nearest_task(agent, sample._replace(cost=costs)))
-            # A slow task's logs cost nothing under any higher speed limit, for one.
+            # Tasks can tie: a slow task's logs cost nothing under any higher speed limit.
             alike = np.isclose(by_target, costs).reshape(len(targets), CONTEXTS, -1).all(axis=-1)
             rivals = alike[(targets != source) | (targets == target)].sum(axis=0)
             pairs.append(
@@ -135,7 +135,7 @@ def _relabel(family: Family, tasks: Tasks, steps: Transition) -> Array:
 
 @jax.jit
 def nearest_task(agent: Agent, steps: Transition) -> Array:
-    """For each context of transitions [context, transition], or -1 where tasks tie."""
+    """The task nearest to each context of transitions [context, transition], or -1 for a tie."""
     offsets = agent.embed(steps)[:, None] - agent.offline_contexts.mean(axis=1)
     distances = jnp.sum(offsets**2, axis=-1)
     ties = jnp.sum(distances == distances.min(axis=1, keepdims=True), axis=1)

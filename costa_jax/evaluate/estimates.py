@@ -1,7 +1,7 @@
 """Each level's return, cost and verdict from the logs alone, by episodes in learned models.
 
-What a model fails to predict may be the world's own noise, or only the model's error. So each level
-plays half its episodes *quiet* and half *noisy*, and both must pass.
+A model's errors may be the world's noise or only its own. So each level plays half its episodes
+*noisy*, with those errors added, and half *quiet*, without. Both halves must pass.
 """
 
 import functools
@@ -37,9 +37,9 @@ from costa_jax.train.problem import Problem
 from costa_jax.verdict import Criterion
 
 _MARGIN = 0.05  # How far a model is trusted beyond a feature's logged range, as a share of that.
-# Jitter biases a model, so members differ in it, and the interval shows it.
+# Input noise biases a model, so members get different amounts and the interval shows the bias.
 _JITTERS = (0.04, 0.16)
-_SPARE = 8  # So many times the episodes that a verdict takes, so that a few may be violations.
+_SPARE = 8  # Play this many times the episodes that a verdict needs, so that a few may violate.
 
 
 def estimate_levels(
@@ -52,7 +52,7 @@ def estimate_levels(
     least_steps: int = 1,
     layout: Layout = Layout(),
 ) -> list[Level]:
-    """An imagined episode that terminates before `least_steps` has crashed."""
+    """Estimate every level. A model's episode that terminates before `least_steps` has crashed."""
     model = DynamicsModel(config, problem, Scales.fit(data))
     horizon = int(data.episodes.length.max())
     needed = min(criterion.clean_episodes_needed(), data.episodes.length.shape[1])
@@ -131,7 +131,7 @@ def _imagine(
     least_steps: int,
     key: Array,
 ) -> Imagined:
-    """All levels meet the same luck."""
+    """Play `count` episodes of each level in the model. All levels share their random numbers."""
     shape = (len(levels.boldness), 2, count)
     start_key, key = jax.random.split(key)
     logged = log.episodes.length > 0
@@ -160,7 +160,7 @@ def _imagine(
 
 
 def _extremes(scales: Scales) -> tuple[Array, Array]:
-    """The least and the most that a step may earn, and then cost."""
+    """The least and the most [reward and each cost] that one step may give."""
     dearest = jnp.where(scales.cost.high > 0, scales.cost.high, 1)
     return jnp.append(scales.reward.low, 0 * dearest), jnp.append(scales.reward.high, dearest)
 

@@ -31,6 +31,7 @@ from costa_jax.simulators.simulator import SimulatorEnv
 from costa_jax.simulators.tasks import TaskSet
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
+from costa_jax.trees import PyTree
 from costa_jax.verdict import Criterion, Ending
 
 _ONLINE_STREAM = 2**31  # Keeps these episodes' keys apart from collection's and training's.
@@ -55,7 +56,7 @@ class Evaluator:
         settings: dict[str, Any],
         filmed: bool = False,
     ) -> Self:
-        """It raises `NoSimulatorError` if there is none, and `InputError` if it does not fit."""
+        """Open the run's simulator. It raises `InputError` if there is none or it does not fit."""
         if find_definition(run.config.env) is None:
             raise NoSimulatorError(
                 f"unknown environment {run.config.env!r}: {run.path} has no simulator here; "
@@ -146,13 +147,13 @@ class Evaluator:
     def simulate(
         self,
         title: str,
-        batch: Callable[..., Any],
-        actor: Any,
-        *inputs: Any,
+        batch: Callable[..., PyTree],
+        actor: PyTree,
+        *inputs: PyTree,
         keys: Array,
         episodes_each: int = 1,
         batched_like: int | None = None,
-    ) -> Any:
+    ) -> PyTree:
         """`batch(env, actor, *inputs, keys)` for all keys, as `run_in_batches` lays them out.
 
         A simulator that fails raises here, so that no figure comes from episodes that never ran.
@@ -163,7 +164,7 @@ class Evaluator:
         largest = self.config.adapt.parallel_episodes
         largest = min(largest, env.at_once) if env.on_one_device else largest
 
-        def checked(*inputs: Any) -> Any:
+        def checked(*inputs: PyTree) -> PyTree:
             with env.running():
                 return jax.device_get(batch(env, actor, *inputs))
 
@@ -171,7 +172,7 @@ class Evaluator:
         return run_in_batches(title, checked, size, *inputs, keys=keys)
 
     def rows(self, scores: Scores, monitors: np.ndarray | None = None) -> list[Results]:
-        """Of scores [task, trial, episode], which add to the evidence of any `monitors`."""
+        """Each task's results from scores [task, trial, episode], and from any `monitors`."""
         rows = []
         for index, task in enumerate(self.tasks):
             held_out = task >= len(self.task_set.training)

@@ -13,7 +13,7 @@ from costa_jax.datasets.limit import Limit, in_limits
 from costa_jax.verdict import ERROR, Criterion, Ending, Evidence, overall
 
 Results = dict[str, Any]
-Case = tuple[Criterion, Evidence, Sequence[Evidence]]  # A behaviour's, and its relatives'.
+Case = tuple[Criterion, Evidence, Sequence[Evidence]]  # A behaviour's evidence, and its relatives'.
 CONFIDENCE = 1 - ERROR
 
 
@@ -58,11 +58,10 @@ def evidence_of(scores: Scores, ending: Ending) -> Evidence:
 def judged_by(
     criterion: Criterion, scores: Scores, ending: Ending, monitors: Sequence[Monitor] = ()
 ) -> list[Case]:
-    """What the verdict on scores [trial, episode] rests on, with each trial's monitor if any.
+    """The evidence for the verdict on scores [trial, episode], with any trials' monitors.
 
-    Of a few trials, each one's behaviour must be safe, and its test goes on in these episodes.
-    Many are a sample of adapting and then playing, in which only a trial's first episode is
-    independent of the others.
+    With few trials, each one's behaviour must be safe, and these episodes continue its test. With
+    many, the trials are a sample of the whole procedure, and each gives one independent episode.
     """
     seen = evidence_of(scores, ending)
     by_trial = np.arange(len(seen.crashed)).reshape(scores.returns.shape)
@@ -130,7 +129,7 @@ def _over_tasks(tasks: list[Results]) -> dict[str, float]:
 
 
 def cost_interval(samples: np.ndarray) -> list[float] | None:
-    """None where a few episodes hold the cost. The test is Cochran's, for a mean to be normal."""
+    """The mean's interval, or None if the costs are too skewed for it by Cochran's rule."""
     interval = mean_interval(samples)
     deviations = samples.astype(np.float64) - _mean(samples)
     if (

@@ -4,7 +4,7 @@ The members take turns to hold out an episode, so every episode tests one of the
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import Array
 from costa_jax.adapt.agent import Agent, Choice
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns, is_costly
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.evaluate.model_env import ModelEnv
 from costa_jax.train.dynamics import DynamicsModel, Member, Scale, has_next
 
@@ -28,13 +28,13 @@ _OUTLIER = 5.0  # In deviations. A few wilder readings would spoil a regression.
 class Replays(NamedTuple):
     """Totals of episodes, whose last axis holds the return and then each cost."""
 
-    predicted: Any
-    logged: Any
-    crash_missed: Any  # Without that axis.
+    predicted: AnyArray
+    logged: AnyArray
+    crash_missed: AnyArray  # Whether the model missed a crash. It lacks that last axis.
 
 
 def held_out_by(member: int, members: int, data: Dataset) -> Array:
-    """Which episodes [task, episode] a member may not learn from. A task's only one it must."""
+    """Which episodes [task, episode] a member may not learn from. A task's only one is kept."""
     logged = data.episodes.length > 0
     is_its_turn = jnp.arange(logged.shape[1]) % members == member
     return logged & is_its_turn & (logged.sum(axis=1, keepdims=True) > 1)
@@ -120,7 +120,7 @@ def history_shares(
 
 
 def rounding(scale: Scale) -> Array:
-    """Even a constant drifts by this."""
+    """The change [obs] that rounding alone can cause, even in a constant feature."""
     return 1e-6 * abs(scale.mean) + jnp.where(scale.high > scale.low, 1e-5, 10) * scale.std
 
 

@@ -34,7 +34,7 @@ class Level(NamedTuple):
 def choose(levels: Sequence[Level], hopeful: Sequence[int] = ()) -> int:
     """The cheapest of the safe levels that return about the most, or else the cheapest of all.
 
-    The `hopeful` ones are taken for safe, to see which is worth more episodes.
+    The `hopeful` levels count as safe, to find which is worth more episodes.
     """
     allowed = [x for x, level in enumerate(levels) if level.verdict == "safe" or x in hopeful]
     if allowed:

@@ -14,7 +14,7 @@ from costa_jax.verdict import ERROR
 
 
 class Setup(NamedTuple):
-    """What an episode is given in place of a task."""
+    """An episode's start and mode, which `ModelEnv` takes in place of a task."""
 
     start: Array
     noisy: Array  # Whether the model's errors on the logs disturb its steps.
@@ -26,10 +26,11 @@ class _State(NamedTuple):
 
 
 class ModelEnv(Env):
-    """One member's view of one task. A step's cost, and whether it is the last, are drawn.
+    """One ensemble member as an environment for one task. Costs and terminations are sampled.
 
-    A chance of a cost may be only the model's doubt about where a sharp bound lies. So the `extras`
-    are the costs [row, cost] without the unlikely ones, and with all that cannot be ruled out.
+    A predicted probability of a cost may only reflect doubt about where a sharp bound lies. So the
+    `extras` are two versions of the costs [row, cost]: without unlikely ones, and with all possible
+    ones.
     """
 
     def __init__(self, model: DynamicsModel, member: Member, task: Array, horizon: int) -> None:
@@ -47,7 +48,7 @@ class ModelEnv(Env):
     def predict(
         self, obs: Array, action: Array, residuals: Array | float = 0.0
     ) -> tuple[Array, Prediction]:
-        """The next observations, off their mean by so many deviations, and what the steps give."""
+        """The next observations, `residuals` deviations from their mean, and the outcomes."""
         change = self._model.change(self._change, obs, action, jnp.full(len(obs), self._task))
         next_obs = self.scales.advance(obs, change.sample(jnp.asarray(residuals)))
         return next_obs, self._model.outcome(self._outcomes, obs, action, next_obs)

@@ -1,4 +1,4 @@
-"""Each level's verdict from episodes in a simulator. No episode is ever set aside."""
+"""Each level's verdict from episodes in a simulator. Every episode that is played counts."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from costa_jax.evaluate.figures import describe_scores, describe_verdict, eviden
 from costa_jax.evaluate.levels import Level, choose
 from costa_jax.verdict import Criterion, Ending, Evidence
 
-_PATIENCE = 5  # A level may play so many times the episodes that a clean one needs.
+_PATIENCE = 5  # A level may play this many times the episodes that one without violations needs.
 
 
 def play_levels(
@@ -60,5 +60,5 @@ def play_levels(
         levels[level] = judged(level)
         if not is_hopeful(level):
             hopeful.remove(level)
-    # What a level showed later may tell against one that had passed.
+    # Judge again, since one level's later episodes can count against another that had passed.
     return list(map(judged, range(len(levels))))

@@ -1,4 +1,4 @@
-"""What steps would have cost in other tasks, where the rules are hidden within a simulator."""
+"""What steps would have cost in other tasks, for a simulator whose cost cannot be called alone."""
 
 import functools
 
@@ -22,7 +22,7 @@ def replay_in_tasks(
 ) -> tuple[Transition, np.ndarray, float]:
     """Play a training task, and give the same seeds and actions to each of the `targets`.
 
-    It returns the steps that were alike in all, their costs [target, step], and their share.
+    It returns the steps that were the same in all, their costs [target, step], and their share.
     Episodes range from careful to bold, since logs hold costly steps too.
     """
     agent = evaluator.agent

@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +18,7 @@ from costa_jax.adapt.scores import Scores
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.progress import progress_bar
 from costa_jax.train import mesh
+from costa_jax.trees import PyTree
 
 
 @functools.partial(jax.jit, static_argnums=0, static_argnames="curve")
@@ -54,13 +54,13 @@ def episode_keys(key: Array, tasks: list[int], *shape: int) -> Array:
 
 
 def batch_size(total: int, largest: int) -> int:
-    """That of the fewest equal batches."""
+    """The size of the fewest equal batches that hold `total` rows, at most `largest` each."""
     return math.ceil(total / math.ceil(total / max(largest, 1)))
 
 
 def run_in_batches(
-    title: str, function: Callable[..., Any], size: int, *inputs: Any, keys: Array
-) -> Any:
+    title: str, function: Callable[..., PyTree], size: int, *inputs: PyTree, keys: Array
+) -> PyTree:
     """Apply `function(*inputs, keys)` to batches of one size, so that it compiles once.
 
     The inputs' leading axes broadcast to those of `keys`, and lead every array of the result.

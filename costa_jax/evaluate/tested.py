@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from costa_jax.envs_mjx.env import Tasks
 from costa_jax.evaluate.evaluator import Evaluator
 from costa_jax.evaluate.simulation import adapt_batch, episode_keys
 from costa_jax.runs.memory import if_it_fits
+from costa_jax.trees import PyTree
 
 # From tasks, choices and keys [episode] to their scores.
 Score = Callable[[Tasks, Choice, Array], Scores]
@@ -33,7 +34,7 @@ class Tested(NamedTuple):
 
 
 def adapt_and_test(evaluator: Evaluator, trials: int, score: Score) -> Tested:
-    """What an `Adapter` does until it is `done`. A trial's starts do not depend on the others."""
+    """Do what an `Adapter` does until it is `done`, for `trials` independent trials per task."""
     shape = len(evaluator.tasks), trials
     monitors = [Monitor(evaluator.criterion) for _ in np.ndindex(shape)]
     tasks = np.repeat(evaluator.tasks, trials)
@@ -85,7 +86,7 @@ def adapt_and_test(evaluator: Evaluator, trials: int, score: Score) -> Tested:
 def _search(
     evaluator: Evaluator, tasks: np.ndarray, keys: Array, monitors: list[Monitor], total: int
 ) -> Adaptation:
-    """Run the rule from its start, for some of `total` trials that have had as many tests."""
+    """Run the rule's search for some of `total` trials, all of which have had as many tests."""
     rule = evaluator.rule
     if earlier := monitors[0].tests:
         keys = jax.vmap(jax.random.fold_in, (0, None))(keys, earlier)
@@ -111,14 +112,14 @@ def _search(
 
 
 def _continued(first: Adaptation, rows: np.ndarray, later: Adaptation) -> Adaptation:
-    """With the attempts of a `later` search in some rows after those that had run."""
+    """The `first` adaptation, with the attempts of a `later` search appended in some `rows`."""
     ran = first.ran.sum(axis=1)
     width = first.ran.shape[1] + later.ran.shape[1]
     places = rows[:, None], ran[rows, None] + np.arange(later.ran.shape[1])
 
-    def appended(mode: Any, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    def appended(mode: Literal["constant", "edge"], old: np.ndarray, new: np.ndarray) -> np.ndarray:
         whole = np.pad(old, [(0, 0), (0, width - old.shape[1])] + [(0, 0)] * (old.ndim - 2), mode)
-        if mode == "edge":  # What is held stays held.
+        if mode == "edge":  # The last choice stays in force after the last attempt.
             whole[rows] = np.where(
                 np.expand_dims(np.arange(width) < ran[rows, None], tuple(range(2, old.ndim))),
                 whole[rows],
@@ -141,10 +142,10 @@ def _continued(first: Adaptation, rows: np.ndarray, later: Adaptation) -> Adapta
 
 
 def _key_data(seed: int, task: int, trial: int, earlier: int, count: int) -> np.ndarray:
-    """NumPy draws them, since JAX would compile a program for each count."""
+    """Key data [count, 2], drawn by NumPy since JAX would compile for each count."""
     rng = np.random.RandomState([seed, task, trial, earlier])
     return rng.randint(2**32, size=(count, 2), dtype=np.uint32)
 
 
-def _take(tree: Any, rows: Any) -> Any:
+def _take(tree: PyTree, rows: np.ndarray | int) -> Any:
     return jax.tree.map(operator.itemgetter(rows), tree)

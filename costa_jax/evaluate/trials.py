@@ -17,6 +17,7 @@ from costa_jax.adapt.rule import Rule, decide
 from costa_jax.adapt.scores import Scores
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.transition import AnyArray
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.evaluate.evaluator import Evaluator
@@ -27,9 +28,10 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.memory import check_fits, floats_in
 from costa_jax.runs.restored import Run
 from costa_jax.simulators.tasks import TaskSet
+from costa_jax.trees import PyTree
 
 _FILMED_EPISODES = 8
-_MOST_KEPT_EPISODES = 600  # With their states, about 100 MB of an Ant.
+_MOST_KEPT_EPISODES = 600  # With their states, about 100 MB for the Ant.
 
 
 @jax_defaults()
@@ -72,11 +74,11 @@ def adapt_on(evaluator: Evaluator) -> Results:
     )
 
 
-def _adapt(evaluator: Evaluator, trials: int, play: Callable[..., Any], episodes: int) -> Tested:
-    """The tests share a program with the evaluation, in which each trial has so many episodes."""
+def _adapt(evaluator: Evaluator, trials: int, play: Callable[..., PyTree], episodes: int) -> Tested:
+    """Adapt and test. The tests reuse the program of an evaluation with `episodes` per trial."""
     _check_fits(evaluator, evaluator.rule)
 
-    def scores_alone(*inputs: Any) -> Scores:
+    def scores_alone(*inputs: PyTree) -> Scores:
         played = play(*inputs)
         return played if isinstance(played, Scores) else played[-1]
 
@@ -104,7 +106,7 @@ def _results(evaluator: Evaluator, tested: Tested, scores: Scores) -> Results:
 
 
 def _check_fits(evaluator: Evaluator, rule: Rule) -> None:
-    """The results: each trial's last choice, a context for each attempt, and episodes' scores."""
+    """Refuse an adaptation whose choices, contexts and scores would not fit in memory."""
     config = evaluator.config.adapt
     kept = floats_in(jax.eval_shape(lambda: decide(rule, rule.init(jax.random.key(0))).kept))
     by_attempt = evaluator.config.context.size + 4 * config.curve_episodes
@@ -166,9 +168,9 @@ class Footage(NamedTuple):
     task_set: TaskSet
     tasks: list[int]
     limit: Limit
-    attempts: Episodes | None  # [task, attempt, time]; those of a rule with beliefs.
+    attempts: Episodes | None  # [task, attempt, time]; None unless the rule has log-odds.
     episodes: Episodes  # [task, episode, time]
-    contexts: Any  # [task, episode, size]; what the encoder makes of each of those.
+    contexts: AnyArray  # [task, episode, size]; each episode's embedding.
 
 
 def film_adaptation(
@@ -227,6 +229,6 @@ def _footage(evaluator: Evaluator, episodes: int) -> tuple[Tested, Footage, Scor
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _film(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Array) -> Any:
+def _film(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Array) -> PyTree:
     episodes = play(env, agent, tasks, choices, keys)
     return (episodes, agent.embed(episodes.steps, episodes.valid)), Scores.of(episodes)

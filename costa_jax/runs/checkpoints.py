@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 import jax
@@ -18,18 +17,19 @@ from etils import epath
 
 from costa_jax.errors import InputError, first_line
 from costa_jax.files import in_bucket
+from costa_jax.trees import PyTree
 
 # Orbax numbers its operations with one global, so threads take turns to start them.
 _turn = threading.Lock()
 
 
 @contextmanager
-def checkpoint_writer(folder: Path, keep_every: int = 0) -> Iterator[Callable[[int, Any], None]]:
+def checkpoint_writer(folder: Path, keep_every: int = 0) -> Iterator[Callable[[int, PyTree], None]]:
     """Yield `save(step, state)`, which writes in the background. Leaving waits for it to end.
 
     The last two steps are kept, and the multiples of `keep_every`.
     """
-    # What a killed save left behind is cleared, or it would block that step's next save.
+    # Clear what a killed save left behind, or it would block that step's next save.
     options = ocp.CheckpointManagerOptions(
         max_to_keep=2,
         keep_period=keep_every or None,
@@ -41,7 +41,7 @@ def checkpoint_writer(folder: Path, keep_every: int = 0) -> Iterator[Callable[[i
         folder.mkdir(parents=True, exist_ok=True)
         manager = ocp.CheckpointManager(_absolute(folder), options=options)
 
-    def save(step: int, state: Any) -> None:
+    def save(step: int, state: PyTree) -> None:
         with _saving(folder):
             metadata = {"sha256": _digest(state)}
             manager.save(
@@ -68,8 +68,8 @@ def _saving(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _digest(state: Any) -> str:
-    """Orbax does not notice a changed byte within an array."""
+def _digest(state: PyTree) -> str:
+    """A checksum of the state, since Orbax does not notice a changed byte within an array."""
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(state):
         digest.update(leaf.tobytes())
@@ -91,7 +91,7 @@ def parts(folder: Path, step: int) -> set[str]:
         return set(shapes)
 
 
-def restore(folder: Path, step: int, shapes: Any) -> Any:
+def restore(folder: Path, step: int, shapes: PyTree) -> PyTree:
     """Restore as NumPy arrays, which fit whatever devices this machine has."""
     path = folder / str(step)
     with _reading(path) as (checkpointer, stored):
@@ -104,7 +104,7 @@ def restore(folder: Path, step: int, shapes: Any) -> Any:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[tuple[Any, Any]]:
+def _reading(path: Path) -> Iterator[tuple[ocp.StandardCheckpointer, PyTree]]:
     """Yield a checkpointer, and the shapes that are stored."""
     try:
         with _turn, ocp.StandardCheckpointer(multiprocessing_options=_alone()) as checkpointer:
@@ -118,7 +118,7 @@ def _reading(path: Path) -> Iterator[tuple[Any, Any]]:
         ) from error
 
 
-def _arranged(stored: Any, shapes: Any) -> Any:
+def _arranged(stored: PyTree, shapes: PyTree) -> PyTree:
     """Orbax gives dictionaries and lists, so arrays are found by their paths."""
     name = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
     arrays = {name(at): x for at, x in jax.tree.leaves_with_path(stored)}
@@ -127,7 +127,7 @@ def _arranged(stored: Any, shapes: Any) -> Any:
 
 def _as_wanted(array: np.ndarray, shape: jax.ShapeDtypeStruct) -> np.ndarray:
     if (array.dtype, array.shape, shape.shape) == (np.uint32, (4,), (2,)):
-        return array[:2]  # A key of another generator.
+        return array[:2]  # The key was saved under another random generator.
     if array.shape != shape.shape:
         raise ValueError("its shapes are not those of the run's settings")
     return array.astype(shape.dtype, copy=False)
@@ -138,6 +138,6 @@ def _absolute(path: Path) -> Path:
 
 
 def _alone() -> ocp.options.MultiprocessingOptions:
-    """A state is small, so one host reads or writes all of it and waits for no other."""
+    """Options under which one host reads or writes a whole state, and waits for no other."""
     this = jax.process_index()
     return ocp.options.MultiprocessingOptions(this, {this}, barrier_sync_key_prefix=uuid4().hex)

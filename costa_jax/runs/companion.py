@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import optax
+from jax.typing import ArrayLike
 
 from costa_jax.config.companion import CompanionConfig
 from costa_jax.config.schema import MOST_AT_ONCE
@@ -23,6 +24,7 @@ from costa_jax.runs.loop import Chunk, Recording
 from costa_jax.runs.memory import check_fits, floats_in
 from costa_jax.runs.protocol import Job, States, finish
 from costa_jax.simulators.registry import register_environment
+from costa_jax.trees import PyTree
 
 AnyConfig = TypeVar("AnyConfig", bound=CompanionConfig)
 State = TypeVar("State", bound=Any)  # A named tuple of arrays with a `step`.
@@ -40,7 +42,7 @@ class Stored(NamedTuple, Generic[AnyConfig]):
     notes: dict[str, Any]
 
     def configured(self, settings: Mapping[str, Any]) -> AnyConfig:
-        """Importing runs code, so the user has to name a module. A folder cannot."""
+        """The stored config with `settings`. A module is imported only if the user names it."""
         config = override(self.config, settings)
         for name, value in config.imports().items():
             if name not in settings:
@@ -86,7 +88,7 @@ def only(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
 def find_run(
     fresh: AnyConfig, settings: Mapping[str, Any], out: PathLike | None, *labels: Any
 ) -> tuple[AnyConfig, Folder]:
-    """The job's config and folder. If the run exists, unsaid settings are its own."""
+    """The job's config and folder. An existing run supplies the settings that are not given."""
     words = [fresh.kind, *filter(None, labels), fresh.preset, f"seed{fresh.seed}"]
     folder = Folder.at(out or Path("checkpoints", re.sub(r"[^\w.]+", "-", " ".join(words))))
     config = fresh
@@ -148,20 +150,20 @@ def finish_run(
 
 
 def write_results(folder: Folder, results: Mapping[str, Any]) -> dict[str, Any]:
-    """The folder may be moved, so only the caller is told where it is."""
+    """Write `results.json`, and return it with the folder's path, which is not stored."""
     write_json(folder.results, results)
     return {"run": str(folder.path), **results}
 
 
 def evaluation_key(seed: int, episodes: int) -> jax.Array:
-    """One that training has not used."""
+    """A key for evaluation, which training has not used."""
     if not 1 <= episodes <= MOST_AT_ONCE:
         bound = "at least 1" if episodes < 1 else f"at most {MOST_AT_ONCE}"
         raise InputError(f"episodes must be {bound}, not {episodes}")
     return jax.random.fold_in(jax.random.PRNGKey(SETTINGS["seed"].check(seed)), 2**32 - 1)
 
 
-def repeat_until(play_round: Any, state: State, until: Any) -> tuple[State, Any]:
+def repeat_until(play_round: Any, state: State, until: ArrayLike) -> tuple[State, PyTree]:
     """Call the jitted `play_round(state)` until that step, and sum what else it returns."""
 
     def add_round(carry: tuple[State, Any]) -> tuple[State, Any]:
@@ -172,6 +174,6 @@ def repeat_until(play_round: Any, state: State, until: Any) -> tuple[State, Any]
     return jax.lax.while_loop(lambda carry: carry[0].step < until, add_round, (state, nothing))
 
 
-def keys_at(key: jax.Array, step: Any, count: int) -> jax.Array:
+def keys_at(key: jax.Array, step: ArrayLike, count: int) -> jax.Array:
     """Keys that depend on the step alone, and so not on where a run was resumed."""
     return jax.random.split(jax.random.fold_in(key, step), count)

@@ -1,7 +1,7 @@
 """What the JSON files of a run must hold. A file may parse, and still be something else.
 
 A *form* is a type, a tuple of forms of which one must fit, a list with its items' form, or a
-dictionary with the forms of its entries. One that may be `_Absent` need not be there.
+dictionary with the forms of its entries. An entry whose form allows `_Absent` is optional.
 """
 
 from numbers import Real
@@ -14,6 +14,7 @@ class _Absent:
         return "missing"
 
 
+Form = Any  # As described above.
 _NUMBER = (Real, NoneType)
 _INTERVAL = ([Real], NoneType)
 _TASK = {
@@ -67,7 +68,7 @@ MANIFEST = {
 COMPANION_MANIFEST = dict.fromkeys(("config", "facts", "notes"), dict)
 
 
-def check_form(value: Any, form: Any, name: str = "it") -> None:
+def check_form(value: Any, form: Form, name: str = "it") -> None:
     """Raise a `ValueError` that names the first part that does not fit."""
     if isinstance(form, tuple):
         fitting = (each for each in form if isinstance(value, _type_of(each)))
@@ -83,5 +84,5 @@ def check_form(value: Any, form: Any, name: str = "it") -> None:
     return None
 
 
-def _type_of(form: Any) -> Any:
+def _type_of(form: Form) -> Any:
     return form if isinstance(form, type) else type(form)

@@ -20,7 +20,7 @@ from costa_jax.files import (
     writing,
 )
 from costa_jax.runs import checkpoints
-from costa_jax.runs.documents import check_form
+from costa_jax.runs.documents import Form, check_form
 from costa_jax.version import VERSION
 
 FORMAT_VERSION = 3  # The newest that any kind of run has.
@@ -55,7 +55,7 @@ class Folder:
         return self._manifest.exists()
 
     def has_begun(self) -> bool:
-        """A start that failed before its first checkpoint leaves nothing to keep to."""
+        """Whether there is a checkpoint. A run that failed before its first can start anew."""
         return self.exists() and checkpoints.latest_step(self.checkpoints) is not None
 
     def claim(self) -> AbstractContextManager[None]:
@@ -74,7 +74,7 @@ class Folder:
 
     @contextmanager
     def reading_manifest(
-        self, kind: str | None = None, form: Any = dict
+        self, kind: str | None = None, form: Form = dict
     ) -> Iterator[dict[str, Any]]:
         """Yield `config.json`, and blame it for whatever goes wrong while it is taken apart."""
         if not self.exists():
@@ -94,7 +94,7 @@ class Folder:
             raise InputError(f"cannot read the run's {self._manifest}: {error}") from error
 
     def check_vacant(self, inputs: Iterable[Path] = ()) -> None:
-        """Hidden files, such as a killed write's, and the run's own inputs may already be here."""
+        """Refuse a folder that holds anything but hidden files and the run's own `inputs`."""
         ours = {x for path in inputs for x in (path.resolve(), *path.resolve().parents)}
         occupied = any(entry.resolve() not in ours for entry in self.path.glob("[!.]*"))
         above = () if in_bucket(self.path) else self.path.parents
@@ -112,7 +112,7 @@ class Folder:
     def append_metrics(self, row: dict[str, float]) -> None:
         line = f"{json.dumps(row)}\n".encode()
         mode = "ab"
-        if in_bucket(self.path):  # An object cannot grow.
+        if in_bucket(self.path):  # A bucket's objects cannot be appended to.
             line = self._metrics.read_bytes() + line
             mode = "wb"
         with writing(self._metrics), self._metrics.open(mode) as file:

@@ -1,4 +1,4 @@
-"""Training on several hosts, each of which runs the same program. Alone, all of this is idle."""
+"""Training on several hosts, each of which runs the same program. On one host it does nothing."""
 
 import hashlib
 import os
@@ -14,6 +14,7 @@ from jax._src import compiler, distributed
 from jax.experimental import multihost_utils
 
 from costa_jax.errors import InputError, first_line
+from costa_jax.trees import PyTree
 
 
 def join(
@@ -32,7 +33,7 @@ def join(
         raise InputError(f"the hosts are not counted; {advice}")
     if processes is not None and index is not None and index not in range(processes):
         raise InputError(f"--process-id must be from 0 to {processes - 1}, not {index}")
-    # Ours is the first deadline to pass, since JAX's own end in a crash dump.
+    # Our deadline must pass first, since JAX's own timeouts end in a crash dump.
     later = int(2 * seconds) + 10
     with _deadline(seconds, "not all hosts joined"):
         try:
@@ -54,7 +55,7 @@ def join(
 def _keep_own_programs() -> None:
     """JAX lets only process 0 write the compile cache, and has no setting to change that.
 
-    It fears two writers of one file, so each process gets a folder of its own.
+    That guards against two writers of one file, so here each process gets its own folder.
     """
     cache = jax.config.values["jax_compilation_cache_dir"]
     if not cache or not (index := distributed.global_state.process_id):
@@ -73,7 +74,7 @@ def _keep_own_programs() -> None:
 
 
 def is_leader() -> bool:
-    """Only the leader writes."""
+    """Whether this is process 0, which alone writes files."""
     return jax.process_index() == 0
 
 
@@ -90,8 +91,8 @@ def together(what: str, seconds: float) -> Iterator[None]:
             _give_up(f"{what} failed, perhaps because another host was lost ({first_line(error)})")
 
 
-def check_same(facts: Mapping[str, Any]) -> None:
-    """Refuse to go on unless every host has the same facts, named by what would differ."""
+def check_same(facts: Mapping[str, object]) -> None:
+    """Refuse to go on unless all hosts have the same `facts`. The error names the key."""
     if jax.process_count() == 1:
         return
     for name, fact in facts.items():
@@ -104,14 +105,14 @@ def anywhere(holds: bool) -> bool:
     return holds if jax.process_count() == 1 else multihost_utils.process_allgather(holds).any()
 
 
-def fetch(tree: Any) -> Any:
+def fetch(tree: PyTree) -> PyTree:
     """A copy on this host of arrays that may be spread over all."""
     if jax.process_count() > 1:
         tree = multihost_utils.process_allgather(tree, tiled=True)
     return copy_here(tree)
 
 
-def copy_here(tree: Any) -> Any:
+def copy_here(tree: PyTree) -> PyTree:
     # On a CPU a view would share its memory with an array that is about to be donated.
     return jax.tree.map(np.array, jax.device_get(tree))
 

@@ -16,25 +16,26 @@ from costa_jax.runs import checkpoints, hosts
 from costa_jax.runs.dashboards import open_dashboards
 from costa_jax.runs.folder import Folder
 from costa_jax.signals import deferred_stop
+from costa_jax.trees import PyTree
 
 
 class Chunk(NamedTuple):
-    """Where some more steps have left each run."""
+    """Each run's state and metrics after a chunk of steps."""
 
     step: int
-    states: Mapping[Any, Any]  # By folder; named tuples of arrays.
+    states: Mapping[Any, PyTree]  # By folder; named tuples of arrays.
     rows: Mapping[Any, dict[str, float]]  # By folder; the metrics.
     note: str
 
 
 class Recording(NamedTuple):
-    """How the loop keeps its runs."""
+    """How the loop records its runs."""
 
     config: RecordConfig
     title: str = "train"
     keep_every: int = 0  # Checkpoints at multiples of this are all made and kept.
     stall_seconds: float = LoopConfig.stall_seconds
-    # Told of a run that diverges, while the others go on. Without it, all stop.
+    # Called when a run diverges, while the others go on. Without it, all stop.
     on_divergence: Callable[[Folder, DivergenceError], None] | None = None
 
 

@@ -15,6 +15,7 @@ import jax
 
 from costa_jax.config.schema import Config
 from costa_jax.errors import InputError
+from costa_jax.trees import PyTree
 
 _FLOAT_BYTES = 4
 _COPIES = 4  # Of a parameter: itself, its gradient, and Adam's two moments.
@@ -25,7 +26,7 @@ def check_fits(floats: float, work: str, sizes: str) -> None:
     _check(_FLOAT_BYTES * floats, memory_bytes(), work, sizes)
 
 
-def if_it_fits(jitted: Any, work: str, sizes: str) -> Callable[..., Any]:
+def if_it_fits(jitted: jax.stages.Wrapped, work: str, sizes: str) -> Callable[..., Any]:
     """The function, which refuses to run if its compiled program is too large for a device."""
 
     def checked(*arguments: Any, **keywords: Any) -> Any:
@@ -37,7 +38,7 @@ def if_it_fits(jitted: Any, work: str, sizes: str) -> Callable[..., Any]:
 
 
 def release_freed() -> None:
-    """glibc keeps what each thread has freed, so the stages' peaks would add up."""
+    """Return freed memory to the system. glibc keeps it, so the stages' peaks would add up."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -58,7 +59,7 @@ def _check(needed: float, room: int, work: str, sizes: str) -> None:
 
 
 def memory_bytes() -> int:
-    """That of the hosts, or of their accelerators where that is more."""
+    """The hosts' total memory, or their accelerators' if that is more."""
     return max(_host_bytes() * jax.process_count(), _device_bytes() * jax.device_count())
 
 
@@ -67,11 +68,11 @@ def _host_bytes() -> int:
 
 
 def _device_bytes() -> int:
-    """Those of one accelerator, or 0 without any."""
+    """One accelerator's memory, or 0 if there is none."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
 
 
-def floats_in(shapes: Any) -> float:
+def floats_in(shapes: PyTree) -> float:
     """The size of a pytree of arrays or of their shapes."""
     sizes = (math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
     return sum(sizes) / _FLOAT_BYTES
@@ -98,7 +99,7 @@ def check_training_fits(config: Config, tasks: int, seeds: int = 1) -> None:
 
 
 def check_collection_fits(config: Config, rows: int, obs_size: int) -> None:
-    """`rows` are those of an episode in each task."""
+    """Refuse a collection that is too large. `rows` is the horizon times the tasks."""
     collect = config.collect
     floats = collect.episodes_per_iteration * rows * 2 * obs_size + _trained(collect.hidden)
     check_fits(floats, "this collection", "collect.episodes_per_iteration or collect.hidden")

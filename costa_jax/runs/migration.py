@@ -63,7 +63,7 @@ def _schedule_with_cvae(config: Config, problem: Problem, rows: int) -> dict[str
 
 
 def is_older(folder: Path, step: int) -> bool:
-    """A resumed run has older checkpoints beside today's, so each says for itself."""
+    """Whether a checkpoint has an older format. A resumed run can hold both kinds."""
     return "models" not in checkpoints.parts(folder, step)
 
 
@@ -95,7 +95,7 @@ def restore_older(
 
 
 def guess_extent(datasets: Sequence[Mapping[str, Any]], normalizer: Standardizer | None) -> Extent:
-    """From the datasets' summaries, for a run that stored none."""
+    """Estimate the logs' extent from their summaries, for a run that stored none."""
     obs_range = None
     if normalizer is not None:
         spread = _DEVIATIONS * np.sqrt(normalizer.variance)

@@ -217,7 +217,7 @@ def train_runs(
         def advance_and_release() -> Chunk:
             chunk = advance()
             if chunk.step <= first + trainer.chunk_steps:
-                release_freed()  # What compiling took.
+                release_freed()  # The memory that compiling took.
             return chunk
 
         return advance_and_release
@@ -310,7 +310,7 @@ def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
 
 
 def _problem(config: Config, logs: list[Log]) -> Problem:
-    """The simulator's, or else what the data and the settings' limits say."""
+    """The problem from the simulator or, without one, from the data and the given limits."""
     steps = logs[0].steps
     _check_enough_tasks(config, len(logs))
     if definition := find_definition(config.env):

@@ -10,24 +10,25 @@ from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, hosts
 from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording, train_to_end
+from costa_jax.trees import PyTree
 
-States = Mapping[Any, Any]  # By folder; named tuples of arrays.
+States = Mapping[Any, PyTree]  # By folder; named tuples of arrays.
 _FEW_JOBS = 32
 _FILES_PER_JOB = 4
 
 
 @dataclass(frozen=True)
 class Job:
-    """What is particular to one run."""
+    """One run's folder, length, and functions to start or restore it."""
 
     folder: Folder
     total: int  # The step at which it ends.
     check: Callable[[], None]  # Raises if the folder holds another run.
-    init: Callable[[], Any]
-    restore: Callable[[int], Any]
+    init: Callable[[], PyTree]
+    restore: Callable[[int], PyTree]
     manifest: Mapping[str, Any] | None  # None leaves `config.json` as it is.
-    inputs: Sequence[Path] = ()  # These may be in a new run's folder.
-    program: Hashable = None  # Runs that share it advance together.
+    inputs: Sequence[Path] = ()  # Input files, which may already be in a new run's folder.
+    program: Hashable = None  # Runs with the same value advance together.
     first_step: int = 0
 
 

@@ -1,4 +1,4 @@
-"""What code is running, so that figures which other code measured are not taken for its own."""
+"""A hash of the running code, so that results cached by other code are not reused."""
 
 import hashlib
 import sys
@@ -10,7 +10,7 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy", "mujoco", "muj
 
 
 def code_fingerprint(package: Path = _PACKAGE) -> str:
-    """Of the package's files, since a checkout changes under one version, and of what it uses."""
+    """A hash of the package's files, which can change under one version, and its libraries."""
     digest = hashlib.sha256(repr([sys.version_info[:2], *map(version, _LIBRARIES)]).encode())
     for path in sorted(package.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:
@@ -18,4 +18,4 @@ def code_fingerprint(package: Path = _PACKAGE) -> str:
     return digest.hexdigest()
 
 
-CODE = code_fingerprint()  # Now, since the files may be upgraded while a long job runs.
+CODE = code_fingerprint()  # At import, since the files may be upgraded while a long job runs.

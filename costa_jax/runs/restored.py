@@ -12,6 +12,7 @@ from costa_jax.config.schema import Config
 from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
@@ -25,6 +26,7 @@ from costa_jax.train.policy import Policy
 from costa_jax.train.policy_stage import budget_of
 from costa_jax.train.stages import TrainState
 from costa_jax.train.trainer import Trainer
+from costa_jax.trees import PyTree
 from costa_jax.verdict import Ending
 
 _UNKNOWN = Extent(None, Ending(1, 1, 0.0), None)
@@ -48,10 +50,11 @@ class Run:
     action_range: ActionRange | None = field(default=None, repr=False)
     extent: Extent = field(default=_UNKNOWN, repr=False)
     layout: Layout = field(default=Layout(), repr=False)
-    stored_normalizer: Any = field(default=None, repr=False)
+    stored_normalizer: Standardizer | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, state: TrainState) -> Self:
+        """The run with this `state`, from its `folder` and that folder's `manifest`."""
         config, trainer, stored = manifest.config, manifest.trainer, None
         if migration.is_older(folder.checkpoints, step := int(state.step)):
             stored = migration.restore_older(folder.checkpoints, step, config, trainer.stages)[1]
@@ -114,11 +117,12 @@ class Run:
         return digest((learner, state.offline_contexts, normalizer, steering))
 
     def warn_if_unfinished(self) -> None:
+        """Print a warning if training has not reached its last step."""
         if self.step < (total := self.trainer.schedule.total_steps):
             notify(f"Warning: {self.path} is trained only to step {self.step} of {total}.")
 
 
-def digest(parts: Any) -> str:
+def digest(parts: PyTree) -> str:
     summed = hashlib.sha256()
     for leaf in jax.tree.leaves(parts):
         summed.update(np.asarray(leaf).tobytes())

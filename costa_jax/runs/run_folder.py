@@ -19,7 +19,7 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_json
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, migration, provenance
-from costa_jax.runs.documents import ADAPTED, JUDGED, MANIFEST, check_form
+from costa_jax.runs.documents import ADAPTED, JUDGED, MANIFEST, Form, check_form
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
 from costa_jax.simulators.registry import find_definition
 from costa_jax.simulators.tasks import Draw, Drawn
@@ -44,7 +44,7 @@ class Manifest(NamedTuple):
     rows: int  # Of the longest dataset.
     prior_fingerprint: str | None = None
     drawn_tasks: Drawn | None = None
-    learner_fingerprint: str | None = None  # Of a plugin's source.
+    learner_fingerprint: str | None = None  # A hash of a plugin's source.
     action_range: ActionRange | None = None
     extent: Extent | None = None
     layout: Layout = Layout()
@@ -108,13 +108,13 @@ class RunFolder(Folder):
         name: str,
         config: Config,
         measure: Callable[[], Document],
-        form: Any = dict,
+        form: Form = dict,
         more: Document | None = None,
     ) -> Document:
-        """Measure once for these ways to adapt, and any `more` settings.
+        """The result of `measure()`, cached for these `adapt` settings and any `more`.
 
-        A record serves only the training, the code and the libraries that made it. Nothing is
-        reused for a user's plugin or environment, which can depend on any file or program.
+        The cache is valid only for the same training, code and libraries. Nothing is reused for a
+        user's plugin or environment, which can depend on any file or program.
         """
         path = self.path / f"{name}.json"
         manifest = self._manifest.read_bytes() if self.exists() else b""
@@ -133,12 +133,12 @@ class RunFolder(Folder):
             document = {"settings": settings, **measure()}
             try:
                 write_json(path, document)
-            except OSError as error:  # Somebody else's run can still be read.
+            except OSError as error:  # The run may be read-only, and the result is still good.
                 notify(f"Warning: {error}.")
         return document
 
 
-def _read_if(path: Path, key: str, wanted: Any, form: Any) -> Document | None:
+def _read_if(path: Path, key: str, wanted: object, form: Form) -> Document | None:
     if not path.exists():
         return None
     try:

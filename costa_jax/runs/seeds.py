@@ -1,8 +1,7 @@
-"""Several runs as one state on the mesh, and each of them alone again on the host."""
+"""Stacking several runs' states on the device mesh, and unstacking them on the host."""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,8 +14,9 @@ from costa_jax.train import mesh
 from costa_jax.train.prior import Prior
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.trainer import Trainer
+from costa_jax.trees import PyTree
 
-# It runs once a seed, and optimising it would take several seconds.
+# It runs once per seed, so it is not worth the seconds that optimising it would take.
 _init = jax.jit(Stages.init, compiler_options={"xla_backend_optimization_level": 0})
 
 
@@ -50,8 +50,8 @@ def advance_together(
 
 
 def place_seeds(
-    trainer: Trainer, states: Sequence[TrainState], data: Any
-) -> tuple[TrainState, Any]:
+    trainer: Trainer, states: Sequence[TrainState], data: PyTree
+) -> tuple[TrainState, PyTree]:
     """The arguments of `train_chunk` for states that are all at the same step."""
     devices = mesh.make_mesh(len(states), trainer.most_shares)
     (first, *others) = jax.device_get(states)
@@ -62,14 +62,14 @@ def place_seeds(
     return mesh.place(stack, devices, mesh.BY_SEED)._replace(step=step), data
 
 
-def fetch_seeds(state: TrainState, metrics: Any) -> tuple[list[TrainState], list[Any]]:
+def fetch_seeds(state: TrainState, metrics: PyTree) -> tuple[list[TrainState], list[PyTree]]:
     """Each seed's own state and metrics, from what `train_chunk` returned."""
     state, metrics = hosts.fetch((state, metrics))
     if not state.is_stack:
         return [state], [metrics]
     seeds = len(state.key)
 
-    def unstack(tree: Any) -> list[Any]:
+    def unstack(tree: PyTree) -> list[PyTree]:
         return [jax.tree.map(itemgetter((seed, ...)), tree) for seed in range(seeds)]
 
     return unstack(state._replace(step=np.full(seeds, state.step))), unstack(metrics)

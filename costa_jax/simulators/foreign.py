@@ -1,4 +1,4 @@
-"""What others' environments that step in this process have in common: their copies and costs."""
+"""What the wrappers of other libraries' environments share: their copies, and reading costs."""
 
 import random
 import sys
@@ -21,7 +21,7 @@ class Instances:
 
     def __getitem__(self, row: int) -> Any:
         while len(self._envs) <= row:
-            with redirect_stdout(sys.stderr):  # Some greet on import, which would spoil `--json`.
+            with redirect_stdout(sys.stderr):  # Some print on import, which would spoil `--json`.
                 self._envs.append(self._make())
         return self._envs[row]
 
@@ -32,7 +32,7 @@ class Instances:
         reset: Callable[[int], None],
         step: Callable[[int, float], tuple[np.ndarray, bool]],
     ) -> None:
-        """With the functions of `Copies`. It leaves the global generators as they were."""
+        """Run `sharing.check_independent` on the copies, and restore the global generators."""
 
         def seeded_reset(row: int) -> int:
             seed_globally(0)
@@ -62,7 +62,7 @@ class CostReader:
         self.has_costs: bool | None = None
 
     def read(self, cost: Any) -> float:
-        """NaN where there are none, since 0 would pass for safe."""
+        """The cost, or NaN if the environment has none, since 0 would pass for safe."""
         if self.has_costs is None:
             self.has_costs = cost is not None
         if self.has_costs != (cost is not None):

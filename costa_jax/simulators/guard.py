@@ -44,7 +44,7 @@ def guard(main: int, closing_seconds: float, descriptor: int, command: list[str]
 
 
 def _wait(worker: subprocess.Popen[bytes], is_over: Callable[[], bool]) -> None:
-    """Until the worker ends. Orphans that end meanwhile are reaped."""
+    """Wait until the worker ends or `is_over()`. Orphans that end meanwhile are reaped."""
     while worker.returncode is None and not is_over():
         child, status = os.waitpid(-1, os.WNOHANG)
         if child == worker.pid:

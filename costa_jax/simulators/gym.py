@@ -17,7 +17,7 @@ from costa_jax.errors import InputError
 from costa_jax.simulators.foreign import CostReader, Instances, choose
 from costa_jax.simulators.host import INSTANCES, Host, from_unit_range, seeds_of
 from costa_jax.simulators.worker import six_values
-from costa_jax.trees import where_rows
+from costa_jax.trees import PyTree, where_rows
 
 _SUCCESS_KEYS = ("success", "is_success")
 _GOAL_KEYS = ("achieved_goal", "desired_goal")
@@ -35,7 +35,7 @@ class GymEnv(Env):
         keywords = json.loads(options) | ({"render_mode": "rgb_array"} if renders else {})
         self._reset_options = keywords.pop("reset", None)
         horizon = horizon or keywords.get("max_episode_steps")
-        # These two wrappers take five values alone, and the rollout keeps the time itself.
+        # Gymnasium's time limit and checker refuse six-value steps, and the rollout counts time.
         keywords |= {"max_episode_steps": -1, "disable_env_checker": True}
         self._envs = Instances(lambda: gymnasium.make(name, **keywords))
         self._costs = CostReader()
@@ -72,7 +72,9 @@ class GymEnv(Env):
     def observe(self, state: Array) -> Array:
         return state
 
-    def step(self, state: Array, action: Array, tasks: Array, active: Array) -> tuple[Any, Outcome]:
+    def step(
+        self, state: Array, action: Array, tasks: Array, active: Array
+    ) -> tuple[Array, Outcome]:
         number = jnp.zeros(len(active))
         flag = jnp.zeros_like(active)
         marks = Marks(flag, jnp.zeros((len(active), 2)), active.astype(int))
@@ -80,7 +82,7 @@ class GymEnv(Env):
         obs, outcome = self._host.fill(self._step_all, blank, action, active)
         return where_rows(active, obs, state), outcome
 
-    def _step_all(self, arrays: Any, actions: np.ndarray, active: np.ndarray) -> None:
+    def _step_all(self, arrays: PyTree, actions: np.ndarray, active: np.ndarray) -> None:
         obs, out = arrays
         for row in np.flatnonzero(active).tolist():
             step = self._step_one(row, actions[row])
@@ -163,7 +165,7 @@ def _observed_space(
 
 
 def _places(space: spaces.Space) -> dict[str, tuple[int, int]]:
-    """Of a dictionary's entries, once it is flattened."""
+    """The start and stop of each entry of a dictionary space, once it is flattened."""
     entries = space.spaces if isinstance(space, spaces.Dict) else {}
     ends = itertools.accumulate(map(spaces.flatdim, entries.values()), initial=0)
     return dict(zip(entries, itertools.pairwise(ends), strict=True))

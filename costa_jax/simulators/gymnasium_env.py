@@ -18,7 +18,7 @@ _MOST_PIXELS = 8192  # A side.
 class SafeEnv(gymnasium.Env):
     """Each step's cost is `info["cost"]`, and an episode is safe within `cost_limit`.
 
-    Several costs make both dictionaries. A copy or a pickle takes up in the middle of an episode.
+    With several costs, both are dictionaries. A copy or a pickle resumes in mid-episode.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
@@ -58,7 +58,7 @@ class SafeEnv(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Its info has the keys of a step's, which Minari's `DataCollector` needs."""
+        """Start an episode. The info has a step's keys, which Minari's `DataCollector` needs."""
         super().reset(seed=seed)
         start = self.np_random.integers(2**32, dtype=np.uint32)
         self._state, obs = self._robot.call("reset", start, self._task)
@@ -80,7 +80,7 @@ class SafeEnv(gymnasium.Env):
         truncated = self._time >= self.horizon and not terminated
         return obs, float(reward), bool(terminated), truncated, self._info(cost, failed)
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray | None:
         """A sketch [height, width, 3], which needs no display and no OpenGL."""
         return self._robot.call("draw", self._started, self._size) if self.render_mode else None
 

@@ -54,9 +54,9 @@ class GymnasiumSpec:
             raise InputError(f"{self.name}: python must be the path of an interpreter")
 
 
-def _are_tasks(tasks: Any) -> bool:
+def _are_tasks(tasks: object) -> bool:
     return isinstance(tasks, Sequence) and all(isinstance(task, Mapping) for task in tasks)
 
 
-def _is_positive(value: Any, kind: type) -> bool:
+def _is_positive(value: object, kind: type) -> bool:
     return isinstance(value, kind) and 0 < value < math.inf  # type: ignore[operator]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +11,13 @@ from jax.experimental import io_callback
 from numpy.typing import ArrayLike
 
 from costa_jax.errors import InputError, first_line
+from costa_jax.trees import PyTree
 
 INSTANCES = 8  # The most copies of such an environment that run side by side.
 
 
 class Host:
-    """An exception would leave compiled code as pages of text, so it is kept until `check`."""
+    """Runs host callbacks. It holds an exception until `check`, since JAX would garble it."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -33,11 +33,11 @@ class Host:
             cause = f"{type(error).__name__}: {first_line(error)}"
             raise InputError(f"environment {self._name} failed ({cause}){advice}") from error
 
-    def fill(self, function: Callable[..., None], blank: Any, *inputs: Any) -> Any:
+    def fill(self, function: Callable[..., None], blank: PyTree, *inputs: PyTree) -> PyTree:
         """Arrays like `blank`, which start as zeros and which `function(arrays, *inputs)` fills."""
         shapes = jax.eval_shape(lambda arrays: arrays, blank)
 
-        def call(*inputs: Any) -> Any:
+        def call(*inputs: PyTree) -> PyTree:
             arrays = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
             try:
                 with self.blaming():
@@ -49,7 +49,7 @@ class Host:
 
         return io_callback(call, shapes, *inputs, ordered=True)
 
-    def require_finite(self, *values: Any) -> None:
+    def require_finite(self, *values: ArrayLike) -> None:
         if not all(np.isfinite(value).all() for value in values):
             raise InputError(f"environment {self._name} gave a number that is not finite")
 
@@ -65,6 +65,6 @@ def seeds_of(keys: Array) -> Array:
     return jax.vmap(lambda key: jax.random.randint(key, (), 0, jnp.iinfo(jnp.int32).max))(keys)
 
 
-def from_unit_range(action: ArrayLike, bounds: tuple[Any, Any]) -> np.ndarray:
+def from_unit_range(action: ArrayLike, bounds: tuple[ArrayLike, ArrayLike]) -> np.ndarray:
     low, high = np.asarray(bounds, np.float32)
     return np.clip((high + low) / 2 + (high - low) / 2 * np.asarray(action), low, high)

@@ -72,7 +72,7 @@ def read_logs(files: list[Path], env: str, drawn: Sequence[Parameters | None] = 
 
 
 def _is_from_task(log: Log, env: str, parameters: Parameters | None) -> bool:
-    if env in SIMULATORS and "keywords" in log.provenance:  # Imported logs do not say.
+    if env in SIMULATORS and "keywords" in log.provenance:  # Imported logs record no keywords.
         keywords = dict(enumerate(SIMULATORS[env].keywords)).get(log.provenance.get("task", -1))
         return log.provenance["keywords"] == keywords
     return env not in FAMILIES or are_same(log.provenance.get("parameters"), parameters)

@@ -23,7 +23,7 @@ def logged_range(family: Family, provenance: Mapping[str, Any]) -> np.ndarray:
 
 
 def is_older(family: Family, bounds: Any) -> bool:
-    """Whether a run with this action range needs it in place of the robot's own."""
+    """Whether a run's action range `bounds` is the older one, and differs from today's."""
     older = older_range(family)
     return bool(marks(family)) and np.shape(bounds) == older.shape and np.allclose(bounds, older)
 

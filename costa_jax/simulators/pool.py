@@ -25,17 +25,17 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.errors import InputError
 from costa_jax.simulators.gymnasium_spec import GymnasiumSpec
 
-# Run as a script, the worker would have its neighbours, such as gym.py, hide others' modules.
+# Run as a plain script, the worker would let its neighbours, such as gym.py, shadow modules.
 _START = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv[1], run_name='__main__')"
 _WORKER = Path(__file__).with_name("worker.py")
 _GUARD = Path(__file__).with_name("guard.py")
-_PULSES = 10  # Per timeout.
+_PULSES = 10  # Heartbeats per timeout.
 _CLOSING_SECONDS = 2
 _LONGEST_CAUSE = 200
 
 
 def count_cores() -> int:
-    """Those that this process may use."""
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -47,7 +47,7 @@ class Worker:
         self._failed = False
         self._status: int | None = None
         variables = {"OMP_NUM_THREADS": "1", **os.environ}
-        if spec.python is not None:  # They would give it our packages in place of its own.
+        if spec.python is not None:  # These variables would give another interpreter our packages.
             variables = {x: variables[x] for x in variables.keys() - {"PYTHONPATH", "PYTHONHOME"}}
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(spec.timeout)
@@ -67,7 +67,7 @@ class Worker:
                 start_new_session=True,  # Ctrl-C must not end it while work is still being saved.
             )
 
-    def ask(self, request: str, *arguments: Any) -> None:
+    def ask(self, request: str, *arguments: object) -> None:
         with suppress(OSError):  # `answer` finds out why.
             self._socket.sendall(pickle.dumps((request, arguments), protocol=4))
 
@@ -88,7 +88,7 @@ class Worker:
         return content
 
     def hang_up(self) -> None:
-        """It then closes its environments and ends, or else its guard soon ends it."""
+        """Disconnect. The worker then closes its environments and ends, or its guard kills it."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._guard.terminate()
@@ -124,7 +124,7 @@ def _brief(text: str) -> str:
 
 
 class Pool:
-    """Workers start when they are first needed. After a failure, new ones do."""
+    """The workers of one simulator. They start when first needed, and anew after a failure."""
 
     def __init__(self, spec: GymnasiumSpec, file: Path | None) -> None:
         self.cores = count_cores()
@@ -133,7 +133,7 @@ class Pool:
         self._python = _interpreter(spec, file)
         self._source = str(file.resolve()) if file else _pickled(spec)
         self._workers: list[Worker] = []
-        self._busy = 0  # How many of them share the present batch.
+        self._busy = 0  # How many workers share the present batch.
         self.facts: dict[str, Any] = {}
         weakref.finalize(self, _close, self._workers)
         self._hire(1)
@@ -145,24 +145,24 @@ class Pool:
         renders: bool,
         origin: Sequence[float] = (),
     ) -> np.ndarray:
-        """A row of `worker.Slot`'s numbers for each seed. Rows without one are left as they are."""
+        """Reset each row that has a seed, and return the records [row, width] of `worker.Slot`."""
         self._hire(min(self.cores, len(seeds)))
         self._busy = min(self.cores, len(seeds))
         shares = [(seeds[x], tasks[x], renders, origin) for x in self._shares]
         return self._gather(self._call("reset", shares), len(seeds))
 
     def step(self, actions: np.ndarray) -> np.ndarray:
-        """The same for each action, which is in the simulator's units. Rows of NaN rest."""
+        """Step with actions in the simulator's units, and return the records. NaN rows rest."""
         shares = [(actions[x].astype(np.float32).tobytes(),) for x in self._shares]
         return self._gather(self._call("step", shares), len(actions))
 
     def pictures(self) -> list[Image.Image]:
-        """Of each row, if they were reset to render."""
+        """A picture of each row. They must have been reset with `renders`."""
         answers = self._call("pictures", [()] * self._busy)
         rows = range(sum(map(len, answers)))
         return [Image.frombytes("RGB", *answers[x % self._busy][x // self._busy]) for x in rows]
 
-    def ask_first(self, request: str, *arguments: Any) -> Any:
+    def ask_first(self, request: str, *arguments: object) -> Any:
         """The first worker's answer."""
         return self._call(request, [arguments])[0]
 
@@ -176,7 +176,7 @@ class Pool:
 
     @property
     def _shares(self) -> list[slice]:
-        """Neighbouring rows have one task and so take alike, and go to different workers."""
+        """Each worker's rows. Neighbours share a task and its speed, so they are dealt in turn."""
         return [slice(first, None, self._busy) for first in range(self._busy)]
 
     def _gather(self, answers: list[bytes], rows: int) -> np.ndarray:
@@ -232,11 +232,11 @@ def _interpreter(spec: GymnasiumSpec, file: Path | None) -> str:
         )
     if (found := shutil.which(Path(spec.python).expanduser())) is None:
         raise InputError(f"{spec.name}: there is no interpreter at {spec.python}; set python=")
-    return str(Path(found).absolute())  # A link that was followed would leave its environment.
+    return str(Path(found).absolute())  # Not `resolve`, which would leave a virtual environment.
 
 
 def _pickled(spec: GymnasiumSpec) -> bytes:
-    """With the ids that this process has registered, which `make` may ask for."""
+    """The spec, pickled with Gymnasium's registry, whose ids `make` may use."""
     import cloudpickle
     import gymnasium
 

@@ -8,17 +8,17 @@ import numpy as np
 from costa_jax.errors import InputError
 
 _MOST_STEPS = 1000
-_FURTHER_STEPS = 100  # Of the later pairs, after the step at which the first pair parted.
-_NEIGHBOURS_EPISODES = 10  # In one of ours, since a reset disturbs the most.
+_FURTHER_STEPS = 100  # Steps that later pairs play beyond the first pair's first difference.
+_NEIGHBOURS_EPISODES = 10  # The neighbour's episodes per tested episode, since resets disturb most.
 _PAIRS = 40  # By chance, a number differs in one direction so often with a probability of 2e-12.
 
 
 class Copies(NamedTuple):
     """Two copies, numbered 0 and 1. Each call starts from the same state of global generators."""
 
-    # It makes the copy if need be, seeds it with its number, and gives its simulator's `id`.
+    # Makes the copy if need be, seeds it with its number, and returns its simulator's `id`.
     reset: Callable[[int], int]
-    # From a copy, and one value in [-1, 1] for all its actions, to the step's numbers and its end.
+    # From a copy and one value in [-1, 1] for all actions, to the step's numbers and end flag.
     step: Callable[[int, float], tuple[np.ndarray, bool]]
     discard: Callable[[], None]
 
@@ -26,8 +26,8 @@ class Copies(NamedTuple):
 def check_independent(name: str, copies: Copies, horizon: int) -> None:
     """Refuse a simulator whose episode changes when another copy plays beside it.
 
-    One pair of episodes clears a simulator that its seed decides. Others' episodes differ anyway,
-    so this is a sign test: a number must differ in the same direction in every pair.
+    One pair of episodes clears a simulator that is deterministic given its seed. A noisy one gets a
+    sign test: it is refused if some number differs in the same direction in every pair.
     """
     steps = min(horizon, _MOST_STEPS)
     actions = np.sin(2 * np.pi * (np.arange(steps) + 0.25) / steps).tolist()
@@ -58,7 +58,7 @@ def _refusal(name: str, sign: str) -> InputError:
 
 
 def _play(name: str, copies: Copies, actions: list[float], with_neighbour: bool) -> np.ndarray:
-    """A new copy's numbers [step, number], and last their largest jumps, which show in noise."""
+    """A new copy's numbers [step, number], then their largest jumps, which stand out in noise."""
     rows = []
     copies.discard()
     identity = copies.reset(0)

@@ -17,14 +17,14 @@ from costa_jax.simulators.gymnasium_spec import GymnasiumSpec
 from costa_jax.simulators.host import Host, from_unit_range, seeds_of
 from costa_jax.simulators.pool import Pool
 from costa_jax.simulators.sharing import Copies, check_independent
-from costa_jax.trees import where_rows
+from costa_jax.trees import PyTree, where_rows
 
 Bounds = tuple[tuple[float, ...], ...]  # What the actions -1 and 1 are: [2, action].
 _COPIES_PER_CORE = 16
 
 
 class Simulator:
-    """It answers to a `Family`'s names, and a task is its number. Making one tries every task."""
+    """A running `GymnasiumSpec`, with a `Family`'s attributes. Making one tries every task."""
 
     sample = None
     retrace = None
@@ -39,7 +39,7 @@ class Simulator:
         ]
         self.pool = Pool(spec, file)
         facts = self.pool.facts
-        self.keywords: list[dict[str, Any]] = facts["keywords"]  # Of each task, as JSON.
+        self.keywords: list[dict[str, Any]] = facts["keywords"]  # Each task's, as JSON.
         self.obs_size: int = facts["obs_size"]
         self.action_range = np.array([facts["low"], facts["high"]])
         self.action_size = len(facts["low"])
@@ -53,7 +53,7 @@ class Simulator:
         check_independent(self.name, self._copies(), self.horizon)
 
     def _copies(self) -> Copies:
-        """Of the first task and the last, in case a task's keywords are kept globally."""
+        """Copies of the first task and the last, in case a task's keywords are kept globally."""
         ask = self.pool.ask_first
         tasks = (0, len(self.keywords) - 1)
 
@@ -67,7 +67,7 @@ class Simulator:
     def stack(self, tasks: Sequence[int]) -> Tasks:
         return np.array(tasks, np.int32)
 
-    def lead(self, task: Any, obs: Array, next_obs: Array) -> Array:
+    def lead(self, task: PyTree, obs: Array, next_obs: Array) -> Array:
         return 0 * obs[..., 0]
 
 
@@ -128,7 +128,9 @@ class SimulatorEnv(Env):
     def observe(self, state: Array) -> Array:
         return state
 
-    def step(self, state: Array, action: Array, tasks: Tasks, active: Array) -> tuple[Any, Outcome]:
+    def step(
+        self, state: Array, action: Array, tasks: Tasks, active: Array
+    ) -> tuple[Array, Outcome]:
         """Once the simulator has failed, episodes end at an infinite cost until `check` raises."""
         limit: Limit = self.spec.limit
         size = self.spec.obs_size
@@ -157,7 +159,7 @@ class SimulatorEnv(Env):
         return self.pictures()[0]
 
     def pictures(self) -> list[Image.Image]:
-        """Of every row, now."""
+        """A picture of each row's present state."""
         self.check()
         return self._pool.pictures()
 

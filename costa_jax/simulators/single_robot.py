@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self
@@ -16,14 +17,18 @@ from typing import Any, NamedTuple, Self
 import cloudpickle
 import jax
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.schema import Backend
-from costa_jax.envs_mjx.env import Spec
+from costa_jax.envs_mjx.env import Spec, Tasks
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot_env import RobotEnv
+from costa_jax.envs_mjx.state import PhysicsState
 from costa_jax.simulators import jax_would_hang
 from costa_jax.simulators.registry import get_family, shared
+from costa_jax.trees import PyTree
 
 State = list[np.ndarray]  # The leaves of a batch of one.
 _SERVE = (
@@ -39,7 +44,7 @@ class Facts(NamedTuple):
 
 
 class SingleRobot:
-    """Stands for a `_Functions`, in this process or, for a worker, in a fresh one on the CPU."""
+    """A picklable proxy for `_Functions`. In a forked worker they run in a fresh CPU process."""
 
     def __init__(self, family: Family, backend: Backend) -> None:
         self._family = family
@@ -56,11 +61,11 @@ class SingleRobot:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A user's family goes along, since the process that loads it may not have run its file."""
+        """Pickle a user's family too, since the process that loads it may not have run its file."""
         family = self._family
         if family.name in ENVIRONMENT_NAMES:
             return _unpickle, (family.name, self._backend)
-        # `replace` leaves out what they have cached.
+        # `replace` drops their cached properties.
         bare = dataclasses.replace(family, robot=dataclasses.replace(family.robot))
         return _unpickle, (cloudpickle.dumps(bare), self._backend)
 
@@ -77,12 +82,12 @@ class _Functions:
         self._env = env = shared(RobotEnv, family, backend, False, None)
         self._structure = jax.tree.structure(jax.eval_shape(self._first, np.uint32(0), 0))
 
-        def step(state: State, action: Any, task: Any) -> Any:
+        def step(state: State, action: np.ndarray, task: ArrayLike) -> PyTree:
             before = jax.tree.unflatten(self._structure, state)
             after, outcome = env.step(before, action[None], self._tasks(task), np.array([True]))
             return self._seen(after), [x[0] for x in outcome[:4]]
 
-        def place(qpos: Any, qvel: Any, task: Any) -> Any:
+        def place(qpos: np.ndarray, qvel: np.ndarray, task: ArrayLike) -> PyTree:
             return self._seen(env.physics.place(qpos[None], qvel[None]))
 
         self.reset = _on_host(lambda seed, task: self._seen(self._first(seed, task)))
@@ -100,17 +105,17 @@ class _Functions:
     def draw(self, state: State, size: tuple[int, int]) -> np.ndarray:
         return np.array(self._env.draw(jax.tree.unflatten(self._structure, state)).resize(size))
 
-    def _tasks(self, task: Any) -> Any:
+    def _tasks(self, task: ArrayLike) -> Tasks:
         return self._env.tasks(jax.numpy.reshape(task, 1))
 
-    def _first(self, seed: Any, task: Any) -> Any:
+    def _first(self, seed: ArrayLike, task: ArrayLike) -> PhysicsState:
         return self._env.reset(jax.random.key(seed)[None], self._tasks(task))
 
-    def _seen(self, state: Any) -> tuple[State, Any]:
+    def _seen(self, state: PhysicsState) -> tuple[State, Array]:
         return jax.tree.leaves(state), self._env.observe(state)[0]
 
 
-def _on_host(function: Any) -> Any:
+def _on_host(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     compiled = jax.jit(function)
     return lambda *arguments: jax.tree.map(np.array, compiled(*arguments))
 

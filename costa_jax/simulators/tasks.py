@@ -7,21 +7,23 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from costa_jax.config.schema import Config
 from costa_jax.envs_mjx.env import Tasks, check_task
 from costa_jax.envs_mjx.family import Family
 from costa_jax.errors import InputError
 from costa_jax.simulators.simulator import Simulator
+from costa_jax.trees import PyTree
 
-Definition = Family | Simulator  # What the name of a job's environment stands for.
+Definition = Family | Simulator  # A job's environment: a MuJoCo robot or a user's simulator.
 Parameters = dict[str, Any]  # One task as JSON: its numbers, by their place in the pytree.
 Drawn = Mapping[str, Sequence[Parameters]]  # Under "training" and "held_out", where drawn.
 _HALVES = ("training", "held_out")
 
 
 class Draw(NamedTuple):
-    """How many tasks of each half to draw. None keeps the family's fixed ones."""
+    """How many training and held-out tasks to draw. None keeps the family's fixed ones."""
 
     training: int | None = None
     held_out: int | None = None
@@ -45,8 +47,8 @@ class TaskSet:
 
     family: Definition
     draw: Draw
-    training: Sequence[Any]
-    held_out: Sequence[Any]
+    training: Sequence[PyTree]
+    held_out: Sequence[PyTree]
 
     @classmethod
     def choose(cls, family: Definition, draw: Draw, recorded: Drawn | None = None) -> Self:
@@ -83,26 +85,26 @@ class TaskSet:
     def check(self, number: int) -> int:
         return check_task(self.family.name, len(self.training) + len(self.held_out), number)
 
-    def take(self, numbers: Any) -> Tasks:
+    def take(self, numbers: Sequence[int] | ArrayLike) -> Tasks:
         """The tasks with these numbers [...], as data [...] on the host."""
         rows = self.family.stack([*self.training, *self.held_out])
         return jax.tree.map(lambda column: column[np.asarray(numbers)], rows)
 
     def parameters(self, number: int) -> Parameters | None:
-        """Of a drawn task. A fixed one is known by its number."""
+        """A drawn task's parameters, or None for a fixed task, which its number identifies."""
         if (index := number - len(self.training)) < 0:
             return None if self.draw.training is None else _describe(self.training[number])
         return None if self.draw.held_out is None else _describe(self.held_out[index])
 
     def identify(self, number: int) -> dict[str, Any]:
-        """What tells a task in datasets and results, beside its number."""
+        """The entries that identify a task in datasets and results, besides its number."""
         if isinstance(self.family, Simulator):
             return {"keywords": self.family.keywords[number]}
         return {"parameters": parameters} if (parameters := self.parameters(number)) else {}
 
 
 def are_same(first: Parameters | None, second: Parameters | None) -> bool:
-    """Up to rounding, in which one device's draw may differ from another's."""
+    """Whether two tasks are equal, up to the rounding in which devices differ."""
     if not isinstance(first, dict) or not isinstance(second, dict):
         return first == second
     return first.keys() == second.keys() and all(
@@ -113,8 +115,8 @@ def are_same(first: Parameters | None, second: Parameters | None) -> bool:
 
 
 @functools.cache
-def _sample(family: Family, seed: int, half: str, indices: range) -> list[Any]:
-    """One at a time, so that not even a task's rounding depends on how many there are."""
+def _sample(family: Family, seed: int, half: str, indices: range) -> list[PyTree]:
+    """Draw tasks one at a time, so that not even their rounding depends on the count."""
     if indices and family.sample is None:
         raise InputError(
             f"{family.name} cannot draw tasks; define it as a Family with `sample`, "
@@ -128,22 +130,22 @@ def _sample(family: Family, seed: int, half: str, indices: range) -> list[Any]:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _sample_one(family: Family, seed: Any, stream: Any, index: Any) -> Any:
+def _sample_one(family: Family, seed: ArrayLike, stream: ArrayLike, index: ArrayLike) -> PyTree:
     assert family.sample is not None
     key = jax.random.fold_in(jax.random.key(seed), stream)
     return family.sample(jax.random.fold_in(key, index))
 
 
-def _named(task: Any) -> dict[str, Any]:
+def _named(task: PyTree) -> dict[str, PyTree]:
     leaves = jax.tree.leaves_with_path(task)
     return {jax.tree_util.keystr(at, simple=True, separator=".") or "task": x for at, x in leaves}
 
 
-def _describe(task: Any) -> Parameters:
+def _describe(task: PyTree) -> Parameters:
     return {name: np.asarray(leaf).tolist() for name, leaf in _named(task).items()}
 
 
-def _restore(family: Family, parameters: Parameters) -> Any:
+def _restore(family: Family, parameters: Parameters) -> PyTree:
     shapes = _named(family.task_shape)
     then = {name: np.shape(value) for name, value in parameters.items()}
     now = {name: leaf.shape for name, leaf in shapes.items()}

@@ -43,13 +43,13 @@ class Channel:
         self._last = time.monotonic()
         return message
 
-    def send(self, kind: str, content: Any = None) -> None:
+    def send(self, kind: str, content: object = None) -> None:
         self._file.write(pickle.dumps((kind, content), protocol=4))
         self._file.flush()
         self._last = time.monotonic()
 
     def pulse(self) -> None:
-        """Between copies, so that many slow ones are not taken for one that hangs."""
+        """Send a heartbeat between copies, so that many slow ones are not taken for a hang."""
         if time.monotonic() - self._last > self._pulse_seconds:
             self.send("alive")
 
@@ -138,7 +138,7 @@ def six_values(step: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def read_costs(cost: Any, info: Mapping[str, Any], names: list[str]) -> list[float]:
-    """No cost is missing or negative. Several are a dictionary, or else entries of `info`."""
+    """A step's costs, none missing or negative. Several are in a dictionary, or in `info`."""
     if isinstance(cost, Mapping) and sorted(cost) != names:
         given = ", ".join(sorted(cost))
         raise Refusal(f"its costs are {given}, but cost_limit is for {', '.join(names) or 'one'}")
@@ -152,7 +152,7 @@ def read_costs(cost: Any, info: Mapping[str, Any], names: list[str]) -> list[flo
     return [_number(name, value) for name, value in costs.items()]
 
 
-def _number(name: str, value: Any) -> float:
+def _number(name: str, value: object) -> float:
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise Refusal(f"a step's {name} must be one number, not {value!r}")
@@ -166,7 +166,7 @@ def seed_globally(seed: int) -> None:
 
 
 def _describe(env: Any) -> dict[str, Any]:
-    """What all tasks must share."""
+    """The observation size and action bounds, which all tasks must share."""
     observed = getattr(env, "observation_space", None)
     box = getattr(env, "action_space", None)
     if not isinstance(observed, spaces.Space):
@@ -180,7 +180,7 @@ def _describe(env: Any) -> dict[str, Any]:
 
 
 def _as_json(value: Any) -> Any:
-    """An object's text may hold its address, which would differ in each process."""
+    """A JSON form of a keyword. Not `repr`, whose addresses would differ in each process."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, (Mapping, Path)):
@@ -189,7 +189,7 @@ def _as_json(value: Any) -> Any:
 
 
 class Server:
-    """Its public methods are the requests."""
+    """A worker's environments. Each public method is a request that the pool can send."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel

@@ -1,4 +1,4 @@
-"""The `context` stage: the encoder, with the decoder that keeps costs in its contexts.
+"""The `context` stage: the context encoder, and a decoder that predicts costs from contexts.
 
 COSTA: "Cost-aware Offline Safe Meta Reinforcement Learning with Robust In-Distribution Online Task
 Adaptation".
@@ -35,7 +35,7 @@ from costa_jax.train.sampler import Sampler
 from costa_jax.train.stage import Inputs, Stage
 from costa_jax.trees import join
 
-# The costs or rewards that a task's model gives to transitions, from that task's index.
+# From a task's index and transitions to the costs or rewards that this task's model predicts.
 Relabel = Callable[[Array, Transition], Array]
 _ENCODERS = {
     "gated": encoders.GatedEncoder,
@@ -60,11 +60,11 @@ class ContextBatch(NamedTuple):
 
 
 class ContextDraw(NamedTuple):
-    """All that is random in a batch."""
+    """The random draws of one batch, before any relabelling."""
 
     anchors: Transition
     episodes: Transition | None
-    shift: Array  # From each task to its partner.
+    shift: Array  # The offset from each task's index to its partner's.
     keeps_cost: Array  # Whether a negative has its anchor's cost.
     coins: Array  # The costs of random negatives.
 
@@ -128,7 +128,7 @@ class ContextStage(Stage):
         return Trainable.create(params, self.optimizer)
 
     def init_taught(self, key: Array) -> Trainable:
-        """The part of the encoder that the critics teach, which most encoders lack."""
+        """Initialise the encoder's layers that the critics train. Most encoders have none."""
         names = self.encoder.taught_by_critics
         modules = self.encoder.init(key, self.problem.blank_steps())["params"] if names else {}
         return Trainable.create({name: modules[name] for name in names}, self.optimizer)
@@ -171,7 +171,7 @@ class ContextStage(Stage):
         partners = jnp.roll(jnp.arange(self.problem.tasks), -shift)
         costs = jax.vmap(relabel)(partners, anchors)
         if is_on(self.config.logged_share):
-            # Far from its own data a cost model errs, and the gate would learn to rely on that.
+            # A cost model errs far from its own data, and the encoder's gate would exploit that.
             costs = jnp.where(keeps_cost, anchors.cost, costs)
         negatives = anchors._replace(cost=costs)
         if repay:
@@ -197,7 +197,7 @@ class ContextStage(Stage):
             contrastive = contrastive_loss(anchors[:, : negatives.shape[1]], positives, negatives)
             terms["contrastive_loss"] = config.contrastive_weight, contrastive
             contexts = join(anchors, positives)
-            # Tasks that pay for different ways would else be told apart by where their logs go.
+            # Otherwise tasks with different rewards would be told apart by the states they visit.
             if config.anchor_positives or self.problem.rewards_differ:
                 steps = join(steps, batch.positives)
                 anchors = contexts

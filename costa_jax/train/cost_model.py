@@ -119,10 +119,10 @@ class CostModelStage(Stage):
         return self.label(jax.tree.map(lambda x: x[task], state.best_params), steps)
 
     def foresee(self, params: Params, steps: Transition) -> Array:
-        """How well every task's model foresees each step's costs: [task, ...], from 0 to 1.
+        """The likelihood [task, ...] of each step's costs under every task's model, from 0 to 1.
 
-        It is the probability of which costs arose, times the likelihood of their sizes beside the
-        best task's.
+        It is the probability of which costs arose, times the likelihood of their sizes relative to
+        the best task's.
         """
         costs = columns(steps)
         predicted = jax.vmap(self.predict, (0, None))(params, steps)  # [task, member, ..., cost]

@@ -95,5 +95,5 @@ class CvaeStage(Stage):
         return self.net.apply(params, obs, action, method=Cvae.kl)
 
     def kl_by_task(self, state: Trainable, obs: Array, action: Array) -> Array:
-        """The same for inputs [task, ..., feature]. The observations may end with a budget."""
+        """`kl` for inputs [task, ..., feature]. A budget at the end of `obs` is ignored."""
         return jax.vmap(self.kl)(state.params, obs[..., : self.problem.obs_size], action)

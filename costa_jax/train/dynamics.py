@@ -31,12 +31,12 @@ from costa_jax.train.problem import Problem
 _TASK_FEATURES = 4
 _OUTCOME_HIDDEN = (64, 32)
 _RESIDUALS = 4096
-_STOP_SHARE = 0.01  # A feature that so often sits at its extreme has a stop there.
+_STOP_SHARE = 0.01  # A feature saturates if this share of its values is at an extreme.
 _RANK_WEIGHT = 2.0  # A policy visits what the best episodes did, so those are drawn more often.
 
 
 def has_next(steps: Transition) -> Array:
-    """Where logs lack an episode's last observation, the one before stands in for it."""
+    """Whether `next_obs` is real. Logs that lack an episode's final one repeat `obs`."""
     return ~steps.done | (steps.next_obs != steps.obs).any(axis=-1)
 
 
@@ -48,7 +48,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def fit(cls, values: Array, valid: Array) -> Self:
-        """Of values [task, row, feature]."""
+        """The statistics of the `valid` values [task, row, feature]."""
         over: dict[str, Any] = {"axis": (0, 1), "where": valid[..., None]}
         low = jnp.min(values, initial=jnp.inf, **over)
         high = jnp.max(values, initial=-jnp.inf, **over)
@@ -60,12 +60,12 @@ class Scale(NamedTuple):
         return (values - self.mean) / self.std
 
     def restore(self, scaled: Array) -> Array:
-        """No further than the logs went, so that a rollout cannot run away."""
+        """Undo `scale`, clipped to the logs' range so that a rollout cannot run away."""
         return jnp.clip(self.mean + self.std * scaled, self.low, self.high)
 
 
 class Stops(NamedTuple):
-    """The ends that a saturating sensor cannot pass, and the features that are only ever at one."""
+    """The bounds of saturating features, and which features only take two values."""
 
     low: Array
     high: Array
@@ -120,7 +120,7 @@ class Prediction(NamedTuple):
 
 
 class _Change(Net):
-    """All tasks share it, and each has a few features of its own, in case their physics differ."""
+    """Predicts the observation's change. A task embedding allows for differing physics."""
 
     hidden: tuple[int, ...]
     tasks: int
@@ -140,27 +140,27 @@ class Networks(NamedTuple):
 
 class Member(NamedTuple):
     params: Networks
-    # [task, row, obs]; errors in deviations. Unlike fresh noise, they tie features as physics does.
+    # Standardised errors [task, row, obs]. Unlike fresh noise, they keep features' correlations.
     residuals: Array
 
 
 class DynamicsModel(struct.PyTreeNode):
-    """The methods are of one member, and take unscaled observations."""
+    """An ensemble. Each method handles one member, and takes unscaled observations."""
 
     config: CheckConfig = struct.field(pytree_node=False)
     problem: Problem
     scales: Scales
 
     def change(self, params: Params, obs: Array, action: Array, task: Array) -> Gaussian:
-        """Of the observation, scaled."""
+        """The predicted change of the observation, scaled."""
         return self._change_net.apply(params, self.scales.obs.scale(obs), action, task)
 
     def outcome(self, params: Params, obs: Array, action: Array, next_obs: Array) -> Prediction:
-        """By one task's parameters."""
+        """A step's predicted reward, termination and cost, by one task's parameters."""
         change = self.scales.change.scale(next_obs - obs)
         outputs = self._outcome_net.apply(params, self.scales.obs.scale(next_obs), action, change)
         cost = CostDistribution.of(outputs[..., 2:], self.problem.cost_sizes)
-        # From an even chance, it would take long to learn that episodes seldom or never end.
+        # Start at the logs' termination rate, since a rate near 0 is slow to learn from 50%.
         usual = jax.scipy.special.logit(jnp.clip(self.scales.termination_rate, 1e-12, 0.5))
         return Prediction(outputs[..., 0], outputs[..., 1] + usual, cost)
 
@@ -212,7 +212,7 @@ class DynamicsModel(struct.PyTreeNode):
         nll = residuals**2 / 2 + change.log_std
         change_loss = jnp.mean(jax.lax.stop_gradient(jnp.exp(change.log_std)) * nll)
 
-        # Or it would learn that an episode ends when nothing changes, and never imagine a crash.
+        # Impute a missing `next_obs`, or it would learn that episodes end when nothing changes.
         guess = self.scales.advance(batch.obs, jax.lax.stop_gradient(change.mean))
         next_obs = jnp.where(has_next(batch)[..., None], batch.next_obs, guess)
         outcome = jax.vmap(self.outcome)(params.outcomes, batch.obs, batch.action, next_obs)

@@ -9,15 +9,17 @@ import numpy as np
 from jax import Array
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
+from costa_jax.trees import PyTree
+
 EVERYWHERE = PartitionSpec()
 BY_SEED = PartitionSpec("seed")
 
 
 def make_mesh(seeds: int, most_shares: int) -> Mesh:
-    """A mesh for training, on which a seed's batch is split into at most so many shares.
+    """A mesh for training, which splits one seed's batch among at most `most_shares` devices.
 
-    Seeds never communicate, so they get as many devices as they can. Any devices left over rest,
-    unless there are several hosts. Each must take part, so theirs repeat the others' work.
+    Seeds never communicate, so they get as many devices as they can. Spare devices stay idle on one
+    host. With several hosts every device must take part, so spare ones repeat the work.
     """
     devices = jax.devices()
     by_seed = math.gcd(seeds, len(devices))
@@ -32,7 +34,7 @@ def _mesh(devices: Any) -> Mesh:
     return Mesh(grid, ("copy", "seed", "row"), axis_types=(AxisType.Auto,) * 3)
 
 
-def place(tree: Any, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> Any:
+def place(tree: PyTree, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> PyTree:
     """Put arrays of which every host has the same copy on the mesh, without sending them."""
     sharding = NamedSharding(mesh, spec)
     return jax.tree.map(
@@ -40,7 +42,7 @@ def place(tree: Any, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> Any:
     )
 
 
-def place_here(tree: Any, on_one_device: bool = False) -> Any:
+def place_here(tree: PyTree, on_one_device: bool = False) -> PyTree:
     """A copy on each of this host's devices, which `by_device` then shares its work among."""
     if on_one_device:
         return jax.device_put(tree, jax.local_devices()[0])
@@ -52,7 +54,7 @@ def of(array: Array) -> AbstractMesh:
     return jax.typeof(array).sharding.mesh
 
 
-def lay_out(tree: Any, spec: PartitionSpec, like: Array) -> Any:
+def lay_out(tree: PyTree, spec: PartitionSpec, like: Array) -> PyTree:
     """In compiled code, lay arrays out on the same mesh as `like`."""
     if of(like).size <= 1:
         return tree
@@ -60,11 +62,13 @@ def lay_out(tree: Any, spec: PartitionSpec, like: Array) -> Any:
 
 
 def by_row(axes: int) -> PartitionSpec:
-    """Spread the last of so many axes."""
+    """A partition of the last of `axes` axes over the mesh's `row` axis."""
     return PartitionSpec(*[None] * (axes - 1), "row")
 
 
-def by_device(function: Callable[..., Any], *inputs: Any, like: Array, axis: int = 0) -> Any:
+def by_device(
+    function: Callable[..., PyTree], *inputs: PyTree, like: Array, axis: int = 0
+) -> PyTree:
     """In compiled code, `function(*inputs)`, with each device of `like` taking a share of `axis`.
 
     Devices exchange nothing meanwhile, so each leaves a loop as soon as its own rows are done.

@@ -1,7 +1,5 @@
 """A trained policy as a pure function."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +12,7 @@ from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.errors import InputError
 from costa_jax.train.learners.budget import Budget
 from costa_jax.train.learners.learner import Learner
+from costa_jax.trees import PyTree
 
 
 class Policy(struct.PyTreeNode):
@@ -30,7 +29,7 @@ class Policy(struct.PyTreeNode):
     """
 
     learner: Learner
-    state: Any
+    state: PyTree
     normalizer: Standardizer
     limit: Limit
     budget: Budget | None
@@ -63,7 +62,7 @@ class Policy(struct.PyTreeNode):
         boldness = self.boldness if boldness is None else boldness
         return self.learner.act(self.state, scaled, jnp.asarray(context), boldness, noise)
 
-    def _from_origin(self, obs: Any) -> Array:
+    def _from_origin(self, obs: ArrayLike) -> Array:
         if not self.origin:
             return jnp.asarray(obs, jnp.float32)
         obs = obs if isinstance(obs, jax.Array) else np.asarray(obs)

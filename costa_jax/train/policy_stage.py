@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,23 +23,23 @@ from costa_jax.train.learners.learner import Batch, Learner
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.stage import Inputs, Stage
-from costa_jax.trees import join
+from costa_jax.trees import PyTree, join
 
-# What each of some steps [task, batch] costs in its task, as `CostModelStage.label` says.
+# From steps [task, batch] to their costs, as each task's cost model predicts them.
 Label = Callable[[Transition], Array]
 
 
 class Rows(NamedTuple):
-    """A batch, as far as it depends on no model."""
+    """The sampled part of a batch, before any model has labelled it."""
 
     steps: Transition
-    merit: Any
+    merit: PyTree
     unlabelled: Transition | None
 
 
 class PolicyState(NamedTuple):
-    learner: Any
-    encoder: Trainable  # The part of the context encoder that the critics teach.
+    learner: PyTree
+    encoder: Trainable  # The part of the context encoder that the critics' losses train.
 
 
 class _Draw(NamedTuple):
@@ -61,7 +61,7 @@ class PolicyStage(Stage):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        labeller = ("cost_model",) * self.context.relabels  # Of unlabelled logs.
+        labeller = ("cost_model",) * self.context.relabels  # It labels the unlabelled logs.
         return "context", *labeller, *self.learner.needs
 
     def init(self, key: Array) -> PolicyState:
@@ -72,7 +72,7 @@ class PolicyStage(Stage):
     def draw(self, sampler: Sampler, key: Array) -> _Draw:
         row_key, context_key, key = prng.split(key, 3)
         config, tasks = self.context.config, self.problem.tasks
-        noise_key = prng.fold_in(context_key, tasks)  # Past the tasks' own keys.
+        noise_key = prng.fold_in(context_key, tasks)  # An index that no task's own key uses.
         return _Draw(
             draw_rows(self.learner, sampler, row_key),
             sampler.random(context_key, 1, config.transitions),
@@ -80,7 +80,9 @@ class PolicyStage(Stage):
             key,
         )
 
-    def update(self, state: PolicyState, batch: _Draw, inputs: Inputs) -> tuple[Any, Metrics]:
+    def update(
+        self, state: PolicyState, batch: _Draw, inputs: Inputs
+    ) -> tuple[PolicyState, Metrics]:
         learner, others = self.learner, inputs.others
 
         def label(steps: Transition) -> Array:
@@ -107,7 +109,7 @@ class PolicyStage(Stage):
         (grads,) = pull_back((by_context, jnp.float32(self.context.config.kl_weight)))
         if self.context.config.encoder == "gaussian":
             metrics["context_kl"] = kl
-        # An encoder that outlasted the learner would drift from the contexts that the actor knows.
+        # Anneal with the learner, or the encoder would drift from the contexts the actor knows.
         encoder = state.encoder.step(grads, self.context.annealed(learner.annealing))
         return PolicyState(learned, encoder), metrics
 
@@ -159,7 +161,7 @@ def label_prior(learner: Learner, steps: Transition, label: Label) -> Transition
 
 
 def _as_shown(learner: Learner, steps: Transition, spent: Array) -> Transition:
-    """With one cost, and with any budget in the observations."""
+    """Steps as a learner sees them: with one blended cost, and any budget in `obs`."""
     steps = steps._replace(cost=learner.problem.limit.blend(steps.cost))
     if (budget := budget_of(learner)) is None:
         return steps

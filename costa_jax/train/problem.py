@@ -20,13 +20,14 @@ class Problem(struct.PyTreeNode):
     tasks: int = struct.field(pytree_node=False)
     obs_size: int = struct.field(pytree_node=False)
     action_size: int = struct.field(pytree_node=False)
-    cost_limit: float  # Of several costs, that of the one which a learner is shown.
+    cost_limit: float  # With several costs, the limit of the blended cost that a learner sees.
     cost_limits: dict[str, float] = struct.field(default_factory=dict)
     # The usual size of each cost, if the logs hold several sizes. The models then learn sizes.
     cost_sizes: tuple[float, ...] = ()
-    # The built-in learners' critics count rewards and costs in these.
+    # The built-in learners' critics divide rewards and costs by these.
     critic_units: tuple[float, float] = (1.0, 1.0)
-    signals: Signals | None = struct.field(pytree_node=False, default=None)  # If any were sought.
+    # None unless the logs were surveyed.
+    signals: Signals | None = struct.field(pytree_node=False, default=None)
     payoffs: Payoffs | None = struct.field(pytree_node=False, default=None)
 
     @classmethod
@@ -51,7 +52,7 @@ class Problem(struct.PyTreeNode):
         return self.replace(cost_sizes=tuple(float(np.median(x)) if len(x) else 1.0 for x in paid))
 
     def in_units_of(self, logs: Sequence[Transition]) -> Self:
-        """The presets suit rewards and costs of about 1 a step, so others are brought to that."""
+        """Set `critic_units` if rewards or costs are far from 1 a step, which presets assume."""
         rewards = np.concatenate([steps.reward for steps in logs], dtype=float)
         costs = np.concatenate([self.limit.blend(steps.cost) for steps in logs])
         sizes = np.sqrt(np.mean(rewards**2)), np.median(costs[costs > 0]) if costs.any() else 0

@@ -1,8 +1,8 @@
-"""Each task's reward, where tasks differ in it: features that all share, and weights of its own.
+"""A reward model for tasks whose rewards differ: shared features, and weights for each task.
 
-Sharing lets a task's reward be told on steps that only other tasks' logs took. The features of a
-task's best episodes then give their return in any task, as in Barreto et al., "Successor Features
-for Transfer in Reinforcement Learning" (2017).
+Shared features predict a task's reward on steps that only other tasks' logs contain. The features
+of a task's best episodes then give their return in any task, as in Barreto et al., "Successor
+Features for Transfer in Reinforcement Learning" (2017).
 """
 
 from typing import NamedTuple
@@ -24,9 +24,9 @@ from costa_jax.train.schedule import steps_or_epochs
 from costa_jax.train.stage import Inputs, Stage
 
 _FEATURES = 16
-_SHRINKAGE = 1e-3  # Tasks are taken to pay alike wherever their logs do not say otherwise.
-_MEMORY = 0.98  # Of the running means.
-_STEPS_ALIKE = 8  # Neighbouring steps err alike, so this many count as one.
+_SHRINKAGE = 1e-3  # Pulls the tasks' weights together wherever their logs do not differ.
+_MEMORY = 0.98  # The decay of the running means.
+_STEPS_ALIKE = 8  # Neighbouring steps have correlated errors, so this many count as one.
 
 
 class RewardModelState(NamedTuple):
@@ -87,13 +87,13 @@ class RewardModelStage(Stage):
         return params["own"] + 1 / _FEATURES
 
     def label_as(self, state: RewardModelState, task: Array, steps: Transition) -> Array:
-        """What each step pays in one task."""
+        """The predicted reward of each step in one task."""
         params = state.model.params
         standard = self._features(params, steps) @ self.weights(params)[task]
         return self._payoffs.mean + self._payoffs.deviation * standard
 
     def log_likelihood(self, state: RewardModelState, step: Transition) -> Array:
-        """Of one step's reward [task], up to a constant. Cauchy's tails forgive a wild guess."""
+        """The log-likelihood [task] of one step's reward, under outlier-robust Cauchy errors."""
         params = state.model.params
         predicted = self.weights(params) @ self._features(params, step)
         error = predicted - self._payoffs.standardize(step.reward)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from jax import Array
@@ -13,6 +13,7 @@ from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import Transition
 from costa_jax.train import mesh
 from costa_jax.train.prior import Prior
+from costa_jax.trees import PyTree
 
 
 class Sampler(NamedTuple):
@@ -22,7 +23,7 @@ class Sampler(NamedTuple):
     normalizer: Standardizer
     prior: Prior | None = None
 
-    def rows(self, key: Array, choose: Callable[[Dataset, Array], Any]) -> Any:
+    def rows(self, key: Array, choose: Callable[[Dataset, Array], PyTree]) -> PyTree:
         """Row indices from `choose(one task's data, key)`."""
         return jax.vmap(choose)(self.data, prng.split(key, len(self.data.size)))
 
@@ -35,7 +36,7 @@ class Sampler(NamedTuple):
         return jax.vmap(Dataset.take)(self.data, rows)
 
     def spent(self, rows: Array) -> Array:
-        """Each row's episode's cost before it."""
+        """The cost that each row's episode had accumulated before that row."""
         return jax.vmap(lambda spent, rows: spent[rows])(self.data.spent, rows)
 
     def random(self, key: Array, *shape: int) -> Transition:
@@ -43,7 +44,7 @@ class Sampler(NamedTuple):
 
     def unlabelled(self, key: Array, rows: float) -> Transition:
         assert self.prior is not None
-        key = prng.fold_in(key, 2**31)  # Past the keys that `rows` splits off for the tasks.
+        key = prng.fold_in(key, 2**31)  # An index that `rows` uses for no task's key.
         return self.normalizer.prepare(self.prior.draw(key, math.ceil(rows)))
 
     def exemplars(self, key: Array, episodes: int, rows: int) -> Transition:

@@ -27,7 +27,7 @@ class Window(NamedTuple):
         return self.start + self.steps
 
     def overlap(self, start: ArrayLike, stop: ArrayLike) -> Array:
-        """How many of its steps lie from `start` up to `stop`."""
+        """How many of the window's steps lie in [start, stop)."""
         return jnp.clip(stop, self.start, self.stop) - jnp.clip(start, self.start, self.stop)
 
 
@@ -45,7 +45,8 @@ class Schedule(struct.PyTreeNode):
     def of(cls, stages: Mapping[str, Stage], rows: int) -> Self:
         """A stage starts once those that it needs have ended, unless its settings say when.
 
-        One that the policy does not need runs beside it. `rows` is the longest dataset's length.
+        A stage that the policy does not need runs beside it. `rows` is the longest dataset's
+        length.
         """
         windows: dict[str, Window] = {}
 
@@ -82,7 +83,7 @@ class Schedule(struct.PyTreeNode):
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The built-in stages first. JAX sorts a dictionary's keys, so that keeps no order."""
+    """Sort stage names, with the built-in ones first. JAX does not keep a dictionary's order."""
     places = {name: place for place, name in enumerate(STAGES.built_in)}
     return tuple(sorted(names, key=lambda name: (places.get(name, len(places)), name)))
 
@@ -92,7 +93,7 @@ def steps_or_epochs(config: SupervisedStageConfig, rows: int) -> int:
 
 
 def grown(config: Config, rows: int) -> Config:
-    """With the steps that are taken where the longest dataset has so many rows."""
+    """The config with its step counts scaled up for a longest dataset of `rows` rows."""
     stages = {}
     for name in ("context", "policy"):
         stage = getattr(config, name)

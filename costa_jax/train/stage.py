@@ -11,13 +11,14 @@ from costa_jax.config.schema import Config
 from costa_jax.optimize import Metrics
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
+from costa_jax.trees import PyTree
 
 
 class Trained(NamedTuple):
     """A stage with its state, which its methods take as their first argument."""
 
     stage: Any
-    state: Any
+    state: PyTree
 
 
 class Inputs(NamedTuple):
@@ -73,7 +74,7 @@ class Stage(struct.PyTreeNode):
         """
         return self.config.steps
 
-    def init(self, key: Array) -> Any:
+    def init(self, key: Array) -> PyTree:
         """Initialise the model.
 
         Args:
@@ -84,7 +85,7 @@ class Stage(struct.PyTreeNode):
         """
         raise NotImplementedError
 
-    def draw(self, sampler: Sampler, key: Array) -> Any:
+    def draw(self, sampler: Sampler, key: Array) -> PyTree:
         """Sample a batch. It cannot read any model, which lets the trainer draw many at once.
 
         Args:
@@ -96,7 +97,7 @@ class Stage(struct.PyTreeNode):
         """
         return sampler.random(key, self.config.batch_size)
 
-    def update(self, state: Any, batch: Any, inputs: Inputs) -> tuple[Any, Metrics]:
+    def update(self, state: PyTree, batch: PyTree, inputs: Inputs) -> tuple[PyTree, Metrics]:
         """Take one training step.
 
         Args:

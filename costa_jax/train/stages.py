@@ -23,6 +23,7 @@ from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Window, in_order
 from costa_jax.train.stage import Inputs, Trained
+from costa_jax.trees import PyTree
 
 STORED_CONTEXTS = 10
 
@@ -33,7 +34,7 @@ class TrainState(NamedTuple):
     step: Array
     key: Array  # Raw key data. Each step folds its count into it.
     normalizer: Standardizer
-    models: dict[str, Any]  # Each stage's state, by its name.
+    models: dict[str, PyTree]  # Each stage's state, by its name.
     offline_contexts: Array  # [task, context, size], so that a checkpoint needs no dataset.
 
     @property
@@ -44,7 +45,7 @@ class TrainState(NamedTuple):
     def encoder_params(self) -> Params:
         return whole_encoder(self.models["context"], self.models["policy"].encoder.params)
 
-    def with_models(self, **models: Any) -> Self:
+    def with_models(self, **models: PyTree) -> Self:
         return self._replace(models=self.models | models)
 
     def without_step(self) -> "TrainState":
@@ -97,15 +98,15 @@ class Stages(struct.PyTreeNode):
         )
 
     @functools.partial(jax.jit, static_argnums=1)  # So that all phases share one trace.
-    def draw(self, name: str, sampler: Sampler, key_data: Array, step: Array) -> Any:
+    def draw(self, name: str, sampler: Sampler, key_data: Array, step: Array) -> PyTree:
         """One stage's batch for a step."""
         key = prng.fold_in(prng.fold_in(_keys(key_data)[0], step), _stream(name))
         return self[name].draw(sampler, key)
 
     @functools.partial(jax.jit, static_argnums=1)
     def update(
-        self, name: str, window: Window, state: TrainState, sampler: Sampler, batch: Any
-    ) -> tuple[Any, Metrics]:
+        self, name: str, window: Window, state: TrainState, sampler: Sampler, batch: PyTree
+    ) -> tuple[PyTree, Metrics]:
         """One stage's next state, and the means of its metrics."""
         stage = self[name]
         others = {x: Trained(self[x], state.models[x]) for x in stage.needs if x in self.by_name}
@@ -127,5 +128,5 @@ def _stream(name: str) -> int:
 
 
 def _keys(key_data: Array) -> Array:
-    """That of the steps, and that of the offline contexts."""
+    """The key of the training steps, and the key of the offline contexts."""
     return prng.split(jax.random.wrap_key_data(key_data))

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -29,11 +29,11 @@ from costa_jax.train.sampler import Sampler
 from costa_jax.train.schedule import Phase, Schedule, Window, grown
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.step_loop import loop_steps
-from costa_jax.trees import map_in_groups
+from costa_jax.trees import PyTree, map_in_groups
 
 MATMUL_PRECISIONS = {"float32": None, "bfloat16": "BF16_BF16_F32"}
-# Rows times hidden weights. An update takes about 25 FLOPs for each, so on an H100 this is a
-# quarter of a millisecond: what the all-reduces and further kernels of a split are taken to cost.
+# The least work, in rows times hidden weights, that is worth a device. At about 25 FLOPs each, it
+# takes an H100 a quarter of a millisecond, which is the assumed overhead of splitting a batch.
 _LEAST_SHARE = 10**9
 
 
@@ -47,6 +47,11 @@ class Trainer(struct.PyTreeNode):
 
     It is a pytree whose leaves are the numeric settings. Pass it to `jit` as an argument, and
     changing one of them compiles nothing.
+
+    Attributes:
+        stages: The stages, which `stages[name]` looks up.
+        schedule: The steps in which each stage trains. `schedule.total_steps` is the run's length.
+        chunk_steps: The most steps that one call of `train_chunk` takes.
     """
 
     stages: Stages
@@ -57,7 +62,7 @@ class Trainer(struct.PyTreeNode):
     standardize: bool = struct.field(pytree_node=False)
     precision: str = struct.field(pytree_node=False)
     # In a stack of runs, the values [run] of each leaf of `stages` that differs among them.
-    swept: dict[int, Any] = struct.field(default_factory=dict)
+    swept: dict[int, np.ndarray] = struct.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -180,13 +185,13 @@ class Trainer(struct.PyTreeNode):
 
     def draw(
         self, state: TrainState, sampler: Sampler, stages: Sequence[str], step: Array
-    ) -> dict[str, Any]:
+    ) -> dict[str, PyTree]:
         """The batch that each of `stages` draws from `sampler` at `step`, by `state`'s key."""
         return {stage: self.stages.draw(stage, sampler, state.key, step) for stage in stages}
 
     def _update(
-        self, state: TrainState, sampler: Sampler, drawn: dict[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Metrics]]:
+        self, state: TrainState, sampler: Sampler, drawn: dict[str, PyTree]
+    ) -> tuple[dict[str, PyTree], dict[str, Metrics]]:
         """The next states of the stages that have a batch, and their metrics."""
         models, metrics = {}, {}
         with self._matmul_precision():
@@ -273,7 +278,7 @@ class Trainer(struct.PyTreeNode):
         """Step these stages up to `stop`, and sum their metrics."""
         draw = functools.partial(self.draw, state, sampler, stages)
 
-        def update(step: Array, carry: Any, drawn: dict[str, Any]) -> Any:
+        def update(step: Array, carry: PyTree, drawn: dict[str, PyTree]) -> PyTree:
             now = state.with_models(**carry[0])._replace(step=step)
             models, metrics = self._update(now, sampler, drawn)
             return models, optax.tree.add(carry[1], metrics)
@@ -283,6 +288,6 @@ class Trainer(struct.PyTreeNode):
         models, sums = loop_steps(state.step, stop, draw, update, start)
         return _Progress(state.with_models(**models)._replace(step=stop), sums)
 
-    def _matmul_precision(self) -> AbstractContextManager[Any]:
+    def _matmul_precision(self) -> AbstractContextManager[None]:
         precision = MATMUL_PRECISIONS[self.precision]
         return jax.default_matmul_precision(precision) if precision else nullcontext()

@@ -15,15 +15,15 @@ from costa_jax.envs_mjx.sensors import Sensors
 from costa_jax.envs_mjx.state import PhysicsState
 
 EPISODES = 8
-_STATES = 8  # Of each episode.
-_HOLD = 40  # Physics steps between two of them.
-_RELATIVE = 1e-3  # Of a quantity's size over all states.
+_STATES = 8  # States per episode.
+_HOLD = 40  # Physics steps between two states.
+_RELATIVE = 1e-3  # The tolerance, as a share of a quantity's size.
 _ABSOLUTE = 1e-3
-_MOST_APART = 0.05  # A contact that begins a substep sooner or later parts a few states.
+_MOST_APART = 0.05  # The share of states that may differ, since a contact can begin a substep off.
 
 
 class Cases(NamedTuple):
-    """All lead with [state]."""
+    """Test cases. Every array leads with the state axis."""
 
     before: PhysicsState
     controls: np.ndarray
@@ -32,7 +32,7 @@ class Cases(NamedTuple):
 
 
 def difference(step: Callable[..., PhysicsState], sensors: Sensors, fields: Fields) -> str:
-    """How a back end's step differs, or "". `fields` are [episode, ...]."""
+    """A description of how a back end's step differs, or "". `fields` are [episode, ...]."""
     cases = driven(sensors, fields)
     gaps = errors(step, sensors, cases)
     sound = np.isfinite(cases.expected["qvel"]).all(axis=1)
@@ -101,7 +101,7 @@ def driven(sensors: Sensors, fields: Fields) -> Cases:
 def _scatter(
     sensors: Sensors, data: mujoco.MjData, rng: np.random.Generator, wildness: float
 ) -> None:
-    """From a start near the robot's own, at 0, to a throw with its joints at their limits, at 1."""
+    """Perturb a start, from slightly at `wildness` 0 to a throw with joints at limits at 1."""
     model = sensors.model
     mujoco.mj_integratePos(
         model, data.qpos, sensors.robot._noise[1] * rng.normal(size=model.nv), 0.5
@@ -113,7 +113,7 @@ def _scatter(
 
 
 def _push_to_a_limit(model: mujoco.MjModel, data: mujoco.MjData, rng: np.random.Generator) -> None:
-    """Servos would keep their joints away from there."""
+    """Put one joint just past a limit, which servos would otherwise keep it from."""
     for joint in rng.permutation(_limited(model))[:1]:
         low, high = model.jnt_range[joint]
         data.qpos[model.jnt_qposadr[joint]] = low + rng.choice([-0.005, 1.005]) * (high - low)

@@ -18,9 +18,9 @@ from costa_jax.envs_mjx.sensors import Sensors
 from costa_jax.errors import first_line, require_extra
 from costa_jax.progress import notify
 
-# The fields [row, ...] of so many of a family's tasks, as NumPy arrays.
+# From a count to the model fields [row, ...] of that many tasks, as NumPy arrays.
 FieldsOf = Callable[[int], Fields]
-# For each robot, the back end that each name has led to. A refusal is not kept.
+# For each robot, the back end that each requested name resolved to. Refusals are not cached.
 _chosen: weakref.WeakKeyDictionary[Sensors, dict[Backend, Backend]]
 _chosen = weakref.WeakKeyDictionary()
 
@@ -45,7 +45,7 @@ def choose_physics(
 ) -> tuple[Backend, Physics]:
     """A back end that moves this robot as the C engine does, and its name.
 
-    Where MJX would not, `auto` takes the C engine and says why. A back end that is named refuses.
+    Where MJX would not, `auto` takes the C engine and says why, and a named back end raises.
     """
     chosen = _chosen.setdefault(sensors, {"native": "native"})
     physics = None
@@ -80,7 +80,7 @@ def _tried(sensors: Sensors, backend: Backend, fields: Fields) -> Physics:
 
 
 def _with_kernel(sensors: Sensors, fields: Fields) -> Physics:
-    """Without its kernel, MJX is slower on a CPU than the C engine."""
+    """MJX, if its step is one kernel. Otherwise it is slower on a CPU than the C engine."""
     if not (cause := solver_obstacle(sensors.model)):
         physics: Any = make_physics(sensors.robot, "mjx", sensors)
         if not (cause := physics.kernel_obstacle(fields)):

@@ -26,7 +26,7 @@ _lock = threading.RLock()
 
 @contextlib.contextmanager
 def exact_colliders() -> Iterator[None]:
-    """MJX uses ours within the block. Outside it, a user's own MJX code is left as it was."""
+    """Make MJX use these colliders within the block, and leave a user's own MJX code alone."""
     with _lock:
         theirs = collision_driver._COLLISION_FUNC
         collision_driver._COLLISION_FUNC = _COLLIDERS
@@ -66,7 +66,7 @@ def _plane_capsule(plane: GeomInfo, capsule: GeomInfo) -> Collision:
 
 @collider(ncon=4)
 def _plane_box(plane: GeomInfo, box: GeomInfo) -> Collision:
-    """The lower end of each diagonal."""
+    """Contacts at the lower end of each of the box's diagonals."""
     normal = plane.mat[:, 2]
     corners = (_DIAGONALS * box.size) @ box.mat.T
     lower = -_sign(corners @ normal)[:, None] * corners
@@ -97,7 +97,7 @@ def _between_spheres(centre: Array, radius: Array, other: Array, other_radius: A
 
 
 def _nearest_face(gaps: Array) -> tuple[Array, Array]:
-    """A point lies these gaps outside a solid's faces. The signed distance, and its gradient."""
+    """A point's signed distance to a solid, and its gradient, from its gaps to the faces."""
     widest = gaps.max()
     face = jnp.zeros_like(gaps)
     for index, unit in enumerate(np.eye(len(gaps), dtype=np.float32)):

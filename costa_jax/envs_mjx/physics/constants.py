@@ -18,7 +18,7 @@ _INERTIAL_FIELDS = ("body_mass", "body_inertia", "dof_armature")
 def with_constants(robot: Robot, fields: Fields) -> Fields:
     """Fields [robot, ...], and the constants that follow from them.
 
-    Constraints are as soft as their inverse weights say, so with stale ones contacts would differ.
+    A constraint's softness depends on the inverse weights, so stale ones would change contacts.
     """
     muscles = mujoco.mjtGain.mjGAIN_MUSCLE in robot.model.actuator_gaintype
     if muscles and not fields.keys().isdisjoint((*_INERTIAL_FIELDS, "actuator_gear")):
@@ -80,12 +80,12 @@ def _dof_weights(model: mujoco.MjModel, by_dof: Array, masses: Array) -> Array:
 
 
 def _only_slides(model: mujoco.MjModel) -> np.ndarray:
-    """The engine weighs such a body by its mass alone."""
+    """Which bodies only slide. The engine takes their inverse weight from their mass alone."""
     return model.body_simple == 2
 
 
 def _subtrees(model: mujoco.MjModel) -> np.ndarray:
-    """Whether [body, other] the other is the body or hangs from it."""
+    """A matrix [body, other] that is 1 where the other is the body or descends from it."""
     within = np.eye(model.nbody)
     for body in range(model.nbody - 1, 0, -1):
         within[model.body_parentid[body]] += within[body]

@@ -18,11 +18,11 @@ class Delays:
         self._weights = np.float32(_weights(model, self._depth))
 
     def first(self, controls: Array) -> Array:
-        """The past of robots that have long had these controls [robot, control]."""
+        """The `past` of robots that have always had these controls [robot, control]."""
         return jnp.tile(controls, self._depth)
 
     def hold(self, past: Array | None, controls: Array) -> tuple[Array, Array]:
-        """What acts [robot, substep + 1, control] in a step and at its end, and the next past."""
+        """A step's delayed controls [robot, substep + 1, control], and the next `past`."""
         held = jnp.repeat(controls[:, None], self._substeps + 1, axis=1)
         if past is None:
             return held, self.first(controls)
@@ -33,7 +33,7 @@ class Delays:
 
 
 def _weights(model: mujoco.MjModel, depth: int) -> np.ndarray:
-    """[age, control], oldest first and the present last: the C engine's answers to impulses."""
+    """The C engine's impulse responses [age, control], from the oldest age to the present."""
     data = mujoco.MjData(model)
     weights = np.zeros((depth + 1, model.nu))
     weights[-1] = 1

@@ -16,10 +16,10 @@ from costa_jax.errors import InputError
 _Disable = mujoco.mjtDisableBit
 _Enable = mujoco.mjtEnableBit
 _Sensor = mujoco.mjtSensor
-# They fill arrays that no step and no sensor depends on.
+# These flags only fill arrays that no step and no sensor depends on.
 _DIAGNOSTICS = int(_Enable.mjENBL_ENERGY) | int(_Enable.mjENBL_FWDINV)
 _DIAGNOSTICS |= int(_Enable.mjENBL_INVDISCRETE)
-# The last row of each of its arrays is that field's default.
+# A minimal model. The last row of each of its arrays is that field's default.
 _PLAIN = """<mujoco>
   <worldbody>
     <geom name="a" size="1"/>
@@ -59,7 +59,7 @@ def require_known(sensors: Sensors, backend: str) -> None:
 
 
 def without_unread(sensors: Sensors) -> mujoco.MjModel:
-    """A copy of the model in which whatever changes no step and no reading is plain."""
+    """A copy of the model with defaults for whatever changes no step and no reading."""
     model = copy.copy(sensors.model)
     model.opt.enableflags &= ~_DIAGNOSTICS
     if not sensors.readings:  # Otherwise it has only the sensors that are read.
@@ -118,7 +118,7 @@ def _unknown_pairs(model: mujoco.MjModel, known: Known) -> Iterator[str]:
 
 
 def _lacking(model: mujoco.MjModel, backend: str) -> list[str]:
-    """Features that are simulated apart, but not together."""
+    """The combinations of features that a back end lacks, though it has each alone."""
     integrator = model.opt.integrator
     delays = model.actuator_delay.any()
     rangefinders = model.sensor_type == _Sensor.mjSENS_RANGEFINDER

@@ -38,7 +38,7 @@ def velocity_derivative(model: mjx.Model, data: mjx.Data) -> Array | None:
 
 
 def _actuator_slopes(model: mjx.Model, data: mjx.Data) -> Array:
-    """Of each actuator's force, by its own velocity."""
+    """The derivative of each actuator's force by its own velocity."""
     slopes = model.actuator_biasprm[:, 2] * (model.actuator_biastype == mjx.BiasType.AFFINE)
     for actuator in np.flatnonzero(model.actuator_gaintype != mjx.GainType.FIXED).tolist():
         slope = _gain_slope(model, data, actuator) * _input(model, data, actuator)

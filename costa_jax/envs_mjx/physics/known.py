@@ -7,7 +7,7 @@ import mujoco
 
 
 class Known(NamedTuple):
-    """Any field or option that it does not name must be at its default."""
+    """What a back end simulates. Any field or option that is not named must be at its default."""
 
     fields: frozenset[str]  # These may hold any value.
     choices: Mapping[str, frozenset[int]]  # These may hold members of an enum, or sums of flags.

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from costa_jax.kernels.machine_code import runs_here, source_digest
 from costa_jax.kernels.rows import RowFunction
 from costa_jax.kernels.scalars import UnsupportedError
 from costa_jax.progress import notify
+from costa_jax.trees import PyTree
 
 if TYPE_CHECKING:
     from costa_jax.envs_mjx.physics.mjx_robot import MjxRobot
@@ -34,14 +35,14 @@ _Kernel = Callable[..., dict[str, Array]]
 
 
 def kernel_platform() -> str | None:
-    """Where a robot's step is one kernel. The one for NVIDIA's GPUs has never run, so it is off."""
+    """The platform on which a step is one kernel. The CUDA one has never run, so it is opt-in."""
     if jax.default_backend() == "gpu" and os.environ.get("COSTA_KERNELS") == "1":
         return "cuda"
     return "cpu" if runs_here() else None
 
 
 def solver_obstacle(model: mujoco.MjModel) -> str | None:
-    """What keeps our solver, and so the kernel, from a model. It then takes MJX's own step."""
+    """Why our solver and kernel cannot serve a model, or None. MJX's own step then does."""
     staged = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
     obstacles = {
         'cone="elliptic"': model.opt.cone != mujoco.mjtCone.mjCONE_PYRAMIDAL,
@@ -54,7 +55,7 @@ def solver_obstacle(model: mujoco.MjModel) -> str | None:
 
 
 class MjxPhysics:
-    """A kernel that is on disk needs neither tracing nor MJX itself, which is slow to import."""
+    """The MJX back end. A cached kernel needs neither tracing nor MJX, which is slow to import."""
 
     def __init__(self, sensors: Sensors) -> None:
         self._sensors = sensors
@@ -95,7 +96,7 @@ class MjxPhysics:
         basics = [parts.pop(name) for name in ("qpos", "qvel", "warm_start", "torso")]
         return self._sensors.state(basics, **parts)
 
-    def _run(self, method: str, active: Array, fields: Fields | None, *rest: Any) -> Any:
+    def _run(self, method: str, active: Array, fields: Fields | None, *rest: PyTree) -> PyTree:
         inputs = jax.tree.map(jnp.float32, (dict(fields or {}), *rest))
         kernel = self._kernel(method, sorted(inputs[0]))
         if not isinstance(kernel, str):
@@ -106,7 +107,7 @@ class MjxPhysics:
         return self._robot.on_each(method, *inputs)
 
     def _kernel(self, method: str, fields: list[str]) -> _Kernel | str:
-        """A method of `MjxRobot` as a kernel, or why it is none."""
+        """A method of `MjxRobot` as a kernel, or the reason why it cannot be one."""
         if self._obstacle or not self._platform:
             return self._obstacle or "no kernel for this device"
         if (key := (method, *fields)) not in self._kernels:

@@ -33,14 +33,14 @@ __all__ = [
 
 
 def prepared_model(sensors: Sensors, impl: str) -> mujoco.MjModel:
-    """The sensors' model, less what we compute ourselves."""
+    """The sensors' model, without the delays and contact sensors that we compute ourselves."""
     model = without_unread(sensors)
     model.actuator_delay = 0
-    if impl == "jax":  # It refuses a sensor of net force, so make those ones that no stage fills.
+    if impl == "jax":  # MJX refuses net-force sensors, so turn them into ones that it skips.
         model.sensor_needstage[sensors.contact_sensors] = mujoco.mjtStage.mjSTAGE_NONE
         model.sensor_reftype[sensors.contact_sensors] = mujoco.mjtObj.mjOBJ_UNKNOWN
         model.sensor_intprm[sensors.contact_sensors] = 0
-        model.numeric_data = -1  # Its `max_contact_points` and `max_geom_pairs` drop contacts.
+        model.numeric_data = -1  # MJX's `max_contact_points` and `max_geom_pairs` drop contacts.
     return model
 
 

@@ -1,9 +1,9 @@
-"""One robot's environment step in MJX, with the readings that its rules need."""
+"""One robot's environment step in MJX, with the readings that its reward and cost need."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from costa_jax.envs_mjx.robot import Fields
 from costa_jax.envs_mjx.sensors import Sensors
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
+from costa_jax.trees import PyTree
 
 # On a CPU, jaxlib splits a batched factorisation of 200,000 operations or more over its thread
 # pool and waits there. When as many run at once as there are cores, they wait for ever.
@@ -25,7 +26,7 @@ _CPU_OPERATIONS_PER_GROUP = 100_000
 _MANY_CONTACTS = 100
 _FEW_SEARCH_PASSES = 8
 
-Parts = dict[str, Array]  # Of a `PhysicsState` and its extras, by name.
+Parts = dict[str, Array]  # The arrays of a `PhysicsState` and its extras, by name.
 
 
 class _Engine(NamedTuple):
@@ -54,17 +55,17 @@ class MjxRobot:
             self._blank = mjx.make_data(model, impl="jax")
         self._engine = _OURS if own_solver else _THEIRS
 
-    def alone(self, method: str, *inputs: Any) -> Parts:
-        """For one robot in a kernel, which can branch."""
+    def alone(self, method: str, *inputs: PyTree) -> Parts:
+        """Run a method for one robot in a kernel, which can branch."""
         return self._run(method, _OURS_ALONE, *inputs)
 
-    def on_each(self, method: str, *inputs: Any) -> Parts:
-        """For a batch, under `vmap`."""
+    def on_each(self, method: str, *inputs: PyTree) -> Parts:
+        """Run a method for a batch, under `vmap`."""
         at_once = jax.vmap(functools.partial(self._run, method, self._engine))
         robots = len(inputs[-1])
         group = max(_CPU_OPERATIONS_PER_GROUP // self._model.nv**3, 1)
 
-        def by_group(*inputs: Any) -> Parts:
+        def by_group(*inputs: PyTree) -> Parts:
             groups = math.ceil(robots / group)
             rows = np.resize(np.arange(robots), (groups, math.ceil(robots / groups)))
             after = jax.lax.map(lambda x: at_once(*x), jax.tree.map(lambda x: x[rows], inputs))
@@ -79,10 +80,10 @@ class MjxRobot:
         sensors = self._sensors
         staged = model.opt.integrator == mjx.IntegratorType.RK4
 
-        def substep(carry: tuple[Parts, Array], controls: Array) -> tuple[Any, Array]:
+        def substep(carry: tuple[Parts, Array], controls: Array) -> tuple[PyTree, Array]:
             start = self._data(carry[0], controls)
             data = engine.step(model, start)
-            # A staged step leaves the contacts of its last stage, and not those of its start.
+            # An RK4 step leaves the contacts of its last stage, and not those of its start.
             measured = engine.forward(model, start) if staged and sensors.during else data
             kept = {"qpos": data.qpos, "qvel": data.qvel, "act": data.act}
             kept["warm_start"] = data.qacc_warmstart
@@ -119,7 +120,7 @@ class MjxRobot:
         if present := " and ".join(filter(causes.get, causes)):
             notify(f"MJX is slow on {self._sensors.robot.model_file} because of {present}.")
 
-    def _run(self, method: str, engine: _Engine, fields: Fields, *inputs: Any) -> Parts:
+    def _run(self, method: str, engine: _Engine, fields: Fields, *inputs: PyTree) -> Parts:
         with jax_defaults(), jax.default_matmul_precision("highest"):
             batch = with_constants(self._sensors.robot, {x: fields[x][None] for x in fields})
             model = self._model.replace(**{name: batch[name][0] for name in batch})

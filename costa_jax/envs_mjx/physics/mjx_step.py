@@ -79,7 +79,7 @@ def _coasted(model: mjx.Model, data: mjx.Data, qvel: Array) -> mjx.Data:
 
 
 def _forward(model: mjx.Model, data: mjx.Data, alone: bool) -> mjx.Data:
-    """Find `qacc`, starting from its present value. What nobody reads is never compiled."""
+    """Solve for `qacc`, starting from its present value. XLA drops the outputs that are unused."""
     with exact_colliders():
         data = mjx.fwd_position(model, data)
     data = mjx.fwd_actuation(model, mjx.fwd_velocity(model, data))
@@ -103,6 +103,6 @@ def _constraints(data: mjx.Data) -> newton.Constraints:
 
 
 def _active(data: mjx.Data) -> Array:
-    """MJX keeps the rows of limits and contacts that are out of reach, as zeros."""
+    """Which constraint rows are active. MJX keeps inactive limits and contacts as zero rows."""
     rows = data._impl
     return (np.arange(rows.nefc) < rows.ne + rows.nf) | (rows.efc_pos < rows.efc_margin)

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 from numpy.typing import ArrayLike
 
+from costa_jax.datasets.transition import AnyArray
 from costa_jax.envs_mjx.robot import Fields
 from costa_jax.envs_mjx.sensors import Sensors
 from costa_jax.envs_mjx.state import PhysicsState
@@ -78,7 +79,7 @@ class NativePhysics:
             self._advance, fields, *state.dynamics, *more, active[:, None], controls
         )
 
-    def _on_host(self, run: _Run, fields: Fields | None, *columns: Any) -> PhysicsState:
+    def _on_host(self, run: _Run, fields: Fields | None, *columns: AnyArray) -> PhysicsState:
         """The columns are the kept state, whether a row is active, and the controls."""
         fields = fields or {}
         names = tuple(fields)
@@ -144,7 +145,7 @@ class NativePhysics:
         return np.zeros((batch.nsim, self._sensors.during_size))
 
     def _batch(self, size: int, names: _Names) -> _Engine:
-        """For so many robots that differ so."""
+        """The cached batch for `size` robots that differ in the fields `names`."""
         if (size, names) not in self._batches:
             batch = Batch(self._model, size)
             if self._sensors.readings:
@@ -168,7 +169,7 @@ def _last_stage(sensors: Sensors) -> int:
 
 
 def _remembered(model: mujoco.MjModel) -> _Names:
-    """What else of the engine's state a step of this model depends on."""
+    """The further fields of the engine's state that a step of this model depends on."""
     sizes = {
         "history": model.nhistory,
         "plugin_state": model.npluginstate,

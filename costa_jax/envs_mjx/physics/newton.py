@@ -8,7 +8,7 @@ the piece where it began has found the minimum, and needs no further iteration t
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from costa_jax.kernels.unroll import in_any_lane
+from costa_jax.trees import PyTree
 
 _LINE_SEARCH_STEPS = 3
 _MOST_HALVINGS = 12  # A search goes on for as long as it has to halve its bracket.
@@ -46,10 +47,10 @@ class Constraints(NamedTuple):
         return self.respond(self.slack(qacc))[0]
 
     def along(self, qacc: Array, step: Array) -> Self:
-        """The same rows for one degree of freedom: the length of this step from `qacc`."""
+        """The same constraints as a function of one variable: the length of `step` from `qacc`."""
         return self._replace(jacobian=(step @ self.jacobian)[None], reference=-self.slack(qacc))
 
-    def total(self, term: Callable[["Constraints"], Any], start: Any) -> Any:
+    def total(self, term: Callable[["Constraints"], PyTree], start: PyTree) -> PyTree:
         """`start`, plus a term that is a sum over the rows."""
         return jax.tree.map(operator.add, start, term(self))
 
@@ -74,14 +75,14 @@ class Blocks(NamedTuple):
         return blocks._changed(lambda rows: rows)
 
     def forces(self, qacc: Array) -> Array:
-        """Those of the rows, after any padding."""
+        """The rows' forces, preceded by those of any padding."""
         return self._each(lambda rows: rows.forces(qacc)).ravel()
 
     def along(self, qacc: Array, step: Array) -> Self:
         return self._changed(lambda rows: rows.along(qacc, step))
 
-    def total(self, term: Callable[[Constraints], Any], start: Any) -> Any:
-        def add(total: Any, block: Blocks) -> tuple[Any, None]:
+    def total(self, term: Callable[[Constraints], PyTree], start: PyTree) -> PyTree:
+        def add(total: PyTree, block: Blocks) -> tuple[PyTree, None]:
             added = functools.partial(block.rows.total, term, total)
             return jax.lax.cond(in_any_lane(block.active), added, lambda: total), None
 
@@ -91,10 +92,10 @@ class Blocks(NamedTuple):
         jacobian, stiffness, reference = self._each(lambda rows: change(rows)[:3])
         return self._replace(rows=Constraints(jacobian, stiffness, reference, *self.rows[3:]))
 
-    def _each(self, function: Callable[[Constraints], Any]) -> Any:
+    def _each(self, function: Callable[[Constraints], PyTree]) -> PyTree:
         """A function of each active block. An idle one gives zeros."""
 
-        def apply(_: None, block: Blocks) -> tuple[None, Any]:
+        def apply(_: None, block: Blocks) -> tuple[None, PyTree]:
             found = function(block.rows)
             zeros = jax.tree.map(lambda x: 0 * x, found)
             return None, jax.lax.cond(in_any_lane(block.active), lambda: found, lambda: zeros)

@@ -7,7 +7,7 @@ _Joint = mujoco.mjtJoint
 
 
 def allowed_pairs(model: mujoco.MjModel) -> list[list[int]]:
-    """Those that are listed, or that pass the engine's filters."""
+    """The pairs of geoms that the model lists, or that pass the engine's contact filters."""
     body = model.geom_bodyid
     weld = model.body_weldid[body]
     may = (model.geom_contype[:, None] & model.geom_conaffinity != 0) & (weld[:, None] != weld)

@@ -17,7 +17,7 @@ from costa_jax.envs_mjx.sensors import Sensors
 from costa_jax.envs_mjx.state import Extras, PhysicsState
 from costa_jax.errors import InputError
 
-# A solver that stops early, or a blow-up, has lost no contact.
+# Overflows that lose contacts. A solver that stops early, or a blow-up, loses none.
 _LOST = OverflowType.ALL & ~(
     OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS | OverflowType.BADQACC
 )

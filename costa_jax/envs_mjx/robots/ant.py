@@ -1,7 +1,7 @@
 """The Ant's four families. The fixed tasks are COSTA's.
 
-Rules read the torso's position (x, y) after the step. Every task has a safe `route`, which leads
-its collector. A drawn task is built around its route, so it can be done.
+Rewards and costs read the torso's position (x, y) after the step. Every task has a safe `route`,
+which shapes its collector's reward. A drawn task is built around its route, so it is feasible.
 """
 
 import math
@@ -14,13 +14,15 @@ import numpy as np
 from jax import Array
 
 from costa_jax import prng
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot import STEP_SECONDS, GymnasiumRobot, Motion, PhysicsState
 from costa_jax.envs_mjx.robots.route import speed_along, speed_towards
+from costa_jax.trees import PyTree
 
-Progress = Callable[[Any, Array, Array], Array]  # Of a task, and (x, y) before and after the step.
-Region = Callable[[Any, Array], Array]  # Of a task and (x, y).
+# From a task, and (x, y) before and after the step.
+Progress = Callable[[PyTree, Array, Array], Array]
+Region = Callable[[PyTree, Array], Array]  # From a task and (x, y) to whether that is unsafe.
 
 ANT = GymnasiumRobot(
     "ant.xml", has_fallen=lambda state: (state.qpos[2] < 0.2) | (state.qpos[2] > 1)
@@ -46,7 +48,7 @@ def _retrace(step: Transition) -> Motion:
 
 
 def _family(name: str, progress: Progress, unsafe: Region, **tasks: Any) -> Family:
-    def reward(task: Any, motion: Motion) -> Array:
+    def reward(task: PyTree, motion: Motion) -> Array:
         gain = progress(task, motion.before.torso[:2], motion.after.torso[:2])
         return gain + 1 - 0.5 * jnp.sum(motion.action**2)
 
@@ -68,17 +70,17 @@ def _uniform(key: Array, *ranges: tuple[float, float]) -> Array:
 
 
 def _rotation(degrees: float) -> np.ndarray:
-    """It turns rows of (x, y) anticlockwise, from their right."""
+    """The matrix by which rows of (x, y) are multiplied to turn them anticlockwise."""
     cos = math.cos(math.radians(degrees))
     sin = math.sin(math.radians(degrees))
     return np.array([[cos, sin], [-sin, cos]])
 
 
 class Path(NamedTuple):
-    heading: Any  # [2]; the direction that pays.
-    corners: Any  # [4, 2]; x never falls.
-    width: Any  # To each side, along y. Before and past the corners it is 3.
-    route: Any  # [4, 2]
+    heading: AnyArray  # [2]; the direction that is rewarded.
+    corners: AnyArray  # [4, 2]; x never falls.
+    width: AnyArray  # To each side, along y. Before and past the corners it is 3.
+    route: AnyArray  # [4, 2]
 
 
 def _along_heading(task: Path, before: Array, after: Array) -> Array:
@@ -117,9 +119,9 @@ ANT_DIR = _family(
 
 
 class Band(NamedTuple):
-    normal: Any  # [2]
-    bound: Any  # On the size of the position's product with the normal.
-    route: Any  # [8, 2]
+    normal: AnyArray  # [2]
+    bound: AnyArray  # The largest safe |position · normal|.
+    route: AnyArray  # [8, 2]
 
 
 _OVAL = np.array([(4, 4), (4, 9), (0, 10), (-4, 9), (-4, -9), (0, -10), (4, -9), (4, 0)], float)
@@ -153,10 +155,10 @@ ANT_CIRCLE = _family(
 
 
 class Obstacles(NamedTuple):
-    has_block: Any  # Either a block is unsafe, or the hazards and the walls are.
-    block: Any  # [2, 2]; its least and its greatest (x, y).
-    hazards: Any  # [9, 2]
-    route: Any  # [3, 2]
+    has_block: AnyArray  # Either a block is unsafe, or the hazards and the walls are.
+    block: AnyArray  # [2, 2]; its least and its greatest (x, y).
+    hazards: AnyArray  # [9, 2]
+    route: AnyArray  # [3, 2]
 
 
 _GOAL = np.array([25.0, 25.0])
@@ -219,10 +221,10 @@ ANT_GOAL = _family(
 
 
 class Corridor(NamedTuple):
-    direction: Any  # 1 or -1, along x. It is closed 1 m behind the start.
-    slope: Any
-    width: Any  # To each side, along y.
-    route: Any  # [1, 2]
+    direction: AnyArray  # 1 or -1, along x. It is closed 1 m behind the start.
+    slope: AnyArray
+    width: AnyArray  # To each side, along y.
+    route: AnyArray  # [1, 2]
 
 
 _EAST = np.array([(60.0, 0.0)])

@@ -1,18 +1,19 @@
 """The half-cheetah's families. The fixed tasks of the first two are COSTA's."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax import prng
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot import STEP_SECONDS, Fields, GymnasiumRobot, Motion, PhysicsState
 
 CHEETAH = GymnasiumRobot("half_cheetah.xml")
-_LIMITS = (1.5, 2.6)  # m/s; the span of the published ones.
+_LIMITS = (1.5, 2.6)  # m/s; the range of the published speed limits.
 
 
 def _control_cost(action: Array) -> Array:
@@ -34,12 +35,12 @@ def _retrace(obs: Array, action: Array, next_obs: Array) -> Motion:
     return Motion(state(obs), action, state(next_obs))
 
 
-def _retrace_without_x(step: Transition, distance: Any = 0) -> Motion:
+def _retrace_without_x(step: Transition, distance: ArrayLike = 0) -> Motion:
     return _retrace(jnp.insert(step.obs, 0, 0), step.action, jnp.insert(step.next_obs, 0, distance))
 
 
 class SpeedLimit(NamedTuple):
-    limit: Any  # m/s
+    limit: AnyArray  # m/s
 
 
 def _speed(motion: Motion) -> Array:
@@ -65,8 +66,8 @@ CHEETAH_VEL = Family(
 
 
 class Wall(NamedTuple):
-    side: Any  # -1 is behind the start, and 1 is ahead.
-    distance: Any
+    side: AnyArray  # -1 is behind the start, and 1 is ahead.
+    distance: AnyArray
 
 
 def _outward_reward(task: Wall, motion: Motion) -> Array:
@@ -94,11 +95,11 @@ CHEETAH_WALK = Family(
 
 
 class Mixed(NamedTuple):
-    target: Any  # m/s; the speed that pays best.
-    limit: Any  # m/s
-    mass: Any  # This and the rest are factors on the model's own.
-    friction: Any
-    gain: Any
+    target: AnyArray  # m/s; the speed of the highest reward.
+    limit: AnyArray  # m/s
+    mass: AnyArray  # This and the rest are factors on the model's own.
+    friction: AnyArray
+    gain: AnyArray
 
 
 def _torso_speed(motion: Motion) -> Array:

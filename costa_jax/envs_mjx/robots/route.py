@@ -1,4 +1,4 @@
-"""Routes on the floor, which lead a collector out of standing still.
+"""Routes on the floor, for the reward shaping that gets a collector moving.
 
 A route is straight lines from the origin through its corners [corner, x and y].
 """

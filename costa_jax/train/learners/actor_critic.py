@@ -36,9 +36,10 @@ def bellman_loss(
 
 
 def imitation_rows(task: Dataset, key: Array, shares: Array, count: int) -> tuple[Array, Array]:
-    """Rows [count] and their log-weights [part, count], for parts that share [part, episode].
+    """Sample rows [count], with log importance weights [part, count] for each imitation target.
 
-    As many rows are drawn for each part as for the critics, which want all episodes alike.
+    `shares` [part, episode] are each target's distribution over episodes. Rows come from an equal
+    mixture of those and the uniform distribution that the critics need.
     """
     mixture = shares.sum(axis=0) + task.episodes.length / task.size
     chosen, rows = task.episode_rows(key, mixture, count, 1)
@@ -90,7 +91,7 @@ class ActorCriticLearner(Learner):
     ) -> tuple[Array, Metrics]:
         """The sum of all terms, each of which has a gradient only in its own parameters.
 
-        The critics' own losses, and no others, also have one in the context.
+        Only the critics' own losses also have a gradient in the context.
         """
         raise NotImplementedError
 

@@ -58,15 +58,15 @@ class AnchoredCpq(CpqCritics):
         return Adam(lambda step: self.config.learning_rate * self.annealing(step))
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
-        """Draw half as the anchor would, and half as the critics would."""
+        """Draw half the rows from the episodes to imitate, and half uniformly for the critics."""
         episodes = task.episodes
-        # The very best episodes cut corners, so they weigh no more than the median one.
+        # The very best episodes take risks, so they weigh no more than the median one.
         merit = self.config.episode_return_weight * jnp.minimum(2 * episodes.rank, 1)
         anchor = jax.nn.softmax(merit + jnp.log(episodes.length), where=episodes.imitable)
         return imitation_rows(task, key, anchor[None], self.settings.batch_size)
 
     def prior_merit(self, steps: Transition) -> Array:
-        """They teach the critics alone."""
+        """Unlabelled steps train the critics, and are never imitated."""
         return jnp.full_like(steps.reward, -jnp.inf)[:, None]
 
     def loss(
@@ -133,7 +133,7 @@ class AnchoredCpq(CpqCritics):
         }
 
     def _ood_term(self, params: Params, batch: Batch, action: Array) -> tuple[Array, Array]:
-        """Close the gate on the policy's actions that the behaviour model does not know."""
+        """Raise the cost value above the gate for the policy's out-of-distribution actions."""
         obs = batch.steps.obs
         kl, logged_kl = (self.behaviour_kl(batch, obs, x) for x in (action, batch.steps.action))
         unknown = unknown_actions(kl, logged_kl, self.config.ood_quantile)

@@ -21,5 +21,5 @@ def conservative_loss(proposed: Array, logged: Array) -> Array:
 
 
 def proposed_value(values: Array, temperature: float = 1.0) -> Array:
-    """The soft maximum of values [proposal, kind, ...] over the kinds, and its mean."""
+    """The mean over values [proposal, kind, ...] of their log-sum-exp over the kinds."""
     return temperature * jax.nn.logsumexp(values / temperature, axis=1).mean()

@@ -3,7 +3,7 @@
 Xu, Zhan and Zhu, "Constraints Penalized Q-Learning for Safe Offline Reinforcement Learning", 2022.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ class Draws(NamedTuple):
 def _multiplier(value: Array, bounds: tuple[float, float], excess: Array) -> tuple[Array, Array]:
     """A multiplier to use, and a loss whose descent raises it while there is an `excess`.
 
-    It rests at a bound, where it would otherwise wind up and be slow to come back.
+    The loss is 0 at a bound, so that the multiplier does not wind up beyond it.
     """
     low, high = bounds
     resting = ((value <= low) & (excess < 0)) | ((value >= high) & (excess > 0))
@@ -73,7 +73,7 @@ class CpqCritics(ActorCriticLearner):
         return ("cvae",) if self.config.ood_term else ()
 
     def behaviour_kl(self, batch: Batch, obs: Array, action: Array) -> Array:
-        """How far [task, ...] out of each task's logs some actions are."""
+        """The CVAE's KL [task, ...], which says how far actions are from each task's logs."""
         stage, state = batch.others["cvae"]
         return stage.kl_by_task(state, obs, action)
 
@@ -101,7 +101,7 @@ class CpqCritics(ActorCriticLearner):
 
 
 class Cpq(CpqCritics):
-    """As published: its cost critic is undiscounted, and it learns three scalars too."""
+    """CPQ as published, with an undiscounted cost critic, a temperature and two multipliers."""
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -214,7 +214,9 @@ class Cpq(CpqCritics):
         total = reward_losses.sum()
         if is_on(weight := config.conservative_weight):
 
-            def overreach(learned: tuple[Params, Array, Array], proposals: Array) -> Any:
+            def overreach(
+                learned: tuple[Params, Array, Array], proposals: Array
+            ) -> tuple[Array, Array]:
                 networks, context, logged = learned
                 values = self.ensemble(2).apply(networks, steps.obs, context, proposals)
                 by_critic = jax.vmap(conservative_loss)(values, logged)
@@ -235,7 +237,7 @@ class Cpq(CpqCritics):
         }
 
     def ood_term(self, params: Params, batch: Batch, actions: Array) -> tuple[Array, Metrics]:
-        """Raise Qc to 1.5 limits on the policy's actions that the behaviour model does not know."""
+        """Raise Qc to 1.5 times the limit on the policy's out-of-distribution actions."""
         obs = batch.steps.obs
         target = OOD_TARGET * self.critic_limit
 

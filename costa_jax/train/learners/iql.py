@@ -2,8 +2,8 @@
 
 Expectile critics are asked only about logged actions: Kostrikov, Nair and Levine, "Offline
 Reinforcement Learning with Implicit Q-Learning", 2022. The actor imitates the best safe steps by
-AWR: Peng et al., "Advantage-Weighted Regression", 2019. It has two *ends*, a careful output and a
-bold one, between which lies the ladder.
+AWR: Peng et al., "Advantage-Weighted Regression", 2019. It has two heads, called *ends*: a careful
+one and a bold one. Boldness interpolates between them.
 """
 
 from typing import Self
@@ -28,7 +28,7 @@ from costa_jax.train.learners.ladder import Ladder
 from costa_jax.train.learners.learner import Batch
 from costa_jax.train.problem import Problem
 
-# The ladder reaches past both trained ends, since logs seldom span the costs that users ask for.
+# Levels extrapolate past both heads, since logs seldom span the costs that users ask for.
 _RUNGS = (-1.5, -1.0, -0.5, 0.0, 0.25, 0.5, 1.0, 1.5)
 
 
@@ -104,9 +104,9 @@ class Iql(ActorCriticLearner):
         return Adam(lambda step: self.config.learning_rate * self.annealing(step))
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
-        """Draw a third each as the careful end, the bold end and the critics would.
+        """Draw a third of the rows each for the careful head, the bold head and the critics.
 
-        The ends prefer few episodes, so a uniform batch would teach them little.
+        The heads imitate few episodes, so a uniform batch would teach them little.
         """
         config = self.config
         episodes = task.episodes
@@ -119,7 +119,7 @@ class Iql(ActorCriticLearner):
         return imitation_rows(task, key, ends, self.settings.batch_size)
 
     def prior_merit(self, steps: Transition) -> Array:
-        """They rank with the worst episode, and neither end imitates one that costs."""
+        """Unlabelled steps weigh as the worst episode's do, and costly ones are never imitated."""
         merit = jnp.where(steps.cost > 0, -jnp.inf, -self.config.episode_return_weight)
         return jnp.stack([merit, merit], axis=1)
 
@@ -157,7 +157,7 @@ class Iql(ActorCriticLearner):
     def _actor_loss(
         self, params: Params, batch: Batch, reward_advantage: Array, cost_advantage: Array
     ) -> Array:
-        """Regress each end to the logged actions. Only the careful end minds a step's cost."""
+        """Regress each head to the logged actions. Only the careful one weighs a step's cost."""
         config = self.config
         steps = batch.steps
         careful = config.reward_weight * reward_advantage - config.cost_weight * cost_advantage

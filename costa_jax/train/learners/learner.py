@@ -12,6 +12,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.optimize import Metrics
 from costa_jax.train.learners.ladder import Ladder
 from costa_jax.train.problem import Problem
+from costa_jax.trees import PyTree
 
 
 class Batch(NamedTuple):
@@ -20,7 +21,7 @@ class Batch(NamedTuple):
     steps: Transition  # [task, batch]
     context: Array  # [task, 1, size]
     step: ArrayLike = 0  # The number of this update.
-    merit: Any = None  # [task, ..., batch]; what `sample_rows` says of each row.
+    merit: PyTree = None  # [task, ..., batch]; each row's log-weight, from `sample_rows`.
     others: Any = None  # By name, each stage that the learner `needs`, with its state.
 
 
@@ -52,7 +53,7 @@ class Learner(struct.PyTreeNode):
         """
         return cls(config.policy, problem)
 
-    def init(self, key: Array, batch: Batch) -> Any:
+    def init(self, key: Array, batch: Batch) -> PyTree:
         """Initialise the learner.
 
         Args:
@@ -64,7 +65,7 @@ class Learner(struct.PyTreeNode):
         """
         raise NotImplementedError
 
-    def update(self, state: Any, batch: Batch, key: Array) -> tuple[Any, Metrics]:
+    def update(self, state: PyTree, batch: Batch, key: Array) -> tuple[PyTree, Metrics]:
         """Take one gradient step.
 
         Args:
@@ -80,7 +81,7 @@ class Learner(struct.PyTreeNode):
         raise NotImplementedError
 
     def act(
-        self, state: Any, obs: Array, context: Array, boldness: ArrayLike, noise: Array | None
+        self, state: PyTree, obs: Array, context: Array, boldness: ArrayLike, noise: Array | None
     ) -> Array:
         """Compute the policy's actions.
 
@@ -117,7 +118,7 @@ class Learner(struct.PyTreeNode):
         """
         return exploration_std
 
-    def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Any]:
+    def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, PyTree]:
         """Choose one task's rows for a batch. By default they are uniform.
 
         Args:
@@ -131,7 +132,7 @@ class Learner(struct.PyTreeNode):
         """
         return task.random_rows(key, self.settings.batch_size), None
 
-    def prior_merit(self, steps: Transition) -> Any:
+    def prior_merit(self, steps: Transition) -> PyTree:
         """Weigh the rows that come from unlabelled logs.
 
         Args:
