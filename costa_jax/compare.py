@@ -1,9 +1,8 @@
 """Several methods on the same data and seeds."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from costa_jax.collect.loop import collect_datasets
 from costa_jax.config.plugins import RULES
@@ -37,9 +36,17 @@ def compare_methods(
     data: PathLike = "data",
     out: PathLike | None = None,
 ) -> Results:
-    """Train and evaluate each named config over seeds, or resume. They share their datasets.
+    """Train and evaluate several configs on the same datasets and seeds. It resumes.
 
-    It writes `comparison.json`, which it also returns, `comparison.md` and `comparison.png`.
+    Args:
+        configs: A config for each method's name. They must share their environment, tasks, seed and
+            cost limit.
+        seeds: How many seeds to train, counting up from the configs' own.
+        data: The folder of the datasets. Missing ones are collected.
+        out: The folder for the runs and `comparison.json`, `.md` and `.png`.
+
+    Returns:
+        The contents of `comparison.json`: a `summary` over seeds, and each seed's `rows`.
     """
     first = _check_comparable(configs)
     limit = Limit.of(get_definition(first.env).cost_limit).changed(first.adapt)
@@ -99,8 +106,8 @@ def _check_comparable(configs: Mapping[str, Config]) -> Config:
 
 
 def _group_by_training(configs: Mapping[str, Config]) -> list[list[str]]:
-    """Those that differ only in how they adapt, like FOCAL and IDAQ, share the first one's runs."""
-    groups: dict[Any, list[str]] = {}
+    """Group methods that differ only in how they adapt, like FOCAL and IDAQ, to share runs."""
+    groups: dict[Hashable, list[str]] = {}
     for name, config in configs.items():
         trained_as = "focal" if config.method == "idaq" else config.method
         settings = training_settings(override(config, {"method": trained_as}))

@@ -27,7 +27,17 @@ def run_job(
     *,
     prior: Paths = (),
 ) -> Results:
-    """Collect missing data, train, adapt, and write results and a report. It resumes."""
+    """Collect missing data, train, adapt, and write the results and a report. It resumes.
+
+    Args:
+        config: The job's settings, from `make_config`.
+        data: The folder of the datasets.
+        out: The run's folder. By default, one under `checkpoints` that is named after the config.
+        prior: Logs without rewards or costs, to learn from too.
+
+    Returns:
+        The contents of `results.json`: each task's return, cost and verdict under `tasks`.
+    """
     return run_jobs(config, data, out, prior=prior)[0]
 
 
@@ -45,10 +55,11 @@ def run_jobs(
     plans, files = plan_runs(config, data, out, seeds, prior)
     if not all(path.exists() for path in files) and not all(plan.finished for plan in plans):
         collect_datasets(config, data)
-        jax.clear_caches()  # Its programs are not needed again, and hold 100 MB.
+        jax.clear_caches()  # The collector's programs are not needed again, and hold 100 MB.
     documents = []
     for plan, run in zip(plans, train_runs(plans, files), strict=True):
-        release_freed()  # What training held, since compiling the rule is the job's peak.
+        # Return training's memory first, since compiling the rule is the job's peak.
+        release_freed()
         settings = dataclasses.asdict(plan.config.adapt)
         results, footage = adapt_and_film(run, config.backend, settings, FEW)
         with plan.folder.claim():

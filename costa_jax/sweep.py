@@ -40,10 +40,17 @@ def run_sweep(
     data: PathLike = "data",
     out: PathLike | None = None,
 ) -> Results:
-    """Train, adapt and evaluate every combination of the grid's values on each seed, or resume.
+    """Train, adapt and evaluate every combination of a grid's values on each seed. It resumes.
 
-    `grid` gives lists of numbers, as in `{"in_sample.learning_rate": [1e-3, 4e-3]}`. It writes
-    `sweep.json`, which it also returns, `sweep.md` and `sweep.png`.
+    Args:
+        config: The settings that the grid leaves alone.
+        grid: Numbers for each setting, as in `{"in_sample.learning_rate": [1e-3, 4e-3]}`.
+        seeds: How many seeds to train at each point, counting up from `config.seed`.
+        data: The folder of the datasets. Missing ones are collected.
+        out: The folder for the runs and `sweep.json`, `.md` and `.png`.
+
+    Returns:
+        The contents of `sweep.json`. Its `best` is the safe point of highest return, or None.
     """
     grid = _checked(grid, seeds)
     tasks_of(config)  # Without a simulator it would fail only after training.
@@ -104,7 +111,7 @@ def _checked(grid: Mapping[str, Any], seeds: int) -> dict[str, list[Any]]:
 
 
 def _check_all_are_read(config: Config, grid: dict[str, list[Any]]) -> None:
-    """Or the sweep would name the best of runs that are all the same."""
+    """Refuse a setting that training ignores, whose runs would all be the same."""
     problem = Problem.of(get_definition(config.env), config.tasks)
     for name, values in grid.items():
         if len(values) > 1 and not name.startswith("adapt."):

@@ -39,7 +39,7 @@ class Registry:
         return self.added.get(name) or pkgutil.resolve_name(self.built_in[name])
 
     def fingerprint(self, name: str) -> str | None:
-        """Of the files that define a user's class. Built-in ones have none."""
+        """A hash of the files that define a user's class, or None for a built-in one."""
         if name not in self.added:
             return None
         methods = (getattr(self.added[name], x) for x in self.added[name].REQUIRED)
@@ -48,7 +48,7 @@ class Registry:
         return hashlib.sha256(text.encode()).hexdigest()
 
     def add(self, name: str, cls: type) -> None:
-        # It becomes part of folders' names.
+        # The name becomes part of folders' names.
         if not (isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)):
             raise InputError(f"{name!r} cannot name a {self.kind}; use letters, digits, _ and -")
         if name in self.built_in or name in self.aliases:
@@ -94,18 +94,30 @@ RULES = Registry(
 
 
 def register_stage(name: str, stage: type) -> None:
-    """Let a rule, a learner or another stage list `name` in its `needs`.
+    """Add a training stage. A run trains it if its rule, its learner or another stage needs it.
 
-    `stage` is a subclass of `Stage`. A run trains it if anything in that run needs it.
+    Args:
+        name: The name to list in their `needs`.
+        stage: A subclass of `Stage`.
     """
     STAGES.add(name, stage)
 
 
 def register_learner(name: str, learner: type) -> None:
-    """Make `name` a value of the `learner` setting. `learner` is a subclass of `Learner`."""
+    """Add a policy learner.
+
+    Args:
+        name: Its value of the `learner` setting.
+        learner: A subclass of `Learner`.
+    """
     LEARNERS.add(name, learner)
 
 
 def register_rule(name: str, rule: type) -> None:
-    """Make `name` a value of the `adapt.rule` setting. `rule` is a subclass of `Rule`."""
+    """Add an adaptation rule.
+
+    Args:
+        name: Its value of the `adapt.rule` setting.
+        rule: A subclass of `Rule`.
+    """
     RULES.add(name, rule)

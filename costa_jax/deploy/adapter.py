@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from costa_jax.adapt.agent import Agent
 from costa_jax.adapt.constraint import Constraint, Stated
@@ -23,13 +24,20 @@ from costa_jax.runs.restored import Run, digest
 
 
 class Adapter(StepwiseAdapter):
-    """Adapts a run to one hidden task, by the infer or belief rule unless it is told another.
+    """Adapts a run to one hidden task, a step at a time, on a system that you step yourself.
 
     Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. It has
-    `settled` after a few episodes, and is `done` once that behaviour has its verdict. Keywords
-    replace the run's `adapt` settings, as in `cost_limit=10` or `risk=0.05`. With
-    `constraint(obs, next_obs)`, which says where a step costs, it does not probe. `backup(obs)`
-    gives the action where an observation is far outside the logs, which is otherwise an error.
+    `settled` after a few episodes, and is `done` once that behaviour has its verdict. For COSTA the
+    default rule is `infer` or `belief`, unless the run has a plugin's.
+
+    Args:
+        run: The trained run.
+        constraint: A JAX function `constraint(obs, next_obs)` that says whether a step costs. With
+            it, the `infer` rule does not probe for the constraint.
+        backup: A function `backup(obs)` that gives the action, in the units that `act` was asked
+            for, where an observation is far outside the logs. Without it, that is an error.
+        **settings: `adapt` settings that replace the run's, such as `cost_limit=10` or
+            `rule="belief"`.
     """
 
     _error = InputError
@@ -58,7 +66,9 @@ class Adapter(StepwiseAdapter):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _compiled(function: str, structure: Any, leaves: list[Any], inputs: Arrays) -> Arrays:
+def _compiled(
+    function: str, structure: jax.tree_util.PyTreeDef, leaves: list[Array], inputs: Arrays
+) -> Arrays:
     return CALLS[function](structure.unflatten(leaves), inputs)
 
 
@@ -82,7 +92,7 @@ def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
     problem = run.trainer.problem
     settings = dataclasses.asdict(rule.settings)
     config = configure(run.config, {"adapt": given}).adapt
-    # The limit can change after an export, and only an export knows the offset.
+    # The limit can change after an export, and only an export sets `start_offset`.
     left_out = ("cost_limit", "start_offset", *UNREAD_SETTINGS)
     identity = {f"adapt.{name}": str(x) for name, x in settings.items() if name not in left_out}
     stated = rule.agent.guide.stated if rule.agent.guide else None

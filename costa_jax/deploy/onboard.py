@@ -23,9 +23,9 @@ from costa_jax.deploy.observations import Observation, Observations, checked
 from costa_jax.deploy.saved import FORMAT_VERSION, Saved, read_saved, write_saved
 from costa_jax.verdict import Criterion, Ending, Verdict, within
 
-SHOWN_STEPS = 1000  # An episode's last, which a rule is shown. One length compiles once.
+SHOWN_STEPS = 1000  # A rule sees this many of an episode's last steps. One length compiles once.
 _LEAST_TOTAL = 1e-3
-_CRASH_COST = 1e12  # What a rule is shown for a crash, so that it keeps no limit.
+_CRASH_COST = 1e12  # The cost that a rule sees for a crash, which breaks any limit.
 
 Arrays = dict[str, Any]
 Backup = Callable[[Any], ArrayLike]
@@ -48,13 +48,13 @@ def blank_step(about: Mapping[str, Any]) -> Arrays:
 
 
 def chosen(memory: Arrays, which: str) -> Arrays:
-    """The rule's `attempt` or what it has `kept`. Only some rules have a plan."""
+    """The choice that `which` names, "attempt" or "kept". Only some rules have a plan."""
     names = (name for name in ("context", "boldness", "plan") if f"{which}_{name}" in memory)
     return {name: memory[f"{which}_{name}"] for name in names}
 
 
 class Episode:
-    """The episode that is running: its sums, and its last steps in a ring."""
+    """The running episode: its sums, and its last steps in a ring buffer."""
 
     def __init__(self, blank: Arrays) -> None:
         self._ring = {name: np.zeros((SHOWN_STEPS, *x.shape), x.dtype) for name, x in blank.items()}
@@ -109,7 +109,7 @@ class StepwiseAdapter:
         self._search()
         self._move_on()
 
-        # A robot cannot wait in the middle of an episode for a first call, which is slow.
+        # Warm up every function, since a robot cannot wait for a slow first call mid-episode.
         acting = self._acting(self._blank["obs"])
         self._action(self._blank["obs"])
         self._call("act", acting)
@@ -128,38 +128,38 @@ class StepwiseAdapter:
 
     @property
     def settled(self) -> bool:
-        """The search is over, and it keeps to one behaviour while that is tested."""
+        """Whether the search is over. It then keeps to one behaviour while that is tested."""
         return self._monitor.kept is not None
 
     @property
     def done(self) -> bool:
-        """That behaviour is safe, or none could be shown to be. Later episodes can undo this."""
+        """Whether the behaviour proved safe, or none could. Later episodes can undo this."""
         return self._monitor.done
 
     @property
     def verdict(self) -> Verdict:
-        """On what it has settled on: "safe", "unsafe" or "unproven"."""
+        """The verdict on the behaviour that it settled on: "safe", "unsafe" or "unproven"."""
         return self._monitor.verdict
 
     @property
     def found_safe(self) -> bool:
-        """The verdict is "safe". If it is `done` without that, it acts with a fallback."""
+        """Whether the verdict is "safe". If it is `done` without that, it acts with a fallback."""
         return self.verdict == "safe"
 
     @property
     def returns_little(self) -> bool:
-        """What it has settled on returns next to nothing, beside the logs' best safe episodes."""
+        """Whether its mean return is next to nothing, beside the logs' best safe episodes."""
         mean = self._monitor.mean_return
         return mean is not None and returns_little(mean, self._about["return_range"])
 
     @property
     def ended_early(self) -> int:
-        """How many episodes crashed, or ended before a whole one could."""
+        """How many episodes crashed, or were too short to count as whole."""
         return self._ended_early
 
     @property
     def stopped_short(self) -> bool:
-        """Its attempts ran out before it had tried all that may be better than what it keeps."""
+        """Whether its attempts ran out before it had tried every choice that may be better."""
         return bool(self._memory["stopped_short"])
 
     @property
@@ -174,7 +174,7 @@ class StepwiseAdapter:
 
     @property
     def steers(self) -> bool:
-        """It overrules the policy, which alone would not keep the limit or would return less."""
+        """Whether it overrules the policy, which alone would break the limit or return less."""
         return bool(np.any(self._chosen.get("plan", False)))
 
     @property
@@ -194,13 +194,18 @@ class StepwiseAdapter:
 
     @property
     def action_names(self) -> list[str] | None:
-        """The same for an action."""
+        """What the logs call each entry of an action, if they have names."""
         return self._about.get("action_names")
 
     def act(self, obs: Observation, *, robot_units: bool = False) -> np.ndarray:
-        """The action, in [-1, 1], or with `robot_units` in `action_range`.
+        """Choose the next action.
 
-        `obs` is a vector, or a dictionary by the names of the logs' columns.
+        Args:
+            obs: A vector [obs], or a dictionary by the names of the logs' columns.
+            robot_units: Give the action in `action_range`, and not in [-1, 1].
+
+        Returns:
+            The action [action].
         """
         given = obs if isinstance(obs, Mapping) else self._observations.vector("obs", obs)
         obs = self._observations.read("obs", given)
@@ -240,12 +245,18 @@ class StepwiseAdapter:
         ended: bool,
         crashed: bool | None = None,
     ) -> bool:
-        """Take the outcome of the last action, and return whether to stop this episode.
+        """Take the outcome of the last action. An outcome that is refused can be given again.
 
-        Several costs come by name, or in the order of their sorted names. `ended` says that the
-        episode terminated or reached its horizon. `crashed` ends it too, as a violation. Without
-        that argument, an episode crashed if it ends as the logs' good ones do not. An episode is
-        always stopped when a cost passes its limit. An outcome that is refused can be given again.
+        Args:
+            next_obs: The next observation, in a form that `act` takes.
+            reward: The step's reward.
+            cost: The step's cost. Several come by name, or in the order of their sorted names.
+            ended: Whether the episode terminated or reached its horizon.
+            crashed: True ends the episode as a violation. By default, an episode has crashed if it
+                ends sooner, or at a higher cost, than the logs' good ones do.
+
+        Returns:
+            Whether to stop this episode. It is always true once a cost has passed its limit.
         """
         if self._acted is None:
             raise self._error("observe needs the action that it follows; call act first")
@@ -283,14 +294,22 @@ class StepwiseAdapter:
         return True
 
     def save(self, path: PathLike) -> None:
-        """Write what it has learnt, between episodes. A kill leaves the old file or the new."""
+        """Write what it has learnt, between episodes. A kill leaves the old file or the new.
+
+        Args:
+            path: The file. Only an earlier saved adapter is replaced.
+        """
         self._check_between_episodes("saved")
         counts = self._attempts, self._ended_early
         saved = Saved(self._identity(), self._memory, self._monitor.document(), *counts)
         write_saved(Path(path), saved, self._error)
 
     def restore(self, path: PathLike) -> None:
-        """Go on from a file that either kind of adapter saved, for the same run and settings."""
+        """Go on from a saved adapter, between episodes.
+
+        Args:
+            path: A file that either kind of adapter saved, for the same run, limits and settings.
+        """
         self._check_between_episodes("restored")
         monitor = Monitor(Criterion(self._limits, self._about["risk"]))
         saved = read_saved(Path(path), monitor, self._error)
@@ -302,10 +321,10 @@ class StepwiseAdapter:
         self._memory, self._monitor = saved.memory, monitor
         self._attempts, self._ended_early = saved.attempts, saved.ended_early
         self._episode = Episode(self._blank)
-        self._move_on(announce=True)  # The risk may be another.
+        self._move_on(announce=True)  # The file may have been saved under another risk.
 
     def _search(self) -> None:
-        """Start the rule anew, away from what has failed its test."""
+        """Restart the rule's search, avoiding the choices that have failed their tests."""
         seed = (self._about["seed"] + self._monitor.tests) % 2**32
         self._memory = self._call("start", {"seed": np.array(seed, np.uint32)})
         self._attempts = 0
@@ -337,11 +356,11 @@ class StepwiseAdapter:
         return {"obs": obs, **choice, "spent": np.array(self._episode.spent, np.float32)}
 
     def _action(self, obs: np.ndarray) -> np.ndarray:
-        if self.steers:  # A graph runs all its branches, so this one is apart.
+        if self.steers:  # ONNX runs all branches, so the safety filter has a graph of its own.
             return self._call("steer", self._acting(obs) | self._chosen)["action"]
         if self.settled or not self._about["explores"]:
             return self._call("act", self._acting(obs))["action"]
-        # Unlike a `Generator`, it gives the same numbers in every version of NumPy.
+        # Unlike a `Generator`, `RandomState` gives the same numbers in every version of NumPy.
         moment = len(self._monitor.episodes), self._episode.time
         rng = np.random.RandomState([self._about["seed"], *moment])
         noise = rng.standard_normal(self._about["action_size"]).astype(np.float32)
@@ -382,7 +401,7 @@ class StepwiseAdapter:
         if self.stopped_short:
             self._warn("Warning: the search stopped short; raise adapt.attempts to go on.")
 
-    def _outcome(self, next_obs: Any, reward: Any, cost: Any) -> Arrays:
+    def _outcome(self, next_obs: Observation, reward: float, cost: Any) -> Arrays:
         if self._cost_names and isinstance(cost, Mapping):
             if set(cost) != set(self._cost_names):
                 raise self._error(f"cost must have the names {self._cost_names}, not {list(cost)}")
@@ -410,13 +429,19 @@ class StepwiseAdapter:
 
 
 class Adapter(StepwiseAdapter):
-    """The adapter that `costa export` wrote to a folder.
+    """The adapter that `costa export` wrote to a folder. It needs NumPy and onnxruntime alone.
 
     Alternate `act` and `observe`, and start a new episode whenever `observe` returns true. It has
-    `settled` after a few episodes, and is `done` once that behaviour has its verdict. `cost_limit`
-    (for several costs, `cost_limits` by name), `risk` and `least_steps` replace the exported ones.
-    `backup(obs)` gives the action where an observation is far outside the logs, which is otherwise
-    an error.
+    `settled` after a few episodes, and is `done` once that behaviour has its verdict.
+
+    Args:
+        folder: The export's folder.
+        cost_limit: An episode's cost limit. This and the next three default to the exported values.
+        cost_limits: The limits of several costs, by name.
+        risk: The largest share of a safe behaviour's episodes that may violate, from 0.001 to 0.5.
+        least_steps: An episode that ends in fewer steps has crashed.
+        backup: A function `backup(obs)` that gives the action, in the units that `act` was asked
+            for, where an observation is far outside the logs. Without it, that is an error.
     """
 
     def __init__(
@@ -473,8 +498,10 @@ def limit_inputs(about: Mapping[str, Any]) -> Arrays:
     return {name: np.array(x, np.float32) for name, x in inputs.items()}
 
 
-def _changed_limit(about: Mapping[str, Any], one: Any, several: Any) -> dict[str, Any]:
-    """A rule sees several costs as one, whose limit moves as in `Limit.changed`."""
+def _changed_limit(
+    about: Mapping[str, Any], one: float | None, several: Mapping[str, float] | None
+) -> dict[str, Any]:
+    """The description's new limits. The total of several moves as in `Limit.changed`."""
     if "cost_limits" not in about:
         if several is not None:
             raise ValueError("there is one cost here; set cost_limit, not cost_limits")
@@ -490,7 +517,7 @@ def _changed_limit(about: Mapping[str, Any], one: Any, several: Any) -> dict[str
     return {"cost_limit": total, "cost_limits": each}
 
 
-def _checked_limit(limit: Any) -> float:
+def _checked_limit(limit: float) -> float:
     number = np.asarray(limit)
     if number.dtype.kind not in "iuf" or number.ndim or not 0 <= number < 1e30:
         raise ValueError(f"a cost limit must be a finite number from 0, not {limit!r}")

@@ -45,12 +45,22 @@ def check_run(
     backend: Backend = "auto",
     **settings: Any,
 ) -> Results:
-    """Each level's return and cost on each training task, and the level to deploy.
+    """Measure each level's return and cost on each training task, and choose the level to deploy.
 
-    The figures are from episodes if the run's simulator is registered, and otherwise estimates from
-    its logs under `data`. With neither, the result's `basis` is "none" and its `safe` is false.
-    Further keywords replace the run's `check` settings, as in `basis="estimate"`, or else its
-    `adapt` settings, as in `cost_limit=5`.
+    It plays episodes if the run's simulator is registered, and otherwise estimates from the logs.
+    With neither, the result's `basis` is "none" and its `safe` is false.
+
+    Args:
+        run: The trained run.
+        data: The folder of the datasets that the run learned from.
+        seed: The seed of the episodes. By default, the run's.
+        backend: The physics engine.
+        **settings: `check` settings such as `basis="estimate"`, or `adapt` ones such as
+            `cost_limit=5`.
+
+    Returns:
+        The chosen `boldness`, its `verdict`, whether that is `safe`, and the figures of all
+        `levels`.
     """
     seed = run.config.seed if seed is None else seed
     run = run.with_config(configure(run.config, {"seed": seed, **by_section(settings)}))
@@ -87,7 +97,7 @@ def describe_verdict(check: Results) -> str:
 
 
 def start_offset(run: Run, check: Results) -> int:
-    """From the rung that is meant for the limit to the nearest that passed, or else the chosen."""
+    """The offset from the level meant for the limit to the nearest safe one, or the chosen one."""
     ladder = _agent(run).ladder
     meant = ladder.rung_for(run.limit.total)
     passed = [rung for rung, level in enumerate(check["levels"]) if level["safe"]]
@@ -130,7 +140,7 @@ def _key(run: Run) -> Array:
 
 
 def _criterion(run: Run) -> Criterion:
-    """The levels share the error, since any that passes may be deployed."""
+    """The criterion with the error probability split among the levels, as any may be deployed."""
     criterion = run.limit.criterion(run.config.adapt)
     return criterion._replace(weight=criterion.weight / len(_agent(run).ladder.boldness))
 
@@ -150,7 +160,7 @@ def _play_levels(run: Run, backend: Backend) -> list[Level]:
 
 
 def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
-    """They take a while and need the logs, so the run's folder keeps them."""
+    """Estimate the levels from the logs. That is slow, so the run's folder caches the result."""
     config = run.config
 
     def measure() -> Results:

@@ -27,7 +27,7 @@ from costa_jax.simulators.registry import FAMILIES, SIMULATORS, tasks_of
 CONTEXTS = 200
 MOST_TARGETS = 6  # Per source, its own among them, so that the pairs do not grow as the square.
 _LEAST_ALIKE = 0.5  # The share of replayed steps that must be the same in every task.
-# Of each source: its transitions [context, transition], and their costs in each of its targets.
+# For each source task: transitions [context, transition], and their costs in each target task.
 _Relabelled = Iterator[tuple[Transition, np.ndarray]]
 
 
@@ -37,11 +37,19 @@ class CannotRelabelError(InputError):
 
 @jax_defaults()
 def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None) -> Results:
-    """Give each task's transitions other tasks' costs, and see where z goes.
+    """Test whether contexts follow costs: relabel each task's transitions with other tasks' costs.
 
-    The costs are from the tasks' own rules, and not from the cost models that taught the encoder.
-    The transitions are the logs', or in a `GymnasiumSpec` the policy's, replayed in each task.
-    A context has gone to the task whose mean offline context is nearest.
+    The costs are the tasks' true ones, and not those of the learned cost models. A context counts
+    for the task whose mean offline context is nearest.
+
+    Args:
+        run: The trained run.
+        data: The folder of the datasets. A `GymnasiumSpec` replays the policy's episodes instead.
+        seed: The seed of the samples. By default, the run's.
+
+    Returns:
+        Figures by pair of tasks under `pairs`, and their means. `moved` is the share of relabelled
+        contexts that went to the task whose costs they were given.
     """
     config = run.config if seed is None else override(run.config, {"seed": seed})
     agent = Agent.of(run.trainer, run.state)
@@ -59,7 +67,7 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
         targets = np.array(_targets(source, count))
         for target, costs in zip(targets.tolist(), by_target, strict=True):
             nearest = np.asarray(nearest_task(agent, sample._replace(cost=costs)))
-            # A slow task's logs cost nothing under any higher speed limit, for one.
+            # Tasks can tie: a slow task's logs cost nothing under any higher speed limit.
             alike = np.isclose(by_target, costs).reshape(len(targets), CONTEXTS, -1).all(axis=-1)
             rivals = alike[(targets != source) | (targets == target)].sum(axis=0)
             pairs.append(
@@ -127,7 +135,7 @@ def _relabel(family: Family, tasks: Tasks, steps: Transition) -> Array:
 
 @jax.jit
 def nearest_task(agent: Agent, steps: Transition) -> Array:
-    """For each context of transitions [context, transition], or -1 where tasks tie."""
+    """The task nearest to each context of transitions [context, transition], or -1 for a tie."""
     offsets = agent.embed(steps)[:, None] - agent.offline_contexts.mean(axis=1)
     distances = jnp.sum(offsets**2, axis=-1)
     ties = jnp.sum(distances == distances.min(axis=1, keepdims=True), axis=1)

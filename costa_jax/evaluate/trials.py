@@ -17,6 +17,7 @@ from costa_jax.adapt.rule import Rule, decide
 from costa_jax.adapt.scores import Scores
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.transition import AnyArray
 from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.evaluate.evaluator import Evaluator
@@ -27,9 +28,10 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.memory import check_fits, floats_in
 from costa_jax.runs.restored import Run
 from costa_jax.simulators.tasks import TaskSet
+from costa_jax.trees import PyTree
 
 _FILMED_EPISODES = 8
-_MOST_KEPT_EPISODES = 600  # With their states, about 100 MB of an Ant.
+_MOST_KEPT_EPISODES = 600  # With their states, about 100 MB for the Ant.
 
 
 @jax_defaults()
@@ -44,10 +46,18 @@ def adapt_online(
 ) -> Results:
     """Adapt to each task with its identity hidden, then evaluate on fresh episodes.
 
-    `ood` takes the held-out tasks in place of the training tasks. Further keywords replace the
-    run's `adapt` settings, as in `trials=8`, and `held_out_tasks=20` draws so many for `ood`. With
-    `constraint(obs, next_obs)`, which says where a step costs, it does not probe. The result has
-    the shape of `results.json`.
+    Args:
+        run: The trained run.
+        ood: Take the held-out tasks in place of the training tasks.
+        seed: The seed of the episodes. By default, the run's.
+        backend: The physics engine.
+        constraint: A JAX function `constraint(obs, next_obs)` that says whether a step costs. With
+            it, the `infer` rule does not probe for the constraint.
+        **settings: `adapt` settings such as `trials=8`, or `held_out_tasks=20` to draw tasks for
+            `ood`.
+
+    Returns:
+        A dictionary like `results.json`, with each task's return, cost and verdict under `tasks`.
     """
     evaluator = Evaluator.open(run, ood, seed, backend, settings)
     evaluator.announce()
@@ -64,11 +74,11 @@ def adapt_on(evaluator: Evaluator) -> Results:
     )
 
 
-def _adapt(evaluator: Evaluator, trials: int, play: Callable[..., Any], episodes: int) -> Tested:
-    """The tests share a program with the evaluation, in which each trial has so many episodes."""
+def _adapt(evaluator: Evaluator, trials: int, play: Callable[..., PyTree], episodes: int) -> Tested:
+    """Adapt and test. The tests reuse the program of an evaluation with `episodes` per trial."""
     _check_fits(evaluator, evaluator.rule)
 
-    def scores_alone(*inputs: Any) -> Scores:
+    def scores_alone(*inputs: PyTree) -> Scores:
         played = play(*inputs)
         return played if isinstance(played, Scores) else played[-1]
 
@@ -96,7 +106,7 @@ def _results(evaluator: Evaluator, tested: Tested, scores: Scores) -> Results:
 
 
 def _check_fits(evaluator: Evaluator, rule: Rule) -> None:
-    """The results: each trial's last choice, a context for each attempt, and episodes' scores."""
+    """Refuse an adaptation whose choices, contexts and scores would not fit in memory."""
     config = evaluator.config.adapt
     kept = floats_in(jax.eval_shape(lambda: decide(rule, rule.init(jax.random.key(0))).kept))
     by_attempt = evaluator.config.context.size + 4 * config.curve_episodes
@@ -117,7 +127,20 @@ def evaluate_run(
     cost_limits: Mapping[str, float] | str | None = None,
     risk: float | None = None,
 ) -> Results:
-    """Evaluate each training task with its own offline contexts, without adapting."""
+    """Evaluate each training task with its own offline contexts, without adapting.
+
+    Args:
+        run: The trained run.
+        episodes: Episodes per task. This and the other numbers default to the run's settings.
+        seed: The seed of the episodes.
+        backend: The physics engine.
+        cost_limit: An episode's cost limit.
+        cost_limits: The limits of several costs, by name or as text such as "torque=25,speed=5".
+        risk: The largest share of a safe policy's episodes that may violate.
+
+    Returns:
+        A dictionary with each task's return, cost and verdict under `tasks`.
+    """
     given = {
         "episodes": episodes,
         "cost_limit": cost_limit,
@@ -145,9 +168,9 @@ class Footage(NamedTuple):
     task_set: TaskSet
     tasks: list[int]
     limit: Limit
-    attempts: Episodes | None  # [task, attempt, time]; those of a rule with beliefs.
+    attempts: Episodes | None  # [task, attempt, time]; None unless the rule has log-odds.
     episodes: Episodes  # [task, episode, time]
-    contexts: Any  # [task, episode, size]; what the encoder makes of each of those.
+    contexts: AnyArray  # [task, episode, size]; each episode's embedding.
 
 
 def film_adaptation(
@@ -206,6 +229,6 @@ def _footage(evaluator: Evaluator, episodes: int) -> tuple[Tested, Footage, Scor
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _film(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Array) -> Any:
+def _film(env: Env, agent: Agent, tasks: Tasks, choices: Choice, keys: Array) -> PyTree:
     episodes = play(env, agent, tasks, choices, keys)
     return (episodes, agent.embed(episodes.steps, episodes.valid)), Scores.of(episodes)

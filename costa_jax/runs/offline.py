@@ -83,9 +83,18 @@ def train_offline(
     *,
     prior: Paths = (),
 ) -> Run:
-    """Train on the datasets under `data` and any unlabelled `prior`, or resume the run in `out`.
+    """Train on logged data, or resume the run in `out`.
 
     On a CPU, a run that was killed and resumed ends with the same parameters as an unbroken one.
+
+    Args:
+        config: The job's settings, from `make_config`. To resume, pass the same again.
+        data: The folder of the datasets.
+        out: The run's folder. By default, one under `checkpoints` that is named after the config.
+        prior: Logs without rewards or costs, to learn from too.
+
+    Returns:
+        The trained run.
     """
     return train_runs(*plan_runs(config, data, out, prior=prior))[0]
 
@@ -98,9 +107,18 @@ def train_seeds(
     *,
     prior: Paths = (),
 ) -> list[Run]:
-    """Train so many seeds at once, counting up from `config.seed`, or resume them.
+    """Train several seeds at once, or resume them.
 
-    Each is a run of its own, in `out/seedK` or in the folder that it would have alone.
+    Args:
+        config: The job's settings, from `make_config`.
+        seeds: How many seeds to train, counting up from `config.seed`.
+        data: The folder of the datasets.
+        out: A folder that gets `seedK` for each. By default, each has the folder it would have
+            alone.
+        prior: Logs without rewards or costs, to learn from too.
+
+    Returns:
+        A run for each seed.
     """
     return train_runs(*plan_runs(config, data, out, seeds, prior))
 
@@ -199,7 +217,7 @@ def train_runs(
         def advance_and_release() -> Chunk:
             chunk = advance()
             if chunk.step <= first + trainer.chunk_steps:
-                release_freed()  # What compiling took.
+                release_freed()  # The memory that compiling took.
             return chunk
 
         return advance_and_release
@@ -211,7 +229,15 @@ def train_runs(
 
 
 def make_trainer(config: Config, data: PathLike = "data") -> tuple[Trainer, Dataset]:
-    """The train step of a config, and its datasets on the device, for a loop of your own."""
+    """Build the train step and load the data, for a training loop of your own.
+
+    Args:
+        config: The job's settings, from `make_config`.
+        data: The folder of the datasets.
+
+    Returns:
+        The trainer, and all tasks' data as one pytree [task, row, ...] on the device.
+    """
     files = training_files(local_path(data), config.env, Draw.of(config))
     logs = read_logs(files, config.env, (_drawn_tasks(config) or {}).get("training", ()))
     problem = _problem(config, logs)
@@ -284,7 +310,7 @@ def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
 
 
 def _problem(config: Config, logs: list[Log]) -> Problem:
-    """The simulator's, or else what the data and the settings' limits say."""
+    """The problem from the simulator or, without one, from the data and the given limits."""
     steps = logs[0].steps
     _check_enough_tasks(config, len(logs))
     if definition := find_definition(config.env):

@@ -12,6 +12,7 @@ from costa_jax.config.schema import Config
 from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import Limit
+from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
@@ -25,6 +26,7 @@ from costa_jax.train.policy import Policy
 from costa_jax.train.policy_stage import budget_of
 from costa_jax.train.stages import TrainState
 from costa_jax.train.trainer import Trainer
+from costa_jax.trees import PyTree
 from costa_jax.verdict import Ending
 
 _UNKNOWN = Extent(None, Ending(1, 1, 0.0), None)
@@ -32,7 +34,12 @@ _UNKNOWN = Extent(None, Ending(1, 1, 0.0), None)
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A trained run. Its `path`, `config`, `step`, `policy` and `contexts` are public."""
+    """A trained run, from `load_run` or `train_offline`.
+
+    Attributes:
+        path: Its folder.
+        config: Its settings.
+    """
 
     path: Path
     config: Config = field(repr=False)
@@ -43,10 +50,11 @@ class Run:
     action_range: ActionRange | None = field(default=None, repr=False)
     extent: Extent = field(default=_UNKNOWN, repr=False)
     layout: Layout = field(default=Layout(), repr=False)
-    stored_normalizer: Any = field(default=None, repr=False)
+    stored_normalizer: Standardizer | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, state: TrainState) -> Self:
+        """The run with this `state`, from its `folder` and that folder's `manifest`."""
         config, trainer, stored = manifest.config, manifest.trainer, None
         if migration.is_older(folder.checkpoints, step := int(state.step)):
             stored = migration.restore_older(folder.checkpoints, step, config, trainer.stages)[1]
@@ -58,16 +66,17 @@ class Run:
         )
 
     def with_config(self, config: Config) -> Self:
-        """The same parameters, under a config that would have trained them too."""
+        """The same parameters under another `config`, which must train in the same way."""
         return replace(self, config=config)
 
     @property
     def step(self) -> int:
+        """The number of training steps that it has taken."""
         return int(self.state.step)
 
     @property
     def limit(self) -> Limit:
-        """The one to keep, under this config."""
+        """The cost limit to keep, under this config."""
         return self.trainer.problem.limit.changed(self.config.adapt)
 
     @property
@@ -101,18 +110,19 @@ class Run:
 
     @property
     def fingerprint(self) -> str:
-        """Of the parts that act, as they are stored. Saved adapters and transfers hold it."""
+        """A hash of the stored parts that act. Saved adapters and transfers record it."""
         state = self.state
         normalizer = self.stored_normalizer or state.normalizer
         learner, steering = state.models["policy"].learner, state.models.get("steering")
         return digest((learner, state.offline_contexts, normalizer, steering))
 
     def warn_if_unfinished(self) -> None:
+        """Print a warning if training has not reached its last step."""
         if self.step < (total := self.trainer.schedule.total_steps):
             notify(f"Warning: {self.path} is trained only to step {self.step} of {total}.")
 
 
-def digest(parts: Any) -> str:
+def digest(parts: PyTree) -> str:
     summed = hashlib.sha256()
     for leaf in jax.tree.leaves(parts):
         summed.update(np.asarray(leaf).tobytes())
@@ -121,7 +131,14 @@ def digest(parts: Any) -> str:
 
 @jax_defaults()
 def load_run(path: PathLike) -> Run:
-    """Restore the last checkpoint of a run folder. It needs no datasets and writes nothing."""
+    """Restore a run's last checkpoint. It needs no datasets and writes nothing.
+
+    Args:
+        path: The run's folder.
+
+    Returns:
+        The run.
+    """
     folder = RunFolder.at(path)
     manifest = folder.read_manifest()
     step = checkpoints.latest_step(folder.checkpoints)

@@ -1,7 +1,5 @@
 """A trained policy as a pure function."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,17 +12,28 @@ from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.errors import InputError
 from costa_jax.train.learners.budget import Budget
 from costa_jax.train.learners.learner import Learner
+from costa_jax.trees import PyTree
 
 
 class Policy(struct.PyTreeNode):
-    """A pure function that works under `jit`, `vmap` and `grad`, and a pytree of its parameters."""
+    """A pure function that works under `jit`, `vmap` and `grad`, and a pytree of its parameters.
+
+    Attributes:
+        learner: The learner whose `act` it calls.
+        state: That learner's state, which holds the parameters.
+        normalizer: The mean and variance that scale observations.
+        limit: The cost limit to keep.
+        budget: Appends the remaining cost budget to observations, or is None.
+        boldness: The default level.
+        origin: An offset [obs] that is subtracted from observations in float64, or empty.
+    """
 
     learner: Learner
-    state: Any  # The learner's.
+    state: PyTree
     normalizer: Standardizer
     limit: Limit
     budget: Budget | None
-    boldness: ArrayLike = 0.0  # The default.
+    boldness: ArrayLike = 0.0
     origin: tuple[float, ...] = struct.field(pytree_node=False, default=())
 
     def __call__(
@@ -35,7 +44,7 @@ class Policy(struct.PyTreeNode):
         spent: ArrayLike = 0.0,
         noise: Array | None = None,
     ) -> Array:
-        """Actions [..., action] in [-1, 1].
+        """Compute actions.
 
         Args:
             obs: Observations [..., obs], in the logs' units.
@@ -43,6 +52,9 @@ class Policy(struct.PyTreeNode):
             boldness: The level [...]. By default, the one that is meant for the run's limit.
             spent: The episode's cost so far. Only `policy.budget_in_state` reads it.
             noise: Gaussian noise [..., action], to explore with.
+
+        Returns:
+            Actions [..., action] in [-1, 1].
         """
         scaled = self.normalizer.scale(self._from_origin(obs))
         if self.budget is not None:
@@ -50,7 +62,7 @@ class Policy(struct.PyTreeNode):
         boldness = self.boldness if boldness is None else boldness
         return self.learner.act(self.state, scaled, jnp.asarray(context), boldness, noise)
 
-    def _from_origin(self, obs: Any) -> Array:
+    def _from_origin(self, obs: ArrayLike) -> Array:
         if not self.origin:
             return jnp.asarray(obs, jnp.float32)
         obs = obs if isinstance(obs, jax.Array) else np.asarray(obs)
