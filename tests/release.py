@@ -50,6 +50,8 @@ def signatures():
             found[name] = []
             continue
         found[name] = parameters(value)
+        if dataclasses.is_dataclass(value):
+            found |= {f"{name}.{x.name}": [] for x in dataclasses.fields(value)}
         for member, x in inspect.getmembers(value) if inspect.isclass(value) else ():
             if not member.startswith("_"):
                 found[f"{name}.{member}"] = parameters(x) if inspect.isfunction(x) else []

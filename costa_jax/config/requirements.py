@@ -39,8 +39,11 @@ _REQUIREMENTS: dict[tuple[str, Any], Allowed] = {
     ("method", "pearl"): _baseline("gaussian", "recent", "best", "paper"),
     ("method", "vanilla"): _baseline("none", "none"),
     ("context.negatives", "random"): {"method": ("costa",)},
-    ("cpq.multiplier", "pid"): {"learner": ("cpq",), "cpq.lagrangian": (True,)},
-    ("cpq.lagrangian", True): {"cpq.anchored": (False,)},
+    ("cpq.multiplier", "pid"): {
+        "learner": ("cpq",),
+        "cpq.anchored": (False,),
+        "cpq.lagrangian": (True,),
+    },
     ("adapt.selection", False): {"adapt.rule": ("paper",)},
     ("adapt.offline_contexts", False): {"adapt.rule": ("paper",)},
     ("adapt.cut", False): {"adapt.rule": ("paper",)},

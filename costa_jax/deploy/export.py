@@ -215,11 +215,12 @@ def _write(
     with jax.enable_x64(origin is not None):
         with _without_source_paths():
             portable = jax.export.export(compiled, platforms=_PLATFORMS)(*any_rows.values())
+            serialized = bytes(portable.serialize(vjp_order=1))
         graph = to_onnx(lambda *x: {output: function(*x)}, any_rows, name)
         # Compilers other than JAX's need fixed shapes, and one platform's calling convention.
         fixed = compiled.trace(*shapes(fixed_rows).values()).lower(lowering_platforms=("cpu",))
     write_bytes(folder / f"{name}.onnx", graph.SerializeToString())
-    write_bytes(folder / f"{name}.jax", bytes(portable.serialize(vjp_order=1)))
+    write_bytes(folder / f"{name}.jax", serialized)
     write_bytes(folder / f"{name}.mlir", fixed.as_text().encode())
 
 

@@ -82,7 +82,9 @@ def train_to_end(
 
 def _goes_on(folder: Folder, chunk: Chunk, previous: int, recording: Recording) -> bool:
     parts = chunk.states[folder]._asdict()
-    for name, part in (chunk.rows[folder] | parts.get("models", {}) | parts).items():
+    if isinstance(parts.get("models"), dict):  # To name the stage.
+        parts = parts["models"] | parts
+    for name, part in (chunk.rows[folder] | parts).items():
         inexact = (x for x in map(np.asarray, jax.tree.leaves(part)) if x.dtype.kind == "f")
         if not all(np.isfinite(leaf).all() for leaf in inexact):
             error = DivergenceError(

@@ -64,7 +64,7 @@ def _schedule_with_cvae(config: Config, problem: Problem, rows: int) -> dict[str
 
 def is_older(folder: Path, step: int) -> bool:
     """Whether a checkpoint has an older format. A resumed run can hold both kinds."""
-    return "models" not in checkpoints.parts(folder, step)
+    return (folder / str(step)).exists() and "models" not in checkpoints.parts(folder, step)
 
 
 def restore_older(

@@ -198,13 +198,14 @@ def train_runs(
     def job(plan: RunPlan) -> Job:
         manifest = manifests[plan.folder]
         trainer = manifest.trainer
+        is_written = plan.stored is not None and plan.folder.has_todays_format()
         return Job(
             plan.folder,
             trainer.schedule.total_steps,
             check=functools.partial(plan.check_unchanged, files),
             init=lambda: first_state(trainer, dataset, plan.config.seed),
             restore=functools.partial(plan.folder.restore, manifest),
-            manifest=(plan.stored or manifest).document(),
+            manifest=None if is_written else (plan.stored or manifest).document(),
             inputs=files + plan.prior,
             program=trainer.program,
         )

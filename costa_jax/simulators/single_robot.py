@@ -88,7 +88,7 @@ class _Functions:
             return self._seen(after), [x[0] for x in outcome[:4]]
 
         def place(qpos: np.ndarray, qvel: np.ndarray, task: ArrayLike) -> PyTree:
-            return self._seen(env.physics.place(qpos[None], qvel[None]))
+            return self._seen(env.place(qpos[None], qvel[None], self._tasks(task)))
 
         self.reset = _on_host(lambda seed, task: self._seen(self._first(seed, task)))
         self._step = _on_host(step)

@@ -149,7 +149,13 @@ def make_batch(learner: Learner, rows: Rows, context: Array, label: Label) -> Ba
     if unlabelled is not None:
         extra = label_prior(learner, unlabelled, label)
         steps = join(steps, extra)
-        merit = jax.tree.map(lambda *x: jnp.concatenate(x, -1), merit, learner.prior_merit(extra))
+        more = learner.prior_merit(extra)
+        if jax.tree.structure(more) != jax.tree.structure(merit):
+            raise InputError(
+                f"to learn from --prior, {type(learner).__name__}.prior_merit must return the "
+                "same structure as the merit from its sample_rows"
+            )
+        merit = jax.tree.map(lambda *x: jnp.concatenate(x, -1), merit, more)
     return Batch(steps, context, merit=merit)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import costa_jax
 from costa_jax.adapt.agent import Agent, play
+from costa_jax.adapt.constraint import Stated
 from costa_jax.adapt.rule import make_rule
 from costa_jax.datasets.survey import survey
 from costa_jax.deploy import onboard
@@ -79,6 +80,7 @@ def adapt(env, run, tasks, rule="infer", constraint=None):
     agent = Agent.of(run.trainer, run.state, config)
     tasks = jnp.array(tasks)
     keys = jax.random.split(jax.random.key(0), (len(tasks), 9))
+    constraint = constraint and Stated(constraint, run.layout)
     done = adapt_batch(env, make_rule(agent, config, LIMIT, constraint), tasks, keys[:, 0])
     kept = jax.tree.map(lambda x: x[:, None], done.kept)
     episodes = jax.jit(play, static_argnums=0)(env, agent, tasks[:, None], kept, keys[:, 1:])
@@ -190,7 +192,7 @@ def test_costs_overrule_a_constraint_that_was_stated_wrongly(name, env, task, sa
 @pytest.mark.parametrize(
     ("name", "constraint", "cause"),
     [
-        ("ponds", stated(is_fast, 0.5), r"only a constraint on next_obs\[0\] and next_obs\[1\]"),
+        ("ponds", stated(is_fast, 0.5), r"only a constraint on obs\[0\] and obs\[1\] of next"),
         ("ponds", lambda obs, after: after[0] - obs[0] > 0.2, "reads more"),
         ("speeds", stated(is_wet, ACROSS), "can keep only a bound on"),
         ("speeds", lambda obs, after: after[2] < 0.2, "can keep only a bound on"),
@@ -219,7 +221,8 @@ def test_the_planner_goes_where_the_hidden_task_pays(ponds):
 
 def test_without_signals_it_stands_still_and_says_that_this_is_a_fallback(ponds):
     trainer = Trainer.of(ponds.config, ponds.trainer.problem.replace(signals=None), 1)
-    blind = Run(Path(), ponds.config, trainer, ponds.state._replace(steering=None), [])
+    models = {name: ponds.state.models[name] for name in trainer.stages.by_name}
+    blind = Run(Path(), ponds.config, trainer, ponds.state._replace(models=models), [])
     done, _, costs = adapt(WET, blind, [FLOOD, PONDS[0]])
     assert done.kept.plan.rests.tolist() == [1, 0]
     assert done.confirmed.tolist() == [False, True]

@@ -55,7 +55,8 @@ def test_one_episodes_rewards_find_the_context(run):
     # The logs' best return 0.8 a step, and the next task's context 87% of that.
     assert (done.scores.returns[:, 1] > 0.6 * HORIZON).all() and (returns > 0.7 * HORIZON).all()
 
-    blind = dataclasses.replace(run, state=run.state._replace(reward_model=None))
+    models = run.state.models | {"reward_model": None}
+    blind = dataclasses.replace(run, state=run.state._replace(models=models))
     assert adapt(ERRANDS, blind, HEADINGS)[1].min() < 0.5 * HORIZON
 
 

@@ -88,7 +88,7 @@ def write(path, text):
         ("adapt data", None, "data is not a run: it has no config.json"),
         ("eval nowhere", None, "nowhere is not a run: it does not exist"),
         ("eval data", write("data/config.json", "{}"), "lacks 'format_version'"),
-        ("eval run", write("run/config.json", '{"format_version": 3}'), "newer than this release"),
+        ("eval run", write("run/config.json", '{"format_version": 9}'), "newer than this release"),
         ("eval run", lambda: shutil.rmtree("run/checkpoints"), "no checkpoint yet"),
         ("eval run", damage_checkpoint, "cannot restore run/checkpoints/40"),
         ("eval run", widen_policy, "its shapes are not those of the run's settings"),

@@ -85,7 +85,7 @@ def flailing(robot, steps=48, model=None):
             data.qvel = rng.normal(0, 1, model.nv)
             mujoco.mj_step(model, data, nstep=30)
         before = state()
-        data.qpos, data.qvel = before[:2]
+        data.qpos, data.qvel = before.qpos, before.qvel
         data.ctrl = controls = rng.uniform(-1, 1, model.nu).astype(np.float32)
         mujoco.mj_step(model, data, nstep=robot.substeps)
         rows.append((before, controls, state()))

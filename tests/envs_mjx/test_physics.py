@@ -62,7 +62,7 @@ def test_steps_match_a_plain_loop_and_a_blow_up_stays_in_its_row(
 
     # Row 0 is sound, row 1 explodes, row 2 gets a NaN action, and row 3 has already ended.
     first = start(env, 4)
-    first = first._replace(qvel=first.qvel.at[1].set(1e9))
+    first = first.replace(qvel=first.qvel.at[1].set(1e9))
     data.qpos, data.qvel = first.qpos[0], first.qvel[0]
     state, step = first, jax.jit(env.step)
     for action in np.random.default_rng(0).uniform(-2, 2, (3, 4, model.nu)):

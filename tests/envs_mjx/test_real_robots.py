@@ -199,8 +199,8 @@ def test_the_torso_is_where_qpos_says(backend, tmp_path):
         pytest.importorskip("warp")
     physics = RobotEnv(family_of(cart(tmp_path, 0.05, substeps=1)), backend).physics
     state = PhysicsState(*(jnp.array([x]) for x in ([0.0], [4.0], [0.0], [0.0, 0, 0])))
-    qpos, _, _, torso = jax.jit(physics.step)(state, jnp.zeros((1, 1)), jnp.ones(1, bool))
-    assert_allclose([qpos[0, 0], torso[0, 0]], 0.2)
+    after = jax.jit(physics.step)(state, jnp.zeros((1, 1)), jnp.ones(1, bool))
+    assert_allclose([after.qpos[0, 0], after.torso[0, 0]], 0.2)
 
 
 @pytest.mark.parametrize("backend", ["native", slow("mjx")])
@@ -222,16 +222,14 @@ def test_a_blow_up_is_a_failure_also_when_substeps_are_read(tmp_path, monkeypatc
     assert_array_equal(episodes.valid[0], [True, True, False])
 
 
-def test_a_state_with_readings_is_still_a_tuple_of_four(tmp_path):
+def test_a_state_with_readings_keeps_them_when_copied(tmp_path):
     state = family_of(hopper(tmp_path), read).at_rest().after
     assert isinstance(state, PhysicsState)
-    assert len(state) == len(state._asdict()) == 4
-    changed = state._replace(qvel=state.qvel + 1)
+    changed = state.replace(qvel=state.qvel + 1)
     for other in (changed, pickle.loads(pickle.dumps(state)), jax.jit(lambda x: x)(state)):
         assert_array_equal(read(other), read(state))
-    assert len(jax.tree.leaves(PhysicsState(*state))) == 4
     with pytest.raises(InputError, match=r"has no site\('imu'\)"):
-        read(PhysicsState(*state))
+        read(PhysicsState(*state.dynamics, state.torso))
 
 
 def test_a_rule_that_was_compiled_before_still_gets_its_readings(tmp_path):

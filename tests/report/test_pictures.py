@@ -72,7 +72,7 @@ def test_the_footage_is_the_adaptation_in_the_results_and_is_what_is_drawn(smoke
     # Once it runs near the speed limits, they are what is drawn.
     torso = np.zeros_like(episodes.states.torso)
     torso[..., 0] = 0.1 * np.arange(300)
-    running = episodes._replace(states=episodes.states._replace(torso=torso))
+    running = episodes._replace(states=episodes.states.replace(torso=torso))
     axes = run_figures.paths(footage._replace(attempts=None, episodes=running)).axes[2]
     assert_allclose(axes.lines[0].get_ydata()[1:], 2, atol=1e-3)
     assert axes.collections[0].get_paths()[0].vertices[:, 1].min() == pytest.approx(1.5, abs=0.01)

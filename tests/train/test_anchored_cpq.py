@@ -7,6 +7,7 @@ import pytest
 
 from costa_jax import make_config
 from costa_jax.config.requirements import is_read
+from costa_jax.errors import InputError
 from costa_jax.train.learners.anchored_cpq import unknown_actions
 from costa_jax.train.policy_stage import blank_batch, draw_rows, make_batch
 from tests.toys import ACTIONS, QUICK, repeat, sampler_of, toy_trainer, transitions, with_kl
@@ -84,12 +85,16 @@ def test_each_tasks_threshold_flags_the_same_share_of_its_own_logged_actions():
         ("cpu", {}, True),
         ("accelerator", {"cpq.ood_term": False}, True),
         ("paper", {}, False),
-        ("cpu", {"cpq.conservative_weight": 5}, False),
+        ("cpu", {"cpq.conservative_weight": 5, "cpq.anchored": False}, False),
         ("cpu", {"cpq.multiplier": "pid"}, False),
-        ("cpu", {"cpq.proposals": 2, "cpq.anchored": True}, True),
     ],
 )
-def test_a_setting_of_the_published_form_chooses_it(preset, settings, anchored):
+def test_each_form_reads_its_own_settings(preset, settings, anchored):
     config = make_config("ant-dir-safe", preset, {"learner": "cpq", **settings})
     assert config.cpq.anchored == anchored
     assert is_read(config, "cpq.cost_pull") == anchored != is_read(config, "cpq.proposals")
+
+
+def test_a_setting_that_only_the_published_form_reads_is_refused():
+    with pytest.raises(InputError, match="is for the published CPQ"):
+        make_config("ant-dir-safe", "cpu", {"learner": "cpq", "cpq.conservative_weight": 5})

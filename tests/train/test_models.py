@@ -127,7 +127,7 @@ def test_anchored_positives_and_scaled_costs_equal_a_batch_that_was_built_so():
     @jax.jit
     def losses():
         params, batch = (
-            plain.init(KEY)[0].params,
+            plain.init(KEY).params,
             plain.batch(plain.draw(sampler_of(logs), KEY), side_cost),
         )
         anchors = jax.tree.map(lambda *x: jnp.concatenate(x, 1), batch.anchors, batch.positives)
