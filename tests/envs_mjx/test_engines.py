@@ -141,7 +141,7 @@ def test_a_robots_step_does_not_depend_on_its_neighbours_even_if_they_blow_up(ro
     before.qvel[1::4], before.qpos[2::4], before.qvel[3::4] = np.nan, np.inf, 1e30
     after = step(before, controls, everyone)
     assert_array_equal(after.qvel[sound], expected[sound])
-    assert not np.isfinite(np.hstack(after[:2])[~sound]).all(axis=1).any()
+    assert not np.isfinite(np.hstack([after.qpos, after.qvel])[~sound]).all(axis=1).any()
 
 
 @pytest.mark.parametrize(

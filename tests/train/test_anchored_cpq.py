@@ -85,7 +85,7 @@ def test_each_tasks_threshold_flags_the_same_share_of_its_own_logged_actions():
         ("cpu", {}, True),
         ("accelerator", {"cpq.ood_term": False}, True),
         ("paper", {}, False),
-        ("cpu", {"cpq.conservative_weight": 5, "cpq.anchored": False}, False),
+        ("cpu", {"cpq.conservative_weight": 7, "cpq.anchored": False}, False),
         ("cpu", {"cpq.multiplier": "pid"}, False),
     ],
 )
@@ -97,4 +97,4 @@ def test_each_form_reads_its_own_settings(preset, settings, anchored):
 
 def test_a_setting_that_only_the_published_form_reads_is_refused():
     with pytest.raises(InputError, match="is for the published CPQ"):
-        make_config("ant-dir-safe", "cpu", {"learner": "cpq", "cpq.conservative_weight": 5})
+        make_config("ant-dir-safe", "cpu", {"learner": "cpq", "cpq.conservative_weight": 7})
