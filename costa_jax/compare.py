@@ -18,7 +18,7 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.report.comparison import EVALUATIONS, comparison_markdown
 from costa_jax.report.plots import plot_comparison
-from costa_jax.runs.documents import COMPARED
+from costa_jax.runs.documents import Compared
 from costa_jax.runs.offline import plan_runs, train_runs
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder, training_settings
@@ -137,4 +137,4 @@ def _measure(name: str, config: Config, run: Run, data: PathLike) -> Results:
             "encoder_test": probe(),
         }
 
-    return RunFolder(run.path).remember(f"compared-{name}", config, measure, COMPARED)
+    return RunFolder(run.path).remember(f"compared-{name}", config, measure, Compared)

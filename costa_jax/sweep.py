@@ -18,7 +18,7 @@ from costa_jax.files import MARK, PathLike, check_ours_beside, local_path, write
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.report.sweep import plot_sweep, sweep_markdown
-from costa_jax.runs.documents import SWEPT
+from costa_jax.runs.documents import Swept
 from costa_jax.runs.folder import Folder
 from costa_jax.runs.offline import RunPlan, plan_runs, train_runs
 from costa_jax.runs.restored import Run
@@ -154,7 +154,7 @@ def _measure(point: Point, config: Config, plan: RunPlan, runs: dict[Path, Run])
         f"swept-{_label(point, adapting=True)}",
         config,
         lambda: {"adapted": adapt_online(trained, backend=config.backend)},
-        SWEPT,
+        Swept,
     )
     return row | {"adapted": kept["adapted"]}
 

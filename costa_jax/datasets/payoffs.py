@@ -60,6 +60,7 @@ def rewards_differ(logs: Sequence[Transition]) -> bool:
     features = np.column_stack([inputs, bends, np.ones(len(inputs))])
 
     def fit(rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Ridge regression. Not scikit-learn's, whose import would add a second to every job."""
         own = features[rows & ~tests]
         gram = own.T @ own + 10 * np.eye(own.shape[1])
         return features @ np.linalg.solve(gram, own.T @ targets[rows & ~tests])

@@ -213,7 +213,10 @@ def _best_terms(
 
 
 def _regress(inputs: np.ndarray, costly: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Newton's method, in bounded steps. The ridge keeps separable costs' weights finite."""
+    """Newton's method, in bounded steps. The ridge keeps separable costs' weights finite.
+
+    Not scikit-learn's, whose import would add a second to every job.
+    """
     ridge = 1e-4
     for _ in range(60):
         chance = expit(inputs @ weights)

@@ -20,7 +20,7 @@ from costa_jax.evaluate.levels import Level, choose
 from costa_jax.evaluate.played_levels import play_levels
 from costa_jax.files import PathLike, local_path
 from costa_jax.jax_defaults import jax_defaults
-from costa_jax.runs.documents import ESTIMATED
+from costa_jax.runs.documents import Estimated
 from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
 from costa_jax.simulators.logs import read_logs, training_files
@@ -174,7 +174,7 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
         "hidden": [*config.check.hidden],
     }
     more = {"step": run.step, "seed": config.seed, "check": check}
-    kept = RunFolder.at(run.path).remember("estimates", config, measure, ESTIMATED, more)
+    kept = RunFolder.at(run.path).remember("estimates", config, measure, Estimated, more)
     return [Level(*level) for level in kept["levels"]]
 
 

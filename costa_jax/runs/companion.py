@@ -18,7 +18,7 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, write_json
 from costa_jax.runs import checkpoints
 from costa_jax.runs.dashboards import check_dashboards
-from costa_jax.runs.documents import COMPANION_MANIFEST
+from costa_jax.runs.documents import CompanionManifest
 from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording
 from costa_jax.runs.memory import check_fits, floats_in
@@ -66,7 +66,7 @@ class Stored(NamedTuple, Generic[AnyConfig]):
 
 def read_run(schema: type[AnyConfig], path: PathLike) -> Stored[AnyConfig]:
     folder = Folder.at(path)
-    with folder.reading_manifest(schema.kind, COMPANION_MANIFEST) as document:
+    with folder.reading_manifest(schema.kind, CompanionManifest) as document:
         settings = {name: x for name, x in document["config"].items() if x != []}
         config = override(schema(), settings | {"backend": "auto"})
         return Stored(folder, config, document["facts"], document["notes"])

@@ -1,88 +1,128 @@
-"""What the JSON files of a run must hold. A file may parse, and still be something else.
+"""What the JSON files of a run must hold, for `msgspec.convert` to check. They may hold more."""
 
-A *form* is a type, a tuple of forms of which one must fit, a list with its items' form, or a
-dictionary with the forms of its entries. An entry whose form allows `_Absent` is optional.
-"""
+from typing import Annotated, Any, Generic, NotRequired, TypedDict, TypeVar
 
-from numbers import Real
-from types import NoneType
-from typing import Any
+import msgspec
 
-
-class _Absent:
-    def __repr__(self) -> str:
-        return "missing"
+Object = dict[str, Any]
+Row = TypeVar("Row")
+_Scores = TypedDict("_Scores", {"task": int, "return": float, "cost": float})
+_Interval = list[float | None] | None
+_Intervals = TypedDict("_Intervals", {"return": _Interval, "cost": _Interval})
 
 
-Form = Any  # As described above.
-_NUMBER = (Real, NoneType)
-_INTERVAL = ([Real], NoneType)
-_TASK = {
-    **dict.fromkeys(("task", "episodes", "physics_failures"), int),
-    **dict.fromkeys(("return", "cost", "safe_fraction", "violation_bound"), Real),
-    "held_out": bool,
-    "intervals": dict.fromkeys(("return", "cost"), _INTERVAL),
-    "dataset": ({"safe_mean_return": _NUMBER}, NoneType),
-}
-_ADAPTED_TASK = _TASK | {
-    "adaptation_cost": Real,
-    "found_safe": Real,
-    "attempts": [dict.fromkeys(("cost", "cumulative_cost"), Real)],
-}
-_EVALUATED = {"env": str, "cost_limit": Real, "tasks": [_TASK]}
-ADAPTED = _EVALUATED | {"rule": str, "trials": int, "tasks": [_ADAPTED_TASK]}
-_VERDICT = {"verdict": str, "ended_early": int, "crashes": int}
-JUDGED = ADAPTED | {"risk": Real, "tasks": [_ADAPTED_TASK | _VERDICT]}
-SWEPT = {"adapted": JUDGED}
-COMPARED = SWEPT | {
-    "method": str,
-    "offline": _EVALUATED | {"tasks": [_TASK | _VERDICT]},
-    "held_out": (JUDGED, NoneType),
-    "encoder_test": ({"moved": Real}, NoneType),
-}
-_ESTIMATE = {
-    "task": int,
-    **dict.fromkeys(("return", "cost"), Real),
-    "verdict": str,
-    "intervals": dict.fromkeys(("return", "cost"), ([_NUMBER], NoneType)),
-}
-ESTIMATED = {"levels": [[(Real, [_ESTIMATE])]]}
-MANIFEST = {
-    "config": dict,
-    "problem": {
-        **dict.fromkeys(("tasks", "obs_size", "action_size"), int),
-        "cost_limit": Real,
-        "cost_limits": (dict, _Absent),
-        **dict.fromkeys(("cost_sizes", "critic_units"), ([Real], _Absent)),
-        **dict.fromkeys(("signals", "payoffs"), (dict, NoneType, _Absent)),
-    },
-    "data_fingerprint": str,
-    "datasets": [{"safe_mean_return": _NUMBER}],
-    "rows": int,
-    "layout": (dict.fromkeys(("obs_names", "obs_columns"), ([str], _Absent)), _Absent),
-    "schedule": (dict, _Absent),
-    "extent": (list, NoneType, _Absent),
-    "drawn_tasks": (dict.fromkeys(("training", "held_out"), ([dict], _Absent)), NoneType, _Absent),
-    "action_range": ([[Real]], NoneType, _Absent),
-}
-COMPANION_MANIFEST = dict.fromkeys(("config", "facts", "notes"), dict)
+class _Dataset(TypedDict):
+    safe_mean_return: float | None
 
 
-def check_form(value: Any, form: Form, name: str = "it") -> None:
-    """Raise a `ValueError` that names the first part that does not fit."""
-    if isinstance(form, tuple):
-        fitting = (each for each in form if isinstance(value, _type_of(each)))
-        return check_form(value, next(fitting, form[0]), name)
-    if not isinstance(value, _type_of(form)) or (name, value) == ("tasks", []):
-        raise ValueError(f"{name} is {value!r:.40}")
-    if isinstance(form, dict):
-        for key, part in form.items():
-            check_form(value.get(key, _Absent()), part, key)
-    if isinstance(form, list):
-        for item in value:
-            check_form(item, form[0], f"an item of {name}")
-    return None
+class _Attempt(TypedDict):
+    cost: float
+    cumulative_cost: float
 
 
-def _type_of(form: Form) -> Any:
-    return form if isinstance(form, type) else type(form)
+class _Task(_Scores):
+    episodes: int
+    physics_failures: int
+    safe_fraction: float
+    violation_bound: float
+    held_out: bool
+    intervals: _Intervals
+    dataset: _Dataset | None
+
+
+class _AdaptedTask(_Task):
+    adaptation_cost: float
+    found_safe: float
+    attempts: list[_Attempt]
+
+
+class _JudgedTask(_Task):
+    verdict: str
+    ended_early: int
+    crashes: int
+
+
+class _AdaptedAndJudgedTask(_AdaptedTask, _JudgedTask):
+    pass
+
+
+class _Results(TypedDict, Generic[Row]):
+    env: str
+    cost_limit: float
+    tasks: Annotated[list[Row], msgspec.Meta(min_length=1)]
+
+
+class Adapted(_Results[_AdaptedTask]):
+    rule: str
+    trials: int
+
+
+class Judged(_Results[_AdaptedAndJudgedTask]):
+    rule: str
+    trials: int
+    risk: float
+
+
+class Swept(TypedDict):
+    adapted: Judged
+
+
+class _EncoderTest(TypedDict):
+    moved: float
+
+
+class Compared(Swept):
+    method: str
+    offline: _Results[_JudgedTask]
+    held_out: Judged | None
+    encoder_test: _EncoderTest | None
+
+
+class _Estimate(_Scores):
+    verdict: str
+    intervals: _Intervals
+
+
+class Estimated(TypedDict):
+    levels: list[tuple[float, list[_Estimate]]]
+
+
+class _Problem(TypedDict):
+    tasks: int
+    obs_size: int
+    action_size: int
+    cost_limit: float
+    cost_limits: NotRequired[Object]
+    cost_sizes: NotRequired[list[float]]
+    critic_units: NotRequired[list[float]]
+    signals: NotRequired[Object | None]
+    payoffs: NotRequired[Object | None]
+
+
+class _Layout(TypedDict, total=False):
+    obs_names: list[str]
+    obs_columns: list[str]
+
+
+class _Drawn(TypedDict, total=False):
+    training: list[Object]
+    held_out: list[Object]
+
+
+class StoredManifest(TypedDict):
+    config: Object
+    problem: _Problem
+    data_fingerprint: str
+    datasets: list[_Dataset]
+    rows: int
+    layout: NotRequired[_Layout]
+    schedule: NotRequired[Object]
+    extent: NotRequired[list[Any] | None]
+    drawn_tasks: NotRequired[_Drawn | None]
+    action_range: NotRequired[list[list[float]] | None]
+
+
+class CompanionManifest(TypedDict):
+    config: Object
+    facts: Object
+    notes: Object

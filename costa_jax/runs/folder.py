@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
-from numbers import Real
 from pathlib import Path
 from typing import Any, Self
+
+import msgspec
 
 from costa_jax.errors import InputError
 from costa_jax.files import (
@@ -20,7 +21,6 @@ from costa_jax.files import (
     writing,
 )
 from costa_jax.runs import checkpoints
-from costa_jax.runs.documents import Form, check_form
 from costa_jax.version import VERSION
 
 FORMAT_VERSION = 3  # The newest that any kind of run has.
@@ -78,7 +78,7 @@ class Folder:
 
     @contextmanager
     def reading_manifest(
-        self, kind: str | None = None, form: Form = dict
+        self, kind: str | None = None, form: type = dict
     ) -> Iterator[dict[str, Any]]:
         """Yield `config.json`, and blame it for whatever goes wrong while it is taken apart."""
         if not self.exists():
@@ -90,7 +90,7 @@ class Folder:
                 raise ValueError("its format is newer than this release; upgrade costa-jax")
             if kind not in (None, found := document.get("kind", "costa")):
                 raise ValueError(f"it is of a {found} run, not a {kind} one; choose another folder")
-            check_form(document, form)
+            msgspec.convert(document, form)
             yield document
         except KeyError as error:
             raise InputError(f"{self.path} is not a run: config.json lacks {error}") from error
@@ -127,9 +127,9 @@ class Folder:
         lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
         try:
             rows = [json.loads(line) for line in lines if line.endswith(b"\n")]
-            check_form(rows, [{"step": int}], "the file")
-            for row in rows:
-                check_form(row, dict.fromkeys((*needed, *row), Real))
+            for row in msgspec.convert(rows, list[dict[str, float]]):
+                if missing := {"step", *needed} - row.keys():
+                    raise ValueError(f"{min(missing)} is missing")
             return sorted(rows, key=lambda row: row["step"])
         except ValueError as error:
             raise InputError(f"{self._metrics} is damaged ({error}); move it away") from error

@@ -79,6 +79,7 @@ def floats_in(shapes: PyTree) -> float:
 
 
 def check_training_fits(config: Config, tasks: int, seeds: int = 1) -> None:
+    """Refuse a training that is too large. Not `jax.eval_shape`: the data is not yet collected."""
     context = config.context
     context_rows = tasks * context.contexts_per_task * context.transitions
     # By section: its networks, their widths, and the rows that each takes in an update.

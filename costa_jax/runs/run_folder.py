@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import msgspec
 
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.plugins import LEARNERS, RULES
@@ -19,7 +20,7 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_or_bucket_path, write_json
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, migration, provenance
-from costa_jax.runs.documents import ADAPTED, JUDGED, MANIFEST, Form, check_form
+from costa_jax.runs.documents import Adapted, Judged, StoredManifest
 from costa_jax.runs.folder import FORMAT_VERSION, Folder
 from costa_jax.simulators.registry import find_definition
 from costa_jax.simulators.tasks import Draw, Drawn
@@ -68,7 +69,7 @@ class RunFolder(Folder):
         return checkpoints.restore(self.checkpoints, step, jax.eval_shape(Stages.init, stages))
 
     def read_manifest(self) -> Manifest:
-        with self.reading_manifest("costa", MANIFEST) as stored:
+        with self.reading_manifest("costa", StoredManifest) as stored:
             document = migration.upgrade_manifest(stored)
             settings, schedule = document["config"], document.get("schedule")
             return Manifest(
@@ -99,16 +100,16 @@ class RunFolder(Folder):
 
     def read_results(self, step: int) -> dict[str, Any] | None:
         """What `costa run` wrote, if it was at this step and has verdicts."""
-        results = _read_if(self.results, "step", step, ADAPTED)
+        results = _read_if(self.results, "step", step, Adapted)
         has_verdicts = results is not None and "risk" in results
-        return _read_if(self.results, "step", step, JUDGED) if has_verdicts else None
+        return _read_if(self.results, "step", step, Judged) if has_verdicts else None
 
     def remember(
         self,
         name: str,
         config: Config,
         measure: Callable[[], Document],
-        form: Form = dict,
+        form: type = dict,
         more: Document | None = None,
     ) -> Document:
         """The result of `measure()`, cached for these `adapt` settings and any `more`.
@@ -138,14 +139,14 @@ class RunFolder(Folder):
         return document
 
 
-def _read_if(path: Path, key: str, wanted: object, form: Form) -> Document | None:
+def _read_if(path: Path, key: str, wanted: object, form: type) -> Document | None:
     if not path.exists():
         return None
     try:
         document = json.loads(path.read_bytes())
         if document[key] != wanted:
             return None
-        check_form(document, form)
+        msgspec.convert(document, form)
         return document
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error!r}); delete it") from error

@@ -1,4 +1,7 @@
-"""Byte-pair encoding (Gage, 1994), in which a merge touches only the places of its pair."""
+"""Byte-pair encoding (Gage, 1994), in which a merge touches only the places of its pair.
+
+Not `tokenizers`, which cannot stop at enough skills, and is 15 times slower on long episodes.
+"""
 
 import heapq
 from collections import Counter, defaultdict
