@@ -22,16 +22,18 @@ HORIZON = 1000
 OBS = 29
 ACTIONS = 8
 ROWS_PER_TASK = {"large": ROWS // 2, "tiny": HORIZON}
+TASK_COUNTS = (100, 1000)  # In one table, with an episode each.
 GIB = ROWS * (2 * OBS + ACTIONS + 2) * 4 / 2**30
 
 
 def write_random(path: Path, rows: int) -> None:
     rng = np.random.default_rng(0)
-    obs = rng.random((rows + 1, OBS), np.float32)
-    action = rng.random((rows, ACTIONS), np.float32)
+    walks = rng.standard_normal((rows // HORIZON, HORIZON + 1, OBS), np.float32).cumsum(axis=1)
+    obs, next_obs = (x.reshape(rows, OBS) for x in (walks[:, :-1], walks[:, 1:]))
+    action = 2 * rng.random((rows, ACTIONS), np.float32) - 1
     reward, cost = rng.random((2, rows), np.float32)
     ends = np.arange(1, rows + 1) % HORIZON == 0
-    steps = Transition(obs[:-1], action, reward, cost, obs[1:], np.zeros_like(ends), ends)
+    steps = Transition(obs, action, reward, cost, next_obs, np.zeros_like(ends), ends)
     write_log(path, Log(steps, {}))
 
 
@@ -43,6 +45,9 @@ def write_tables(folder: Path) -> None:
     relation = duckdb.connect().register("steps", table).table("steps")
     relation.to_csv(str(folder / "all.csv"))
     relation.to_parquet(str(folder / "all.parquet"))
+    for tasks in TASK_COUNTS:
+        labelled = relation.limit(tasks * HORIZON).select("*, episode AS task")
+        labelled.to_parquet(str(folder / f"{tasks}-tasks.parquet"))
 
 
 def write_datasets(folder: Path) -> None:
@@ -60,6 +65,10 @@ def measure(folder: Path) -> dict[str, dict[str, float]]:
         elsewhere.submit(write_datasets, folder).result()
     names = ("all.npz", "all.hdf5", "all.parquet", "all.csv", "minari-v0")
     records = {f"data info {x}": timed_command("data", "info", folder / x) for x in names}
+    tables = {"csv": "all.csv", **{f"tasks-{x}": f"{x}-tasks.parquet" for x in TASK_COUNTS}}
+    for env, name in tables.items():
+        words = ("data", "import", env, folder / name, "--data", folder)
+        records[f"data import {name}"] = timed_command(*words)
     for env in ROWS_PER_TASK:
         places = ("--data", folder, "--out", folder / env)
         flags = (*places, "--preset", "smoke", "--cost-limit", HORIZON)

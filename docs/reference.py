@@ -147,7 +147,8 @@ def settings(parser: argparse.ArgumentParser) -> Iterator[str]:
         name, setting = action.dest, SETTINGS[action.dest]
         flags = ", ".join(f"`{x}`" for x in action.option_strings if not x.startswith("--no-"))
         preset = "" if cpu[name] == default[name] else literal(cpu[name])
-        row = [flags, setting.help, literal(default[name]), preset, allowed(setting)]
+        first = "" if name == "preset" else literal(default[name])  # That depends on the device.
+        row = [flags, setting.help, first, preset, allowed(setting)]
         sections.setdefault(name.rpartition(".")[0], []).append(row)
     for section, rows in sections.items():
         about = inspect.getdoc(getattr(config, section) if section else config)
