@@ -25,6 +25,7 @@ class Units(NamedTuple):
     origin: Any = 0.0
     reward: float = 1.0
     cost: float = 1.0
+    seed: int = 0
 
 
 UNITS = {
@@ -35,6 +36,9 @@ UNITS = {
     ),
     "Rewards times 1e4, costs times 1e-3": Units(reward=1e4, cost=1e-3),
     "Rewards times 1e-4, costs times 1e3": Units(reward=1e-4, cost=1e3),
+    # How much the training seed alone changes.
+    "As logged, seed 1": Units(seed=1),
+    "As logged, seed 2": Units(seed=2),
 }
 
 
@@ -75,7 +79,7 @@ def write_tasks(folder: Path, units: Units) -> list[Path]:
     return [folder / f"{task}.csv" for task in files]
 
 
-def measure(units: Units, seed: int) -> list[dict[str, float]]:
+def measure(units: Units) -> list[dict[str, float]]:
     tasks = runpy.run_path(str(LIMITS))["TASKS"]
     spec = costa_jax.GymnasiumSpec(
         "drone",
@@ -89,7 +93,7 @@ def measure(units: Units, seed: int) -> list[dict[str, float]]:
         folder = Path(name)
         columns = {"obs": QUADROTOR["OBS"]}
         costa_jax.import_datasets(env, write_tasks(folder, units), folder, columns=columns)
-        config = costa_jax.make_config(env, "cpu", {"seed": seed})
+        config = costa_jax.make_config(env, "cpu", {"seed": units.seed})
         run = costa_jax.train_offline(config, folder, folder / "run")
         rows = costa_jax.adapt_online(run, episodes=64)["tasks"]
     close_simulator(env)
@@ -99,7 +103,7 @@ def measure(units: Units, seed: int) -> list[dict[str, float]]:
 def main() -> None:
     table = []
     for index, (name, units) in enumerate(UNITS.items()):
-        rows = recorded(f"log-units-{index}", measure, units, 0)
+        rows = recorded(f"log-units-{index}", measure, units)
         cells = (f"{format_number(x['return'])} ({format_number(x['cost'], 1)})" for x in rows)
         table.append({"Units": name} | {f"Task {task}": x for task, x in enumerate(cells)})
     print_markdown(table)
