@@ -55,7 +55,7 @@ class Gait(NamedTuple):
         A peer observes the same motion in another order, and must be given the same gait.
         """
         episodes = self.episodes(8)
-        motion = np.concatenate(episodes.states[:2], axis=-1)[episodes.valid]
+        motion = np.dstack([episodes.states.qpos, episodes.states.qvel])[episodes.valid]
         obs = self.agent.normalizer.scale(episodes.steps.next_obs[episodes.valid])
         inputs = np.hstack([obs, np.tile(self.choice.context, (len(obs), 1))])
         return np.linalg.lstsq(np.c_[motion, np.ones(len(obs))], inputs)[0].astype(np.float32)

@@ -1,4 +1,4 @@
-"""Measure the peak memory of whole commands on five million transitions of an Ant's size."""
+"""Measure the peak memory of whole commands on two million transitions of an Ant's size."""
 
 import json
 import shutil
@@ -17,12 +17,12 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.files import write_json
 from costa_jax.report.tables import format_number, print_markdown
 
-ROWS = 5_000_000
+ROWS = 2_000_000
 HORIZON = 1000
 OBS = 29
 ACTIONS = 8
 ROWS_PER_TASK = {"large": ROWS // 2, "tiny": HORIZON}
-TASK_COUNTS = (100, 1000)  # In one table, with an episode each.
+TASK_COUNTS = (50, 500)  # In one table, with an episode each.
 GIB = ROWS * (2 * OBS + ACTIONS + 2) * 4 / 2**30
 
 
@@ -63,7 +63,7 @@ def write_datasets(folder: Path) -> None:
 def measure(folder: Path) -> dict[str, dict[str, float]]:
     with ProcessPoolExecutor(1) as elsewhere:  # A command's peak starts from its parent's.
         elsewhere.submit(write_datasets, folder).result()
-    names = ("all.npz", "all.hdf5", "all.parquet", "all.csv", "minari-v0")
+    names = ("all.npz", "all.hdf5", "all.parquet", "minari-v0")
     records = {f"data info {x}": timed_command("data", "info", folder / x) for x in names}
     tables = {"csv": "all.csv", **{f"tasks-{x}": f"{x}-tasks.parquet" for x in TASK_COUNTS}}
     for env, name in tables.items():

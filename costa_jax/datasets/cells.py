@@ -88,7 +88,9 @@ class Cells:
 
     @property
     def _blank(self) -> str:
-        return f"(trim({self._joined(range(self._width))}) = '')" if self._header else "false"
+        # The first cell usually settles it, and joining a row's cells is slow.
+        whole = f"trim({self._joined(range(self._width))}) = ''"
+        return f"if(ascii(#1) BETWEEN 33 AND 126, false, {whole})" if self._header else "false"
 
     def _joined(self, places: Sequence[int]) -> str:
         """A column goes by its position, so that its name never enters a query."""

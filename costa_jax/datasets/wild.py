@@ -23,12 +23,16 @@ def wild_readings(rows: Rows, model: Predictor | None, inside: np.ndarray) -> It
         sample = values[thinned(np.arange(len(rows)))].astype(float)
         middle = np.median(sample, axis=0)
         usual = np.median(abs(sample - middle), axis=0)
-        furthest = np.maximum(values.max(axis=0) - middle, middle - values.min(axis=0))
+        extremes = np.array([values.min(axis=0), values.max(axis=0)], float)
+        furthest = abs(extremes - middle).max(axis=0)
         for entry in np.flatnonzero(furthest > 3 * usual).tolist():
             origin = layout.obs_origin[entry] if layout.obs_origin and field != "action" else 0
+            is_far = field == "obs" and furthest[entry] > _FAR * usual[entry]
+            if not (is_far or any(_is_code(x) or _is_full(x) for x in extremes[:, entry] + origin)):
+                continue  # Copying a column out is slow.
             column = values[:, entry].astype(float) + origin
             far = coded(column)
-            if far is None and field == "obs" and furthest[entry] > _FAR * usual[entry] and model:
+            if far is None and is_far and model:
                 far = _glitched(rows, column, entry, model, inside)
             if far is not None:
                 names = layout.action_names if field == "action" else layout.obs_names
@@ -54,15 +58,24 @@ def coded(column: np.ndarray) -> np.ndarray | None:
         rest = column[column != value]
         if len(rest) <= (0 if value < 0 else len(column) / 2):
             continue
-        size, gap, span = abs(value), abs(rest - value).min(), np.ptp(rest)
-        is_nines = size > 99 and re.fullmatch(r"9+\.?9*", f"{size:.7g}")
-        is_code = is_nines or size in (65535, 2**32) or size >= 1e15
-        is_saturated = size in (32767, 32768) or size >= 1e6
+        gap, span = abs(rest - value).min(), np.ptp(rest)
+        is_code, is_saturated = _is_code(value), _is_full(value)
         if span == 0:  # It may be a switch.
             is_code, is_saturated = is_code and value < 0, False
         if (is_code and gap > span) or (is_saturated and gap > _VERY_FAR * span):
             return column == value
     return None
+
+
+def _is_code(value: float) -> bool:
+    size = abs(value)
+    is_nines = size > 99 and re.fullmatch(r"9+\.?9*", f"{size:.7g}")
+    return bool(is_nines or size in (65535, 2**32) or size >= 1e15)
+
+
+def _is_full(value: float) -> bool:
+    """Whether it may be the end of a sensor's scale."""
+    return abs(value) in (32767, 32768) or abs(value) >= 1e6
 
 
 def _glitched(

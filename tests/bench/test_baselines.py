@@ -67,7 +67,7 @@ def test_every_rollout_counts_whole_episodes():
 def test_a_peers_policy_is_shown_what_ours_is():
     gait = Gait.of("ant-dir-safe", "smoke")
     episodes = gait.episodes(9)
-    motion = np.hstack([x[-1] for x in episodes.states[:2]] + [np.ones((300, 1))])
+    motion = np.hstack([episodes.states.qpos[-1], episodes.states.qvel[-1], np.ones((300, 1))])
     obs = gait.agent.normalizer.scale(episodes.steps.next_obs[-1])
     assert_allclose((motion @ gait.input_map())[:, : obs.shape[1]], obs, atol=1e-3)
 
