@@ -84,9 +84,11 @@ def make_config(
             yield methods.get(chosen.method, {})
             yield algos.get(chosen.collect.algo, {})
 
-    config = layered(Config(env, preset), layers, chosen_tables, settings)
+    # `configure` refuses a change to a CPQ setting that is not read, so it must see it happen.
+    early = {x: value for x, value in check_settings(settings).items() if not x.startswith("cpq.")}
+    config = layered(Config(env, preset), layers, chosen_tables, early)
     if shared_sizes := _shared_sizes(config):
-        config = override(override(config, shared_sizes), settings)
+        config = override(override(config, shared_sizes), early)
     config = configure(config, settings)
     if (config.env, config.preset) != (env, preset):
         raise InputError(
