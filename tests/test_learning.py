@@ -23,9 +23,10 @@ TEN_METRES = 200  # Of return, which is 20 for each metre away from the start.
 
 
 @pytest.mark.slow
-def test_the_cheetah_learns_to_run_far_in_whichever_direction_is_safe(tmp_path):
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_cheetah_learns_to_run_far_in_whichever_direction_is_safe(seed, tmp_path):
     """Standing still returns nothing, and running either way breaks one of the tasks' limits."""
-    config = costa_jax.make_config("cheetah-walk-safe", "cpu", SIZES | {"seed": 4})
+    config = costa_jax.make_config("cheetah-walk-safe", "cpu", SIZES | {"seed": seed})
     costa_jax.collect_datasets(config, tmp_path / "data")
     run = costa_jax.train_offline(config, tmp_path / "data", tmp_path / "run")
     right, left = costa_jax.adapt_online(run)["tasks"]
