@@ -150,7 +150,7 @@ def make_batch(learner: Learner, rows: Rows, context: Array, label: Label) -> Ba
         extra = label_prior(learner, unlabelled, label)
         steps = join(steps, extra)
         more = learner.prior_merit(extra)
-        if jax.tree.structure(more) != jax.tree.structure(merit):
+        if len({jax.tree.structure(x) for x in (merit, more)}) > 1:
             raise InputError(
                 f"to learn from --prior, {type(learner).__name__}.prior_merit must return the "
                 "same structure as the merit from its sample_rows"
