@@ -19,7 +19,8 @@ def fit(log, cost_limit, behaviour_kl=None, **cpq):
     """The action and the cost critic, in the log's one state."""
     settings = {f"cpq.{name}": x for name, x in ({"episode_return_weight": 0} | cpq).items()}
     settings |= {"learner": "cpq", "cpq.anchored": True, "cpq.ood_term": bool(behaviour_kl)}
-    learner = toy_trainer([log], cost_limit, QUICK | settings).learner
+    shared = {name: x for name, x in QUICK.items() if not name.startswith("cpq")}
+    learner = toy_trainer([log], cost_limit, shared | settings).learner
     sampler = sampler_of([log], cost_limit)
     others = with_kl(lambda _, *x: behaviour_kl(*x))
 
