@@ -9,10 +9,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from costa_jax import prng
+from costa_jax.config.schema import CpqConfig, InSampleConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Ensemble, Params
-from costa_jax.optimize import Metrics, Trainable
+from costa_jax.optimize import Adam, Metrics, Trainable
 from costa_jax.train.learners.learner import Batch, Learner
 
 
@@ -52,7 +53,9 @@ class ActorCriticState(NamedTuple):
 
 
 class ActorCriticLearner(Learner):
-    """A subclass supplies `optimizer`, `init_params` and `loss`."""
+    """A subclass supplies `init_params` and `loss`."""
+
+    config: CpqConfig | InSampleConfig
 
     @property
     def actor(self) -> Actor:
@@ -63,9 +66,6 @@ class ActorCriticLearner(Learner):
 
     def annealing(self, step: ArrayLike) -> ArrayLike:
         """The factor on the learning rates."""
-        return 1.0
-
-    def cosine(self, step: ArrayLike) -> ArrayLike:
         # Optax's schedule takes no traced length.
         return optax.cosine_decay_schedule(1.0, 1)(step / self.settings.steps)
 
@@ -80,7 +80,7 @@ class ActorCriticLearner(Learner):
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        raise NotImplementedError
+        return Adam(lambda step: self.config.learning_rate * self.annealing(step))
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
         """Every parameter but the actor's."""

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.lax import stop_gradient
-from jax.typing import ArrayLike
 
 from costa_jax import prng
 from costa_jax.datasets.device import Dataset
@@ -18,7 +17,7 @@ from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Adam, Metrics
+from costa_jax.optimize import Metrics
 from costa_jax.train.learners.actor_critic import bellman_loss, imitation_rows
 from costa_jax.train.learners.cpq import OOD_TARGET, CpqCritics, ood_loss
 from costa_jax.train.learners.learner import Batch
@@ -49,13 +48,6 @@ class AnchoredCpq(CpqCritics):
         """The highest cost value at which reward counts."""
         limit = self.critic_limit
         return self.config.gate_share * (limit + (limit == 0))
-
-    def annealing(self, step: ArrayLike) -> ArrayLike:
-        return self.cosine(step)
-
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        return Adam(lambda step: self.config.learning_rate * self.annealing(step))
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Draw half the rows from the episodes to imitate, and half uniformly for the critics."""

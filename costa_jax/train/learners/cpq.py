@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.lax import stop_gradient
+from jax.typing import ArrayLike
 
 from costa_jax import prng
 from costa_jax.config.schema import Config, CpqConfig
@@ -102,6 +103,9 @@ class CpqCritics(ActorCriticLearner):
 
 class Cpq(CpqCritics):
     """CPQ as published, with an undiscounted cost critic, a temperature and two multipliers."""
+
+    def annealing(self, step: ArrayLike) -> ArrayLike:
+        return 1.0
 
     @property
     def optimizer(self) -> optax.GradientTransformation:

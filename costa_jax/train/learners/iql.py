@@ -22,7 +22,7 @@ from costa_jax.datasets.limit import in_limits, within
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.actor import Actor
 from costa_jax.nets.mlp import Params
-from costa_jax.optimize import Adam, Metrics
+from costa_jax.optimize import Metrics
 from costa_jax.train.learners.actor_critic import ActorCriticLearner, bellman_loss, imitation_rows
 from costa_jax.train.learners.ladder import Ladder
 from costa_jax.train.learners.learner import Batch
@@ -95,13 +95,6 @@ class Iql(ActorCriticLearner):
         own_limit = self.problem.cost_limit
         growth = self.config.bold_limit
         return Ladder(_RUNGS, tuple(own_limit * growth**boldness for boldness in _RUNGS))
-
-    def annealing(self, step: ArrayLike) -> ArrayLike:
-        return self.cosine(step)
-
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        return Adam(lambda step: self.config.learning_rate * self.annealing(step))
 
     def sample_rows(self, task: Dataset, key: Array) -> tuple[Array, Array]:
         """Draw a third of the rows each for the careful head, the bold head and the critics.
