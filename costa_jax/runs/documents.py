@@ -122,6 +122,10 @@ class StoredManifest(TypedDict):
     action_range: NotRequired[list[list[float]] | None]
 
 
+class MetricsRow(TypedDict):
+    step: int
+
+
 class CompanionManifest(TypedDict):
     config: Object
     facts: Object

@@ -21,6 +21,7 @@ from costa_jax.files import (
     writing,
 )
 from costa_jax.runs import checkpoints
+from costa_jax.runs.documents import MetricsRow
 from costa_jax.version import VERSION
 
 FORMAT_VERSION = 3  # The newest that any kind of run has.
@@ -127,8 +128,9 @@ class Folder:
         lines = self._metrics.read_bytes().splitlines(True) if self._metrics.exists() else []
         try:
             rows = [json.loads(line) for line in lines if line.endswith(b"\n")]
+            msgspec.convert(rows, list[MetricsRow])
             for row in msgspec.convert(rows, list[dict[str, float]]):
-                if missing := {"step", *needed} - row.keys():
+                if missing := set(needed) - row.keys():
                     raise ValueError(f"{min(missing)} is missing")
             return sorted(rows, key=lambda row: row["step"])
         except ValueError as error:
