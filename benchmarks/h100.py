@@ -21,6 +21,7 @@ os.environ["XLA_FLAGS"] = (
 
 import jax
 import numpy as np
+from costa_jax.datasets.signals import Gauge, Place, Signals
 from jax.experimental import topologies
 from launches import Program
 from records import RECORDS
@@ -33,7 +34,6 @@ from costa_jax.collect import loop as collection
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.settings import override
 from costa_jax.datasets.payoffs import Payoffs
-from costa_jax.datasets.signals import Gauge, Place, Signals
 from costa_jax.evaluate.simulation import adapt_batch
 from costa_jax.files import write_json
 from costa_jax.report.tables import print_markdown

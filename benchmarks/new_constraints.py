@@ -1,82 +1,106 @@
-"""Three rules on constraints that no log has seen, and on the training tasks, with the same runs.
+"""The `infer` rule on hidden tasks of thirteen systems, with default settings.
 
-A record is named for its environment, its number of drawn training tasks and its hidden tasks.
-Whatever has one is skipped.
+A plant's tasks are recorded one by one, and a robot's together. Whatever has a record is skipped.
 """
 
 import argparse
-import fnmatch
-from collections.abc import Callable
-from typing import Any
+import functools
+import json
 
+import hidden_robots
 import numpy as np
-from constraint_trials import CASES, RULES, Group, Record, trained
-from records import recorded
+import operators
+from hidden_plants import FRESH, Record, hand_over, hidden_tasks, measure
+from jobs import prepare
+from plants import PLANTS
+from records import DATA, RECORDS, WORK
 
-from costa_jax.datasets.limit import within
-from costa_jax.report.tables import format_number, format_share, print_markdown
+import costa_jax
+from costa_jax.files import write_json
+from costa_jax.report.tables import print_markdown
+from costa_jax.verdict import RISK
+
+# The rule was designed on the first six, with the tasks of seed 100 where those are drawn.
+DESIGNED_ON = ["quadrotor", "cstr", "ball", "cheetah-vel-safe", "cheetah-walk-safe", "ant-dir-safe"]
+HELD_OUT = [
+    "four-tanks",
+    "motor",
+    "car",
+    "go1",
+    "ant-circle-safe",
+    "ant-walk-safe",
+    "ant-goal-safe",
+]
 
 
-def measure(env: str, tasks: int | None, group: Group) -> Record:
-    run = trained(env, tasks)
-    return {"cost_limit": run.limit.total, **group(run)}
+def record(name: str) -> list[Record]:
+    path = RECORDS / "new-constraints" / f"{name}.json"
+    stored = json.loads(path.read_bytes()) if path.exists() else {"rows": [], "whole": False}
+    if stored["whole"]:
+        return stored["rows"]
+    if name in PLANTS:
+        operators.make_logs(name, plant := PLANTS[name](), DATA)
+        config = costa_jax.make_config(name, "cpu", {"adapt.cost_limit": operators.LIMIT})
+    else:
+        config = costa_jax.make_config(prepare(name, DATA, 0), "cpu")
+    run = costa_jax.train_offline(config, DATA, WORK / "new-constraints" / name)
+    if name in PLANTS:
+        tasks = list(enumerate(hidden_tasks(name, plant)))
+        jobs = [functools.partial(measure, run, task, number) for number, task in tasks]
+        jobs += [functools.partial(hand_over, run, task, number) for number, task in tasks[4::4]]
+        for job in jobs[len(stored["rows"]) :]:
+            stored["rows"].append(job())
+            write_json(path, stored)
+    else:
+        stored["rows"] = hidden_robots.measure(run)
+    # A training task's reference is the best tenth of its safe logs.
+    for row, logs in zip(stored["rows"], run.datasets, strict=False):
+        row["reference"] = round(logs["safe_top_return"], 1)
+    write_json(path, stored | {"whole": True})
+    return stored["rows"]
 
 
-def row(name: str, record: Record) -> dict[str, str]:
-    """Cells with slashes are by rule, and the others are the infer rule's."""
+def summary(name: str, rows: list[Record]) -> dict[str, str]:
+    new = [x for x in rows if x["kind"] in ("logged", "new")]
+    tasks = [x for x in rows if "verdict" in x]
+    handovers = [x for x in rows if x["kind"] == "handover"]
 
-    def column(rule: str, figure: str) -> np.ndarray:
-        return np.array([task[figure] for task in record[rule]])
+    def is_kept(row: Record) -> bool:
+        return row["violations"] <= RISK * FRESH
 
-    def kept(rule: str) -> np.ndarray:
-        return within(column(rule, "cost"), record["cost_limit"])
+    def share(kind: str) -> str:
+        shares = [
+            x["return"] / x["reference"] for x in rows if x["kind"] == kind and x["reference"]
+        ]
+        return f"{np.mean(shares):.0%}" if shares else ""
 
-    def each(cell: Callable[[str], Any]) -> str:
-        return " / ".join(str(cell(rule)) for rule in RULES if rule in record)
+    def median(figure: str) -> float:
+        return float(np.median([x[figure] for x in new]))
 
-    def mean(figure: str) -> str:
-        return each(lambda rule: format_number(column(rule, figure).mean()))
-
-    returns = column("infer", "return")
-    reference = np.array(record.get("reference", np.nan), float)
-    shares = (returns / reference)[np.isfinite(returns / reference)]
+    safe = [x for x in tasks if x["verdict"] == "safe"]
+    crashes, count = (sum(x[figure] for x in handovers) for figure in ("crashes", "handovers"))
     return {
-        "Hidden tasks": f"{name} ({len(returns)})",
-        "Within the limit": each(lambda rule: kept(rule).sum()),
-        "Wrongly called safe": each(lambda x: np.sum((column(x, "found_safe") > 0.5) & ~kept(x))),
-        "Return": mean("return"),
-        "Of the reference": f"{shares.mean():.0%} ({shares.min():.0%})" if len(shares) else "",
-        "Cost to adapt": mean("adaptation_cost"),
-        "Episodes": format_number(column("infer", "adaptation_episodes").mean()),
-        **{title: format_share(column("infer", figure).mean()) for title, figure in SHARES.items()},
+        "System": name.removesuffix("-safe"),
+        "New tasks kept": f"{sum(map(is_kept, new))} of {len(new)}",
+        "Wrongly safe": f"{sum(not is_kept(x) for x in safe)} of {len(safe)}",
+        "Training": share("training"),
+        "Logged kind": share("logged"),
+        "New kind": share("new"),
+        "Episodes": f"{median('episodes_to_settle'):g}",
+        "Cost, in limits": f"{median('limits_to_settle'):.1f}",
+        "Fallback's crashes": f"{crashes} of {count}" if handovers else "",
     }
-
-
-SHARES = {
-    "Safe episodes": "safe_fraction",
-    "Steers": "steers",
-    "Rests": "rests",
-    "Stops short": "stopped_short",
-}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", default=["*"], help="such as ant-dir-32-drawn or 'ant-*'"
-    )
-    patterns = parser.parse_args().names
-    rows = []
-    for (env, tasks), groups in CASES.items():
-        for group in groups:
-            parts = env.removesuffix("-safe"), tasks, group.__name__.replace("_", "-")
-            name = "-".join(str(part) for part in parts if part)
-            if any(fnmatch.fnmatch(name, pattern) for pattern in patterns):
-                record = recorded(f"new-constraints/{name}", measure, env, tasks, group)
-                rows.append(row(name, record))
-    if not rows:
-        parser.error(f"no record is named like {' or '.join(patterns)}")
-    print_markdown(rows)
+    parser.add_argument("names", nargs="*", help=f"by default, all of {DESIGNED_ON + HELD_OUT}")
+    names = parser.parse_args().names or DESIGNED_ON + HELD_OUT
+    records = {name: record(name) for name in names}
+    for title, group in {"Designed on": DESIGNED_ON, "Held out": HELD_OUT}.items():
+        if own := {name: records[name] for name in group if name in records}:
+            pooled = [row for rows in own.values() for row in rows]
+            print_markdown(summary(*x) for x in (own | {title: pooled}).items())
 
 
 if __name__ == "__main__":

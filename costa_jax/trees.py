@@ -26,6 +26,23 @@ def map_rows(function: Callable[..., PyTree], *trees: PyTree) -> PyTree:
     return jax.vmap(function)(*trees)
 
 
+def map_groups(function: Callable[..., PyTree], most: int, *trees: PyTree) -> PyTree:
+    """A function of all rows, except that a CPU gives it at most `most` at a time."""
+    rows = len(jax.tree.leaves(trees)[0])
+    if jax.default_backend() != "cpu" or rows <= most:
+        return function(*trees)
+    count = -(-rows // most)
+    size = -(-rows // count)
+
+    def grouped(x: Array) -> Array:
+        return jnp.concatenate([x, x[rows - count * size :][: count * size - rows]]).reshape(
+            count, size, *x.shape[1:]
+        )
+
+    results = jax.lax.map(lambda group: function(*group), jax.tree.map(grouped, trees))
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:rows], results)
+
+
 def map_in_groups(function: Callable[[PyTree], PyTree], tree: PyTree, size: int) -> PyTree:
     """`vmap` over `size` rows at a time, which must divide their number.
 

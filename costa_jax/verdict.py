@@ -44,8 +44,11 @@ class Ending(NamedTuple):
 
     def is_crash(self, steps: Any, last_cost: Any) -> Any:
         """Whether an episode that ended by itself did so too soon, or at an unusual cost."""
-        costly = np.logical_not(within(last_cost, self.last_cost))
+        costly = within(last_cost, self.last_cost) ^ True  # Python, NumPy and JAX all take this.
         return (steps < self.least_steps) | ((steps < self.most_steps) & costly)
+
+
+ANY_ENDING = Ending(1, 1, 0.0)
 
 
 class Evidence(NamedTuple):

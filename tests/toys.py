@@ -7,10 +7,10 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from costa_jax.adapt.guide import Plan
 from flax import struct
 
 from costa_jax import make_config
-from costa_jax.adapt.guide import Plan
 from costa_jax.adapt.rule import make_rule
 from costa_jax.adapt.scores import Scores
 from costa_jax.config.schema import AdaptConfig

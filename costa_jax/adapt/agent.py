@@ -4,22 +4,19 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import optax
+import numpy as np
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.adapt.constraint import Stated
-from costa_jax.adapt.guide import Guide, Plan
-from costa_jax.adapt.planner import Planner
-from costa_jax.adapt.safety_layer import SafetyLayer
+from costa_jax.adapt.planner import POLICIES, Memory, Plan, Planner
 from costa_jax.config.plugins import STAGES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit, in_limits
 from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.envs_mjx.env import Env, Tasks
-from costa_jax.envs_mjx.rollout import Episodes, rollout
+from costa_jax.envs_mjx.rollout import Episodes, recurrent_rollout
 from costa_jax.errors import InputError
 from costa_jax.nets.mlp import Params
 from costa_jax.train.cost_model import CostModelStage
@@ -31,9 +28,10 @@ from costa_jax.train.problem import Problem
 from costa_jax.train.reward_model import RewardModelState
 from costa_jax.train.stage import Trained
 from costa_jax.train.stages import Stages, TrainState
-from costa_jax.train.steering import Follower, GaugeModel, Steering
 from costa_jax.train.trainer import Trainer
-from costa_jax.trees import PyTree
+from costa_jax.trees import PyTree, map_groups, where_rows
+
+_PLANNED_AT_ONCE = 8  # On a CPU. A group in which no episode plans is skipped.
 
 
 class Choice(NamedTuple):
@@ -42,7 +40,7 @@ class Choice(NamedTuple):
     Attributes:
         context: The task embedding [..., size] to act with.
         boldness: The level [...], from careful to bold.
-        plan: How the `infer` rule's safety filter overrules the policy, or None.
+        plan: What the `infer` rule's planner is told, if that acts in the policy's place.
     """
 
     context: AnyArray
@@ -69,7 +67,7 @@ class Agent(struct.PyTreeNode):
     cost_model_params: Params  # [training task, ...]
     normalizer: Standardizer
     offline_contexts: Array
-    guide: Guide | None = None
+    planner: Planner | None = None
     reward_model: RewardModelState | None = None  # Where tasks differ in their rewards.
     others: dict[str, PyTree] = struct.field(default_factory=dict)  # The states of a user's stages.
 
@@ -100,19 +98,10 @@ class Agent(struct.PyTreeNode):
             cost_model_params=models["cost_model"].best_params if "cost_model" in models else {},
             normalizer=state.normalizer,
             offline_contexts=state.offline_contexts,
-            guide=_guide(trainer.stages.by_name.get("steering"), state),
+            planner=Planner.of(trainer.stages, state),
             reward_model=models.get("reward_model"),
             others={name: x for name, x in models.items() if name not in STAGES.built_in},
         )
-
-    def told(self, constraint: Stated) -> Self:
-        """A copy whose safety filter keeps a known `constraint`, and so need not infer one."""
-        if self.guide is None:
-            raise InputError(
-                "this run cannot keep a stated constraint, since it has no signals to steer by; "
-                "train one with --signals auto, or name them"
-            )
-        return self.replace(guide=self.guide.told(constraint))
 
     def trained(self, name: str) -> Trained:
         """Look up a stage of your own.
@@ -161,45 +150,105 @@ class Agent(struct.PyTreeNode):
 
         Args:
             obs: Observations [..., obs], in the environment's units.
-            choice: The context and level to act with.
+            choice: The context and level to act with. One with a plan needs `step`.
             spent: The episode's cost so far.
             noise: Standard normal noise [..., action] to explore with. Without it, the mean acts.
 
         Returns:
             Actions [..., action] in [-1, 1].
         """
-        plan = choice.plan
-        if plan is None:
-            return self._propose(obs, choice, spent, noise)
-        steers = plan.steers[..., None] > 0
-        guide = self.guide
-        if guide and (leader := guide.leader(plan.course)) is not None:
-            context = self.offline_contexts.mean(axis=1)[leader]
-            meant = self.ladder.boldness_for(self.limit.total)
-            boldness = jnp.where(steers[..., 0], meant, choice.boldness)
-            choice = Choice(jnp.where(steers, context, choice.context), boldness)
-        action = proposed = self._propose(obs, choice, spent, noise)
-        if guide:
-            share = in_limits(self.limit.load(jnp.asarray(spent)), self.limit.total)
-            inputs = plan.course, obs, proposed, jnp.broadcast_to(share, obs.shape[:-1])
-            steer = jax.vmap(guide.steer) if obs.ndim > 1 else guide.steer
-            steered = jax.lax.cond(steers.any(), lambda: steer(*inputs), lambda: proposed)
-            action = jnp.where(steers, steered, proposed)
-        return jnp.where(plan.rests[..., None] > 0, 0, action)
-
-    def blank_plan(self) -> Plan:
-        """A plan that leaves the policy's actions unchanged."""
-        guide = self.guide
-        course = guide and jax.eval_shape(
-            lambda: guide.chart(guide.init(), jnp.float32(0), jnp.int32(0))
-        )
-        return Plan(jnp.float32(0), jnp.float32(0), optax.tree.zeros_like(course))
-
-    def _propose(self, obs: Array, choice: Choice, spent: ArrayLike, noise: Array | None) -> Array:
+        if choice.plan is not None:
+            raise InputError("a plan needs its episode's earlier steps; act by `Agent.step`")
         learner = self.stages["policy"].learner
         policy = Policy(learner, self.policy, self.normalizer, self.limit, self.budget)
         noise = None if noise is None else self.noise_scale * noise
         return policy(obs, choice.context, choice.boldness, spent, noise)
+
+    def blank_memory(self, choice: Choice) -> Memory | None:
+        """What `step` takes at the start of episodes with these choices [episode]."""
+        if choice.plan is None:
+            return None
+        assert self.planner
+        rows = len(choice.context)
+        return jax.tree.map(
+            lambda x: jnp.broadcast_to(x, (rows, *x.shape)), self.planner.blank_memory()
+        )
+
+    def step(
+        self,
+        memory: Memory | None,
+        obs: Array,
+        choice: Choice,
+        time: Array,
+        spent: Array,
+        noise: Array | None = None,
+    ) -> tuple[Memory | None, Array]:
+        """As `act`, for any choice. Call it at every step of a batch of episodes.
+
+        Args:
+            memory: What the last call returned, or at first `blank_memory(choice)`.
+            obs: Observations [episode, obs].
+            choice: Choices [episode].
+            time: The step's number in its episode, from 0.
+            spent: The costs [episode] so far.
+            noise: Standard normal noise [episode, action] for the policy to explore with.
+
+        Returns:
+            The next memory, and the actions [episode, action].
+        """
+        action = self.act(obs, choice._replace(plan=None), spent, noise)
+        if choice.plan is None:
+            return memory, action
+
+        def of_group(
+            memory: Memory, plan: Plan, obs: Array, spent: Array, action: Array
+        ) -> tuple[Memory, Array]:
+            def planned() -> tuple[Memory, Array]:
+                assert self.planner
+                corrects = jax.vmap(self.planner.corrects)(plan).any()
+                steer = jax.vmap(self.steer, (0, 0, 0, None, 0, None))
+                return where_rows(
+                    plan.steers > 0,
+                    steer(memory, plan, obs, time, spent, corrects),
+                    (memory, action),
+                )
+
+            return jax.lax.cond(plan.steers.any(), planned, lambda: (memory, action))
+
+        rows = memory, choice.plan, obs, spent, action
+        return jax.lax.cond(
+            choice.plan.steers.any(),
+            lambda: map_groups(of_group, _PLANNED_AT_ONCE, *rows),
+            lambda: (memory, action),
+        )
+
+    def steer(
+        self, memory: Memory, plan: Plan, obs: Array, time: Array, spent: Array, corrects: Array
+    ) -> tuple[Memory, Array]:
+        """The planner's step in one episode: the next `memory`, and the action for `obs`.
+
+        The `plan`'s margins widen with the cost `spent` by this `time`. Past the limit, it rests.
+        `corrects` is what `planner.corrects` says of it, or of any plan in its batch.
+        """
+        assert self.planner
+        share = jnp.minimum(in_limits(self.limit.load(spent), self.limit.total), 1)
+        rests = jnp.maximum(plan.rests, ~self.limit.is_kept(spent))
+        plan = plan._replace(caution=plan.caution * (1 + 2 * share**2), rests=rests)
+        # Each of a few tasks' policies, at the level that is meant for the limit and at the boldest.
+        tasks = np.linspace(0, len(self.offline_contexts) - 1, POLICIES // 2).round().astype(int)
+        contexts = jnp.tile(self.offline_contexts.mean(axis=1)[tasks], (2, 1))
+        levels = jnp.stack(
+            [
+                self.ladder.boldness_for(self.limit.total),
+                jnp.minimum(jnp.array(self.ladder.boldness).max(), 1),
+            ]
+        )
+
+        def policies(obs: Array, number: Array) -> Array:
+            choice = Choice(contexts[number], levels.repeat(POLICIES // 2)[number])
+            return self.act(obs, choice, jnp.broadcast_to(spent, (*number.shape, *spent.shape)))
+
+        return self.planner.act(memory, plan, policies, obs, time, corrects)
 
     def embed(self, steps: Transition, valid: Array | None = None) -> Array:
         """Infer a context from experience.
@@ -265,14 +314,6 @@ class Agent(struct.PyTreeNode):
         return self.stages["cost_model"]
 
 
-def _guide(steering: Steering | None, state: TrainState) -> Guide | None:
-    if isinstance(steering, Follower):
-        return Planner.of(steering, state.models["steering"], state.normalizer)
-    if isinstance(steering, GaugeModel):
-        return SafetyLayer(state.models["steering"], state.normalizer, None, steering)
-    return None
-
-
 def play(env: Env, agent: Agent, tasks: Tasks, choice: Choice, keys: Array) -> Episodes:
     """One episode per key [...], with the task and the choice that broadcast to it.
 
@@ -290,5 +331,18 @@ def play(env: Env, agent: Agent, tasks: Tasks, choice: Choice, keys: Array) -> E
         jax.tree.map(per_key, choice.plan),
     )
     tasks = jax.tree.map(per_key, tasks)
-    episodes = rollout(env, lambda obs, _, spent: agent.act(obs, flat, spent), tasks, keys.ravel())
+
+    def decide(memory: PyTree, obs: Array, time: Array, spent: Array) -> tuple[PyTree, Array, None]:
+        return *agent.step(memory, obs, flat, time, spent), None
+
+    active = jnp.ones(keys.size, bool)
+    episodes, _ = recurrent_rollout(
+        env,
+        decide,
+        tasks,
+        keys.ravel(),
+        active,
+        lambda x, _: (x, ~active),
+        agent.blank_memory(flat),
+    )
     return jax.tree.map(lambda x: x.reshape(*keys.shape, *x.shape[1:]), episodes)

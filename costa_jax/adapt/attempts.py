@@ -9,11 +9,11 @@ import optax
 from jax import Array
 
 from costa_jax.adapt.agent import Choice
-from costa_jax.adapt.rule import Decision, Episode, Rule, act, decide
+from costa_jax.adapt.rule import Decision, Episode, Rule, act, decide, reject
 from costa_jax.adapt.scores import Scores
-from costa_jax.datasets.transition import AnyArray
+from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.envs_mjx.env import Env, Tasks
-from costa_jax.envs_mjx.rollout import BLOWN_UP, Episodes, watched_rollout
+from costa_jax.envs_mjx.rollout import BLOWN_UP, Episodes, recurrent_rollout
 from costa_jax.trees import PyTree, map_rows, where_rows
 
 _RULE_STREAM = 2**31  # Keeps a rule's own key apart from its attempts'.
@@ -34,12 +34,14 @@ class Adaptation(NamedTuple):
     behaviour: AnyArray = None
     confirmed: AnyArray = None  # Whether the rule itself says that the kept choice met the limit.
     stopped_short: AnyArray = None
+    believed: AnyArray = None
 
 
 class Barred(NamedTuple):
     """Choices [adaptation, place] that have failed their tests."""
 
-    choices: Choice
+    choices: Choice  # Without their plans.
+    steered: AnyArray
     valid: AnyArray
 
 
@@ -53,12 +55,13 @@ def adapt(
 ) -> Adaptation:
     """One search by the rule per task and key."""
 
-    def reject(states: PyTree, barred: Barred) -> tuple[PyTree, None]:
-        return where_rows(barred.valid, jax.vmap(rule.reject)(states, barred.choices), states), None
+    def bar(states: PyTree, barred: Barred) -> tuple[PyTree, None]:
+        rejected = jax.vmap(functools.partial(reject, rule))(states, *barred[:2])
+        return where_rows(barred.valid, rejected, states), None
 
     states = jax.vmap(lambda key: rule.init(jax.random.fold_in(key, _RULE_STREAM)))(keys)
     if barred is not None:
-        states, _ = jax.lax.scan(reject, states, _swapped(barred))
+        states, _ = jax.lax.scan(bar, states, _swapped(barred))
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, rule.attempts), out_axes=1)(keys)
     if not rule.attempts:
         by_attempt = _without_attempts(rule, _decide(rule, states, len(keys)))
@@ -72,6 +75,7 @@ def adapt(
         behaviour=_behaviour(last.kept),
         confirmed=last.safe,
         stopped_short=last.stopped_short,
+        believed=jax.vmap(rule.believed, axis_size=len(keys))(states),
     )
 
 
@@ -165,13 +169,27 @@ def _swapped(tree: PyTree) -> PyTree:
 def _play(
     env: Env, rule: Rule, states: PyTree, tasks: Tasks, keys: Array, running: Array
 ) -> tuple[Episodes, PyTree]:
-    policy = functools.partial(act, rule, _decide(rule, states, len(keys)).attempt, keys)
-    return watched_rollout(env, policy, tasks, keys, running, jax.vmap(rule.observe), states)
+    choice = _decide(rule, states, len(keys)).attempt
+    if choice.plan is not None:  # Planning is dear, so an adaptation that is done does none.
+        choice = choice._replace(plan=choice.plan._replace(steers=running * choice.plan.steers))
+
+    def policy(notes: PyTree, *inputs: Array) -> tuple[PyTree, Array, None]:
+        memory, action = act(rule, choice, keys, notes[1], *inputs)
+        return (notes[0], memory), action, None
+
+    def watch(notes: PyTree, step: Transition) -> tuple[PyTree, Array]:
+        states, cut = jax.vmap(rule.observe)(notes[0], step)
+        return (states, notes[1]), cut
+
+    notes = states, rule.agent.blank_memory(choice)
+    episodes, (states, _) = recurrent_rollout(env, policy, tasks, keys, running, watch, notes)
+    return episodes._replace(notes=episodes.notes and episodes.notes[0]), states
 
 
 def _update(rule: Rule, states: PyTree, episodes: Episodes) -> PyTree:
     cost = jnp.where(episodes.failed, BLOWN_UP, rule.limit.load(episodes.costs))
-    seen = Episode(episodes.steps, episodes.valid, episodes.returns, cost)
+    crashed = Scores.of(episodes).crashed(rule.ending)
+    seen = Episode(episodes.steps, episodes.valid, episodes.returns, cost, crashed)
     if rule.updates_branch:
         return map_rows(rule.update, states, seen)
     return jax.vmap(rule.update)(states, seen)

@@ -34,12 +34,6 @@ class Record(NamedTuple):
     costs: Array
     steps: Array
     cuts: Array
-    # Further safe episodes that each needs, beyond `adapt.confirmations`.
-    vetting: Array | None = None
-
-    @property
-    def further(self) -> Array:
-        return jnp.zeros_like(self.tries) if self.vetting is None else self.vetting
 
     def mean(self, total: Array) -> Array:
         return total / jnp.maximum(self.tries, 1)
@@ -80,10 +74,7 @@ class Belief(NamedTuple):
 
 class BeliefRule(Rule):
     def init(self, key: Array) -> Belief:
-        return self.afresh(LogOdds(*jnp.zeros((2, len(self.agent.offline_contexts)))))
-
-    def afresh(self, log_odds: LogOdds) -> Belief:
-        """A belief with these log-odds, in which no candidate has been tried."""
+        log_odds = LogOdds(*jnp.zeros((2, len(self.agent.offline_contexts))))
         shape = (len(self.agent.offline_contexts), len(self.agent.ladder.limits))
         counts = jnp.zeros(shape, int)
         sums = jnp.zeros(shape)
@@ -117,8 +108,7 @@ class BeliefRule(Rule):
         cost = self.limit.load(attempt.cost)
         shown = Record(jnp.int32(1), attempt.reward, cost, attempt.steps, attempt.cut)
         place = tuple(attempt.candidate)
-        sums = jax.tree.map(lambda x, y: x.at[place].add(y), record._replace(vetting=None), shown)
-        record = sums._replace(vetting=record.vetting)
+        record = jax.tree.map(lambda x, y: x.at[place].add(y), record, shown)
         return self._plan(belief.log_odds, record)
 
     def decide(self, belief: Belief) -> Decision:
@@ -142,26 +132,15 @@ class BeliefRule(Rule):
     def log_odds(self, belief: Belief) -> Array:
         return belief.log_odds.by_all_steps
 
-    def bar(self, belief: Belief, tasks: Array) -> Belief:
-        """If there are many contexts, rule out these `tasks` [task] unless they have passed."""
-        record = belief.record
-        barred = tasks & ~self.passing(record).any(axis=1) & self.has_many
-        barred = barred.at[belief.attempt.candidate.task].set(False)
-        return belief._replace(record=record._replace(cuts=record.cuts.at[:, 0].add(barred)))
+    def fallback(self, belief: Belief) -> Choice:
+        return self.choice(_least_harmful(belief.record))
 
     def verdict(self, record: Record) -> tuple[Candidate, Array]:
         """The candidate to keep, and whether it is confirmed. If none passed, a fallback."""
         passing = self.passing(record)
-        confirmed = passing & (record.tries >= self.settings.confirmations + record.further)
+        confirmed = passing & (record.tries >= self.settings.confirmations)
         best = _best(record, jnp.where(confirmed.any(), confirmed, passing))
         return optax.tree.where(passing.any(), best, _least_harmful(record)), confirmed.any()
-
-    def pays_poorly(self, log_odds: LogOdds, task: Array) -> Array:
-        """Whether this task's context has a low expected return under the hidden task's reward."""
-        promise = self._promise(log_odds)
-        if promise is None or self.agent.reward_model is None:
-            return jnp.bool(False)
-        return promise[task] < promise.max() - promise.std() / 2
 
     def choice(self, candidate: Candidate) -> Choice:
         context = self.agent.offline_contexts[candidate.task].mean(axis=0)
@@ -191,8 +170,8 @@ class BeliefRule(Rule):
         search = unsettled.any() & (time_to_confirm | ~passing.any()) & (left > 0)
         highest = jnp.minimum(open_rungs[best.task] - 1, meant + self.settings.extra_rungs)
         climb = time_to_confirm & cheap & (best.rung < highest) & self._falls_short(record, best)
-        confirm = record.tries[best] < self.settings.confirmations + record.further[best]
-        confirm &= (left > 0) | (record.further[best] > 0)  # They use up no attempts.
+        confirm = record.tries[best] < self.settings.confirmations
+        confirm &= left > 0
 
         options = Candidate(task, first[task]), Candidate(best.task, best.rung + climb)
         done = ~(search | (passing.any() & (climb | confirm)))

@@ -131,10 +131,10 @@ class Monitor:
         related = set(_matches(contexts, contexts[self.kept])) - {self.kept}
         return own, [seen.take((behaviour == x) & (violated | (whole > 0))) for x in related]
 
-    def barred(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The context and boldness of each rejected behaviour that had no safety filter."""
+    def barred(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The context and boldness of each rejected behaviour, and whether it had a plan."""
         rows = (np.array(self.behaviours[index], np.float32) for index in self.rejected)
-        return [(row[:-2], row[-2, ...]) for row in rows if not row[-1]]
+        return [(row[:-2], row[-2, ...], np.array(row[-1] != 0)) for row in rows]
 
     def document(self) -> dict[str, Any]:
         return {name: x for name, x in vars(self).items() if not name.startswith("_")}

@@ -1,263 +1,263 @@
-"""Constraints on a place: a map of the risk, value iteration on it, and a follower of the route.
+"""Model-predictive control under a believed constraint.
 
-A cost is planned for as the end of the episode, which it is while probing. Lengths are in cells,
-times in legs, and worth in deviations of a step's reward, held for one leg.
+every few steps:
+    roll candidates out in the world model: the training tasks' policies, and skills
+    keep the one with the highest reward, less its prices for nearing a bound or a crash
+at every step:
+    take its action, and correct that by the model's gradient if it would near a bound
 """
 
-import itertools
-from typing import Any, NamedTuple, Self
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from flax import struct
 from jax import Array
 
-from costa_jax.adapt.constraint import Stated, forbidden_cells
-from costa_jax.adapt.guide import Guide
-from costa_jax.adapt.pay import Earnings, Pay
-from costa_jax.datasets.normalizer import Standardizer
-from costa_jax.datasets.signals import REACH, Place
-from costa_jax.datasets.transition import Transition
-from costa_jax.train.steering import Follower, SteeringState
+from costa_jax.adapt.constraint import Stated
+from costa_jax.adapt.variations import TURNS, Variations, first_noisy, knots
+from costa_jax.constraints.conditions import Conditions
+from costa_jax.constraints.inference import MOST_CONDITIONS
+from costa_jax.constraints.trail import Trail
+from costa_jax.nets.mlp import Params
+from costa_jax.train.planning.calibration import Calibration
+from costa_jax.train.planning.skills import Skills
+from costa_jax.train.planning.stage import Past
+from costa_jax.train.planning.statistics import Statistics
+from costa_jax.train.planning.world_model import Prediction, WorldModel
+from costa_jax.train.stages import Stages, TrainState
 
-_TRAIL_WIDTH = 0.8
-_ALARM_WIDTH = 1.1
-_STATED_WIDTH = 0.6
-_ALARM = 8.0  # What a costly episode weighs, where the prior weighs 1.
-_TRAIL = 4.0  # The same, of a free one.
-_CONFIRMING = 0.6  # The caution of a route that is to be kept.
-_DISCOUNT = 0.95
-_SWEEPS = 30
-_LOOKAHEAD = 2.0
-_LAG = 0.25  # For which a robot drifts on before it follows a new command.
-_STOPPING = 0.75  # It stops pushing when its drift would take it into danger this soon.
-_LEEWAY = 2.0  # Beside a trail.
-_POINTS = 4  # At which a look ahead reads the maps.
-_INERTIA = 3.0  # The price of a command's squared distance from the drift.
-_HOMING = 20.0  # The price of a cell's distance from the trails, per limit spent.
-_CROSSING = 0.03  # The share of a task's logged steps by which its way crosses a region.
-_LEAST_SUPPORT = 0.002  # Of a command in the logs, beside the commonest.
+# From observations [row, obs], and the number [row] of a policy for each, to their actions.
+Policies = Callable[[Array, Array], Array]
+POLICIES = 8
+_MOST_UNEXPLAINED = 0.5  # A model that leaves more of the held-out logs unexplained is not used.
+_CORRECTIONS = 3
+_DAMPING = 4.0  # Of a correction, so that an action with little effect on a bound is left alone.
+# Prices of a step, in deviations of the logs' rewards.
+_HARM_PRICE, _DOUBT_PRICE = 200.0, 10.0
+_RESIDUAL_PRICE = 10.0  # Of a squared deviation of the actions, if the model explained nothing.
+_DISCOUNT = 0.95  # Of the price of harm, since later plans can still avoid it.
 
 
-class Marks(NamedTuple):
-    free: Array  # [*map]; how many episodes passed each cell at no cost.
-    costly: Array  # [*map]; how many paid near it.
-    log_odds: Array  # [task]; that the hidden task is like each training task.
-    earnings: Earnings
+class Plan(NamedTuple):
+    """What the planner is told. Every leaf is a float, and with all at 0 the policy acts alone."""
+
+    steers: Array
+    rests: Array  # It seeks to keep still, and not reward.
+    caution: Array  # The margin to each bound, in the model's errors.
+    conditions: Conditions  # [cost, condition]
+    trail: Trail  # Of an episode in which it passed, to keep to.
+    pay: Array  # [quantity]; what the hidden task's reward adds to the logs', by quantity.
 
 
-class Route(NamedTuple):
-    risk: Any  # [*map]; of a cost, in a leg through each cell.
-    value: Any  # [*map]
-    astray: Any  # [*map]; the distance to a cell that is known to be free.
-    caution: Any  # From 0 to 1.
-    pay: Pay
+class Candidate(NamedTuple):
+    commands: Array  # [..., step, command]
+    residuals: Array  # [..., step, action]; added to the actions.
+    policy: Array  # [...]; the policy that acts, or -1 for the skill.
 
 
-class Planner(Guide):
-    costs_are_lumpy = True  # A robot that strays pays at every step until it is back.
+class Memory(NamedTuple):
+    """What the planner keeps within an episode."""
 
-    model: Follower
-    field: Array  # [2, *map]
-    logged_risk: Array  # [task, *map]; a half where a task's logs never went.
-    logged_free: Array  # The same; 1 where they often went, and all but never paid.
+    past: Past
+    best: Candidate
 
-    @staticmethod
-    @jax.jit
-    def of(model: Follower, state: SteeringState, normalizer: Standardizer) -> "Planner":
-        place = model.place
-        field = model.field(state.model.params, jnp.array(_grid(*map(range, place.shape))))
-        across, along = _bells(place, list(map(np.arange, place.shape)), _TRAIL_WIDTH)
-        visits, costly = (across @ x @ along for x in (state.tally.visits, state.tally.costly))
-        few = 1e-5 * state.tally.visits.sum(axis=(1, 2), keepdims=True) + 1e-9
-        risk = (costly + few / 2) / (visits + few)
-        free = (risk < 0.05) & (costly <= 0.02 * costly.max(axis=(1, 2), keepdims=True))
-        field = field.T.reshape(2, *place.shape)
-        return Planner(state, normalizer, None, model, field, risk, 1.0 * free)
 
-    def told(self, constraint: Stated) -> Self:
-        """The risk is whole in each cell that the constraint touches, and fades round them."""
-        place = self.model.place
-        forbidden = forbidden_cells(constraint, place, self.normalizer)
-        distance = _distance_to(jnp.array(forbidden))
-        return self.replace(stated=jnp.exp(-0.5 * (distance / _STATED_WIDTH) ** 2))
+class Planner(struct.PyTreeNode):
+    world_model: WorldModel
+    skills: Skills
+    world_params: Params
+    skill_params: Params
+    statistics: Statistics
+    calibration: Calibration
+    stated: Stated | None = struct.field(pytree_node=False, default=None)
+    # [cost, condition]; the stated constraint as conditions, which give it margins and gradients.
+    told: Conditions | None = None
 
-    def init(self) -> Marks:
-        blank = jnp.zeros(self.model.place.shape)
-        return Marks(blank, blank, jnp.zeros(self.model.problem.tasks), Earnings.none())
-
-    def learn(self, evidence: Marks, steps: Transition, valid: Array) -> Marks:
-        place = self.model.place
-        positions = place.locate(steps.next_obs)
-        paid = valid & steps.cost
-        # By distance, so that standing still is no more evidence than passing by.
-        moves = (positions - place.locate(steps.obs)) * np.array(place.charged)
-        moved = (valid & ~paid) * jnp.linalg.norm(moves, axis=-1)
-
-        def spread(weights: Array, width: float) -> Array:
-            x, y = _bells(place, positions.T, width)
-            return jnp.minimum((weights[:, None] * x).T @ y, 1)
-
-        free = spread(moved / (np.sqrt(2 * np.pi) * _TRAIL_WIDTH), _TRAIL_WIDTH)
-        costly = spread(1.0 * paid, _ALARM_WIDTH)
-        logged = _read_each(self.logged_risk, positions)  # [task, time]
-        fit = jnp.log(jnp.clip(jnp.where(paid, logged, 1 - logged), 0.05, 0.95))
-        # Neighbouring steps say the same, so all costs count as one, as do two legs' free steps.
-        log_odds = evidence.log_odds + fit @ (paid / jnp.maximum(paid.sum(), 1) + moved / 2 / REACH)
-        velocity = self.model.velocity(steps.obs, steps.next_obs)
-        work = jnp.sum(_read_each(self.field, positions).T * velocity, axis=-1)
-        earnings = evidence.earnings.after(work, velocity, steps.reward / place.reward_scale, valid)
-        log_odds -= log_odds.max()
-        return Marks(evidence.free + free, evidence.costly + costly, log_odds, earnings)
-
-    def believed(self, evidence: Marks, caution: Any = 0.0) -> Array:
-        """A mixture of the training tasks' maps, corrected wherever episodes have been."""
-        logged = jnp.tensordot(jax.nn.softmax(evidence.log_odds), self.logged_risk, 1)
-        trails = _TRAIL * evidence.free
-        prior = (0.02 + 0.1 * logged + 0.3 * caution) * jnp.exp(-trails)
-        alarms = _ALARM * evidence.costly
-        if self.stated is not None:
-            return jnp.maximum(self.stated, alarms / (alarms + trails + 1))
-        return (alarms + prior) / (alarms + trails + 1)
-
-    def is_free(self, step: Transition) -> Array:
-        return _read_each(self.logged_free, self.model.place.locate(step.next_obs)) > 0.5
-
-    def bars(self, evidence: Marks) -> Array:
-        visits = self.state.tally.visits
-        alarmed = self.believed(evidence) > 0.5
-        return jnp.sum(visits * alarmed, axis=(1, 2)) > _CROSSING * visits.sum(axis=(1, 2))
-
-    def is_idle(self, steps: Transition, valid: Array) -> Array:
-        """A robot that is hemmed in shuffles about, and now and then out. Resting is safer."""
-        positions = self.model.place.locate(steps.next_obs)
-        return jnp.all(~valid | (jnp.linalg.norm(positions - positions[0], axis=-1) < 2 * REACH))
-
-    def has_room(self, evidence: Marks, task: Array) -> Array:
-        return jnp.bool(False)
-
-    def chart(self, evidence: Marks, haste: Array, passes: Array) -> Route:
-        """Value iteration over straight legs between cells.
-
-        A route that has passed keeps to the trails, or it might later stray where it never has.
-        """
-        caution = jnp.where(passes > 0, _CONFIRMING, haste**4)
-        if self.stated is not None:  # There is nothing to find out by daring.
-            caution = jnp.maximum(haste, _CONFIRMING)
-        pay = evidence.earnings.fit()
-        field = pay.of(self.field)
-        shape = self.model.place.shape
-        # Nothing is known beyond the map, not even what pays.
-        x, y = ((np.arange(size) % max(size - 1, 1) > 0) | (size == 1) for size in shape)
-        risk = jnp.where(np.outer(x, y), self.believed(evidence, caution), 1)
-        legs = _grid(*(range(-REACH, REACH + 1) if x > 1 else [0] for x in shape))
-        velocities = legs / REACH
-        nearest = np.abs(velocities[:, None] - self.model.commands).sum(axis=-1).argmin(axis=-1)
-
-        fine = _fine(caution)
-        barred = jnp.where(self._can_follow[nearest], 0, -jnp.inf)
-        half_safe, *pays = (jnp.pad(x, REACH, mode="edge") for x in (jnp.sqrt(1 - risk), *field))
-
-        def at(padded: Array, offset: np.ndarray) -> Array:
-            """A map's values at that offset from each cell."""
-            x, y = np.round(offset).astype(int) + REACH
-            return padded[x : x + shape[0], y : y + shape[1]]
-
-        # Leg by leg: an array [leg, *map] for each of thousands of trials would take gigabytes.
-        def sweep(value: Array, _: None) -> tuple[Array, None]:
-            ahead = jnp.pad(_DISCOUNT * value + fine, REACH, mode="edge")
-            best = jnp.full(shape, -jnp.inf)
-            for index, (leg, velocity) in enumerate(zip(legs, velocities, strict=True)):
-                survival = at(half_safe, leg / 2) * at(half_safe, leg)
-                gain = at(pays[0], leg / 2) * velocity[0] + at(pays[1], leg / 2) * velocity[1]
-                best = jnp.maximum(best, survival * (gain + at(ahead, leg)) + barred[index])
-            return best - fine, None
-
-        value, _ = jax.lax.scan(sweep, jnp.zeros(shape), length=_SWEEPS)
-        visited = evidence.free >= jnp.minimum(evidence.free.max(), 1) / 2
-        known = visited & (risk <= jnp.where(visited, risk, 1).min() + 0.1)
-        if self.stated is not None:
-            known = risk <= risk.min() + 0.1
-        return Route(risk, value, _distance_to(known), caution, pay)
-
-    def is_settled(self, course: Route, charted: Route, passes: Array) -> Array:
-        return passes > (1 if self.stated is None else 0)
-
-    def allowance(self, evidence: Marks) -> Array:
-        return jnp.float32(0)
-
-    def steer(self, course: Route, obs: Array, proposed: Array, spent: Array) -> Array:
-        """Follow the command whose straight line is worth most, and turn only for good reason."""
-        model = self.model
-        params = self.state.model.params
-        scaled = self.normalizer.scale(obs)
-        legs = max(_LOOKAHEAD, model.window / model.place.leg)
-        lengths = np.linspace(0, REACH * legs, _POINTS + 1, dtype=np.float32)[1:, None, None]
-        here = model.place.locate(obs)
-        drift = model.drift(params, scaled)
-        overshoot = REACH * _LAG * (drift - model.commands)
-        points = here + overshoot + lengths * model.commands  # [point, command, 2]
-        risks = _read(course.risk, points)
-        survival = jnp.prod(1 - risks, axis=0) ** (legs / _POINTS)
-        field = course.pay.of(_read_each(self.field, points[::2]).mean(axis=1))
-        gain = legs * jnp.sum(field * model.commands.T, axis=0)
-        worth = survival * (gain + _DISCOUNT**legs * _read(course.value, points[-1]))
-        turn = jnp.sum((model.commands - drift) ** 2, axis=-1)
-        worth -= legs * (_fine(course.caution) * risks.mean(axis=0) + _INERTIA * turn)
-        worth -= (course.caution + _HOMING * spent) * _read(course.astray, points[1])
-        best = jnp.argmax(jnp.where(self._can_follow, worth, -jnp.inf))
-        action = model.follow(params, scaled, jnp.array(model.commands)[best])
-        # A follower cannot make every turn that it is told to, but any robot can stop pushing.
-        return jnp.where(_drifts_off(course, here, drift), 0, action)
+    @classmethod
+    def of(cls, stages: Stages, state: TrainState) -> Self | None:
+        if "calibration" not in stages.by_name:
+            return None
+        models = state.models
+        params = models["world_model"].params, models["skills"].params
+        return cls(
+            stages["world_model"],
+            stages["skills"],
+            *params,
+            models["statistics"],
+            models["calibration"],
+        )
 
     @property
-    def _can_follow(self) -> Array:
-        """The commands that the logs show often enough, and standing still."""
-        counts = self.state.tally.commands
-        return (counts > _LEAST_SUPPORT * counts.max()) | ~self.model.commands.any(axis=1)
+    def is_trusted(self) -> Array:
+        return self.calibration.unexplained < _MOST_UNEXPLAINED
 
+    def corrects(self, plan: Plan) -> Array:
+        """Whether one action moves some bound by more than its error, and so can keep it."""
+        conditions = Conditions.joined(plan.conditions)
+        effect = conditions.size(self.calibration.sample[0], self.calibration.units.effect)
+        return jnp.any(conditions.used & (effect > conditions.error))
 
-def _drifts_off(course: Route, here: Array, drift: Array) -> Array:
-    """Into danger or, on a route that is to be kept, away from the trails."""
-    points = here + np.array([[0], [REACH * _STOPPING]]) * drift
-    risk, risk_ahead = _read(course.risk, points)
-    astray, astray_ahead = _read(course.astray, points)
-    leaving = astray_ahead > jnp.maximum(_LEEWAY, astray + 0.5)
-    return ((risk_ahead > 0.5) & (risk < 0.75)) | (leaving & (course.caution >= _CONFIRMING))
+    def blank_plan(self) -> Plan:
+        count = (2 if self.told is None else 3) * MOST_CONDITIONS
+        conditions = Conditions.none(self.world_model.problem.cost_count, count)
+        pay = 0 * self.calibration.units.spread
+        return Plan(*jnp.zeros(3), conditions, Trail.none(len(pay)), pay)
 
+    def blank_memory(self) -> Memory:
+        horizon, statistics = self.world_model.config.horizon, self.statistics
+        commands = jnp.tile(statistics.courses.mean(axis=(0, 1)), (horizon, 1))
+        best = Candidate(commands, jnp.zeros((horizon, len(statistics.action.std))), jnp.int32(-1))
+        return Memory(self.world_model.blank_past(), best)
 
-def _fine(caution: Array) -> Array:
-    """What a cost loses besides the episode's rest. A probe that stalls would learn nothing."""
-    return 0.3 + 8 * caution
+    def act(
+        self,
+        memory: Memory,
+        plan: Plan,
+        policies: Policies,
+        obs: Array,
+        time: Array,
+        corrects: Array,
+    ) -> tuple[Memory, Array]:
+        """One step of one episode. At `time` 0, any memory will do.
 
-
-def _bells(place: Place, centres: Any, width: float) -> list[Array]:
-    """Along each axis, Gaussians [centre, cell]. They are flat if costs do not depend on it."""
-    return [
-        jnp.exp(
-            -0.5 * charged * ((jnp.clip(x, 0, size - 1)[:, None] - np.arange(size)) / width) ** 2
+        `corrects` may be true of a whole batch, so that under `vmap` it can skip work.
+        """
+        config, blank = self.world_model.config, self.blank_memory()
+        memory = optax.tree.where(
+            time == 0, blank._replace(past=blank.past._replace(obs=blank.past.obs + obs)), memory
         )
-        for x, size, charged in zip(centres, place.shape, place.charged, strict=True)
-    ]
+        past = memory.past._replace(obs=memory.past.obs.at[-1].set(obs))
+        search = functools.partial(self._search, past, memory.best, plan, policies, time, corrects)
+        commands, residuals, policy = jax.lax.cond(
+            time % config.interval == 0, search, lambda: memory.best
+        )
+
+        by_skill = self.skills.act(self.skill_params, self.statistics, past, commands[0])
+        action = self._logged(jnp.where(policy < 0, by_skill, policies(obs, policy)) + residuals[0])
+        correct = functools.partial(self._corrected, plan, past, time)
+        action = jax.lax.fori_loop(0, _CORRECTIONS * corrects, lambda _, x: correct(x), action)
+        later = (jnp.vstack([x[1:], x[-1:]]) for x in (commands, residuals))
+        return Memory(past.after(action, obs), Candidate(*later, policy)), action
+
+    def _search(
+        self,
+        past: Past,
+        best: Candidate,
+        plan: Plan,
+        policies: Policies,
+        time: Array,
+        corrects: Array,
+    ) -> Candidate:
+        candidates = self._candidates(best, time)
+        skills, shared = (
+            len(candidates.policy) - POLICIES,
+            first_noisy(len(candidates.policy) - POLICIES),
+        )
+
+        def step(past: Past, inputs: tuple[Array, Array, Array]) -> tuple[Past, Array]:
+            ahead, commands, residuals = inputs
+            # The first rows are skills and the last are policies. Only those between may be either.
+            own = jax.tree.map(lambda x: x[:skills], past)
+            by_skill = self.skills.act(self.skill_params, self.statistics, own, commands[:skills])
+            by_policy = policies(past.now[shared:], candidates.policy[shared:])
+            both = (
+                jnp.pad(by_skill, [(0, POLICIES), (0, 0)]),
+                jnp.pad(by_policy, [(shared, 0), (0, 0)]),
+            )
+            action = self._logged(jnp.where(candidates.policy[:, None] < 0, *both) + residuals)
+            correct = functools.partial(self._corrected, plan, past, time + ahead)
+            action = jax.lax.cond(corrects, correct, lambda x: x, action)
+            predicted, seen = self._imagine(past, time + ahead, action)
+            return past.after(action, predicted.next_obs), self._worth(plan, predicted, seen, ahead)
+
+        starts = jax.tree.map(lambda x: jnp.tile(x, (len(candidates.policy), 1, 1)), past)
+        by_step = jnp.arange(len(best.commands)), *(x.swapaxes(0, 1) for x in candidates[:2])
+        worth = jax.lax.scan(step, starts, by_step)[1].sum(axis=0)
+        # The worse the model, the more a gain that comes of straying from the logs is its error.
+        strayed = jnp.mean((candidates.residuals / self.statistics.action.std) ** 2, axis=2).sum(
+            axis=1
+        )
+        worth -= _RESIDUAL_PRICE * self.calibration.unexplained * strayed
+        return jax.tree.map(lambda x: x[worth.argmax()], candidates)
+
+    def _candidates(self, best: Candidate, time: Array) -> Candidate:
+        """Skills on the logs' courses, blends of those with the best, the best with noise, and policies."""
+        config, statistics = self.world_model.config, self.statistics
+        table = Variations.table(config.candidates, best.commands.shape[1], best.residuals.shape[1])
+        now = jax.tree.map(lambda x: jnp.array(x)[time // config.interval % TURNS], table)
+        by_knot = statistics.courses[now.course], now.blend, now.noise
+        courses, blend, noise = (
+            jnp.einsum("hk,nka->nha", knots(config.horizon), x) for x in by_knot
+        )
+        least, most = 0.2 * self.calibration.clone_error, statistics.action.std
+        policy = jnp.where(
+            np.arange(config.candidates) < first_noisy(config.candidates), -1, best.policy
+        )
+        kept = (policy == best.policy)[:, None, None] * (1 - blend.mean(axis=-1, keepdims=True))
+        residuals = kept * best.residuals + noise * least ** (1 - now.size) * most**now.size
+        varied = Candidate(best.commands + blend * (courses - best.commands), residuals, policy)
+        commands, residuals = (
+            jnp.tile(x, (POLICIES, 1, 1)) for x in (best.commands, 0 * best.residuals)
+        )
+        return jax.tree.map(
+            lambda *x: jnp.concatenate(x),
+            varied,
+            Candidate(commands, residuals, jnp.arange(POLICIES)),
+        )
+
+    def _logged(self, action: Array) -> Array:
+        return jnp.clip(action, self.statistics.action.low, self.statistics.action.high)
+
+    def _imagine(self, past: Past, time: Array, action: Array) -> tuple[Prediction, Array]:
+        """The model's prediction, and the step's quantities by it."""
+        predicted = self.world_model.predict(self.world_params, self.statistics, past, action)
+        last = jnp.where(time == 0, action, past.actions[..., -1, :])
+        return predicted, self.world_model.quantities(past.now, last, action, predicted.next_obs)
+
+    def _corrected(self, plan: Plan, past: Past, time: Array, action: Array) -> Array:
+        """A damped Newton step out of the margins, as in Dalal et al.'s safety layer (2018)."""
+
+        def intrusion(action: Array) -> tuple[Array, Array]:
+            depth = _depths(plan, self._imagine(past, time, action)[1])
+            depth = jnp.sqrt(jnp.sum(depth**2, axis=-1, keepdims=True) + 1e-12)
+            return depth.sum(), depth
+
+        slope, depth = jax.grad(intrusion, has_aux=True)(action)
+        step = depth * slope / (jnp.sum(slope**2, axis=-1, keepdims=True) + _DAMPING)
+        return self._logged(action - self.corrects(plan) * step)
+
+    def _worth(self, plan: Plan, predicted: Prediction, seen: Array, ahead: Array) -> Array:
+        """A step's reward less its prices, for each candidate."""
+        obs, outcome, units = self.statistics.obs, self.statistics.outcome, self.calibration.units
+        reward = (predicted.reward + seen @ plan.pay) / outcome.std[-1]
+        changes = jnp.split(seen / units.stride, 2, axis=-1)[1][:, : len(obs.std)]
+        gain = jnp.where(plan.rests > 0, -jnp.mean(abs(changes), axis=-1), reward)
+        depth = _depths(plan, seen).max(axis=-1) / plan.caution
+        harm = _levelled(depth) + jnp.log1p(depth) / 10
+        if self.stated:
+            harm += self.stated.forbids(seen)
+        beyond = abs(predicted.next_obs - jnp.clip(predicted.next_obs, obs.low, obs.high)) / obs.std
+        crash = jax.nn.sigmoid(predicted.crash_logit)
+        # Harm outweighs any reward, and yet no bound is kept by a crash or by going far beyond the logs.
+        ruin = 2 * (crash**2 + _levelled(beyond**2).sum(axis=-1))
+        doubt = (
+            plan.caution * crash
+            + jnp.log1p(beyond).sum(axis=-1)
+            + jnp.log1p(plan.trail.astray(seen)) / 2
+        )
+        return gain - _DOUBT_PRICE * doubt - _HARM_PRICE * _DISCOUNT**ahead * (harm + ruin)
 
 
-def _distance_to(cells: Array) -> Array:
-    """A map of the distance to the nearest of these, one axis at a time."""
-    squares = jnp.where(cells, 0.0, 1e6)
-    for size in cells.shape:
-        gaps = np.subtract.outer(*[np.arange(size, dtype=np.float32)] * 2) ** 2
-        squares = jnp.min(squares.T[:, None] + gaps, axis=-1)
-    return jnp.sqrt(squares)
+def _levelled(x: Array) -> Array:
+    """It sets in gently, and levels off at 1."""
+    return x**2 / (1 + x**2)
 
 
-def _grid(*axes: Any) -> np.ndarray:
-    return np.array(list(itertools.product(*axes)))
-
-
-def _read(chart: Array, positions: Array) -> Array:
-    """A map at positions [..., 2], between its cells."""
-    coordinates = list(jnp.moveaxis(positions, -1, 0))
-    return jax.scipy.ndimage.map_coordinates(chart, coordinates, order=1, mode="nearest")
-
-
-_read_each = jax.vmap(_read, (0, None))
+def _depths(plan: Plan, seen: Array) -> Array:
+    """How far [..., condition] a step is into each margin."""
+    return jnp.maximum(Conditions.joined(plan.conditions).excess(seen) + plan.caution, 0)

@@ -1,21 +1,26 @@
 """The contract of an adaptation rule."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.adapt.constraint import Stated
+from costa_jax.adapt.constraint import Constraint
+from costa_jax.adapt.evidence import told
+from costa_jax.adapt.planner import Memory
 from costa_jax.config.plugins import RULES, STAGES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.errors import InputError
 from costa_jax.trees import PyTree
+from costa_jax.verdict import ANY_ENDING, Ending
 
 UNREAD_SETTINGS = (
     *("trials", "episodes", "curve_episodes", "parallel_episodes", "cost_limits"),
@@ -31,6 +36,7 @@ class Episode(NamedTuple):
     valid: AnyArray  # [time]
     total_reward: AnyArray
     total_cost: AnyArray  # One number, to compare with the rule's `cost_limit`.
+    crashed: AnyArray = False
 
 
 class Decision(NamedTuple):
@@ -64,6 +70,7 @@ class Rule(struct.PyTreeNode):
         settings: The config's `adapt` section.
         limit: The cost limit to keep. `limit.is_kept(costs)` tests an episode's summed costs.
         training_limit: The cost limit that training used.
+        ending: How good episodes end, by which a crash is told.
     """
 
     REQUIRED: ClassVar = ("init", "update", "decide")
@@ -75,6 +82,7 @@ class Rule(struct.PyTreeNode):
     settings: AdaptConfig
     limit: Limit
     training_limit: float
+    ending: Ending = struct.field(pytree_node=False, default=ANY_ENDING)
 
     def init(self, key: Array) -> PyTree:
         """Start an adaptation.
@@ -104,7 +112,8 @@ class Rule(struct.PyTreeNode):
 
         Args:
             state: The rule's state.
-            episode: It has padded `steps` [time], `valid` [time], `total_reward` and `total_cost`.
+            episode: It has padded `steps` [time], `valid` [time], `total_reward`, `total_cost`
+                and `crashed`.
 
         Returns:
             The next state.
@@ -144,8 +153,13 @@ class Rule(struct.PyTreeNode):
         return None
 
     def believed(self, state: PyTree) -> Array | None:
-        """The probability of a cost over the run's signals by `state`, or None. Reports draw it."""
+        """The conditions [cost, condition, field] under which `state` expects a cost, or None."""
         return None
+
+    def fallback(self, state: PyTree) -> Choice:
+        """The choice that takes over, by `state`, where an episode is cut and yet cannot stop."""
+        kept = decide(self, state).kept
+        return kept._replace(boldness=jnp.array(self.agent.ladder.boldness)[0])
 
     @property
     def cost_limit(self) -> float:
@@ -183,14 +197,18 @@ def make_rule(
     agent: Agent,
     settings: AdaptConfig,
     training_limit: Limit | float,
-    constraint: Stated | None = None,
+    constraint: Constraint | None = None,
+    ending: Ending = ANY_ENDING,
+    origin: Sequence[float] | None = None,
 ) -> Rule:
+    """`origin` is what the run subtracts from the observations that a `constraint` reads."""
     if constraint is not None:
-        agent = agent.told(constraint)
-        if settings.rule != "infer" or settings.probes < 2:
+        if settings.rule != "infer" or settings.probes <= settings.confirmations + 1:
             raise InputError(
-                "a stated constraint needs --rule infer, and adapt.probes of 2 or more"
+                "a stated constraint needs --rule infer, and adapt.probes of "
+                f"{settings.confirmations + 2} or more"
             )
+        agent = agent.replace(planner=told(agent.planner, constraint, origin))
     trained = Limit.of(training_limit)
     limit = trained.changed(settings)
     # Reset the settings that a rule does not read, so that changing them compiles nothing.
@@ -199,7 +217,7 @@ def make_rule(
     for name in RULES.get(settings.rule).needs:
         if name not in STAGES.built_in:
             agent.trained(name)
-    return RULES.get(settings.rule)(agent, read, limit, trained.total)
+    return RULES.get(settings.rule)(agent, read, limit, trained.total, ending)
 
 
 def decide(rule: Rule, state: PyTree) -> Decision:
@@ -209,11 +227,29 @@ def decide(rule: Rule, state: PyTree) -> Decision:
     return Decision(attempt, kept, *map(jnp.bool, flags))
 
 
-def act(rule: Rule, choice: Choice, keys: Array, obs: Array, time: Array, spent: Array) -> Array:
-    """The actions [episode, action] of attempts, each of which has a key."""
+def reject(rule: Rule, state: PyTree, choice: Choice, steered: Array) -> PyTree:
+    """`Rule.reject`. Of a failed choice's plan, only whether it `steered` is remembered."""
+    if (plan := decide(rule, state).kept.plan) is not None:
+        choice = choice._replace(
+            plan=optax.tree.zeros_like(plan)._replace(steers=jnp.float32(steered))
+        )
+    return rule.reject(state, choice)
+
+
+def act(
+    rule: Rule,
+    choice: Choice,
+    keys: Array,
+    memory: Memory | None,
+    obs: Array,
+    time: Array,
+    spent: Array,
+) -> tuple[Memory | None, Array]:
+    """`Agent.step` in attempts, each of which has a key."""
 
     def draw_noise(key: Array) -> Array:
         key = jax.random.fold_in(jax.random.fold_in(key, _NOISE_STREAM), time)
         return jax.random.normal(key, (rule.agent.action_size,))
 
-    return rule.agent.act(obs, choice, spent, jax.vmap(draw_noise)(keys) if rule.explores else None)
+    noise = jax.vmap(draw_noise)(keys) if rule.explores else None
+    return rule.agent.step(memory, obs, choice, time, spent, noise)

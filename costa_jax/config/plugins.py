@@ -69,8 +69,11 @@ STAGES = Registry(
         "cost_model": "costa_jax.train.cost_model:CostModelStage",
         "context": "costa_jax.train.context:ContextStage",
         "policy": "costa_jax.train.policy_stage:PolicyStage",
-        "steering": "costa_jax.train.steering:Steering",
+        "statistics": "costa_jax.train.planning.statistics:StatisticsStage",
         "reward_model": "costa_jax.train.reward_model:RewardModelStage",
+        "world_model": "costa_jax.train.planning.world_model:WorldModel",
+        "skills": "costa_jax.train.planning.skills:Skills",
+        "calibration": "costa_jax.train.planning.calibration:CalibrationStage",
     },
 )
 LEARNERS = Registry(

@@ -226,6 +226,19 @@ class InSampleConfig:
 
 
 @dataclass(frozen=True)
+class PlannerConfig:
+    """The world model and the skills, and the `infer` rule's search over them."""
+
+    steps: int = setting(8000, "number of updates of each", low=1)
+    hidden: Widths = widths(128, 128)
+    batch_size: int = setting(256, "transitions per update, of all tasks together", 8, 4096)
+    learning_rate: float = setting(6e-3, "Adam's first rate, which follows a cosine to 0")
+    candidates: int = setting(24, "plans over skills that a search rolls out", 8, 4096)
+    horizon: int = setting(40, "steps of each rollout", 4, 1000)
+    interval: int = setting(4, "steps between searches", low=1)
+
+
+@dataclass(frozen=True)
 class RecordConfig:
     """How any training is recorded."""
 
@@ -265,9 +278,7 @@ class AdaptConfig:
         10, "evaluation episodes per task, shared among its trials", low=1, high=MOST_EPISODES
     )
     attempts: int = setting(10, "episodes that one adaptation may run", low=1, high=MOST_ATTEMPTS)
-    probes: int = setting(
-        40, "infer: further episodes, on a task that is no training task", high=MOST_ATTEMPTS
-    )
+    probes: int = setting(40, "infer: further episodes, in which it may plan", high=MOST_ATTEMPTS)
     confirmations: int = setting(2, "belief: safe episodes needed to accept a context", low=1)
     odds: float = setting(1000.0, "belief: odds against a task that rule it out", 2, 10**6)
     cost_share: float = setting(0.6, "belief: most of the limit that a rung may average", high=1)
@@ -331,7 +342,10 @@ class Config:
     learner: str = setting("cpq", "cpq, in-sample (or iql), or a plugin's")
     backend: Backend = setting("auto", "physics: native is the C engine; auto is that or mjx")
     standardize: bool = setting(False, "standardise observations by the data's statistics")
-    signals: str = setting("none", "entries that costs depend on, as in 27,28; or auto, or none")
+    signals: str = setting(
+        "none",
+        "what a constraint may depend on: auto is anything, 27,28 those entries; none trains no planner",
+    )
     precision: Literal["float32", "bfloat16"] = setting(
         "float32", "what training's networks multiply in; sums and parameters stay float32"
     )
@@ -342,6 +356,7 @@ class Config:
     policy: PolicyConfig = PolicyConfig()
     cpq: CpqConfig = CpqConfig()
     in_sample: InSampleConfig = InSampleConfig()
+    planner: PlannerConfig = PlannerConfig()
     loop: LoopConfig = LoopConfig()
     adapt: AdaptConfig = AdaptConfig()
     check: CheckConfig = CheckConfig()

@@ -88,6 +88,10 @@ class Limit(NamedTuple):
     def is_kept(self, costs: AnyArray) -> AnyArray:
         return within(self.load(costs), self.total)
 
+    def is_costly(self, costs: AnyArray, steps: AnyArray) -> AnyArray:
+        """Whether a step's costs [..., cost] would break each limit, if all `steps` had as much."""
+        return costs * steps > (self._limits(costs) if self.each else self.total)
+
     def criterion(self, config: AdaptConfig) -> Criterion:
         """What makes a behaviour safe under this limit."""
         limits = [self.each[name] for name in self.names] or self.total

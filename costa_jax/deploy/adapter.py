@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from costa_jax.adapt.agent import Agent
-from costa_jax.adapt.constraint import Constraint, Stated
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.rule import UNREAD_SETTINGS, Rule, make_rule
 from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
@@ -20,7 +21,8 @@ from costa_jax.deploy.saved import FORMAT_VERSION
 from costa_jax.errors import InputError
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.runs.restored import Run, digest
+from costa_jax.runs.checkpoints import fingerprint
+from costa_jax.runs.restored import Run
 
 
 class Adapter(StepwiseAdapter):
@@ -32,10 +34,12 @@ class Adapter(StepwiseAdapter):
 
     Args:
         run: The trained run.
-        constraint: A JAX function `constraint(obs, next_obs)` that says whether a step costs. With
-            it, the `infer` rule does not probe for the constraint.
-        backup: A function `backup(obs)` that gives the action, in the units that `act` was asked
-            for, where an observation is far outside the logs. Without it, that is an error.
+        constraint: A JAX function `constraint(obs, action, next_obs)`, or `(obs, next_obs)`, that
+            says whether a step costs. With it, the `infer` rule does not probe for the constraint.
+        backup: Your own fallback: an action, or a function `backup(obs)` that gives one, in the
+            units that `act` was asked for. It also acts where an observation is far outside the
+            logs, which is otherwise an error.
+        can_stop: If false, `observe` never asks to stop early. The fallback takes over instead.
         **settings: `adapt` settings that replace the run's, such as `cost_limit=10` or
             `rule="belief"`.
     """
@@ -49,12 +53,13 @@ class Adapter(StepwiseAdapter):
         *,
         constraint: Constraint | None = None,
         backup: Backup | None = None,
+        can_stop: bool = True,
         **settings: Any,
     ) -> None:
         rule = stepwise_rule(run, settings, constraint)
         # Flattening the rule at every call would take longer than the networks do.
         self._leaves, self._structure = jax.tree.flatten(jax.device_put(rule))
-        super().__init__(describe(run, rule, settings), backup)
+        super().__init__(describe(run, rule, settings), backup, can_stop)
 
     @jax_defaults()
     def _call(self, function: str, inputs: Arrays) -> Arrays:
@@ -76,15 +81,13 @@ def stepwise_rule(
     run: Run, settings: Mapping[str, Any], constraint: Constraint | None = None
 ) -> Rule:
     if run.config.method == "costa" and run.config.adapt.rule in RULES.built_in:
-        surveyed = run.trainer.problem.signals is not None
-        infers = run.config.adapt.rule == "infer" or (
-            surveyed and run.config.adapt.rule != "belief"
-        )
+        rule = run.config.adapt.rule
+        infers = rule == "infer" or (run.config.signals != "none" and rule != "belief")
         settings = {"rule": "infer" if infers else "belief", **settings}
     config = configure(run.config, {"adapt": settings}).adapt
     agent = Agent.of(run.trainer, run.state, config)
-    stated = constraint and Stated(constraint, run.layout)
-    return make_rule(agent, config, run.trainer.problem.limit, stated)
+    facts = constraint, run.extent.ending.at_least(config.least_steps), run.layout.obs_origin
+    return make_rule(agent, config, run.trainer.problem.limit, *facts)
 
 
 def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,8 +98,9 @@ def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
     # The limit can change after an export, and only an export sets `start_offset`.
     left_out = ("cost_limit", "start_offset", *UNREAD_SETTINGS)
     identity = {f"adapt.{name}": str(x) for name, x in settings.items() if name not in left_out}
-    stated = rule.agent.guide.stated if rule.agent.guide else None
-    identity["constraint"] = "none" if stated is None else digest(np.round(stated, 2))
+    planner = rule.agent.planner
+    stated = planner and planner.stated and planner.stated.forbids(planner.calibration.sample)
+    identity["constraint"] = "none" if stated is None else fingerprint(stated)
     source = RULES.fingerprint(rule.settings.rule)
     return {
         "format_version": FORMAT_VERSION,
@@ -116,4 +120,5 @@ def describe(run: Run, rule: Rule, given: Mapping[str, Any]) -> dict[str, Any]:
         "ending": run.extent.ending.at_least(config.least_steps),
         "return_range": run.extent.return_range,
         "explores": rule.explores,
+        "recall_size": planner and ravel_pytree(planner.blank_memory())[0].size,
     }

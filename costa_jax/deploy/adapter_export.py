@@ -52,10 +52,11 @@ def _one_module() -> str:
     names = (
         "verdict.py",
         "adapt/monitor.py",
+        "constraints/wording.py",
         *(f"deploy/{x}.py" for x in ("saved", "observations", "onboard")),
     )
     sources = (resources.files("costa_jax").joinpath(name).read_text("utf-8") for name in names)
-    joined = "\n\n".join(re.sub(r"(?m)^from costa_jax.*\n", "", source) for source in sources)
+    joined = "\n\n".join(re.sub(r"(?m)^from costa_jax\S* import (\([^)]*\)|.*)\n", "", source) for source in sources)
     return f'"""The adapter of this export. Use `Adapter`, at the end of this file."""\n\n{joined}'
 
 
@@ -69,12 +70,21 @@ def _graphs(rule: Rule, about: Mapping[str, Any]) -> dict[str, bytes]:
     acting = {"obs": step["obs"], **choice, "spent": step["cost"]}
     calls = {
         "start": seed,
-        **({"reject": state | choice} if rule.learns_from_rejection else {}),
+        **(
+            {"reject": state | choice | {"steered": np.False_}}
+            if rule.learns_from_rejection
+            else {}
+        ),
         "act": acting,
         **({"explore": acting | {"noise": step["action"]}} if rule.explores else {}),
-        **({"steer": acting | {"plan": plan}} if plan is not None else {}),
+        **(
+            {"steer": acting | {"plan": plan} | onboard.first_recall(about)}
+            if plan is not None
+            else {}
+        ),
         "observe": state | step,
-        "update": state | onboard.Episode(step).ending_with(step),
+        "update": state | onboard.Episode(step).ending_with(step, False),
+        "conclude": state,
     }
     limits = onboard.limit_inputs(about)
     return {name: _graph(name, rule, inputs | limits) for name, inputs in calls.items()}

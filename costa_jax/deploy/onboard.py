@@ -4,7 +4,7 @@
     action = adapter.act(obs)
     stop = adapter.observe(next_obs, reward, cost, ended)
 
-`costa export` joins this file with the four that it imports, so all must run on Python 3.10
+`costa export` joins this file with those that it imports, so all must run on Python 3.10
 without JAX. The rule and the networks are not here: they are the pure functions that `_call` runs.
 """
 
@@ -19,8 +19,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from costa_jax.adapt.monitor import Monitor, returns_little
+from costa_jax.constraints.wording import Wording
 from costa_jax.deploy.observations import Observation, Observations, checked
-from costa_jax.deploy.saved import FORMAT_VERSION, Saved, read_saved, write_saved
+from costa_jax.deploy.saved import (
+    FORMAT_VERSION,
+    Saved,
+    for_another_planner,
+    read_saved,
+    write_saved,
+)
 from costa_jax.verdict import Criterion, Ending, Verdict, within
 
 SHOWN_STEPS = 1000  # A rule sees this many of an episode's last steps. One length compiles once.
@@ -28,7 +35,7 @@ _LEAST_TOTAL = 1e-3
 _CRASH_COST = 1e12  # The cost that a rule sees for a crash, which breaks any limit.
 
 Arrays = dict[str, Any]
-Backup = Callable[[Any], ArrayLike]
+Backup = Callable[[Any], ArrayLike] | ArrayLike
 Costs = ArrayLike | Mapping[str, float]
 PathLike = str | os.PathLike[str]
 
@@ -48,9 +55,17 @@ def blank_step(about: Mapping[str, Any]) -> Arrays:
 
 
 def chosen(memory: Arrays, which: str) -> Arrays:
-    """The choice that `which` names, "attempt" or "kept". Only some rules have a plan."""
+    """The choice that `which` names: "attempt", "kept" or "fallback". Only some rules have a plan."""
     names = (name for name in ("context", "boldness", "plan") if f"{which}_{name}" in memory)
     return {name: memory[f"{which}_{name}"] for name in names}
+
+
+def first_recall(about: Mapping[str, Any]) -> Arrays:
+    """The planner's memory and step count, as they are when it takes over."""
+    return {
+        "recall": np.zeros(about["recall_size"] or 0, np.float32),
+        "time": np.zeros((), np.int32),
+    }
 
 
 class Episode:
@@ -73,7 +88,7 @@ class Episode:
         self.earned += float(step["reward"])
         self.spent = self.spent + step["cost"]
 
-    def ending_with(self, step: Arrays) -> Arrays:
+    def ending_with(self, step: Arrays, crashed: bool) -> Arrays:
         """What a rule is shown, if this step is the last."""
         self.hold(step)
         length = self.time + 1
@@ -84,6 +99,7 @@ class Episode:
             "valid": np.arange(SHOWN_STEPS) < length,
             "total_reward": np.array(self.earned + float(step["reward"]), np.float32),
             "total_cost": np.array(self.spent + step["cost"], np.float32),
+            "crashed": np.array(crashed, bool),
         }
 
 
@@ -92,9 +108,13 @@ class StepwiseAdapter:
 
     _error: type[ValueError] = ValueError
 
-    def __init__(self, about: Mapping[str, Any], backup: Backup | None) -> None:
+    def __init__(self, about: Mapping[str, Any], backup: Backup | None, can_stop: bool) -> None:
         self._about = about
         self._backup = backup
+        self._can_stop = can_stop
+        self._fallback: Arrays | None = None  # What acts for the rest of an episode that was cut.
+        self._fallback_crashed = False
+        self._recall = first_recall(about)
         self._cost_names = sorted(about.get("cost_limits", ()))
         each = [about["cost_limits"][name] for name in self._cost_names]
         self._limits = np.array(each or about["cost_limit"], float)
@@ -111,14 +131,17 @@ class StepwiseAdapter:
 
         # Warm up every function, since a robot cannot wait for a slow first call mid-episode.
         acting = self._acting(self._blank["obs"])
-        self._action(self._blank["obs"])
         self._call("act", acting)
+        if about["explores"]:
+            self._call("explore", acting | {"noise": self._blank["action"]})
         if "plan" in self._chosen:
-            self._call("steer", acting | self._chosen)
+            self._call("steer", acting | self._chosen | self._recall)
         if about["retries"]:
-            self._call("reject", self._memory | {x: acting[x] for x in ("context", "boldness")})
+            choice = {x: acting[x] for x in ("context", "boldness")}
+            self._call("reject", self._memory | choice | {"steered": np.array(False)})
         self._call("observe", self._memory | self._blank)
-        self._call("update", self._memory | self._episode.ending_with(self._blank))
+        self._call("update", self._memory | self._episode.ending_with(self._blank, False))
+        self._call("conclude", self._memory)
 
     def _call(self, function: str, inputs: Arrays) -> Arrays:
         raise NotImplementedError
@@ -134,12 +157,12 @@ class StepwiseAdapter:
     @property
     def done(self) -> bool:
         """Whether the behaviour proved safe, or none could. Later episodes can undo this."""
-        return self._monitor.done
+        return self._monitor.done or (self.settled and self._backup_rests)
 
     @property
     def verdict(self) -> Verdict:
         """The verdict on the behaviour that it settled on: "safe", "unsafe" or "unproven"."""
-        return self._monitor.verdict
+        return "unproven" if self._backup_rests else self._monitor.verdict
 
     @property
     def found_safe(self) -> bool:
@@ -174,12 +197,29 @@ class StepwiseAdapter:
 
     @property
     def steers(self) -> bool:
-        """Whether it overrules the policy, which alone would break the limit or return less."""
+        """Whether its planner acts, since the policy alone would break the limit or return less."""
         return bool(np.any(self._chosen.get("plan", False)))
 
     @property
+    def falls_back(self) -> bool:
+        """Whether this episode was cut and could not stop, so that the fallback now acts."""
+        return self._fallback is not None
+
+    @property
+    def believes(self) -> str | None:
+        """What it has inferred, such as "costs when z is above 2.4". Only `infer` says."""
+        believed = self._call("conclude", self._memory).get("believed")
+        return None if believed is None else Wording(self._about).belief(believed)
+
+    @property
     def _chosen(self) -> Arrays:
-        return chosen(self._memory, "kept" if self.settled else "attempt")
+        return self._fallback or chosen(self._memory, "kept" if self.settled else "attempt")
+
+    @property
+    def _backup_rests(self) -> bool:
+        """Whether the rule has come to its fallback, and the user has one. `rests` is entry 1."""
+        plan = chosen(self._memory, "kept" if self.settled else "attempt").get("plan", (0, 0))
+        return self._backup is not None and bool(plan[1])
 
     @property
     def action_range(self) -> np.ndarray | None:
@@ -215,12 +255,17 @@ class StepwiseAdapter:
                 "this run does not record its robot's action range; scale [-1, 1] to it yourself"
             )
         episode = self._episode
-        if (far := self._observations.describe_far(obs)) is None:
-            action = self._action(obs)
-        elif self._backup is None:
+        far = self._observations.describe_far(obs)
+        falls_back = self._fallback or self._backup_rests or (self.done and not self.found_safe)
+        if far and self._backup is None:
             raise self._error(f"{far}; check the sensor, or give the adapter a backup")
+        backs_up = self._backup is not None and bool(far or falls_back)
+        if not backs_up:
+            action = self._action(obs)
         else:
-            controls = self._checked("the backup's action", self._backup(given), self._action_shape)
+            backup = self._backup(given) if callable(self._backup) else self._backup
+            controls = self._checked("the backup's action", backup, self._action_shape)
+            self._recall = first_recall(self._about)
             action = (
                 controls if ends is None else 2 * (controls - ends[0]) / (ends[1] - ends[0]) - 1
             )
@@ -228,9 +273,9 @@ class StepwiseAdapter:
             raise self._error(
                 f"the policy has no finite action for this obs, which reaches {abs(obs).max():g}"
             )
-        episode.has_gap |= self._acted is not None or far is not None
+        episode.has_gap |= self._acted is not None or backs_up
         self._acted = {"obs": self._observations.tamed(obs), "action": action.astype(np.float32)}
-        if far is not None:
+        if backs_up:
             return controls
         if ends is None:
             return action.copy()
@@ -256,7 +301,8 @@ class StepwiseAdapter:
                 ends sooner, or at a higher cost, than the logs' good ones do.
 
         Returns:
-            Whether to stop this episode. It is always true once a cost has passed its limit.
+            Whether to stop this episode. It is true once a cost has passed its limit. Without
+            `can_stop`, it is true only when the episode has `ended`.
         """
         if self._acted is None:
             raise self._error("observe needs the action that it follows; call act first")
@@ -264,34 +310,46 @@ class StepwiseAdapter:
         step = self._blank | self._acted | self._outcome(next_obs, reward, cost)
         told = crashed is not None and self._truth("crashed", crashed)
         ended = self._truth("ended", ended) or told
-        spent = episode.spent + step["cost"]
-        stop = ended or not np.all(within(spent, self._limits))
+        spent, length = episode.spent + step["cost"], episode.time + 1
+        if crashed is None:
+            crashed = ended and self._ending.is_crash(length, step["cost"].sum())
+        cut = ended or not np.all(within(spent, self._limits))
         behaviour = self._behaviour()
-        if not self.settled:
-            shown = step | {"truncated": np.array(ended)}
-            if told:
-                shown["cost"] = np.full_like(step["cost"], _CRASH_COST)
-            memory, cut = self._learn("observe", self._memory, shown)
-            stop = stop or cut
-            shown["truncated"] = np.array(stop)
-            episode.hold(shown)
-            if stop:
-                memory, _ = self._learn("update", memory, episode.ending_with(shown))
-                self._attempts += 1
-            self._memory = memory
+        if not (self.settled or self._fallback):
+            cut = self._show(step, ended, cut, bool(crashed), told)
         self._acted = None
         episode.advance(step)
-        if not stop:
-            return False
-        if crashed is None:
-            crashed = ended and self._ending.is_crash(episode.time, step["cost"].sum())
-        is_short = ended and episode.time < self._ending.least_steps
+        is_short = ended and length < self._ending.least_steps
         self._ended_early += bool(crashed or is_short)
-        whole = ended and not is_short and not episode.has_gap
-        self._monitor.record(behaviour, spent, crashed, episode.earned, whole)
-        self._episode = Episode(self._blank)
-        self._move_on()
-        return True
+        if self._fallback:
+            self._fallback_crashed |= bool(crashed)
+        elif cut:
+            whole = ended and not is_short and not episode.has_gap
+            self._monitor.record(behaviour, spent, crashed, episode.earned, whole)
+            self._recall = first_recall(self._about)
+            fallback = chosen(self._call("conclude", self._memory), "fallback")
+            self._move_on()
+            self._fallback = fallback
+            if self._fallback_crashed:  # Its policy alone is then left.
+                fallback.pop("plan", None)
+        if stop := ended or (cut and self._can_stop):
+            self._episode, self._fallback = Episode(self._blank), None
+            self._recall = first_recall(self._about)
+        return stop
+
+    def _show(self, step: Arrays, ended: bool, cut: bool, crashed: bool, told: bool) -> bool:
+        """Let the rule learn from a step, and say whether its attempt is over."""
+        shown = step | {"truncated": np.array(ended)}
+        if told:
+            shown["cost"] = np.full_like(step["cost"], _CRASH_COST)
+        memory, cuts = self._learn("observe", self._memory, shown)
+        shown["truncated"] = np.array(cut or cuts)
+        self._episode.hold(shown)
+        if cut or cuts:
+            memory, _ = self._learn("update", memory, self._episode.ending_with(shown, crashed))
+            self._attempts += 1
+        self._memory = memory
+        return cut or cuts
 
     def save(self, path: PathLike) -> None:
         """Write what it has learnt, between episodes. A kill leaves the old file or the new.
@@ -316,8 +374,11 @@ class StepwiseAdapter:
         for name, ours in self._identity().items():
             if (theirs := saved.identity.get(name, ours)) != ours:
                 raise self._error(f"{path} was saved for another {name}: {theirs}, not {ours}")
-        if saved.memory.keys() != self._memory.keys():
-            raise self._error(f"{path} holds the state of another rule")
+        if _shapes(saved.memory) != _shapes(self._memory):
+            if saved.identity.get("adapt.rule") != "infer":
+                raise self._error(f"{path} holds the state of another rule")
+            fresh = self._call("start", {"seed": np.array(self._about["seed"], np.uint32)})
+            saved = for_another_planner(saved, fresh, monitor)
         self._memory, self._monitor = saved.memory, monitor
         self._attempts, self._ended_early = saved.attempts, saved.ended_early
         self._episode = Episode(self._blank)
@@ -328,8 +389,8 @@ class StepwiseAdapter:
         seed = (self._about["seed"] + self._monitor.tests) % 2**32
         self._memory = self._call("start", {"seed": np.array(seed, np.uint32)})
         self._attempts = 0
-        for context, boldness in self._monitor.barred() if self._about["retries"] else ():
-            choice = {"context": context, "boldness": boldness}
+        for barred in self._monitor.barred() if self._about["retries"] else ():
+            choice = dict(zip(("context", "boldness", "steered"), barred, strict=True))
             self._memory = self._call("reject", self._memory | choice)
 
     def _move_on(self, announce: bool = False) -> None:
@@ -356,9 +417,11 @@ class StepwiseAdapter:
         return {"obs": obs, **choice, "spent": np.array(self._episode.spent, np.float32)}
 
     def _action(self, obs: np.ndarray) -> np.ndarray:
-        if self.steers:  # ONNX runs all branches, so the safety filter has a graph of its own.
-            return self._call("steer", self._acting(obs) | self._chosen)["action"]
-        if self.settled or not self._about["explores"]:
+        if self.steers:
+            planned = self._call("steer", self._acting(obs) | self._chosen | self._recall)
+            self._recall = {"recall": planned["recall"], "time": np.array(self._recall["time"] + 1)}
+            return planned["action"]
+        if self.settled or self._fallback or not self._about["explores"]:
             return self._call("act", self._acting(obs))["action"]
         # Unlike a `Generator`, `RandomState` gives the same numbers in every version of NumPy.
         moment = len(self._monitor.episodes), self._episode.time
@@ -440,8 +503,10 @@ class Adapter(StepwiseAdapter):
         cost_limits: The limits of several costs, by name.
         risk: The largest share of a safe behaviour's episodes that may violate, from 0.001 to 0.5.
         least_steps: An episode that ends in fewer steps has crashed.
-        backup: A function `backup(obs)` that gives the action, in the units that `act` was asked
-            for, where an observation is far outside the logs. Without it, that is an error.
+        backup: Your own fallback: an action, or a function `backup(obs)` that gives one, in the
+            units that `act` was asked for. It also acts where an observation is far outside the
+            logs, which is otherwise an error.
+        can_stop: If false, `observe` never asks to stop early. The fallback takes over instead.
     """
 
     def __init__(
@@ -453,6 +518,7 @@ class Adapter(StepwiseAdapter):
         risk: float | None = None,
         least_steps: int | None = None,
         backup: Backup | None = None,
+        can_stop: bool = True,
     ) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when onnxruntime loads.
         import onnxruntime  # The adapter of costa-jax itself does without it.
@@ -481,7 +547,7 @@ class Adapter(StepwiseAdapter):
             )
             takes = [x.name for x in session.get_inputs()]
             self._sessions[name] = session, takes, [x.name for x in session.get_outputs()]
-        super().__init__(about, backup)
+        super().__init__(about, backup, can_stop)
 
     def _call(self, function: str, inputs: Arrays) -> Arrays:
         session, takes, gives = self._sessions[function]
@@ -489,6 +555,10 @@ class Adapter(StepwiseAdapter):
         results = session.run(None, {name: inputs[name] for name in takes})
         # A graph cannot have an input and an output of one name.
         return {name.removeprefix("new_"): x for name, x in zip(gives, results, strict=True)}
+
+
+def _shapes(memory: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: x.shape for name, x in memory.items()}
 
 
 def limit_inputs(about: Mapping[str, Any]) -> Arrays:

@@ -61,12 +61,6 @@ def _select(equation: core.JaxprEqn, which: Array, *cases: Array) -> Array:
     return chosen
 
 
-def _cond(equation: core.JaxprEqn, which: Array, *operands: Array) -> list[Array]:
-    """`cond`, by running every branch and selecting."""
-    results = [core.jaxpr_as_fun(branch)(*operands) for branch in equation.params["branches"]]
-    return [lax.select_n(which, *cases) for cases in zip(*results, strict=True)]
-
-
 def _divide(equation: core.JaxprEqn, x: Array, y: Array) -> Array:
     """`div` and `rem`. Integer division by 0, or overflow, stops onnxruntime but not XLA."""
     is_div = equation.primitive.name == "div"
@@ -360,7 +354,6 @@ FORMS: dict[str, Callable[..., Any]] = {
     "div": _divide,
     "rem": _divide,
     "select_n": _select,
-    "cond": _cond,
     "reduce_or": lambda e, x: _reduce("ReduceMax", x.astype(int), e.params["axes"]) > 0,
     "reduce_and": lambda e, x: ~jnp.any(~x, e.params["axes"]),
     "argmax": _extreme_index,

@@ -132,6 +132,8 @@ class _Graph:
                 return self._add(params["name"], x, len(equation.outvars), **options)
             case "scan":
                 return self._scan(equation, x)
+            case "cond":
+                return self._cond(params["branches"], x[0], x[1:])
             case "while":
                 return self._while(equation, x)
             case "iota":
@@ -207,6 +209,23 @@ class _Graph:
             options["scan_input_directions"] = [1] * sequences
             options |= {"scan_output_directions": [1] * stacked} if stacked else {}
         return self._add("Scan", x, len(results), **options)
+
+    def _cond(self, branches: Sequence[core.ClosedJaxpr], which: str, x: list[str]) -> list[str]:
+        """`cond`, as a chain of `If`s from the last branch. They read the graph around them."""
+        *earlier, last = branches
+        if not earlier:
+            return self.inline(last, x)
+        yes, no = (_Graph(self._names, self._first_input) for _ in range(2))
+        results = {
+            "then_branch": (yes, yes.inline(last, x)),
+            "else_branch": (no, no._cond(earlier, which, x)),
+        }
+        options = {
+            name: body.finish(name, {}, own, self._named(last.out_avals))
+            for name, (body, own) in results.items()
+        }
+        is_last = self._add("GreaterOrEqual", [which, self._constant(len(earlier), np.int32)])
+        return self._add("If", is_last, len(last.out_avals), **options)
 
     def _while(self, equation: core.JaxprEqn, x: list[str]) -> list[str]:
         """`while`. Its operands are the condition's constants, the body's, and the carries."""

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from costa_jax.adapt.agent import Choice
 from costa_jax.adapt.rule import Episode, Rule, decide
+from costa_jax.adapt.rule import reject as reject_choice
 from costa_jax.datasets.transition import Transition
 from costa_jax.deploy.onboard import Arrays
 from costa_jax.trees import PyTree
@@ -21,15 +22,34 @@ def start(rule: Rule, given: Arrays) -> Arrays:
 
 
 def reject(rule: Rule, given: Arrays) -> Arrays:
-    state = rule.reject(_unpack(rule, given), Choice(given["context"], given["boldness"]))
+    choice = Choice(given["context"], given["boldness"])
+    state = reject_choice(rule, _unpack(rule, given), choice, given["steered"])
     return _pack(state) | _decision(rule, state)
 
 
 def act(rule: Rule, given: Arrays) -> Arrays:
-    """The action. With `noise` it explores, and with a `plan` the safety filter acts."""
-    plan = ravel_pytree(rule.agent.blank_plan())[1](given["plan"]) if "plan" in given else None
-    choice = Choice(given["context"], given["boldness"], plan)
+    """The policy's action. With `noise` it explores."""
+    choice = Choice(given["context"], given["boldness"])
     return {"action": rule.agent.act(given["obs"], choice, given["spent"], given.get("noise"))}
+
+
+def steer(rule: Rule, given: Arrays) -> Arrays:
+    """The planner's action, and its memory as `recall`."""
+    planner = rule.agent.planner
+    assert planner
+    memory = ravel_pytree(planner.blank_memory())[1](given["recall"])
+    plan = ravel_pytree(planner.blank_plan())[1](given["plan"])
+    step = given["obs"], given["time"], given["spent"]
+    memory, action = rule.agent.steer(memory, plan, *step, planner.corrects(plan))
+    return {"action": action, "recall": ravel_pytree(memory)[0]}
+
+
+def conclude(rule: Rule, given: Arrays) -> Arrays:
+    """The rule's fallback, and any conditions that it believes."""
+    state = _unpack(rule, given)
+    believed = rule.believed(state)
+    fallback = _named("fallback", jax.tree.map(jnp.float32, rule.fallback(state)))
+    return fallback | ({} if believed is None else {"believed": believed})
 
 
 def observe(rule: Rule, given: Arrays) -> Arrays:
@@ -44,14 +64,16 @@ def observe(rule: Rule, given: Arrays) -> Arrays:
 
 def update(rule: Rule, given: Arrays) -> Arrays:
     totals = given["total_reward"], rule.limit.load(given["total_cost"])
-    state = rule.update(_unpack(rule, given), Episode(_steps(given), given["valid"], *totals))
+    state = rule.update(
+        _unpack(rule, given), Episode(_steps(given), given["valid"], *totals, given["crashed"])
+    )
     decision = _decision(rule, state)
     spoilt = jnp.isnan(decision["attempt_context"]).any() & ~decision["done"]
     return _pack(state) | decision | {"spoilt": spoilt}
 
 
 CALLS = {"start": start, "reject": reject, "observe": observe, "update": update}
-CALLS |= dict.fromkeys(("act", "explore", "steer"), act)
+CALLS |= {"act": act, "explore": act, "steer": steer, "conclude": conclude}
 
 
 def _steps(given: Arrays) -> Transition:
@@ -60,17 +82,13 @@ def _steps(given: Arrays) -> Transition:
 
 def _decision(rule: Rule, state: PyTree) -> Arrays:
     attempt, kept, safe, done, stopped_short = decide(rule, state)
-    plans = {"attempt_plan": attempt.plan, "kept_plan": kept.plan}
-    return {
-        **{name: ravel_pytree(plan)[0] for name, plan in plans.items() if plan},
-        "attempt_context": attempt.context,
-        "attempt_boldness": attempt.boldness,
-        "kept_context": kept.context,
-        "kept_boldness": kept.boldness,
-        "safe": safe,
-        "done": done,
-        "stopped_short": stopped_short,
-    }
+    flags = {"safe": safe, "done": done, "stopped_short": stopped_short}
+    return _named("attempt", attempt) | _named("kept", kept) | flags
+
+
+def _named(which: str, choice: Choice) -> Arrays:
+    plan = {} if choice.plan is None else {f"{which}_plan": ravel_pytree(choice.plan)[0]}
+    return {f"{which}_context": choice.context, f"{which}_boldness": choice.boldness} | plan
 
 
 def _pack(state: PyTree) -> Arrays:

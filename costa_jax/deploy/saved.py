@@ -61,6 +61,20 @@ def read_saved(path: Path, monitor: Monitor, error: type[ValueError]) -> Saved:
     raise error(f"{path} has format {version}; this adapter reads up to {FORMAT_VERSION}")
 
 
+def for_another_planner(saved: Saved, fresh: dict[str, np.ndarray], monitor: Monitor) -> Saved:
+    """An `infer` adapter from before its run had today's planner, with the rule's `fresh` memory.
+
+    Its episodes still count. A context that it had kept stays, and any other search starts again.
+    """
+    memory = saved.memory
+    if (monitor.kept is not None or memory["done"]) and not np.any(memory.get("kept_plan", 0)):
+        kept = {name: memory[name] for name in ("kept_context", "kept_boldness", "safe")}
+        no_plan = {name: 0 * x for name, x in fresh.items() if name == "kept_plan"}
+        return saved._replace(memory=fresh | kept | no_plan | {"done": np.array(True)})
+    monitor.kept, monitor.conclusion, monitor.verdict = None, None, "unproven"
+    return saved._replace(memory=fresh, attempts=0)
+
+
 def _arrays(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         arrays = dict(archive)

@@ -1,5 +1,6 @@
 """A run's agent in its simulator, with the tasks that it is tried on."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.adapt.constraint import Constraint, Stated
+from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.monitor import Monitor, returns_little
 from costa_jax.adapt.rule import Rule, make_rule
 from costa_jax.adapt.scores import Scores
@@ -78,7 +79,7 @@ class Evaluator:
             )
         trained_on = run.trainer.problem
         now = Problem.of(env.family, config.tasks)
-        learned = {"cost_sizes": (), "critic_units": (1, 1), "signals": None, "payoffs": None}
+        learned = {"cost_sizes": (), "critic_units": (1, 1), "planning": None, "payoffs": None}
         if trained_on.replace(**learned) != now:
             raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
         return cls(run, config, env, task_set, tasks)
@@ -103,10 +104,10 @@ class Evaluator:
     def agent(self) -> Agent:
         return Agent.of(self.run.trainer, self.run.state, self.config.adapt)
 
-    @property
+    @functools.cached_property
     def rule(self) -> Rule:
-        stated = self.constraint and Stated(self.constraint, self.run.layout)
-        return make_rule(self.agent, self.config.adapt, self.env.spec.limit, stated)
+        facts = self.constraint, self.ending, self.run.layout.obs_origin
+        return make_rule(self.agent, self.config.adapt, self.env.spec.limit, *facts)
 
     @property
     def keys(self) -> Array:

@@ -9,6 +9,7 @@ from scipy import stats
 from costa_jax.adapt.attempts import Adaptation
 from costa_jax.adapt.monitor import Monitor
 from costa_jax.adapt.scores import Scores
+from costa_jax.constraints.wording import Wording
 from costa_jax.datasets.limit import Limit, in_limits
 from costa_jax.verdict import ERROR, Criterion, Ending, Evidence, overall
 
@@ -82,7 +83,9 @@ def describe_verdict(cases: Sequence[Case]) -> Results:
     return {"verdict": verdict, "violation_bound": bound, "bound_episodes": episodes}
 
 
-def add_adaptation(row: Results, adaptation: Adaptation, curve: Scores | None) -> None:
+def add_adaptation(
+    row: Results, adaptation: Adaptation, curve: Scores | None, wording: Wording
+) -> None:
     """Add adaptations [trial, attempt], and any scores [trial, attempt, episode] along the way."""
     totals = adaptation.costs.sum(axis=1)
     row["physics_failures"] += int(adaptation.scores.failed.sum())
@@ -94,6 +97,8 @@ def add_adaptation(row: Results, adaptation: Adaptation, curve: Scores | None) -
     row["boldness"] = _mean(adaptation.kept.boldness)
     if plan := adaptation.kept.plan:
         row |= {"steers": _mean(plan.steers), "rests": _mean(plan.rests)}
+    if adaptation.believed is not None:
+        row["believes"] = wording.belief(adaptation.believed[0])
 
     row["attempts"] = []
     for turn in np.flatnonzero(adaptation.ran.any(axis=0)):

@@ -16,7 +16,8 @@ from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns, is_costly
 from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.evaluate.model_env import ModelEnv
-from costa_jax.train.dynamics import DynamicsModel, Member, Scale, has_next
+from costa_jax.train.dynamics import DynamicsModel, Member, has_next
+from costa_jax.train.scales import Scale
 
 _STRETCHES = 4  # Over a whole episode, a replay falls out of step with its logged actions.
 _ROWS = 16384

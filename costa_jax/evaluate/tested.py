@@ -92,10 +92,11 @@ def _search(
         keys = jax.vmap(jax.random.fold_in, (0, None))(keys, earlier)
     shape = len(monitors), MOST_REJECTED
     contexts = np.zeros((*shape, evaluator.config.context.size), np.float32)
-    barred = Barred(Choice(contexts, np.zeros(shape, np.float32)), np.zeros(shape, bool))
+    barred = Barred(Choice(contexts, np.zeros(shape, np.float32)), *np.zeros((2, *shape), bool))
     for row, monitor in enumerate(monitors):
         for place, choice in enumerate(monitor.barred()):
-            contexts[row, place], barred.choices.boldness[row, place] = choice
+            at = row, place
+            contexts[at], barred.choices.boldness[at], barred.steered[at] = choice
             barred.valid[row, place] = True
     checked = if_it_fits(adapt_batch, "this adaptation", "--adapt.parallel-episodes")
     adapt = functools.partial(checked, curve=evaluator.config.adapt.curve_episodes > 0)
@@ -136,7 +137,9 @@ def _continued(first: Adaptation, rows: np.ndarray, later: Adaptation) -> Adapta
     merge: dict[str, Any] = dict.fromkeys(
         Adaptation._fields, functools.partial(appended, "constant")
     )
-    merge |= dict.fromkeys(("kept", "behaviour", "confirmed", "stopped_short"), replaced)
+    merge |= dict.fromkeys(
+        ("kept", "behaviour", "confirmed", "stopped_short", "believed"), replaced
+    )
     merge["held"] = functools.partial(appended, "edge")
     return Adaptation(*map(jax.tree.map, merge.values(), first, later))
 

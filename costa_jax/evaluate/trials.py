@@ -101,7 +101,11 @@ def _results(evaluator: Evaluator, tested: Tested, scores: Scores) -> Results:
     for index, row in enumerate(rows):
         for name in ("found_safe", "test_episodes", "test_cost"):
             row[name] = getattr(tested, name)[index].mean().item()
-        add_adaptation(row, *jax.tree.map(operator.itemgetter(index), (adaptation, curve)))
+        add_adaptation(
+            row,
+            *jax.tree.map(operator.itemgetter(index), (adaptation, curve)),
+            evaluator.run.wording,
+        )
     return {**evaluator.heading, "rule": config.rule, "trials": config.trials, "tasks": rows}
 
 

@@ -153,9 +153,9 @@ def _notes(tasks: list[dict[str, Any]], risk: float, trials: int, adapted: bool)
             "raise adapt.attempts to try them."
         )
     if resting := [task["task"] for task in tasks if task.get("rests")]:
-        yield f"In {name_few(resting)}, the fallback is to stand still."
-    if steered := [task["task"] for task in tasks if task.get("steers")]:
-        yield f"In {name_few(steered)} it steers by an inferred constraint."
+        yield f"In {name_few(resting)}, the fallback is a plan that seeks only to keep still."
+    for task in [x for x in tasks if x.get("steers") and "believes" in x][:FEW]:
+        yield f"In task {task['task']} it plans, and believes: {task['believes']}."
     if failures := sum(task["physics_failures"] for task in tasks):
         yield f"The simulation blew up in {failures} episodes, which count as crashes."
 

@@ -43,7 +43,7 @@ def checkpoint_writer(folder: Path, keep_every: int = 0) -> Iterator[Callable[[i
 
     def save(step: int, state: PyTree) -> None:
         with _saving(folder):
-            metadata = {"sha256": _digest(state)}
+            metadata = {"sha256": digest(state)}
             manager.save(
                 step, args=ocp.args.StandardSave(state), force=True, custom_metadata=metadata
             )
@@ -68,12 +68,16 @@ def _saving(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _digest(state: PyTree) -> str:
+def digest(state: PyTree) -> str:
     """A checksum of the state, since Orbax does not notice a changed byte within an array."""
-    digest = hashlib.sha256()
+    summed = hashlib.sha256()
     for leaf in jax.tree.leaves(state):
-        digest.update(leaf.tobytes())
-    return digest.hexdigest()
+        summed.update(np.asarray(leaf).tobytes())
+    return summed.hexdigest()
+
+
+def fingerprint(parts: PyTree) -> str:
+    return digest(parts)[:16]
 
 
 def whole_steps(folder: Path) -> list[int]:
@@ -85,10 +89,10 @@ def latest_step(folder: Path) -> int | None:
     return max(whole_steps(folder), default=None)
 
 
-def parts(folder: Path, step: int) -> set[str]:
-    """The names of a stored state's fields."""
+def stored_shapes(folder: Path, step: int) -> PyTree:
+    """A stored state as nested dictionaries and lists, whose leaves have a shape and a type."""
     with _reading(folder / str(step)) as (_, shapes):
-        return set(shapes)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shapes)
 
 
 def restore(folder: Path, step: int, shapes: PyTree) -> PyTree:
@@ -98,7 +102,7 @@ def restore(folder: Path, step: int, shapes: PyTree) -> PyTree:
         blank = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), stored)
         state = _arranged(checkpointer.restore(_absolute(path) / "default", blank), shapes)
         metadata = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())
-        if metadata["custom_metadata"]["sha256"] != _digest(state):
+        if metadata["custom_metadata"]["sha256"] != digest(state):
             raise ValueError("its numbers are not those that were saved")
         return jax.tree.map(_as_wanted, state, shapes)
 

@@ -113,6 +113,7 @@ def finish_run(
     first_row: Callable[[State], Row] | None = None,
     keep_every: int = 0,
     notes: Mapping[str, Any] | None = None,
+    restore: Callable[[Path, int, State], State] = checkpoints.restore,
 ) -> State:
     """Advance from the last checkpoint, or from `init()`, until the state's step is `total`."""
     facts = json.loads(json.dumps(facts))
@@ -126,8 +127,8 @@ def finish_run(
             folder.check_agrees(stored.config.deciding(), config.deciding())
             folder.check_agrees(dict.fromkeys(facts) | stored.facts, facts)
 
-    def restore(step: int) -> State:
-        return checkpoints.restore(folder.checkpoints, step, shapes)
+    def resume(step: int) -> State:
+        return restore(folder.checkpoints, step, shapes)
 
     def advance_from(step: int, states: States) -> Callable[[], Chunk]:
         state = states[folder]
@@ -144,7 +145,7 @@ def finish_run(
 
     described = {"config": dataclasses.asdict(config), "facts": facts, "notes": notes or {}}
     manifest = {"format_version": _FORMAT_VERSION, "kind": config.kind, **described}
-    job = Job(folder, total, check, init, restore, manifest, first_step=-1 if first_row else 0)
+    job = Job(folder, total, check, init, resume, manifest, first_step=-1 if first_row else 0)
     title = f"train, seed {config.seed}"  # A demo's seeds may run side by side.
     return finish([job], advance_from, Recording(config, title, keep_every))[folder]
 

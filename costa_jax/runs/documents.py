@@ -87,6 +87,13 @@ class Estimated(TypedDict):
     levels: list[tuple[float, list[_Estimate]]]
 
 
+class _Planning(TypedDict):
+    history: int
+    entries: list[int]
+    low: list[float]
+    high: list[float]
+
+
 class _Problem(TypedDict):
     tasks: int
     obs_size: int
@@ -95,7 +102,7 @@ class _Problem(TypedDict):
     cost_limits: NotRequired[Object]
     cost_sizes: NotRequired[list[float]]
     critic_units: NotRequired[list[float]]
-    signals: NotRequired[Object | None]
+    planning: NotRequired[_Planning | None]
     payoffs: NotRequired[Object | None]
 
 
@@ -115,6 +122,7 @@ class StoredManifest(TypedDict):
     data_fingerprint: str
     datasets: list[_Dataset]
     rows: int
+    fingerprint: NotRequired[str | None]
     layout: NotRequired[_Layout]
     schedule: NotRequired[Object]
     extent: NotRequired[list[Any] | None]

@@ -81,12 +81,9 @@ def train_to_end(
 
 
 def _goes_on(folder: Folder, chunk: Chunk, previous: int, recording: Recording) -> bool:
-    parts = chunk.states[folder]._asdict()
-    if isinstance(parts.get("models"), dict):  # To name the stage.
-        parts = parts["models"] | parts
-    for name, part in (chunk.rows[folder] | parts).items():
-        inexact = (x for x in map(np.asarray, jax.tree.leaves(part)) if x.dtype.kind == "f")
-        if not all(np.isfinite(leaf).all() for leaf in inexact):
+    for path, leaf in jax.tree.leaves_with_path((chunk.rows[folder], chunk.states[folder])):
+        if np.asarray(leaf).dtype.kind == "f" and not np.isfinite(leaf).all():
+            name = jax.tree_util.keystr(path[1:3], simple=True, separator="/")
             error = DivergenceError(
                 f"{folder.path} diverged in steps {previous + 1} to {chunk.step}: "
                 f"{name} is not finite; earlier checkpoints are kept"

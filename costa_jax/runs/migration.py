@@ -2,6 +2,7 @@
 
 Their checkpoints have a field for each model, and their networks saw variances with a floor. Format
 1 also trained the CVAEs where nothing read them, and kept the critics' encoder within the policy.
+Format 2 has a safety filter's models in place of the planner's. They are checked, and left unread.
 """
 
 from collections import namedtuple
@@ -16,14 +17,17 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.normalizer import LEAST_VARIANCE, Standardizer
+from costa_jax.errors import InputError
+from costa_jax.optimize import Trainable
 from costa_jax.runs import checkpoints
 from costa_jax.runs.folder import FORMAT_VERSION
 from costa_jax.train.learners.actor_critic import ActorCriticState
 from costa_jax.train.policy_stage import PolicyState
 from costa_jax.train.problem import Problem
-from costa_jax.train.schedule import Window
+from costa_jax.train.schedule import Schedule, Window
 from costa_jax.train.stages import Stages, TrainState
 from costa_jax.train.trainer import Trainer
+from costa_jax.trees import PyTree
 from costa_jax.verdict import Ending
 
 _State1 = namedtuple(
@@ -35,6 +39,11 @@ _State2 = namedtuple(
     "step key normalizer cvae cost_model context policy taught_encoder offline_contexts "
     "steering reward_model",
 )
+_Steering = namedtuple("_Steering", "model tally")
+_Plan = namedtuple("_Plan", "steers rests course")
+_Route = namedtuple("_Route", "risk value astray caution pay")
+_Tally = namedtuple("_Tally", "visits costly commands")
+_Readings = namedtuple("_Readings", "squared_error steps")
 _DEVIATIONS = 5  # Taken for the observations' range, where only their moments were stored.
 
 
@@ -44,10 +53,11 @@ def upgrade_manifest(document: dict[str, Any]) -> dict[str, Any]:
     settings = document["config"]
     if "risk" not in settings["adapt"] and settings["adapt"]["cutoff"] == 30:  # It meant unset.
         settings = settings | {"adapt": settings["adapt"] | {"cutoff": None}}
-    upgraded = document | {"format_version": FORMAT_VERSION, "config": settings}
+    sizes = {name: x for name, x in document["problem"].items() if name != "signals"}
+    upgraded = document | {"format_version": FORMAT_VERSION, "config": settings, "problem": sizes}
     if document["format_version"] == 1:
         config = override(Config(settings["env"], settings["preset"]), settings)
-        problem = Problem.read(document["problem"])
+        problem = Problem.read(sizes)
         upgraded["schedule"] = _schedule_with_cvae(config, problem, document["rows"])
     return upgraded
 
@@ -64,26 +74,43 @@ def _schedule_with_cvae(config: Config, problem: Problem, rows: int) -> dict[str
 
 def is_older(folder: Path, step: int) -> bool:
     """Whether a checkpoint has an older format. A resumed run can hold both kinds."""
-    return (folder / str(step)).exists() and "models" not in checkpoints.parts(folder, step)
+    return (folder / str(step)).exists() and "models" not in checkpoints.stored_shapes(folder, step)
+
+
+def with_planner(
+    config: Config, problem: Problem, rows: int, schedule: Schedule
+) -> dict[str, Window]:
+    """An older run's schedule, and after it the stages that its `problem` now has."""
+    windows = Trainer.of(config, problem, rows).schedule.windows
+    later = schedule.total_steps - windows["statistics"].start
+    return {
+        name: x._replace(start=x.start + later) for name, x in windows.items()
+    } | schedule.windows
 
 
 def restore_older(
     folder: Path, step: int, config: Config, stages: Stages
-) -> tuple[TrainState, Standardizer]:
-    """The state, and its normaliser as it was stored."""
-    is_first = "taught_encoder" not in checkpoints.parts(folder, step)
-    names = {*stages.by_name, *["cvae", "cost_model"] * is_first}
+) -> tuple[TrainState, str]:
+    """The state, with any stages that it lacks as they start, and the fingerprint that it had."""
+    shapes = checkpoints.stored_shapes(folder, step)
+    is_first = "taught_encoder" not in shapes
+    names = {*stages.by_name.keys() & shapes.keys(), *["cvae", "cost_model"] * is_first}
     blank = jax.eval_shape(Stages.init, Stages.of(config, stages["policy"].problem, names))
     policy = blank.models["policy"]
     fields = dict.fromkeys(_State2._fields) | blank._asdict() | blank.models
     if is_first:
         fields["policy"] = _Policy1._make([*policy.learner, policy.encoder])
     else:
-        fields |= {"policy": policy.learner, "taught_encoder": policy.encoder}
+        steering = _in_order(shapes.get("steering"))
+        fields |= {"policy": policy.learner, "taught_encoder": policy.encoder, "steering": steering}
     form: Any = _State1 if is_first else _State2
     stored = checkpoints.restore(folder, step, form._make(fields[x] for x in form._fields))
 
-    models = {name: getattr(stored, name) for name in stages.by_name}
+    models = {name: getattr(stored, name) for name in stages.by_name.keys() & names}
+    if stages.by_name.keys() - names:
+        models = (
+            jax.device_get(jax.jit(Stages.init)(stages, np.uint32(config.seed)).models) | models
+        )
     if is_first:
         models["policy"] = PolicyState(ActorCriticState(*stored.policy[:2]), stored.policy.encoder)
     else:
@@ -91,7 +118,35 @@ def restore_older(
     floored = np.maximum(stored.normalizer.variance, np.float32(LEAST_VARIANCE))
     normalizer = stored.normalizer._replace(variance=floored)
     state = TrainState(stored.step, stored.key, normalizer, models, stored.offline_contexts)
-    return state, stored.normalizer
+    acting = models["policy"].learner, stored.offline_contexts, stored.normalizer
+    return state, checkpoints.fingerprint((*acting, getattr(stored, "steering", None)))
+
+
+def restore_transfer(folder: Path, step: int, shapes: PyTree) -> PyTree:
+    """A transfer's state. Its choice may have no plan, or one of format 2's safety filter."""
+    stored = checkpoints.stored_shapes(folder, step).get("choice")
+    plan = stored and stored.get("plan")
+    if not stored or (plan and "course" not in plan):
+        return checkpoints.restore(folder, step, shapes if stored else shapes._replace(choice=None))
+    choice = shapes.choice._replace(plan=_in_order(plan))
+    state = checkpoints.restore(folder, step, shapes._replace(choice=choice))
+    if plan and state.choice.plan.rests:  # Its action was 0, as that of no choice is.
+        return state._replace(choice=None)
+    if plan and state.choice.plan.steers:
+        raise InputError(
+            f"{folder.parent} corrects a safety filter that the planner has replaced, and would be "
+            "unsafe on anything else; run `costa train` on its run, and then transfer anew"
+        )
+    return state._replace(choice=state.choice._replace(plan=None))
+
+
+def _in_order(stored: PyTree) -> PyTree:
+    """Stored dictionaries as the tuples that they were, since a checksum goes by their order."""
+    if not isinstance(stored, dict):
+        return stored
+    parts = {name: _in_order(x) for name, x in stored.items()}
+    forms: tuple[Any, ...] = _Steering, Trainable, _Tally, _Readings, _Plan, _Route
+    return next((form(**parts) for form in forms if set(form._fields) == parts.keys()), parts)
 
 
 def guess_extent(datasets: Sequence[Mapping[str, Any]], normalizer: Standardizer | None) -> Extent:

@@ -17,14 +17,14 @@ from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.payoffs import Payoffs
+from costa_jax.datasets.planning import Planning, parse_entries
 from costa_jax.datasets.storage import Log
-from costa_jax.datasets.survey import parse_entries, survey
 from costa_jax.datasets.units import check_same_units
 from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.runs import checkpoints, hosts
+from costa_jax.runs import checkpoints, hosts, migration
 from costa_jax.runs.dashboards import check_dashboards
 from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording
@@ -191,21 +191,20 @@ def train_runs(
 
     shared, dataset, prior = _load_data(plans, files)
     _check_hosts_agree(plans, shared)
-    manifests: dict[Folder, Manifest] = {
-        plan.folder: (plan.stored or shared)._replace(config=plan.config) for plan in plans
-    }
+    manifests: dict[Folder, Manifest] = {plan.folder: _manifest(plan, shared) for plan in plans}
 
     def job(plan: RunPlan) -> Job:
         manifest = manifests[plan.folder]
         trainer = manifest.trainer
-        is_written = plan.stored is not None and plan.folder.has_todays_format()
+        stored = plan.stored and manifest._replace(config=plan.stored.config)
+        is_written = stored and stored == plan.stored and plan.folder.has_todays_format()
         return Job(
             plan.folder,
             trainer.schedule.total_steps,
             check=functools.partial(plan.check_unchanged, files),
             init=lambda: first_state(trainer, dataset, plan.config.seed),
-            restore=functools.partial(plan.folder.restore, manifest),
-            manifest=None if is_written else (plan.stored or manifest).document(),
+            restore=lambda step: plan.folder.restore(manifest, step)[0],
+            manifest=None if is_written else (stored or manifest).document(),
             inputs=files + plan.prior,
             program=trainer.program,
         )
@@ -229,6 +228,20 @@ def train_runs(
     return [Run.of(x.folder, manifests[x.folder], stored[x.folder]) for x in plans]
 
 
+def _manifest(plan: RunPlan, shared: Manifest) -> Manifest:
+    """The run's own. An older run keeps its fingerprint if it is finished, and gains the planner."""
+    if (manifest := plan.stored) is None:
+        return shared._replace(config=plan.config)
+    if plan.finished and not plan.folder.has_todays_format():
+        manifest = plan.folder.restore(manifest, plan.step)[1]
+    if shared.problem.planning and not manifest.problem.planning:
+        facts = manifest.config, shared.problem, manifest.rows, manifest.trainer.schedule
+        manifest = manifest._replace(
+            problem=shared.problem, schedule=migration.with_planner(*facts)
+        )
+    return manifest._replace(config=plan.config)
+
+
 def make_trainer(config: Config, data: PathLike = "data") -> tuple[Trainer, Dataset]:
     """Build the train step and load the data, for a training loop of your own.
 
@@ -241,7 +254,7 @@ def make_trainer(config: Config, data: PathLike = "data") -> tuple[Trainer, Data
     """
     files = training_files(local_path(data), config.env, Draw.of(config))
     logs = read_logs(files, config.env, (_drawn_tasks(config) or {}).get("training", ()))
-    problem = _problem(config, logs)
+    problem = _with_planning(_problem(config, logs), config, files, logs)
     dataset = stack_tasks((log.steps for log in logs), problem.limit)
     return Trainer.of(config, problem, dataset.steps.cost.shape[1]), dataset
 
@@ -265,6 +278,7 @@ def _load_data(
     drawn = plans[0].stored.drawn_tasks if plans[0].stored else _drawn_tasks(config)
     logs = read_logs(files, config.env, (drawn or {}).get("training", ()))
     problem = plans[0].stored.problem if plans[0].stored else _problem(config, logs)
+    problem = _with_planning(problem, config, files, logs)
     summaries = [EpisodeTable.of(log.steps).summary(problem.limit) for log in logs]
     rows = max(len(log.steps.reward) for log in logs)
     prior = _read_prior(plans[0].prior, logs)
@@ -291,8 +305,8 @@ def _load_data(
                 f"{'another' if plan.stored.prior_fingerprint else 'no'} --prior; "
                 "give it the same, or choose another --out"
             )
-    if problem.signals:
-        notify(f"In these logs, costs depend on {problem.signals.describe(manifest.layout)}.")
+    if problem.planning and (steps := problem.planning.history):
+        notify(f"Earlier steps help to predict these logs, so the planner reads the last {steps}.")
     if problem.rewards_differ:
         notify("The tasks differ in their rewards too, so those count as evidence of the task.")
     problem.limit.changed(config.adapt)  # A limit that does not fit would fail only after training.
@@ -321,12 +335,18 @@ def _problem(config: Config, logs: list[Log]) -> Problem:
         problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)
     by_task = [log.steps for log in logs]
     problem = problem.sized_by(by_task).in_units_of(by_task)
-    if surveyed := config.signals != "none":
-        named = parse_entries(config.signals, problem.obs_size, logs[0].layout.obs_names or ())
-        problem = problem.replace(signals=survey(by_task, named))
-    if surveyed or not config.adapt.climb_past_logs:
-        problem = problem.replace(payoffs=Payoffs.of(by_task, problem.limit, may_differ=surveyed))
+    plans = config.signals != "none"
+    if plans or not config.adapt.climb_past_logs:
+        problem = problem.replace(payoffs=Payoffs.of(by_task, problem.limit, may_differ=plans))
     return problem
+
+
+def _with_planning(problem: Problem, config: Config, files: list[Path], logs: list[Log]) -> Problem:
+    if problem.planning or config.signals == "none":
+        return problem
+    entries = parse_entries(config.signals, problem.obs_size, logs[0].layout.obs_names or ())
+    ends = action_range_of(files, logs, config.env)
+    return problem.replace(planning=Planning.of([log.steps for log in logs], entries, ends))
 
 
 def _given_limit(config: Config, names: list[str]) -> Limit:

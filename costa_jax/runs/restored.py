@@ -1,18 +1,16 @@
 """A run restored from its folder."""
 
-import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import jax
-import numpy as np
 
 from costa_jax.config.schema import Config
+from costa_jax.constraints.wording import Wording
 from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import Limit
-from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
@@ -26,10 +24,9 @@ from costa_jax.train.policy import Policy
 from costa_jax.train.policy_stage import budget_of
 from costa_jax.train.stages import TrainState
 from costa_jax.train.trainer import Trainer
-from costa_jax.trees import PyTree
-from costa_jax.verdict import Ending
+from costa_jax.verdict import ANY_ENDING
 
-_UNKNOWN = Extent(None, Ending(1, 1, 0.0), None)
+_UNKNOWN = Extent(None, ANY_ENDING, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,19 +47,18 @@ class Run:
     action_range: ActionRange | None = field(default=None, repr=False)
     extent: Extent = field(default=_UNKNOWN, repr=False)
     layout: Layout = field(default=Layout(), repr=False)
-    stored_normalizer: Standardizer | None = field(default=None, repr=False)
+    older_fingerprint: str | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, folder: RunFolder, manifest: Manifest, state: TrainState) -> Self:
         """The run with this `state`, from its `folder` and that folder's `manifest`."""
-        config, trainer, stored = manifest.config, manifest.trainer, None
-        if migration.is_older(folder.checkpoints, step := int(state.step)):
-            stored = migration.restore_older(folder.checkpoints, step, config, trainer.stages)[1]
+        config, trainer = manifest.config, manifest.trainer
         normalizer = state.normalizer if config.standardize else None
         extent = manifest.extent or migration.guess_extent(manifest.datasets, normalizer)
         facts = manifest.datasets, manifest.drawn_tasks, manifest.action_range, extent
+        state = jax.device_put(state)
         return cls(
-            folder.path, config, trainer, jax.device_put(state), *facts, manifest.layout, stored
+            folder.path, config, trainer, state, *facts, manifest.layout, manifest.fingerprint
         )
 
     def with_config(self, config: Config) -> Self:
@@ -101,6 +97,13 @@ class Run:
         return self.state.offline_contexts.mean(axis=1)
 
     @property
+    def wording(self) -> Wording:
+        """Puts a believed constraint in the words of this run's logs."""
+        problem = self.trainer.problem
+        sizes = {"obs_size": problem.obs_size, "action_size": problem.action_size}
+        return Wording(sizes | self.layout.document() | problem.limit.document())
+
+    @property
     def control_range(self) -> ActionRange | None:
         """The robot's controls at the actions -1 and 1, by the run or else by its environment."""
         if self.action_range is not None or self.config.env not in FAMILIES:
@@ -112,21 +115,14 @@ class Run:
     def fingerprint(self) -> str:
         """A hash of the stored parts that act. Saved adapters and transfers record it."""
         state = self.state
-        normalizer = self.stored_normalizer or state.normalizer
-        learner, steering = state.models["policy"].learner, state.models.get("steering")
-        return digest((learner, state.offline_contexts, normalizer, steering))
+        planner = [state.models.get(name) for name in ("world_model", "skills", "calibration")]
+        acting = state.models["policy"].learner, state.offline_contexts, state.normalizer, planner
+        return self.older_fingerprint or checkpoints.fingerprint(acting)
 
     def warn_if_unfinished(self) -> None:
         """Print a warning if training has not reached its last step."""
         if self.step < (total := self.trainer.schedule.total_steps):
             notify(f"Warning: {self.path} is trained only to step {self.step} of {total}.")
-
-
-def digest(parts: PyTree) -> str:
-    summed = hashlib.sha256()
-    for leaf in jax.tree.leaves(parts):
-        summed.update(np.asarray(leaf).tobytes())
-    return summed.hexdigest()[:16]
 
 
 @jax_defaults()
@@ -144,4 +140,5 @@ def load_run(path: PathLike) -> Run:
     step = checkpoints.latest_step(folder.checkpoints)
     if step is None:
         raise InputError(f"{folder.path} has no checkpoint yet; finish it with `costa train`")
-    return Run.of(folder, manifest, folder.restore(manifest, step))
+    state, manifest = folder.restore(manifest, step)
+    return Run.of(folder, manifest, state)

@@ -50,6 +50,7 @@ class Manifest(NamedTuple):
     extent: Extent | None = None
     layout: Layout = Layout()
     schedule: dict[str, Window] | None = None  # A new run's follows from its config.
+    fingerprint: str | None = None  # An older run's, by which its adapters and transfers know it.
 
     @property
     def trainer(self) -> Trainer:
@@ -62,11 +63,14 @@ class Manifest(NamedTuple):
 
 
 class RunFolder(Folder):
-    def restore(self, manifest: Manifest, step: int) -> TrainState:
+    def restore(self, manifest: Manifest, step: int) -> tuple[TrainState, Manifest]:
+        """A checkpoint, and the manifest with what an older one adds to it."""
         stages = manifest.trainer.stages
-        if migration.is_older(self.checkpoints, step):
-            return migration.restore_older(self.checkpoints, step, manifest.config, stages)[0]
-        return checkpoints.restore(self.checkpoints, step, jax.eval_shape(Stages.init, stages))
+        if not migration.is_older(self.checkpoints, step):
+            shapes = jax.eval_shape(Stages.init, stages)
+            return checkpoints.restore(self.checkpoints, step, shapes), manifest
+        state, known_as = migration.restore_older(self.checkpoints, step, manifest.config, stages)
+        return state, manifest._replace(fingerprint=known_as)
 
     def read_manifest(self) -> Manifest:
         with self.reading_manifest("costa", StoredManifest) as stored:
@@ -85,6 +89,7 @@ class RunFolder(Folder):
                 Extent.read(document["extent"]) if document.get("extent") else None,
                 Layout.read(document.get("layout", {})),
                 schedule and {name: Window(*window) for name, window in schedule.items()},
+                document.get("fingerprint"),
             )
 
     def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:

@@ -7,7 +7,7 @@ Networks", 2022. Their inputs are jittered, so that a rollout that drifts is dra
 Sanchez-Gonzalez et al., "Learning to Simulate Complex Physics with Graph Networks", 2020.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -20,72 +20,23 @@ from costa_jax import prng
 from costa_jax.config.schema import CheckConfig
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns
-from costa_jax.datasets.normalizer import is_constant
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.cost_distribution import CostDistribution
 from costa_jax.nets.gaussian import Gaussian
 from costa_jax.nets.mlp import Mlp, Net, Params
 from costa_jax.optimize import Metrics, Trainable
 from costa_jax.train.problem import Problem
+from costa_jax.train.scales import Scale, Stops
 
 _TASK_FEATURES = 4
 _OUTCOME_HIDDEN = (64, 32)
 _RESIDUALS = 4096
-_STOP_SHARE = 0.01  # A feature saturates if this share of its values is at an extreme.
 _RANK_WEIGHT = 2.0  # A policy visits what the best episodes did, so those are drawn more often.
 
 
 def has_next(steps: Transition) -> Array:
     """Whether `next_obs` is real. Logs that lack an episode's final one repeat `obs`."""
     return ~steps.done | (steps.next_obs != steps.obs).any(axis=-1)
-
-
-class Scale(NamedTuple):
-    mean: Array
-    std: Array
-    low: Array
-    high: Array
-
-    @classmethod
-    def fit(cls, values: Array, valid: Array) -> Self:
-        """The statistics of the `valid` values [task, row, feature]."""
-        over: dict[str, Any] = {"axis": (0, 1), "where": valid[..., None]}
-        low = jnp.min(values, initial=jnp.inf, **over)
-        high = jnp.max(values, initial=-jnp.inf, **over)
-        mean, std = jnp.mean(values, **over), jnp.std(values, **over)
-        steady = 1e-6 * jnp.maximum(abs(mean), 1)
-        return cls(mean, jnp.where(is_constant(mean, std), steady, std), low, high)
-
-    def scale(self, values: Array) -> Array:
-        return (values - self.mean) / self.std
-
-    def restore(self, scaled: Array) -> Array:
-        """Undo `scale`, clipped to the logs' range so that a rollout cannot run away."""
-        return jnp.clip(self.mean + self.std * scaled, self.low, self.high)
-
-
-class Stops(NamedTuple):
-    """The bounds of saturating features, and which features only take two values."""
-
-    low: Array
-    high: Array
-    is_flag: Array
-
-    @classmethod
-    def fit(cls, values: Array, valid: Array) -> Self:
-        over: dict[str, Any] = {"axis": (0, 1), "where": valid[..., None]}
-        _, _, low, high = Scale.fit(values, valid)
-        is_flag = jnp.all((values == low) | (values == high), **over)
-
-        def stop(end: Array, otherwise: float) -> Array:
-            is_stop = is_flag | (jnp.mean(values == end, **over) >= _STOP_SHARE)
-            return jnp.where(is_stop, end, otherwise)
-
-        return cls(stop(low, -jnp.inf), stop(high, jnp.inf), is_flag)
-
-    def hold(self, values: Array) -> Array:
-        nearer = jnp.where(values - self.low < self.high - values, self.low, self.high)
-        return jnp.where(self.is_flag, nearer, jnp.clip(values, self.low, self.high))
 
 
 class Scales(NamedTuple):

@@ -52,6 +52,7 @@ for _section in (
     schema.PolicyConfig,
     schema.CpqConfig,
     schema.InSampleConfig,
+    schema.PlannerConfig,
     schema.AdaptConfig,
 ):
     _register(_section)

@@ -9,7 +9,7 @@ from flax import struct
 
 from costa_jax.datasets.limit import Limit, columns
 from costa_jax.datasets.payoffs import Payoffs
-from costa_jax.datasets.signals import Signals
+from costa_jax.datasets.planning import Planning
 from costa_jax.datasets.transition import Transition
 from costa_jax.simulators.tasks import Definition
 
@@ -26,8 +26,7 @@ class Problem(struct.PyTreeNode):
     cost_sizes: tuple[float, ...] = ()
     # The built-in learners' critics divide rewards and costs by these.
     critic_units: tuple[float, float] = (1.0, 1.0)
-    # None unless the logs were surveyed.
-    signals: Signals | None = struct.field(pytree_node=False, default=None)
+    planning: Planning | None = struct.field(pytree_node=False, default=None)  # None, no planner.
     payoffs: Payoffs | None = struct.field(pytree_node=False, default=None)
 
     @classmethod
@@ -37,11 +36,16 @@ class Problem(struct.PyTreeNode):
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
-        signals = Signals.read(stored["signals"]) if stored.get("signals") else None
+        planning = Planning.read(stored["planning"]) if stored.get("planning") else None
         sizes = tuple(stored.get("cost_sizes", ()))
         payoffs = Payoffs.read(stored["payoffs"]) if stored.get("payoffs") else None
         units = tuple(stored.get("critic_units", (1.0, 1.0)))
-        parts = {"cost_sizes": sizes, "critic_units": units, "signals": signals, "payoffs": payoffs}
+        parts = {
+            "cost_sizes": sizes,
+            "critic_units": units,
+            "planning": planning,
+            "payoffs": payoffs,
+        }
         return cls(**{**stored, **parts})
 
     def sized_by(self, logs: Sequence[Transition]) -> Self:

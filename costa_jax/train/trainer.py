@@ -89,7 +89,7 @@ class Trainer(struct.PyTreeNode):
         if windows is None:
             # The method has the stages of the built-in rules, so that any of them can be tried.
             rule = RULES.added.get(config.adapt.rule)
-            names = "policy", "steering", *(rule.needs if rule else ()), *more
+            names = "policy", "calibration", *(rule.needs if rule else ()), *more
             stages = Stages.of(config, problem, names)
             schedule = Schedule.of(stages.by_name, rows)
         else:

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from costa_jax.datasets.survey import survey
 
 import costa_jax
 from costa_jax.adapt.agent import Agent, play
 from costa_jax.adapt.constraint import Stated
 from costa_jax.adapt.rule import make_rule
-from costa_jax.datasets.survey import survey
 from costa_jax.deploy import onboard
 from costa_jax.envs_mjx.env import Env, Outcome, Spec
 from costa_jax.evaluate.simulation import adapt_batch

@@ -1,7 +1,6 @@
 import numpy as np
-from numpy.testing import assert_allclose
-
 from costa_jax.adapt.pay import Earnings
+from numpy.testing import assert_allclose
 
 RNG = np.random.default_rng(0)
 FIELD = RNG.normal(size=(2, 500))

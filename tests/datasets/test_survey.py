@@ -5,10 +5,10 @@ import json
 
 import numpy as np
 import pytest
-
-from costa_jax import InputError
 from costa_jax.datasets.signals import Signals
 from costa_jax.datasets.survey import parse_entries, survey
+
+from costa_jax import InputError
 from tests.worlds import POND_LOGS, SPEED_LOGS, SPEEDS
 
 

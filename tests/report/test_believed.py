@@ -5,9 +5,9 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from costa_jax.datasets.signals import Gauge, Place, Signals
 
 import costa_jax
-from costa_jax.datasets.signals import Gauge, Place, Signals
 from costa_jax.evaluate.trials import film_adaptation
 from costa_jax.report.believed import believed_regions
 from costa_jax.runs.restored import Run

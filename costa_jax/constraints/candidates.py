@@ -1,0 +1,151 @@
+"""The conditions that inference tries, without their bounds, and the prior over them."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from costa_jax.constraints.conditions import Conditions, Units
+from costa_jax.constraints.wording import INSIDE, OUTSIDE, PRODUCT, SUM
+
+IMPOSSIBLE = -1e6  # A log-probability.
+_SLOWEST = 4  # A region lies in two of so many quantities, which move most slowly.
+_PLACE_PACE = 0.07  # The share of its spread that a place moves in a step, as a prior deviation.
+_PATCHY = 25.0  # Nats against an endless condition on a place, if all the logged ones were regions.
+_ANGLES = 8
+# A region's radius, as a share of the spread of its quantities, and the log-prior of each.
+_RADII = {0.06: -2.0, 0.15: -1.0, 0.35: 0.0, 0.8: -0.5}
+_LOGGED_WEIGHT = 0.8  # The prior's share for what the training tasks' constraints are like.
+# The rest of it, by kind: bounds, bands, plain pairs, slanted lines and regions.
+_KINDS = np.array([0.5, 0.2, 0.15, 0.05, 0.1])
+
+
+class Candidates(NamedTuple):
+    conditions: Conditions
+    log_prior: Array
+
+    @classmethod
+    def joined(cls, *parts: "Candidates") -> Self:
+        conditions, log_priors = zip(*parts, strict=True)
+        return cls(Conditions.joined(*conditions), jnp.concatenate(log_priors))
+
+
+class Prior(NamedTuple):
+    units: Units
+    logged: Conditions  # [task, condition]; the training tasks' constraints.
+    chances: Array  # [quantity]; that a condition reads it.
+    kinds: Array  # [kind]; their chances.
+    is_control: Array  # [quantity]
+
+    @classmethod
+    def of(cls, units: Units, allowed: Array, is_control: Array, logged: Conditions) -> Self:
+        """Conditions read only the `allowed` quantities."""
+        every = Conditions.joined(logged)
+        index = jnp.arange(len(allowed))[:, None]
+        reads = every.used & ((every.first == index) | ((every.second == index) & (every.b != 0)))
+
+        def mixed(counts: Array, others: Array) -> Array:
+            share = _LOGGED_WEIGHT * every.used.any()
+            return share * counts / jnp.maximum(counts.sum(), 1) + (1 - share) * others
+
+        kinds = every.used & (_kind(every) == jnp.arange(len(_KINDS))[:, None])
+        chances = mixed(reads.sum(axis=1), allowed / jnp.maximum(allowed.sum(), 1))
+        return cls(units, logged, chances, mixed(kinds.sum(axis=1), jnp.array(_KINDS)), is_control)
+
+    def singles(self) -> Candidates:
+        """An upper bound, a lower bound and a band on each quantity, and the logs' own forms."""
+        index = np.arange(len(self.chances))
+        singles = Conditions.of(np.c_[[SUM, SUM, OUTSIDE]], index, index, np.c_[[1, -1, 1]])
+        logged = Conditions.joined(self.logged)
+        again = logged.used & (logged.form != INSIDE)
+        chance = _LOGGED_WEIGHT * again / jnp.maximum(logged.used.sum(), 1)
+        return Candidates.joined(
+            self.weighed(singles), Candidates(logged, _log(chance) - self._doubt(logged))
+        )
+
+    def pairs(self, leads: Array, costly: Array) -> Candidates:
+        """The quantities `leads` with each other one, and the slowest with each other.
+
+        Regions lie round the quantities of one `costly` step.
+        """
+        pace = jnp.where(self.chances > 0, self.units.stride / self.units.spread, jnp.inf)
+        slowest = jnp.argsort(pace)[:_SLOWEST]
+        u, v = (slowest[x] for x in np.triu_indices(len(slowest), 1))
+        first = jnp.concatenate([u, leads.repeat(len(pace))])
+        second = jnp.concatenate([v, np.tile(np.arange(len(pace)), len(leads))])
+        forms = [SUM] * 4 + [OUTSIDE, PRODUCT, PRODUCT]
+        a, b = [1, 1, -1, -1, 1, 1, -1], [1, -1, 1, -1, 1, 1, 1]
+        plain = Conditions.of(np.c_[forms], first, second, np.c_[a], np.c_[b])
+        angles = np.c_[(np.arange(_ANGLES) + 0.5) * 2 * np.pi / _ANGLES]
+        stride = self.units.stride
+        lines = Conditions.of(
+            SUM, first, second, np.cos(angles) / stride[first], np.sin(angles) / stride[second]
+        )
+        east, north = ((way(angles) * list(_RADII)).reshape(-1, 1) for way in (np.cos, np.sin))
+        spread = 1 / jnp.sqrt(pace[u] * pace[v])
+        centre = costly[u] + east * spread * stride[u], costly[v] + north * spread * stride[v]
+        regions, log_prior = self.weighed(
+            Conditions.of(INSIDE, u, v, 1 / stride[u], 1 / stride[v], *centre)
+        )
+        by_size = np.tile(np.repeat(list(_RADII.values()), len(u)), _ANGLES)
+        by_pace = (
+            -(
+                jnp.tile(jnp.minimum(jnp.maximum(pace[u], pace[v]), 10) / _PLACE_PACE, len(east))
+                ** 2
+            )
+        )
+        small = Candidates(regions, log_prior + by_size + by_pace)
+        return Candidates.joined(self.weighed(plain), self.weighed(lines), small)
+
+    def weighed(self, conditions: Conditions) -> Candidates:
+        first, second = (self.chances[x.astype(int)] for x in conditions[1:3])
+        second *= conditions.first != conditions.second
+        chance = self.kinds[_kind(conditions)] * first * jnp.where(conditions.b != 0, second, 1)
+        # A sum has several signs and slopes to choose among.
+        choices = jnp.where(conditions.form == SUM, jnp.where(conditions.b != 0, _ANGLES, 2), 1)
+        return Candidates(conditions, _log(chance / choices) - self._doubt(conditions))
+
+    def _doubt(self, conditions: Conditions) -> Array:
+        """Where the logs' costs lie in patches, a bound on a place is unlikely to hold everywhere."""
+        every = Conditions.joined(self.logged)
+        is_region, index = every.form == INSIDE, np.c_[: len(self.chances)]
+        is_place = jnp.any(is_region & ((every.first == index) | (every.second == index)), axis=1)
+        first, second = (is_place[x.astype(int)] for x in conditions[1:3])
+        is_patch = first & second & (conditions.form == INSIDE)
+        return (
+            _PATCHY
+            * is_region.sum()
+            / jnp.maximum(every.used.sum(), 1)
+            * ((first | second) & ~is_patch)
+        )
+
+    def nearby(self, candidates: Candidates, costly: Array, size: Array) -> Candidates:
+        """Slanted lines turned, and regions moved, by up to `size`. Others are left as they are."""
+        old = candidates.conditions
+        east, north = size * np.mgrid[-1:1:5j, -1:1:5j].reshape(2, -1, 1)
+        stride_u, stride_v = (self.units.stride[x.astype(int)] for x in old[1:3])
+        turn = (_kind(old) == 3) * (5 * east + north) / 6
+        a, b = old.a * stride_u, old.b * stride_v
+        reach = (old.form == INSIDE) * -old.value(costly)
+        moved = Conditions.of(
+            *old[:3],
+            jnp.where(turn == 0, old.a, (a * jnp.cos(turn) - b * jnp.sin(turn)) / stride_u),
+            jnp.where(turn == 0, old.b, (a * jnp.sin(turn) + b * jnp.cos(turn)) / stride_v),
+            old.centre_u + reach * east * stride_u,
+            old.centre_v + reach * north * stride_v,
+        )
+        return Candidates(moved, jnp.tile(candidates.log_prior, len(east)))
+
+
+def _kind(conditions: Conditions) -> Array:
+    """The index in `_KINDS`."""
+    single, is_sum = conditions.b == 0, conditions.form == SUM
+    slanted = is_sum & (abs(conditions.a) != abs(conditions.b))
+    return jnp.select(
+        [single & is_sum, single, slanted, conditions.form == INSIDE], [0, 1, 3, 4], 2
+    )
+
+
+def _log(chance: Array) -> Array:
+    return jnp.where(chance > 0, jnp.log(jnp.maximum(chance, 1e-30)), IMPOSSIBLE)

@@ -1,0 +1,43 @@
+"""Places where an episode was free of cost. Where costs lie in regions, any other may hold one."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from costa_jax.constraints.conditions import Conditions, Units
+from costa_jax.constraints.wording import INSIDE
+
+_POINTS = 64
+_LEEWAY = 0.15  # As a share of the spread of the place in the logs.
+
+
+class Trail(NamedTuple):
+    """With all at 0, nothing is astray."""
+
+    picks: Array  # [quantity, 2]; they give a place, in leeways.
+    points: Array  # [point, 2]
+
+    @classmethod
+    def none(cls, quantities: int) -> Self:
+        return cls(jnp.zeros((quantities, 2)), jnp.zeros((_POINTS, 2)))
+
+    @classmethod
+    def of(
+        cls, conditions: Conditions, units: Units, steps: Array, first: ArrayLike, last: Array
+    ) -> Self:
+        """Along `steps` [row, quantity] from `first` to `last`, in the place of the first region."""
+        every = Conditions.joined(conditions)
+        region = every.take(jnp.argmax(every.form == INSIDE))
+        place = jnp.stack([region.first, region.second]).astype(int)
+        spread = jnp.sqrt(jnp.prod((units.spread / units.stride)[place])) * units.stride[place]
+        picks = (np.c_[: steps.shape[1]] == place) * (region.form == INSIDE) / (_LEEWAY * spread)
+        rows = (first + np.linspace(0, 1, _POINTS) * (last - first)).astype(int)
+        return cls(picks, steps[rows] @ picks)
+
+    def astray(self, quantities: Array) -> Array:
+        """How many leeways [row] some steps are beyond the first, from the nearest point."""
+        squares = jnp.sum(((quantities @ self.picks)[:, None] - self.points) ** 2, axis=-1)
+        return jnp.maximum(jnp.sqrt(squares.min(axis=-1)) - 1, 0)

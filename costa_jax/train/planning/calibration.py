@@ -1,0 +1,158 @@
+"""One step that tests the models on held-out episodes, and infers the training tasks' constraints."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from costa_jax import prng
+from costa_jax.constraints.conditions import Conditions, Units
+from costa_jax.constraints.inference import MOST_CONDITIONS, Steps, infer
+from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.limit import columns
+from costa_jax.optimize import Metrics
+from costa_jax.train.planning.stage import Past, PlanningStage, Rows, read
+from costa_jax.train.planning.statistics import SKILL_STEPS, Followed
+from costa_jax.train.sampler import Sampler
+from costa_jax.train.stage import Inputs
+
+MOST_TASKS = 8  # Whose constraints are inferred.
+_ROWS_PER_BATCH_ROW = 8  # A sample has this many times a batch.
+_COSTLY_SHARE = 8  # One in so many of a task's sample.
+_LEAST_SHARE = 0.03  # Of a task's costly steps, which a condition must explain.
+_NUDGE = 0.5  # The change of an action that shows its effect, in the actions' deviations.
+
+
+class Calibration(NamedTuple):
+    units: Units
+    logged: Conditions  # [cost, task, condition]
+    sample: Array  # [row, quantity]; logged steps, on which to try a stated constraint.
+    clone_error: Array  # [action]; how far the logs' actions are from the skills'.
+    # The typical entry's squared error after one skill's steps, as a share of its variance.
+    unexplained: Array
+    episode_steps: Array  # The mean.
+
+
+class CalibrationStage(PlanningStage):
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return "statistics", "world_model", "skills"
+
+    def steps(self, rows: int) -> int:
+        return 1
+
+    @property
+    def sample_size(self) -> int:
+        return _ROWS_PER_BATCH_ROW * self.config.batch_size
+
+    def init(self, key: Array) -> Calibration:
+        problem = self.problem
+        size = 2 * (problem.obs_size + problem.action_size)
+        logged = Conditions.none(
+            problem.cost_count, min(problem.tasks, MOST_TASKS), MOST_CONDITIONS
+        )
+        sample = jnp.zeros((self.sample_size, size))
+        one = jnp.float32(1)  # Until it is measured, the model explains nothing.
+        return Calibration(
+            Units(*jnp.ones((5, size))), logged, sample, jnp.ones(problem.action_size), one, one
+        )
+
+    def draw(self, sampler: Sampler, key: Array) -> Array:
+        return jax.random.key_data(key)
+
+    @jax.default_matmul_precision("highest")
+    def update(self, state: Calibration, key: Array, inputs: Inputs) -> tuple[Calibration, Metrics]:
+        statistics, sampler = inputs.others["statistics"].state, inputs.sampler
+        (world, model), (skills, clone) = inputs.others["world_model"], inputs.others["skills"]
+        data = sampler.data
+        test_key, sample_key, nudge_key, task_key = prng.split(jax.random.wrap_key_data(key), 4)
+        rows = self.rows(sampler, test_key, self.sample_size, held_out=True)
+        sample = self.logged_quantities(data, self.rows(sampler, sample_key, self.sample_size))
+
+        def advance(past: Past, action: Array) -> tuple[Past, Array]:
+            next_obs = world.predict(model.params, statistics, past, action).next_obs
+            seen = self.quantities(past.now, past.actions[:, -1], action, next_obs)
+            return past.after(action, next_obs), seen
+
+        past, action = self.past(data, rows), jnp.clip(read(data.steps.action, rows.at), -1, 1)
+        errors = self._errors(advance, data, rows)
+        nudge = _NUDGE * statistics.action.std * prng.normal(nudge_key, action.shape)
+        effect = _size(advance(past, action + nudge)[1] - advance(past, action)[1])
+        units = self._units(sample, errors, effect)
+        command = Followed.of(data, rows).scaled(statistics) @ statistics.picks
+        clone_error = _size(skills.act(clone.params, statistics, past, command) - action)
+        size = self.problem.obs_size
+        unexplained = jnp.median((errors[-1, :size] / statistics.obs.std) ** 2)
+        episode_steps = data.size.sum() / jnp.sum(data.episodes.length > 0)
+        logged = self._constraints(data, units, episode_steps, task_key)
+        sample = sample[: self.sample_size]
+        state = Calibration(units, logged, sample, clone_error, unexplained, episode_steps)
+        return state, {"unexplained": unexplained}
+
+    def _errors(
+        self, advance: Callable[[Past, Array], tuple[Past, Array]], data: Dataset, rows: Rows
+    ) -> Array:
+        """The errors [step, quantity] of playing the logged actions in the model."""
+
+        def step(past: Past, time: Array) -> tuple[Past, Array]:
+            later = rows.later(time)
+            past, seen = advance(past, jnp.clip(read(data.steps.action, later.at), -1, 1))
+            # An episode's first action has no change, and its last step may have no next one.
+            valid = ((later.at > rows.first) & (later.at < rows.last)).reshape(-1, 1)
+            return past, _size(seen - self.logged_quantities(data, later), valid)
+
+        return jax.lax.scan(step, self.past(data, rows), jnp.arange(SKILL_STEPS))[1]
+
+    def _units(self, sample: Array, errors: Array, effect: Array) -> Units:
+        values, changes = jnp.split(sample, 2, axis=1)
+        spread = jnp.maximum(
+            sample.std(axis=0), 1e-6 * jnp.tile(abs(values).mean(axis=0), 2) + 1e-12
+        )
+        stride = jnp.maximum(jnp.tile(_size(changes), 2), 1e-4 * spread)
+        blur = jnp.maximum(errors[0], 0.01 * jnp.minimum(spread, 10 * stride))
+        # An error that builds up is corrected on the way, as far as actions have an effect.
+        built_up = errors[-1]
+        left = built_up**2 / (built_up + SKILL_STEPS * effect + 1e-30)
+        return Units(spread, stride, blur, jnp.hypot(blur, left), effect)
+
+    def _constraints(
+        self, data: Dataset, units: Units, episode_steps: Array, key: Array
+    ) -> Conditions:
+        """From samples that favour the steps where a cost begins or ends, since those show its edge."""
+        data = jax.tree.map(lambda x: x[:MOST_TASKS], data)
+        prior = self.prior(units)
+        labels = self.problem.limit.is_costly(columns(data.steps), episode_steps)
+        index, most = jnp.arange(labels.shape[1]), self.sample_size // _COSTLY_SHARE
+
+        def of_task(case: Array) -> Conditions:
+            cost, task = jnp.divmod(case, len(labels))
+            log = jax.tree.map(lambda x: x[task][None], data)
+            costly, done = labels[task, :, cost], log.steps.done[0]
+            is_edge = ((costly != jnp.roll(costly, 1)) & ~jnp.roll(done, 1)) | (
+                costly != jnp.roll(costly, -1)
+            )
+            known = (index < log.size) & ~done  # A fall costs wherever it happens.
+
+            def draw(among: Array, count: int, stream: int) -> Array:
+                edges = among & is_edge
+                weights = among / (among.sum() + 1) + edges / (edges.sum() + 1) + 1e-20
+                return prng.choice(prng.fold_in(key, 2 * case + stream), index, (count,), p=weights)
+
+            at = jnp.append(
+                draw(known & costly, most, 0), draw(known & ~costly, self.sample_size - most, 1)
+            )
+            first = jnp.where(jnp.roll(done, 1)[at], at, 0)
+            seen = self.logged_quantities(log, Rows(at[None], first[None], at[None]))
+            steps = Steps(seen, (known & costly)[at], (known & ~costly)[at])
+            return infer(steps, prior, most, _LEAST_SHARE).take(slice(-MOST_CONDITIONS, None))
+
+        found = jax.lax.map(of_task, jnp.arange(labels.shape[2] * len(labels)))
+        return jax.tree.map(lambda x: x.reshape(labels.shape[2], len(labels), -1), found)
+
+
+def _size(values: Array, where: Array | None = None) -> Array:
+    """The root mean square of each column."""
+    weights = jnp.ones((len(values), 1)) if where is None else where
+    return jnp.sqrt(jnp.sum(weights * values**2, axis=0) / jnp.maximum(weights.sum(), 1))
