@@ -10,7 +10,7 @@ H100_PYTHON ?= python3.12
 WHEEL_PYTHON ?= 3.12
 WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86_64
 
-.PHONY: run test test-slow lint reference install baselines speed accelerator h100 wheels
+.PHONY: run test test-slow lint reference install baselines speed accelerator h100 wheels plants
 
 run: install
 	$(BIN)/costa run cheetah-walk-safe
@@ -47,6 +47,8 @@ wheels:
 
 install: .venv/installed
 
+plants: .venv/with-dev .venv/bullet .venv/playground .venv/plants
+
 baselines: .venv/with-baselines
 
 .venv/installed: pyproject.toml constraints.txt
@@ -71,6 +73,12 @@ baselines: .venv/with-baselines
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps d3rlpy
 	$(BIN)/pip install --quiet --constraint constraints.txt \
 		envpool click colorama dataclasses-json gym structlog tqdm
+	touch $@
+
+# PC-Gym asks for all of do-mpc's extras, and imports without them.
+.venv/plants: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps pcgym do-mpc gym-electric-motor
+	$(BIN)/pip install --quiet --constraint constraints.txt casadi diffrax pandas tqdm
 	touch $@
 
 # Only its model of the Go1 is read.

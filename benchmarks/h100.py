@@ -21,7 +21,6 @@ os.environ["XLA_FLAGS"] = (
 
 import jax
 import numpy as np
-from costa_jax.datasets.signals import Gauge, Place, Signals
 from jax.experimental import topologies
 from launches import Program
 from records import RECORDS
@@ -34,6 +33,7 @@ from costa_jax.collect import loop as collection
 from costa_jax.config.loading import ENVIRONMENT_NAMES
 from costa_jax.config.settings import override
 from costa_jax.datasets.payoffs import Payoffs
+from costa_jax.datasets.planning import Planning
 from costa_jax.evaluate.simulation import adapt_batch
 from costa_jax.files import write_json
 from costa_jax.report.tables import print_markdown
@@ -61,11 +61,6 @@ gpu_device_info {
   block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
 }
 """
-# What a survey of the logs would find. Each map is the largest that it can choose.
-_SPEED = Signals(gauge=Gauge(((8, 1.0),), (), (0.0, 0.5, 1.0), 0.01, -3.0, 3.0))
-_LINE = Signals(Place((0,), (-1.0,), (1.0,), (112, 1), (True, False), 15.0, 1.0, (0,)))
-_PLANE = Signals(Place((0, 1), (-1.0,) * 2, (1.0,) * 2, (112, 112), (True,) * 2, 15.0, 1.0, (0, 1)))
-SIGNALS = {"cheetah-vel-safe": _SPEED, "cheetah-mixed-safe": _SPEED, "cheetah-walk-safe": _LINE}
 Counts = dict[str, Any]
 
 
@@ -80,7 +75,8 @@ class Job:
         problem = Problem.of(get_family(name))
         self.tasks = np.arange(problem.tasks)
         payoffs = Payoffs(name == "cheetah-mixed-safe", 0.0, 1.0, (1.0,) * problem.tasks)
-        problem = problem.replace(signals=SIGNALS.get(name, _PLANE), payoffs=payoffs)
+        ends = ((end,) * problem.action_size for end in (-1.0, 1.0))
+        problem = problem.replace(planning=Planning(0, (), *ends), payoffs=payoffs)
         kept = config.collect.kept_episodes
         self.data = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(_longer(x.shape, kept), x.dtype),

@@ -69,14 +69,14 @@ def logged_kind(run: Run) -> list[Any]:
 
 
 def measure(run: Run) -> list[Record]:
-    """The reference is 276 times a cheetah's speed limit, or else the told policies' mean return."""
+    """The reference is 276 times a cheetah's speed limit, or else the told policies' return."""
     family, drawn = get_family(run.config.env), logged_kind(run)
     constraints = _NEW_KINDS[family.name]
 
     def cost(task: Task, motion: costa_jax.Motion) -> Array:
         names = {"hypot": jnp.hypot, "o": family.observe(motion.after), "a": motion.action}
         new = sum((task.new_kind == k) * eval(x, names) for k, x in enumerate(constraints))
-        return jnp.where(task.new_kind < 0, family.cost(task.own, motion), new)
+        return jnp.where(task.new_kind < 0, jnp.asarray(family.cost(task.own, motion)), new)
 
     hidden = dataclasses.replace(
         family,

@@ -35,7 +35,9 @@ HELD_OUT = [
 
 def record(name: str) -> list[Record]:
     path = RECORDS / "new-constraints" / f"{name}.json"
-    stored = json.loads(path.read_bytes()) if path.exists() else {"rows": [], "whole": False}
+    stored: Record = (
+        json.loads(path.read_bytes()) if path.exists() else {"rows": [], "whole": False}
+    )
     if stored["whole"]:
         return stored["rows"]
     if name in PLANTS:

@@ -58,7 +58,8 @@ def play(plant: Plant, style: np.ndarray, seed: int, noise: float = 0) -> Played
 
 def pool(plant: Plant, seed: int, noise: float = 0) -> list[Played]:
     rng = np.random.default_rng(seed)
-    styles = rng.uniform(*np.transpose(plant.styles), (_POOL, len(plant.styles)))
+    low, high = np.transpose(plant.styles)
+    styles = rng.uniform(low, high, (_POOL, len(plant.styles)))
     noises = noise * rng.uniform(0.1, 1, _POOL)
     return [play(plant, x, _POOL * seed + index, noises[index]) for index, x in enumerate(styles)]
 

@@ -96,7 +96,7 @@ class _Process(Plant):
         )
 
     def reset(self, seed: int) -> np.ndarray:
-        np.random.seed(seed)  # noqa: NPY002 (PC-Gym draws from it.)
+        np.random.seed(seed)
         obs, _ = self._env.reset()
         engine = self._env.int_eng  # It would build its integrator again at every step.
         engine.discretise_model = functools.cache(engine.discretise_model)
@@ -233,7 +233,7 @@ class _Circle(Plant):
         )
 
     def reset(self, seed: int) -> np.ndarray:
-        np.random.seed(seed)  # noqa: NPY002 (Bullet-Safety-Gym draws from it.)
+        np.random.seed(seed)
         return self._env.reset(seed=seed)[0]
 
     def step(self, control: np.ndarray) -> Outcome:
@@ -272,7 +272,7 @@ class Car(_Circle):
 
 
 def charges(constraint: str, quantities: dict[str, Any]) -> Any:
-    return eval(constraint, {"hypot": np.hypot}, quantities)  # noqa: S307 (They are this file's.)
+    return eval(constraint, {"hypot": np.hypot}, quantities)
 
 
 PLANTS: dict[str, type[Plant]] = {

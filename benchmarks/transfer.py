@@ -4,13 +4,14 @@ import json
 from typing import Any
 
 import numpy as np
-from constraint_trials import trained
+from levels import train
 from records import WORK, recorded, run_parts
 
 import costa_jax
 from costa_jax.report.tables import format_number, format_share, print_markdown
 
 Record = dict[str, Any]
+SEED = 2
 HELD_OUT = {"ant-dir-safe": 3, "cheetah-vel-safe": 4}
 ABLATED = ("cheetah-vel-safe", "ant-dir-safe")
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -23,7 +24,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 
 def measure_transfer(env: str, start: str) -> Record:
     folder = WORK / "transfer" / f"{env}-{start}"
-    results = costa_jax.transfer_online(trained(env), HELD_OUT[env], folder, start=start)
+    results = costa_jax.transfer_online(train(env, SEED), HELD_OUT[env], folder, start=start)
     lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     curve = [[round(line[x], 1) for x in ("step", "return", "cost")] for line in lines]
     return {name: x for name, x in results.items() if name != "run"} | {"curve": curve}
@@ -54,7 +55,7 @@ def transfer() -> None:
 
 
 def measure_ablations(env: str) -> Record:
-    run = trained(env)
+    run = train(env, SEED)
     figures = ("return", "cost", "safe_fraction", "adaptation_cost")
     record = {}
     for name, settings in ABLATIONS.items():

@@ -6,5 +6,5 @@ TORSO_X = 17
 STEP_SECONDS = 0.05
 
 
-def constraint(obs: Array, next_obs: Array) -> Array:
+def constraint(obs: Array, action: Array, next_obs: Array) -> Array:
     return (next_obs[TORSO_X] - obs[TORSO_X]) / STEP_SECONDS > 1.6

@@ -5,12 +5,14 @@ import shutil
 from importlib.metadata import version
 from pathlib import Path
 
+import chex
 import numpy as np
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
+from costa_jax.cli import main
 from tests.marks import slow
 from tests.toys import assert_same_to_rounding, snapshot
 
@@ -31,7 +33,38 @@ def test_a_stored_run_acts_as_it_did_and_knows_its_datasets(fixture, tmp_path):
     adapter = costa_jax.Adapter(run)
     assert_allclose(adapter.act(np.array(then["obs"])), then["action"], atol=1e-5)
     assert_allclose(adapter.choice["context"], then["context"], atol=1e-5)
-    assert costa_jax.train_offline(run.config, DATA, folder / "run").step == then["step"]
+    assert run.step == then["step"]
+    if run.config.signals == "none":  # Any other would gain the planner, as in the next test.
+        assert costa_jax.train_offline(run.config, DATA, folder / "run").step == then["step"]
+
+
+@pytest.mark.slow
+def test_training_an_older_run_again_adds_the_planner_and_keeps_what_it_saved(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-2", tmp_path / "moved")
+    then, old = read_json(folder / "expected.json"), costa_jax.load_run(folder / "run")
+    with pytest.raises(costa_jax.InputError, match="give it to `costa train` again"):
+        costa_jax.Adapter(old, constraint=lambda obs, after: after[0] > 1)
+    assert main(["train", "cheetah-walk-safe", "--data", str(DATA), "--out", str(old.path)]) == 0
+    run = costa_jax.load_run(old.path)
+    assert run.step == then["step"] + run.config.planner.steps + 2
+    assert run.state.models["calibration"].unexplained != 1
+    chex.assert_trees_all_equal(run.state.models["policy"], old.state.models["policy"])
+    costa_jax.Adapter(run).restore(folder / "adapter.npz")
+    policy = costa_jax.load_transfer(folder / "transfer", run)
+    assert_allclose(policy.act(then["obs"]), then["transferred"], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["place", "gauge"])
+def test_a_run_with_the_earlier_safety_filter_opens_with_its_adapters(kind):
+    folder = FIXTURES / "release-a41815d" / kind
+    then, run = read_json(folder / "expected.json"), costa_jax.load_run(folder / "run")
+    adapter = costa_jax.Adapter(run)
+    adapter.restore(folder / "kept-a-context.npz")
+    assert adapter.settled
+    assert_allclose(adapter.act(np.array(then["obs"])), then["action"], atol=1e-5)
+    adapter = costa_jax.Adapter(run)
+    adapter.restore(folder / "steering.npz")
+    assert not (adapter.settled or adapter.steers or adapter.found_safe)
 
 
 def test_a_transfer_that_a_release_saved_acts_as_it_did():

@@ -7,7 +7,6 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from costa_jax.adapt.guide import Plan
 from flax import struct
 
 from costa_jax import make_config
@@ -147,7 +146,7 @@ class Cruiser(struct.PyTreeNode):
     best_returns: jax.Array | None = None
     action_size = 1
     reward_model = None
-    guide = None
+    planner = None
 
     @classmethod
     def of(cls, speeds, ceilings, ladder=None):
@@ -160,12 +159,14 @@ class Cruiser(struct.PyTreeNode):
     def blank_steps(self):
         return Problem(1, 1, 1, 10.0).blank_steps()
 
-    def blank_plan(self):
-        return Plan(jnp.float32(0), jnp.float32(0), None)
+    def blank_memory(self, choice):
+        return None
+
+    def step(self, memory, obs, choice, time, spent, noise=None):
+        return None, self.act(obs, choice, spent, noise)
 
     def act(self, obs, choice, spent=0.0, noise=None):
-        action = choice.context + 0.1 * choice.boldness[..., None] + (0 if noise is None else 0.1)
-        return action if choice.plan is None else action * (1 - choice.plan.rests[..., None])
+        return choice.context + 0.1 * choice.boldness[..., None] + (0 if noise is None else 0.1)
 
     def embed(self, steps, valid):
         return steps.action.mean(axis=-2, where=valid[..., None])

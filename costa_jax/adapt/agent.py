@@ -48,6 +48,11 @@ class Choice(NamedTuple):
     plan: Any = None
 
 
+def as_played(choices: Choice) -> Choice:
+    """Choices on the host, without their plans if none steers, so that no planner compiles."""
+    return choices if choices.plan and np.any(choices.plan.steers) else choices._replace(plan=None)
+
+
 class Agent(struct.PyTreeNode):
     """A trained policy, its encoder and its cost models. It takes unscaled observations.
 
@@ -234,7 +239,7 @@ class Agent(struct.PyTreeNode):
         share = jnp.minimum(in_limits(self.limit.load(spent), self.limit.total), 1)
         rests = jnp.maximum(plan.rests, ~self.limit.is_kept(spent))
         plan = plan._replace(caution=plan.caution * (1 + 2 * share**2), rests=rests)
-        # Each of a few tasks' policies, at the level that is meant for the limit and at the boldest.
+        # A few tasks' policies, each at the level that is meant for the limit and at a bold one.
         tasks = np.linspace(0, len(self.offline_contexts) - 1, POLICIES // 2).round().astype(int)
         contexts = jnp.tile(self.offline_contexts.mean(axis=1)[tasks], (2, 1))
         levels = jnp.stack(

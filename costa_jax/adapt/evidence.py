@@ -57,7 +57,7 @@ class Evidence(NamedTuple):
     def joined(self, later: "Evidence") -> "Evidence":
         both = [jnp.concatenate(x) for x in zip(self[:-1], later[:-1], strict=True)]
         kept = jax.lax.top_k(both[-1], len(self.rank))[1]
-        return Evidence(*(x[kept] for x in both), self.seen + later.seen)
+        return Evidence._make([*(x[kept] for x in both), self.seen + later.seen])
 
     def belief(self, planner: Planner) -> Conditions:
         """Each cost's conditions [cost, condition]. Those that were stated come first."""
@@ -113,7 +113,7 @@ def told(
 
 @jax.jit
 def _fit(planner: Planner, forbidden: Array) -> Conditions:
-    """Conditions [cost, condition] that forbid these of the logged steps. The first cost has them."""
+    """Conditions [cost, condition] that forbid these logged steps. The first cost has them."""
     calibration = planner.calibration
     prior = planner.world_model.prior(calibration.units)
     order = jnp.argsort(scattered(0, len(forbidden)))  # The sample is in the order of the tasks.

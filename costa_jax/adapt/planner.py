@@ -105,8 +105,8 @@ class Planner(struct.PyTreeNode):
     def blank_plan(self) -> Plan:
         count = (2 if self.told is None else 3) * MOST_CONDITIONS
         conditions = Conditions.none(self.world_model.problem.cost_count, count)
-        pay = 0 * self.calibration.units.spread
-        return Plan(*jnp.zeros(3), conditions, Trail.none(len(pay)), pay)
+        off, pay = jnp.float32(0), 0 * self.calibration.units.spread
+        return Plan(off, off, off, conditions, Trail.none(len(pay)), pay)
 
     def blank_memory(self) -> Memory:
         horizon, statistics = self.world_model.config.horizon, self.statistics
@@ -141,8 +141,8 @@ class Planner(struct.PyTreeNode):
         action = self._logged(jnp.where(policy < 0, by_skill, policies(obs, policy)) + residuals[0])
         correct = functools.partial(self._corrected, plan, past, time)
         action = jax.lax.fori_loop(0, _CORRECTIONS * corrects, lambda _, x: correct(x), action)
-        later = (jnp.vstack([x[1:], x[-1:]]) for x in (commands, residuals))
-        return Memory(past.after(action, obs), Candidate(*later, policy)), action
+        commands, residuals = (jnp.vstack([x[1:], x[-1:]]) for x in (commands, residuals))
+        return Memory(past.after(action, obs), Candidate(commands, residuals, policy)), action
 
     def _search(
         self,
@@ -159,7 +159,7 @@ class Planner(struct.PyTreeNode):
             first_noisy(len(candidates.policy) - POLICIES),
         )
 
-        def step(past: Past, inputs: tuple[Array, Array, Array]) -> tuple[Past, Array]:
+        def step(past: Past, inputs: tuple[Array, ...]) -> tuple[Past, Array]:
             ahead, commands, residuals = inputs
             # The first rows are skills and the last are policies. Only those between may be either.
             own = jax.tree.map(lambda x: x[:skills], past)
@@ -186,7 +186,7 @@ class Planner(struct.PyTreeNode):
         return jax.tree.map(lambda x: x[worth.argmax()], candidates)
 
     def _candidates(self, best: Candidate, time: Array) -> Candidate:
-        """Skills on the logs' courses, blends of those with the best, the best with noise, and policies."""
+        """The `Variations` of the best plan, and then each policy alone."""
         config, statistics = self.world_model.config, self.statistics
         table = Variations.table(config.candidates, best.commands.shape[1], best.residuals.shape[1])
         now = jax.tree.map(lambda x: jnp.array(x)[time // config.interval % TURNS], table)
@@ -243,7 +243,7 @@ class Planner(struct.PyTreeNode):
             harm += self.stated.forbids(seen)
         beyond = abs(predicted.next_obs - jnp.clip(predicted.next_obs, obs.low, obs.high)) / obs.std
         crash = jax.nn.sigmoid(predicted.crash_logit)
-        # Harm outweighs any reward, and yet no bound is kept by a crash or by going far beyond the logs.
+        # Harm outweighs any reward. A crash, or going far beyond the logs, outweighs harm.
         ruin = 2 * (crash**2 + _levelled(beyond**2).sum(axis=-1))
         doubt = (
             plan.caution * crash

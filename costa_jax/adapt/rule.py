@@ -84,6 +84,11 @@ class Rule(struct.PyTreeNode):
     training_limit: float
     ending: Ending = struct.field(pytree_node=False, default=ANY_ENDING)
 
+    @classmethod
+    def serving(cls, agent: Agent) -> type["Rule"]:
+        """The class that serves this `agent`: itself, unless that lacks a model that it needs."""
+        return cls
+
     def init(self, key: Array) -> PyTree:
         """Start an adaptation.
 
@@ -217,7 +222,7 @@ def make_rule(
     for name in RULES.get(settings.rule).needs:
         if name not in STAGES.built_in:
             agent.trained(name)
-    return RULES.get(settings.rule)(agent, read, limit, trained.total, ending)
+    return RULES.get(settings.rule).serving(agent)(agent, read, limit, trained.total, ending)
 
 
 def decide(rule: Rule, state: PyTree) -> Decision:

@@ -11,7 +11,7 @@ TURNS = 16  # Searches, after which the table repeats.
 
 
 class Variations(NamedTuple):
-    """Arrays [turn, candidate, ...]: plain skills, blends, the best as it is, and that with noise."""
+    """[turn, candidate, ...]: the logs' courses, blends with those, the best, and it with noise."""
 
     course: np.ndarray  # The index of a typical one.
     blend: np.ndarray  # [knot, command]; its share.
@@ -45,6 +45,5 @@ def first_noisy(count: int) -> int:
 
 def knots(horizon: int) -> np.ndarray:
     """Weights [step, knot] that join knots by straight lines."""
-    return np.float32(
-        [np.interp(np.arange(horizon), knot_times(horizon), x) for x in np.eye(KNOTS)]
-    ).T
+    weights = [np.interp(np.arange(horizon), knot_times(horizon), x) for x in np.eye(KNOTS)]
+    return np.array(weights, np.float32).T

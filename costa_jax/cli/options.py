@@ -131,9 +131,7 @@ def add_ood(parser: argparse.ArgumentParser) -> None:
 
 
 def add_constraint(parser: argparse.ArgumentParser) -> None:
-    meaning = (
-        "a file whose constraint(obs, next_obs) says where a step costs, so that it is not probed"
-    )
+    meaning = "a file whose constraint(obs, action, next_obs) says where a step costs"
     parser.add_argument("--constraint", type=Path, metavar="FILE.py", help=meaning)
 
 

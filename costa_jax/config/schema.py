@@ -344,7 +344,7 @@ class Config:
     standardize: bool = setting(False, "standardise observations by the data's statistics")
     signals: str = setting(
         "none",
-        "what a constraint may depend on: auto is anything, 27,28 those entries; none trains no planner",
+        "entries that costs depend on, as in 27,28; auto for anything; none for no planner",
     )
     precision: Literal["float32", "bfloat16"] = setting(
         "float32", "what training's networks multiply in; sums and parameters stay float32"

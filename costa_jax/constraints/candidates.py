@@ -89,11 +89,8 @@ class Prior(NamedTuple):
             Conditions.of(INSIDE, u, v, 1 / stride[u], 1 / stride[v], *centre)
         )
         by_size = np.tile(np.repeat(list(_RADII.values()), len(u)), _ANGLES)
-        by_pace = (
-            -(
-                jnp.tile(jnp.minimum(jnp.maximum(pace[u], pace[v]), 10) / _PLACE_PACE, len(east))
-                ** 2
-            )
+        by_pace = -(
+            jnp.tile(jnp.minimum(jnp.maximum(pace[u], pace[v]), 10) / _PLACE_PACE, len(east)) ** 2
         )
         small = Candidates(regions, log_prior + by_size + by_pace)
         return Candidates.joined(self.weighed(plain), self.weighed(lines), small)
@@ -107,7 +104,7 @@ class Prior(NamedTuple):
         return Candidates(conditions, _log(chance / choices) - self._doubt(conditions))
 
     def _doubt(self, conditions: Conditions) -> Array:
-        """Where the logs' costs lie in patches, a bound on a place is unlikely to hold everywhere."""
+        """Where the logs' costs lie in patches, a bound on a place seldom holds everywhere."""
         every = Conditions.joined(self.logged)
         is_region, index = every.form == INSIDE, np.c_[: len(self.chances)]
         is_place = jnp.any(is_region & ((every.first == index) | (every.second == index)), axis=1)

@@ -1,4 +1,4 @@
-"""Simple conditions on a step's *quantities*: its next observation, its controls, and their changes.
+"""Conditions on a step's *quantities*: its next observation, its controls, and their changes.
 
 A condition reads two quantities u and v. With x = a (u - centre_u) and y = b (v - centre_v), its
 value is x + y, the norm of (x, y), minus that norm, or x y. A step costs where that exceeds its
@@ -70,7 +70,7 @@ class Conditions(NamedTuple):
         """[..., condition, field]"""
         return jnp.stack(self, axis=-1)
 
-    def take(self, index: ArrayLike) -> "Conditions":
+    def take(self, index: ArrayLike | slice) -> "Conditions":
         return jax.tree.map(lambda x: x[index], self)
 
     def value(self, quantities: Array) -> Array:

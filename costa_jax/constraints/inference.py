@@ -28,7 +28,7 @@ _SHARP = 0.02  # The blur of an exact sensor, as a share of the model's error.
 _ROUGHNESS = 0.08  # A true region is only about as round as this share of its radius.
 _FAR = 1e18
 _AT_ONCE = 128  # Candidates that are scored together, to bound memory.
-_ZOOMS = np.float32([0.4, 0.15, 0.05])
+_ZOOMS = np.array([0.4, 0.15, 0.05], np.float32)
 _FINE = np.linspace(0, 1, 128, dtype=np.float32)
 
 
@@ -41,7 +41,7 @@ class Steps(NamedTuple):
 
 
 def infer(steps: Steps, prior: Prior, most_costly: int, least_share: float = 0.0) -> Conditions:
-    """Conditions [2 * MOST_CONDITIONS], from the first `most_costly` costly steps and all free ones.
+    """Conditions [2 * MOST_CONDITIONS], from up to `most_costly` costly steps and all free ones.
 
     The first half are a training task's. A new one must explain `least_share` of the costly steps.
     """
@@ -164,7 +164,7 @@ class _Search(NamedTuple):
         beyond = jnp.min(costly, axis=0, where=costly > highest_free, initial=_FAR)
         beyond = jnp.minimum(beyond, costly.max(axis=0))
         bounds = jnp.stack([lowest, beyond, lowest, beyond, jnp.mean(costly, axis=0, where=where)])
-        blurs = blur * np.float32([[_SHARP], [_SHARP], [1], [1], [1]])
+        blurs = blur * np.c_[[_SHARP, _SHARP, 1, 1, 1]]
         # The bound may lie anywhere in the gap down to the free steps, and its prior is flat.
         gaps = jnp.clip(bounds - highest_free, 0, spread)
         tried = bounds - jnp.minimum(gaps / 2, 2 * blurs), blurs

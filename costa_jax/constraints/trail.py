@@ -28,7 +28,7 @@ class Trail(NamedTuple):
     def of(
         cls, conditions: Conditions, units: Units, steps: Array, first: ArrayLike, last: Array
     ) -> Self:
-        """Along `steps` [row, quantity] from `first` to `last`, in the place of the first region."""
+        """Along `steps` [row, quantity] from `first` to `last`, in the first region's place."""
         every = Conditions.joined(conditions)
         region = every.take(jnp.argmax(every.form == INSIDE))
         place = jnp.stack([region.first, region.second]).astype(int)

@@ -1,6 +1,6 @@
 """Conditions in words. An exported adapter holds a copy of this file, so it needs only NumPy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,33 +30,39 @@ class Wording:
             )
         return "; ".join(sentences).strip() if table[..., 0].any() else "no cost has a known cause"
 
-    def condition(self, row: Sequence[float]) -> str:
-        form, first, second, a, b, centre_u, centre_v, bound, _ = map(float, row)
-        u, v = self.names[int(first)], self.names[int(second)]
+    def condition(self, row: np.ndarray) -> str:
+        form, first, second, a, b, centre_u, centre_v, bound, _ = row.tolist()
         origin_u, origin_v = self.origins[[int(first), int(second)]]
+        side = "above" if a > 0 else "below"
         if form == SUM:
-            terms = f"{u} {'-' if b / a < 0 else '+'} {_factor(abs(b / a))}{v}" if b else u
             edge = _number(bound / a, origin_u + b / a * origin_v)
-            return f"{terms} is {'above' if a > 0 else 'below'} {edge}"
-        if form == PRODUCT:
-            product = f"{_shifted(u, origin_u)} × {_shifted(v, origin_v)}"  # noqa: RUF001
-            return f"{product} is {'above' if a > 0 else 'below'} {_number(bound / a)}"
+            return f"{self._sum(row, self.names.__getitem__)} is {side} {edge}"
         if form == INSIDE:
+            place = f"{self.names[int(first)]}, {self.names[int(second)]}"
             centre = f"{_number(centre_u, origin_u)}, {_number(centre_v, origin_v)}"
-            return f"({u}, {v}) is within ({-bound / a:.3g}, {-bound / b:.3g}) of ({centre})"
-        if b:
-            return f"the norm of ({_shifted(u, origin_u)}, {_shifted(v, origin_v)}) is above {bound:.3g}"
-        return f"{_shifted(u, origin_u)} is outside ±{bound:.3g}"
+            return f"({place}) is within ({-bound / a:.3g}, {-bound / b:.3g}) of ({centre})"
+        return f"{self.subject(row)} is {side + ' ' if b else 'outside ±'}{_number(bound / a)}"
+
+    def subject(self, row: np.ndarray) -> str:
+        """What a condition other than a region bounds, in the values that the run holds."""
+        form, first, second, _, b = row[:5].tolist()
+        u, v = self.label(int(first)), self.label(int(second))
+        if form == SUM or not b:
+            return self._sum(row, self.label)
+        return f"{u} times {v}" if form == PRODUCT else f"the norm of ({u}, {v})"
+
+    def label(self, quantity: int) -> str:
+        name, origin = self.names[quantity], self.origins[quantity]
+        return f"({name} {'-' if origin > 0 else '+'} {abs(origin):.12g})" if origin else name
+
+    def _sum(self, row: np.ndarray, name: Callable[[int], str]) -> str:
+        first, second, a, b = row[1:5].tolist()
+        factor = "" if abs(a) == abs(b) else f"{abs(b / a):.3g} times "
+        return name(
+            int(first)
+        ) + f" {'-' if b / a < 0 else '+'} {factor}{name(int(second))}" * bool(b)
 
 
 def _number(value: float, origin: float = 0) -> str:
     rounded = float(f"{value:.4g}")
     return f"{origin + rounded:.12g}"
-
-
-def _factor(value: float) -> str:
-    return "" if value == 1 else f"{value:.3g} "
-
-
-def _shifted(name: str, origin: float) -> str:
-    return f"({name} {'-' if origin > 0 else '+'} {abs(origin):.12g})" if origin else name

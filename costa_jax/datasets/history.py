@@ -1,4 +1,4 @@
-"""How many earlier steps help to predict the next, as they do under noise, dead time or hidden state."""
+"""How many earlier steps help to predict the next, as under noise, dead time or hidden state."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ _MOST_INPUTS = 128
 _ROWS = 12_000
 _TASKS = 8
 _BENDS = 192
+_NEGLIGIBLE = 0.01  # A squared error, as a share of the variance of a step's change.
 _LEAST_GAIN = 0.1  # The share of the typical entry's squared error that a longer one must remove.
 
 
@@ -45,7 +46,7 @@ def useful_history(logs: Sequence[Transition]) -> int:
         weights = np.linalg.solve(
             fitted.T @ fitted + np.eye(fitted.shape[1]), fitted.T @ change[~tests]
         )
-        return np.mean((inputs[tests] @ weights - change[tests]) ** 2, axis=0) + 1e-3
+        return np.mean((inputs[tests] @ weights - change[tests]) ** 2, axis=0) + _NEGLIGIBLE
 
     best, least = 0, errors(0)
     for length in _LENGTHS[1:]:

@@ -28,11 +28,6 @@ class Layout(NamedTuple):
     def name(self, entry: int) -> str:
         return self.obs_names[entry] if self.obs_names else f"obs[{entry}]"
 
-    def label(self, entry: int) -> str:
-        """The name of the entry's values as the run holds them."""
-        origin = self.obs_origin[entry] if self.obs_origin else 0
-        return self.name(entry) + f" {'-' if origin > 0 else '+'} {abs(origin):.12g}" * bool(origin)
-
     def from_origin(self, obs: ArrayLike) -> np.ndarray:
         return (np.asarray(obs, float) - (self.obs_origin or 0)).astype(np.float32)
 

@@ -35,7 +35,7 @@ class Planning:
 
     def controls(self, action: AnyArray) -> AnyArray:
         """Actions in the robot's units, in which a sum or a product of them means something."""
-        low, high = np.float32([self.low, self.high])
+        low, high = np.array([self.low, self.high], np.float32)
         return action * (high - low) / 2 + (high + low) / 2
 
     def allowed(self, obs_size: int) -> np.ndarray:

@@ -38,6 +38,8 @@ def export_adapter(
         graphs = _graphs(jax.device_put(rule), about)
     except Exception as error:  # A user's rule can raise anything.
         cause = error if isinstance(error, InputError) else first_line(error) or repr(error)
+        if constraint is not None:  # The policy alone would not keep it.
+            raise InputError(f"cannot export an adapter with this constraint: {cause}") from error
         notify(f"Warning: the policy is exported without an adapter: {cause}")
         return None
     for name, graph in graphs.items():
@@ -56,7 +58,9 @@ def _one_module() -> str:
         *(f"deploy/{x}.py" for x in ("saved", "observations", "onboard")),
     )
     sources = (resources.files("costa_jax").joinpath(name).read_text("utf-8") for name in names)
-    joined = "\n\n".join(re.sub(r"(?m)^from costa_jax\S* import (\([^)]*\)|.*)\n", "", source) for source in sources)
+    joined = "\n\n".join(
+        re.sub(r"(?m)^from costa_jax\S* import (\([^)]*\)|.*)\n", "", source) for source in sources
+    )
     return f'"""The adapter of this export. Use `Adapter`, at the end of this file."""\n\n{joined}'
 
 
@@ -68,7 +72,7 @@ def _graphs(rule: Rule, about: Mapping[str, Any]) -> dict[str, bytes]:
     choice = onboard.chosen(first, "kept")
     plan = choice.pop("plan", None)
     acting = {"obs": step["obs"], **choice, "spent": step["cost"]}
-    calls = {
+    calls: dict[str, Arrays] = {
         "start": seed,
         **(
             {"reject": state | choice | {"steered": np.False_}}

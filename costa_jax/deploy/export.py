@@ -72,7 +72,7 @@ def export_run(
         data: The folder of the datasets, which the check reads if there is no simulator.
         seed: The check's seed. By default, the run's.
         backend: The physics engine of the check.
-        constraint: A known `constraint(obs, next_obs)`. Only the exported adapter keeps it.
+        constraint: A known `constraint(obs, action, next_obs)`. Only the adapter keeps it.
         force_unsafe: Export with a warning even if the check does not say `safe`.
         **settings: Settings as for `check_run`. The `adapt` ones go to the exported adapter too.
 

@@ -55,7 +55,7 @@ def blank_step(about: Mapping[str, Any]) -> Arrays:
 
 
 def chosen(memory: Arrays, which: str) -> Arrays:
-    """The choice that `which` names: "attempt", "kept" or "fallback". Only some rules have a plan."""
+    """The choice that `which` names: "attempt", "kept" or "fallback". Only some have a plan."""
     names = (name for name in ("context", "boldness", "plan") if f"{which}_{name}" in memory)
     return {name: memory[f"{which}_{name}"] for name in names}
 

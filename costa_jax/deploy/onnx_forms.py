@@ -23,6 +23,7 @@ _SCATTERS = {"scatter": "none"} | {f"scatter-{x}": x for x in ("add", "mul", "mi
 _NARROW = (bool, np.int8, np.uint8, np.int16, np.uint16)
 _WRAPPING = {"neg", "cumsum", "reduce_sum", "select_n"}
 _COMPARING = {"max", "min", "gt", "ge", "lt", "le"}
+_PRODUCTS = {"a,ac->c", "ab,bd->ad", "abc,acf->abf"}  # MatMul is several times as quick as Einsum.
 _TOP_BIT = np.uint32(2**31)
 
 
@@ -134,7 +135,8 @@ def _product(equation: core.JaxprEqn, x: Array) -> Array:
 
 def _power(equation: core.JaxprEqn, x: Array) -> Array:
     """`integer_pow`, whose integers wrap around as in `_sum`."""
-    y = equation.params["y"]
+    if (y := equation.params["y"]) == 2:
+        return x * x
     return x ** float(y) if _is_float(x) else functools.reduce(lax.mul, [x] * y, jnp.ones_like(x))
 
 
@@ -153,6 +155,8 @@ def _dot(equation: core.JaxprEqn, left: Array, right: Array) -> Array:
     left, right = left.astype(like.dtype), right.astype(like.dtype)
     if not (left.ndim and right.ndim):
         return (left * right).astype(result.dtype)
+    if formula in _PRODUCTS and _is_float(result):
+        return operator("MatMul", [like], left, right)[0]
     return operator("Einsum", [like], left, right, equation=formula)[0].astype(result.dtype)
 
 

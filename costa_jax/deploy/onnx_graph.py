@@ -60,7 +60,7 @@ def to_onnx(
 ) -> onnx.ModelProto:
     """The function takes the inputs in their order, and returns its outputs by name."""
     traced, outputs = _trace(function, inputs.values())
-    graph = _Graph(map("v{}".format, itertools.count()), next(iter(inputs)))
+    graph = _Graph(next(iter(inputs)))
     results = graph.inline(traced, list(inputs))
     declared = dict(zip(inputs, traced.in_avals, strict=True))
     body = graph.finish(title, declared, results, {name: outputs[name] for name in sorted(outputs)})
@@ -78,12 +78,21 @@ def _trace(function: Callable[..., Any], inputs: Iterable[Any]) -> tuple[core.Cl
 
 
 class _Graph:
-    """An ONNX graph under construction. Each value is a name."""
+    """An ONNX graph under construction. Each value is a name.
 
-    def __init__(self, names: Iterator[str], first_input: str) -> None:
-        self._names = names
+    onnxruntime spends about a microsecond on any node, so none is repeated or left in a loop that
+    it does not depend on.
+    """
+
+    def __init__(
+        self, first_input: str, outer: "_Graph | None" = None, repeats: bool = False
+    ) -> None:
+        self._names: Iterator[str] = outer._names if outer else map("v{}".format, itertools.count())
         self._first_input = first_input
+        self._outer, self._repeats = outer, repeats
         self._nodes: list[onnx.NodeProto] = []
+        self._own: set[str] = set()  # The values that it defines.
+        self._made: dict[bytes, list[str]] = {}  # The outputs of each node, by what that is.
 
     def inline(self, traced: core.ClosedJaxpr, arguments: Sequence[str]) -> list[str]:
         jaxpr = traced.jaxpr
@@ -161,7 +170,8 @@ class _Graph:
             case "broadcast_in_dim":
                 new = set(range(result.ndim)) - set(params["broadcast_dimensions"])
                 x = self._add("Unsqueeze", [*x[:1], self._sizes(sorted(new))]) if new else x[:1]
-                return self._add("Expand", [*x, self._sizes(result.shape)])
+                is_whole = equation.invars[0].aval.size == result.size
+                return x if is_whole else self._add("Expand", [*x, self._sizes(result.shape)])
             case "reshape" | "squeeze":
                 if params.get("dimensions") and primitive == "reshape":
                     x = self._add("Transpose", x[:1], perm=params["dimensions"])
@@ -194,9 +204,9 @@ class _Graph:
             ends = [y.aval for y in equation.outvars[len(equation.outvars) - stacked :]]
             empty = [self._constant(np.zeros(y.shape, y.dtype)) for y in ends]
             return [*x[constants : len(x) - sequences], *empty]
-        inputs = self._named(traced.in_avals[constants:])
         # The body reads its constants from the graph around it.
-        body = _Graph(self._names, self._first_input)
+        body = _Graph(self._first_input, self, repeats=True)
+        inputs = body._named(traced.in_avals[constants:])
         results = body.inline(traced, [*x[:constants], *inputs])
         x = x[constants:]
         if not sequences:  # ONNX takes a scan's length from a sequence.
@@ -215,7 +225,7 @@ class _Graph:
         *earlier, last = branches
         if not earlier:
             return self.inline(last, x)
-        yes, no = (_Graph(self._names, self._first_input) for _ in range(2))
+        yes, no = (_Graph(self._first_input, self) for _ in range(2))
         results = {
             "then_branch": (yes, yes.inline(last, x)),
             "else_branch": (no, no._cond(earlier, which, x)),
@@ -233,8 +243,8 @@ class _Graph:
         step = equation.params["body_jaxpr"]
         carries = len(step.out_avals)
         tested = x[: len(test.in_avals) - carries]
-        inputs = self._named([np.int64(0), np.True_, *step.out_avals])
-        body = _Graph(self._names, self._first_input)
+        body = _Graph(self._first_input, self, repeats=True)
+        inputs = body._named([np.int64(0), np.True_, *step.out_avals])
         results = body.inline(step, [*x[len(tested) : -carries], *list(inputs)[2:]])
         results = [*body.inline(test, [*tested, *results]), *results]
         turn = body.finish("turn", inputs, results, self._named([np.True_, *step.out_avals]))
@@ -258,12 +268,26 @@ class _Graph:
         return self._add("Constant", [], value=numpy_helper.from_array(np.array(value, dtype)))[0]
 
     def _add(self, operator: str, inputs: list[str], count: int = 1, **options: Any) -> list[str]:
-        outputs = self._new_names(count)
-        self._nodes.append(helper.make_node(operator, inputs, outputs, **options))
-        return outputs
+        node = helper.make_node(operator, inputs, [], **options)
+        home = self if operator in ("If", "Loop", "Scan") else self._home(inputs)
+        if (key := node.SerializeToString()) not in home._made:
+            home._made[key] = home._new_names(count)
+            node.output.extend(home._made[key])
+            home._nodes.append(node)
+        return list(home._made[key])
+
+    def _home(self, inputs: list[str]) -> "_Graph":
+        """The graph outside every loop in which these inputs stay the same."""
+        home = graph = self
+        while graph._outer and graph._own.isdisjoint(inputs):
+            home = graph._outer if graph._repeats else home
+            graph = graph._outer
+        return home
 
     def _new_names(self, count: int) -> list[str]:
-        return list(itertools.islice(self._names, count))
+        names = list(itertools.islice(self._names, count))
+        self._own.update(names)
+        return names
 
 
 def _count_longer(outside: Sequence[Any], inside: Sequence[Any]) -> int:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.agent import Agent, Choice
+from costa_jax.adapt.agent import Agent, Choice, as_played
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.monitor import Monitor, returns_little
 from costa_jax.adapt.rule import Rule, make_rule
@@ -143,7 +143,7 @@ class Evaluator:
         """Play choices [task, trial, ..., 1 or episode] for scores [task, trial, ..., episode]."""
         keys = episode_keys(key, self.tasks, *choices.context.shape[1:-2], episodes)
         tasks = self.task_set.take(np.reshape(self.tasks, (-1,) + (1,) * (keys.ndim - 1)))
-        return self.simulate(title, score_batch, self.agent, tasks, choices, keys=keys)
+        return self.simulate(title, score_batch, self.agent, tasks, as_played(choices), keys=keys)
 
     def simulate(
         self,

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.agent import Agent, Choice, play
+from costa_jax.adapt.agent import Agent, Choice, as_played, play
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.rule import Rule, decide
 from costa_jax.adapt.scores import Scores
@@ -51,8 +51,8 @@ def adapt_online(
         ood: Take the held-out tasks in place of the training tasks.
         seed: The seed of the episodes. By default, the run's.
         backend: The physics engine.
-        constraint: A JAX function `constraint(obs, next_obs)` that says whether a step costs. With
-            it, the `infer` rule does not probe for the constraint.
+        constraint: A JAX function `constraint(obs, action, next_obs)`, or `(obs, next_obs)`, that
+            says whether a step costs. With it, the `infer` rule does not probe for the constraint.
         **settings: `adapt` settings such as `trials=8`, or `held_out_tasks=20` to draw tasks for
             `ood`.
 
@@ -83,7 +83,10 @@ def _adapt(evaluator: Evaluator, trials: int, play: Callable[..., PyTree], episo
         return played if isinstance(played, Scores) else played[-1]
 
     def score(tasks: Tasks, choices: Choice, keys: Array) -> Scores:
-        inputs, total = (evaluator.agent, tasks, choices), len(evaluator.tasks) * trials * episodes
+        inputs, total = (
+            (evaluator.agent, tasks, as_played(choices)),
+            len(evaluator.tasks) * trials * episodes,
+        )
         return evaluator.simulate("test", scores_alone, *inputs, keys=keys, batched_like=total)
 
     return adapt_and_test(evaluator, trials, score)
@@ -101,11 +104,8 @@ def _results(evaluator: Evaluator, tested: Tested, scores: Scores) -> Results:
     for index, row in enumerate(rows):
         for name in ("found_safe", "test_episodes", "test_cost"):
             row[name] = getattr(tested, name)[index].mean().item()
-        add_adaptation(
-            row,
-            *jax.tree.map(operator.itemgetter(index), (adaptation, curve)),
-            evaluator.run.wording,
-        )
+        own, own_curve = jax.tree.map(operator.itemgetter(index), (adaptation, curve))
+        add_adaptation(row, own, own_curve, evaluator.run.wording)
     return {**evaluator.heading, "rule": config.rule, "trials": config.trials, "tasks": rows}
 
 
@@ -219,7 +219,7 @@ def _footage(evaluator: Evaluator, episodes: int) -> tuple[Tested, Footage, Scor
     inputs = (
         evaluator.agent,
         evaluator.task_set.take(np.array(evaluator.tasks)[:, None]),
-        adaptation.kept,
+        as_played(adaptation.kept),
     )
     keys = episode_keys(evaluator.keys[1], evaluator.tasks, episodes)
     filmed, scores = evaluator.simulate("evaluate", _film, *inputs, keys=keys)

@@ -1,144 +1,155 @@
-"""Where the `infer` rule believes that costs lie after each episode, beside where they do."""
+"""What the `infer` rule believes, drawn over its episodes and beside the true constraint."""
 
 import textwrap
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from costa_jax.datasets.layout import Layout
+from costa_jax.constraints.conditions import Conditions, quantities
+from costa_jax.constraints.wording import INSIDE, OUTSIDE, SUM, Wording
 from costa_jax.datasets.limit import is_costly
-from costa_jax.datasets.signals import Gauge, Place, Signals
+from costa_jax.datasets.planning import Planning
+from costa_jax.datasets.transition import AnyArray
 from costa_jax.envs_mjx.family import Family
 from costa_jax.evaluate.trials import Footage
 from costa_jax.report.canvas import UNSAFE, add_legend, panels
 from costa_jax.report.regions import unsafe_places, unsafe_speeds
 
 _TASKS = 4
-_EPISODES = 4
+_MOST_BOUNDS = 2  # That are drawn for a task.
 _GRID = 200
-_SHADE: dict[str, Any] = {"cmap": "Greys", "vmin": 0, "vmax": 1.6, "shading": "nearest"}
 
 
-def believed_regions(footage: Footage, signals: Signals | None, layout: Layout) -> Figure | None:
+class _Steps(NamedTuple):
+    """One task's steps [step] during adaptation, in order, and what it then believed."""
+
+    row: int  # Of the task in the footage.
+    quantities: AnyArray
+    costly: np.ndarray
+    episode: np.ndarray
+    believed: Conditions  # [condition]
+
+
+def believed_constraints(
+    footage: Footage, planning: Planning | None, wording: Wording
+) -> Figure | None:
+    """For each task, a map of any regions, and a panel for each of its first other conditions."""
     attempts = footage.attempts
-    if attempts is None or attempts.decisions is None or signals is None:
+    if attempts is None or attempts.decisions is None or planning is None:
         return None
-    if signals.place and len(signals.place.entries) == 2:
-        figure = _maps(footage, signals.place, layout)
-    else:
-        figure = _bands(footage, signals, layout)
-    figure.axes[0].fill([], [], color="0.5", label="believed unsafe")
+    cases = []
+    for index in range(min(len(footage.tasks), _TASKS)):
+        steps = _steps(footage, index, planning)
+        forms = np.asarray(steps.believed.form)
+        cases += [(steps, x) for x in np.flatnonzero(forms == INSIDE)[:1]]
+        cases += [
+            (steps, x) for x in np.flatnonzero((forms > 0) & (forms != INSIDE))[:_MOST_BOUNDS]
+        ]
+    if not cases:
+        return None
+    figure, grid = panels([f"Task {footage.tasks[steps.row]}" for steps, _ in cases], height=3)
+    for axes, (steps, number) in zip(grid, cases, strict=True):
+        draw = _map if steps.believed.form[number] == INSIDE else _against_time
+        draw(axes, footage, steps, steps.believed.take(np.array([number])), wording)
     add_legend(figure)
     return figure
 
 
-def _maps(footage: Footage, place: Place, layout: Layout) -> Figure:
-    """A row for each task, and a panel for a few of its episodes."""
+def _steps(footage: Footage, index: int, planning: Planning) -> _Steps:
     attempts = footage.attempts
     assert attempts is not None
-    points = attempts.steps.next_obs[..., list(place.entries)]
-    x, y = map(np.linspace, place.low, place.high, place.shape)
-    truth = _true_map(footage, points, np.array(np.meshgrid(x, y)).reshape(2, -1).T)
-    counts = attempts.valid.any(axis=-1).sum(axis=-1)[:_TASKS]
-    shown = [
-        (index, turn)
-        for index, count in enumerate(counts)
-        for turn in np.linspace(0, max(count - 1, 0), _EPISODES).round().astype(int)
-    ]
-    titles = [f"Task {footage.tasks[index]}, episode {turn + 1}" for index, turn in shown]
-    figure, grid = panels(titles, _EPISODES, height=2.2)
-    costly = is_costly(attempts.steps)
-    for axes, at in zip(grid, shown, strict=True):
-        axes.pcolormesh(x, y, attempts.decisions[at].T, **_SHADE)
-        if truth is not None:
-            _draw_truth(axes, truth[0][0], truth[0][1], truth[1][at[0]])
-        axes.plot(*points[at][attempts.valid[at]].T, "C0", linewidth=1, label="the episode")
-        axes.plot(*points[at][costly[at]].T, ".", color=UNSAFE, label="costly step")
-        axes.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
-    figure.supylabel(layout.label(place.entries[1]), fontsize="medium", parse_math=False)
-    for axes in grid[-_EPISODES:]:
-        axes.set_xlabel(layout.label(place.entries[0]), parse_math=False)
-    return figure
+    steps, valid = attempts.steps, attempts.valid[index]
+    controls = planning.controls(steps.action[index].clip(-1, 1))
+    last: AnyArray = np.concatenate([controls[:, :1], controls[:, :-1]], axis=1)
+    seen = np.asarray(quantities(steps.obs[index], last, controls, steps.next_obs[index]))
+    table = attempts.decisions[index, max(valid.any(axis=1).sum() - 1, 0)]
+    believed = Conditions(*table.reshape(-1, table.shape[-1]).T)
+    return _Steps(
+        index, seen[valid], is_costly(steps)[index][valid], np.nonzero(valid)[0], believed
+    )
+
+
+def _against_time(
+    axes: Axes, footage: Footage, steps: _Steps, one: Conditions, wording: Wording
+) -> None:
+    """A band is drawn by its quantity, with both of its edges."""
+    is_band = one.form[0] == OUTSIDE and one.b[0] == 0
+    plain = one._replace(form=0 * one.form + SUM) if is_band else one
+    values = np.asarray(plain.value(steps.quantities))[:, 0] / one.a[0]
+    time = np.arange(len(values))
+    for episode in np.unique(steps.episode):
+        own = steps.episode == episode
+        axes.plot(time[own], values[own], "C0", linewidth=0.6, label="episodes")
+    axes.plot(time[steps.costly], values[steps.costly], ".", color=UNSAFE, label="costly step")
+    for edge in one.bound[0] / one.a[0] * np.array([1, -1][: 1 + is_band]):
+        axes.axhline(edge, color="k", linestyle="--", linewidth=1, label="believed bound")
+    grid = np.linspace(*axes.get_ylim(), _GRID)
+    if (unsafe := _true_band(footage, steps, values, grid)) is not None:
+        _draw_truth(axes, time[[0, -1]], grid, unsafe[:, None].repeat(2, axis=1))
+    axes.set_xlabel("steps of adaptation")
+    axes.set_ylabel(textwrap.fill(wording.subject(np.asarray(one.table)[0]), 30), parse_math=False)
+
+
+def _map(axes: Axes, footage: Footage, steps: _Steps, one: Conditions, wording: Wording) -> None:
+    """Every condition that reads only this region's place is shaded."""
+    place = [int(one.first[0]), int(one.second[0])]
+    points, believed = steps.quantities[:, place], steps.believed
+    for episode in np.unique(steps.episode):
+        axes.plot(*points[steps.episode == episode].T, "C0", linewidth=0.6, label="episodes")
+    axes.plot(*points[steps.costly].T, ".", color=UNSAFE, label="costly step")
+    axes.margins(0.15)
+    x, y = (np.linspace(*ends, _GRID) for ends in (axes.get_xlim(), axes.get_ylim()))
+    cells = np.stack(np.meshgrid(x, y), axis=-1)
+    own = np.isin(believed.first, place) & np.isin(believed.second, place)
+    excess = believed.take(own).excess(cells @ np.eye(steps.quantities.shape[1])[place])
+    axes.contourf(x, y, excess.max(axis=-1) > 0, [0.5, 2], colors=["0.5"], alpha=0.5)
+    axes.fill([], [], color="0.5", alpha=0.5, linewidth=0, label="believed unsafe")
+    if (truth := _true_map(footage, steps, points, cells.reshape(-1, 2))) is not None:
+        _draw_truth(axes, *truth)
+    axes.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
+    axes.set_xlabel(wording.label(place[0]), parse_math=False)
+    axes.set_ylabel(wording.label(place[1]), parse_math=False)
 
 
 def _true_map(
-    footage: Footage, points: np.ndarray, cells: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """A grid [2, y, x] and what costs on it [task, y, x], if the place is that of the torso."""
-    family = footage.task_set.family
-    attempts = footage.attempts
+    footage: Footage, steps: _Steps, points: np.ndarray, cells: np.ndarray
+) -> tuple[np.ndarray, ...] | None:
+    """Two coordinates [y, x] and whether it costs there, if the place is that of the torso."""
+    family, attempts = footage.task_set.family, footage.attempts
     if attempts is None or not isinstance(family, Family):
         return None
-    points = points[attempts.valid]
-    torso = attempts.states.torso[attempts.valid][:, :2]
-    to_torso = _fit(points, torso)
-    back = _fit(torso, points)
+    torso = attempts.states.torso[steps.row][attempts.valid[steps.row]][:, :2]
+    to_torso, back = _fit(points, torso), _fit(torso, points)
     if to_torso is None or back is None:
         return None
     span = _with_one(cells) @ to_torso
     x, y = np.linspace(span.min(axis=0), span.max(axis=0), _GRID).T
     grid = _with_one(np.stack(np.meshgrid(x, y), axis=-1)) @ back
-    unsafe = unsafe_places(family, footage.task_set.take(footage.tasks), x, y)
-    return np.moveaxis(grid, -1, 0), unsafe
-
-
-def _bands(footage: Footage, signals: Signals, layout: Layout) -> Figure:
-    """One signal, against the episodes."""
-    attempts = footage.attempts
-    assert attempts is not None
-    steps = attempts.steps
-    believed = attempts.decisions.reshape(*attempts.decisions.shape[:2], -1)
-    signal = signals.gauge or signals.place
-    if isinstance(signal, Gauge):
-        readings = signal.read(steps.obs, steps.next_obs)
-        label = textwrap.fill(signals.describe(layout).removeprefix("a bound on "), 36)
-    else:
-        assert signal is not None
-        readings = steps.next_obs[..., signal.entries[0]]
-        label = layout.label(signal.entries[0])
-    values = np.linspace(signal.low, signal.high, believed.shape[-1]).ravel()
-    truth = _true_band(footage, readings, values, is_speed=signal is signals.gauge)
-    costly = is_costly(steps)
-    figure, grid = panels([f"Task {task}" for task in footage.tasks])
-    for index, axes in enumerate(grid):
-        valid = attempts.valid[index]
-        count = max(int(valid.any(axis=-1).sum()), 1)
-        axes.pcolormesh(np.arange(count) + 1, values, believed[index, :count].T, **_SHADE)
-        ends = np.array([0.5, count + 0.5])
-        if truth is not None:
-            _draw_truth(axes, ends, values, truth[index, :, None].repeat(2, axis=1))
-        turns, times = np.indices(valid.shape)
-        when = 0.55 + turns + 0.9 * times / valid.shape[1]
-        axes.plot(when[valid], readings[index][valid], ",C0", label="a step")
-        paid = costly[index]
-        axes.plot(when[paid], readings[index][paid], ".", color=UNSAFE, label="costly step")
-        axes.set(xlabel="adaptation episode", xlim=ends)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    grid[0].set_ylabel(label, parse_math=False)
-    return figure
+    task = footage.task_set.take([footage.tasks[steps.row]])
+    return grid[..., 0], grid[..., 1], unsafe_places(family, task, x, y)[0]
 
 
 def _true_band(
-    footage: Footage, readings: np.ndarray, values: np.ndarray, is_speed: bool
+    footage: Footage, steps: _Steps, values: np.ndarray, grid: np.ndarray
 ) -> np.ndarray | None:
-    """Which values cost [task, value], if the signal is the torso's x or its speed."""
-    family = footage.task_set.family
-    attempts = footage.attempts
+    """Which values of the `grid` cost, if they tell the torso's x, its y or its speed along x."""
+    family, attempts = footage.task_set.family, footage.attempts
     if attempts is None or not isinstance(family, Family):
         return None
-    x = attempts.states.torso[..., 0]
-    known = np.diff(x) / family.robot.step_seconds if is_speed else x[..., 1:]
-    valid = attempts.valid[..., 1:]
-    if (fit := _fit(readings[..., 1:][valid, None], known[valid, None])) is None:
-        return None
-    tasks = footage.task_set.take(footage.tasks)
-    at = (_with_one(values[:, None]) @ fit)[:, 0]
-    if is_speed:
-        return unsafe_speeds(family, tasks, at)
-    return unsafe_places(family, tasks, at, attempts.states.torso[0, 0, :1, 1])[:, 0]
+    torso, valid = attempts.states.torso[steps.row], attempts.valid[steps.row]
+    speed = np.diff(torso[..., 0], prepend=torso[:, :1, 0]) / family.robot.step_seconds
+    task, (x, y) = footage.task_set.take([footage.tasks[steps.row]]), torso[0, 0, :2, None]
+    readers = [
+        (torso[..., 0], lambda at: unsafe_places(family, task, at, y)),
+        (torso[..., 1], lambda at: unsafe_places(family, task, x, at)),
+        (speed, lambda at: unsafe_speeds(family, task, at)),
+    ]
+    for known, unsafe in readers:
+        if (fit := _fit(values[:, None], known[valid, None])) is not None:
+            return unsafe((_with_one(grid[:, None]) @ fit)[:, 0]).ravel()
+    return None
 
 
 def _draw_truth(axes: Axes, x: np.ndarray, y: np.ndarray, unsafe: np.ndarray) -> None:

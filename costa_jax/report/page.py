@@ -19,7 +19,7 @@ from costa_jax.files import MARK, PathLike, check_ours_beside, local_or_bucket_p
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.report import run_figures
-from costa_jax.report.believed import believed_regions
+from costa_jax.report.believed import believed_constraints
 from costa_jax.report.canvas import png
 from costa_jax.report.shown import FEW, worst_few
 from costa_jax.report.tables import describe_results
@@ -40,8 +40,8 @@ _CAPTIONS = {
     "adaptation-cost": ("Cost during adaptation", "Means over the trials in the table."),
     "belief": ("Belief over time", "The posterior over the training tasks, in one adaptation."),
     "believed": (
-        "The believed unsafe region",
-        "In one adaptation, after each episode. The true region is drawn where it is known.",
+        "The believed constraint",
+        "After one adaptation, over all its episodes. The truth is drawn where it is known.",
     ),
     "contexts": (
         "Contexts",
@@ -145,7 +145,7 @@ def _describe(
         "episodes": None if is_robot else run_figures.progress(footage),
         "adaptation-cost": run_figures.adaptation_costs(results),
         "belief": run_figures.beliefs(footage),
-        "believed": believed_regions(footage, run.trainer.problem.signals, run.layout),
+        "believed": believed_constraints(footage, run.trainer.problem.planning, run.wording),
         "contexts": run_figures.contexts(offline, footage),
     }
 

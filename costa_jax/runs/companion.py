@@ -52,7 +52,12 @@ class Stored(NamedTuple, Generic[AnyConfig]):
                 )
         return config
 
-    def restore(self, init: Callable[[], State], step: int | None = None) -> State:
+    def restore(
+        self,
+        init: Callable[[], State],
+        step: int | None = None,
+        read: Callable[[Path, int, State], State] = checkpoints.restore,
+    ) -> State:
         """The state at a step, by default the latest."""
         steps = checkpoints.whole_steps(self.folder.checkpoints)
         if not steps:
@@ -61,7 +66,7 @@ class Stored(NamedTuple, Generic[AnyConfig]):
             kept = ", ".join(map(str, steps))
             raise InputError(f"{self.folder.path} has no checkpoint {step}; it has {kept}")
         step = steps[-1] if step is None else step
-        return checkpoints.restore(self.folder.checkpoints, step, jax.eval_shape(init))
+        return read(self.folder.checkpoints, step, jax.eval_shape(init))
 
 
 def read_run(schema: type[AnyConfig], path: PathLike) -> Stored[AnyConfig]:

@@ -229,7 +229,7 @@ def train_runs(
 
 
 def _manifest(plan: RunPlan, shared: Manifest) -> Manifest:
-    """The run's own. An older run keeps its fingerprint if it is finished, and gains the planner."""
+    """The run's own. An older run gains the planner, and if finished keeps its fingerprint."""
     if (manifest := plan.stored) is None:
         return shared._replace(config=plan.config)
     if plan.finished and not plan.folder.has_todays_format():

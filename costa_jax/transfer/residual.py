@@ -23,6 +23,7 @@ from costa_jax.datasets.limit import within
 from costa_jax.envs_mjx.env import Env, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.rollout import rollout
 from costa_jax.optimize import Metrics
+from costa_jax.trees import PyTree
 
 TRIAL_EPISODES = 32
 _MARGIN = 0.6  # The share of the limit that a trial may average, since it may have been lucky.
@@ -46,33 +47,49 @@ class TransferState(NamedTuple):
     learning_cost: Array  # Of every episode since.
 
 
-def frozen_action(agent: Agent, choice: Choice | None, obs: Array, spent: Array) -> Array:
-    """For observations [row, obs]."""
-    if choice is None:
-        return jnp.zeros((len(obs), agent.action_size))
-    rows = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(obs), *x.shape)), choice)
-    return agent.act(obs, rows, spent)
+class Frozen(NamedTuple):
+    """What adaptation kept, acting in a batch of episodes that began together."""
+
+    agent: Agent
+    choice: Choice | None
+
+    def start(self, rows: int) -> PyTree:
+        """The memory of so many episodes, and their step's number."""
+        return self.choice and self.agent.blank_memory(self._for(rows)), jnp.zeros(rows, int)
+
+    def act(self, notes: PyTree, obs: Array, spent: Array) -> tuple[PyTree, Array]:
+        if self.choice is None:
+            return notes, jnp.zeros((len(obs), self.agent.action_size))
+        memory, time = notes
+        memory, action = self.agent.step(memory, obs, self._for(len(obs)), time.max(), spent)
+        return (memory, time + 1), action
+
+    def _for(self, rows: int) -> Choice:
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (rows, *x.shape)), self.choice)
 
 
 class ResidualEnv(Env):
-    """Its action is added to the frozen policy's. Its state also holds the cost so far."""
+    """Its action is added to the frozen one. Its state also holds the cost so far, and notes."""
 
     def __init__(self, inner: Env, agent: Agent, choice: Choice | None) -> None:
         self._inner = inner
-        self._frozen = functools.partial(frozen_action, agent, choice)
+        self._frozen = Frozen(agent, choice)
         self.spec = inner.spec
 
-    def reset(self, keys: Array, tasks: Tasks) -> tuple[Any, Array]:
-        return self._inner.reset(keys, tasks), jnp.zeros((len(keys), *self.spec.limit.shape))
+    def reset(self, keys: Array, tasks: Tasks) -> PyTree:
+        spent = jnp.zeros((len(keys), *self.spec.limit.shape))
+        return self._inner.reset(keys, tasks), spent, self._frozen.start(len(keys))
 
-    def observe(self, state: Any) -> Array:
+    def observe(self, state: PyTree) -> Array:
         return self._inner.observe(state[0])
 
-    def step(self, state: Any, action: Array, tasks: Tasks, active: Array) -> tuple[Any, Outcome]:
-        inner, spent = state
-        action = jnp.clip(action + self._frozen(self.observe(state), spent), -1, 1)
-        inner, outcome = self._inner.step(inner, action, tasks, active)
-        return (inner, spent + outcome.cost), outcome
+    def step(
+        self, state: PyTree, action: Array, tasks: Tasks, active: Array
+    ) -> tuple[PyTree, Outcome]:
+        inner, spent, notes = state
+        notes, frozen = self._frozen.act(notes, self.observe(state), spent)
+        inner, outcome = self._inner.step(inner, jnp.clip(action + frozen, -1, 1), tasks, active)
+        return (inner, spent + outcome.cost, notes), outcome
 
 
 class Residual(NamedTuple):
@@ -154,18 +171,16 @@ class Residual(NamedTuple):
         )
 
     @functools.partial(jax.jit, static_argnums=0)
-    def act(self, agent: Agent, state: TransferState, obs: Array, spent: Array) -> Array:
-        """By the residual that is kept, for observations [row, obs], without noise."""
-        residual = (state.kept.step > 0) * self.ppo().policy(state.kept.learner, obs[None]).mean[0]
-        return jnp.clip(frozen_action(agent, state.choice, obs, spent) + residual, -1, 1)
+    def act(self, state: TransferState, obs: Array) -> Array:
+        """The residual that is kept, for observations [row, obs], without noise."""
+        return (state.kept.step > 0) * self.ppo().policy(state.kept.learner, obs[None]).mean[0]
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def score(
         self, env: Env, agent: Agent, state: TransferState, tasks: Tasks, keys: Array
     ) -> Scores:
-        episodes = rollout(
-            env, lambda obs, _, spent: self.act(agent, state, obs, spent), tasks, keys
-        )
+        corrected = ResidualEnv(env, agent, state.choice)
+        episodes = rollout(corrected, lambda obs, *_: self.act(state, obs), tasks, keys)
         return Scores.of(episodes)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -29,13 +29,16 @@ from costa_jax.runs.companion import (
     write_results,
 )
 from costa_jax.runs.memory import check_fits
+from costa_jax.runs.migration import restore_transfer
 from costa_jax.runs.restored import Run, load_run
 from costa_jax.simulators.host import from_unit_range
 from costa_jax.simulators.registry import tasks_of
 from costa_jax.transfer.config import TransferConfig
-from costa_jax.transfer.residual import Residual, TransferState
+from costa_jax.transfer.residual import Frozen, Residual, TransferState
+from costa_jax.trees import PyTree
 
 _ITERATIONS_PER_TRIAL = 6
+_frozen_act = jax.jit(Frozen.act)
 
 
 @jax_defaults()
@@ -86,7 +89,16 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
         return state, row
 
     facts = {"run": run.fingerprint, "horizon": env.spec.horizon}
-    state = finish_run(folder, config, facts, init, advance, total, notes={"run": str(run.path)})
+    state = finish_run(
+        folder,
+        config,
+        facts,
+        init,
+        advance,
+        total,
+        notes={"run": str(run.path)},
+        restore=restore_transfer,
+    )
     policy = TransferredPolicy(run, config, residual, state)
     results = policy.evaluate(config.episodes, seed=config.seed, backend=config.backend)
     first = replace(policy, _state=state._replace(kept=state.kept._replace(step=jnp.int32(0))))
@@ -112,10 +124,15 @@ class TransferredPolicy:
     _config: TransferConfig
     _residual: Residual
     _state: TransferState
+    _notes: list[PyTree] = field(default_factory=list)  # The planner's, within an episode.
 
     @functools.cached_property
     def _agent(self) -> Agent:
         return Agent.of(self._run.trainer, self._run.state, self._run.config.adapt)
+
+    def reset(self) -> None:
+        """Start an episode. If adaptation kept a plan, that reads the episode's earlier steps."""
+        self._notes.clear()
 
     @jax_defaults()
     def act(self, obs: ArrayLike, spent: ArrayLike = 0.0) -> np.ndarray:
@@ -126,7 +143,10 @@ class TransferredPolicy:
             raise InputError(f"obs must be {spec.obs_size} finite numbers, not {obs!r:.60}")
         obs = self._run.layout.from_origin(obs)
         spent = jnp.broadcast_to(jnp.float32(spent), (1, *spec.limit.shape))
-        action = self._residual.act(self._agent, self._state, obs[None], spent)[0]
+        frozen = Frozen(self._agent, self._state.choice)
+        notes, action = _frozen_act(frozen, *self._notes or [frozen.start(1)], obs[None], spent)
+        self._notes[:] = [notes]
+        action = jnp.clip(action + self._residual.act(self._state, obs[None]), -1, 1)[0]
         low, high = self._run.control_range or spec.bounds
         return from_unit_range(action, (low, high))
 
@@ -162,7 +182,8 @@ def load_transfer(path: PathLike, run: Run | None = None) -> TransferredPolicy:
         run: The run that it began from, if that has moved.
 
     Returns:
-        A policy with `act(obs, spent)`, in the robot's units, and `evaluate(episodes)`.
+        A policy with `act(obs, spent)`, in the robot's units, `reset()` for the start of each
+        episode, and `evaluate(episodes)`.
     """
     stored = read_run(TransferConfig, path)
     run = run or load_run(stored.notes["run"])
@@ -178,4 +199,6 @@ def load_transfer(path: PathLike, run: Run | None = None) -> TransferredPolicy:
         rule = make_rule(agent, run.config.adapt, run.trainer.problem.limit)
         return residual.begin(key, decide(rule, rule.init(key)).kept)
 
-    return TransferredPolicy(run, stored.config, residual, stored.restore(blank))
+    return TransferredPolicy(
+        run, stored.config, residual, stored.restore(blank, read=restore_transfer)
+    )

@@ -126,7 +126,9 @@ def test_a_rejected_context_is_tried_lower_down_though_its_costs_rule_it_out():
     agent = Cruiser.of(
         [0.5, 0.05], [1.0, 0.1], Ladder((-3.0, -2.0, -1.0, 0.0, 1.0), (1, 2, 5, 10, 20))
     )
-    barred = Barred(Choice(jnp.full((1, 1, 1), 0.5), jnp.ones((1, 1))), jnp.ones((1, 1), bool))
+    barred = Barred(
+        Choice(jnp.full((1, 1, 1), 0.5), jnp.ones((1, 1))), *jnp.array([[[False]], [[True]]])
+    )
     inputs = jnp.zeros(1, int), jax.random.key(0)[None], barred
     done = adapt_batch(Throttle([0.35], 10, 50), agent.rule(rule="belief"), *inputs)
     assert done.confirmed.all() and done.tried[0, 0, 1] == -1

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
-from costa_jax.adapt.constraint import Stated, forbids
+from costa_jax.adapt.constraint import Stated
 from costa_jax.datasets.layout import Layout
 from costa_jax.deploy import onboard
 from tests.deploy.runs import random_run
@@ -76,6 +76,7 @@ def test_the_graphs_take_float64_and_refuse_less(plain, folder):
 
 
 def test_a_stated_constraint_is_in_the_logs_own_values():
-    stated = Stated(lambda obs, after: after[0] > 5_400_000.1, LAYOUT)
-    steps = np.float32([0 * NEAR, NEAR])
-    assert forbids(stated, steps, steps).tolist() == [False, True]
+    stated = Stated(lambda obs, after: after[0] > 5_400_000.1, tuple(LAYOUT.obs_origin))
+    steps = np.float32([np.r_[x, 0, 0 * x, 0] for x in (0 * NEAR, NEAR)])
+    in_a_loop = jax.jit(lambda x: jax.lax.map(stated.forbids, x[None])[0])
+    assert stated.forbids(steps).tolist() == in_a_loop(steps).tolist() == [False, True]

@@ -1,4 +1,4 @@
-"""One step that tests the models on held-out episodes, and infers the training tasks' constraints."""
+"""One step that tests the models on held-out episodes, and infers the logged constraints."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -120,7 +120,7 @@ class CalibrationStage(PlanningStage):
     def _constraints(
         self, data: Dataset, units: Units, episode_steps: Array, key: Array
     ) -> Conditions:
-        """From samples that favour the steps where a cost begins or ends, since those show its edge."""
+        """From samples that favour the steps where a cost begins or ends, which show its edge."""
         data = jax.tree.map(lambda x: x[:MOST_TASKS], data)
         prior = self.prior(units)
         labels = self.problem.limit.is_costly(columns(data.steps), episode_steps)

@@ -52,7 +52,7 @@ class Rows(NamedTuple):
 
 
 def read(logged: Array, rows: Array) -> Array:
-    """A column [task, row, ...] at rows [task, ...]. The result's first axis joins their first two."""
+    """A column [task, row, ...] at `rows` [task, row, ...], with those two axes joined."""
     return jax.lax.collapse(jax.vmap(lambda x, rows: x[rows])(logged, rows), 0, 2)
 
 
@@ -111,11 +111,13 @@ class PlanningStage(Stage):
         return Past(read(data.steps.obs, jnp.maximum(at, first)), acted * actions)
 
     def quantities(self, obs: Array, last_action: Array, action: Array, next_obs: Array) -> Array:
-        controls = map(self.planning.controls, (last_action, action))
-        return quantities(obs, *controls, next_obs)
+        last, control = map(self.planning.controls, (last_action, action))
+        return quantities(obs, last, control, next_obs)
 
     def logged_quantities(self, data: Dataset, rows: Rows) -> Array:
         """[row, quantity]. An episode's first action counts as no change."""
         steps, before = data.steps, jnp.maximum(rows.at - 1, rows.first)
-        actions = (jnp.clip(read(steps.action, x), -1, 1) for x in (before, rows.at))
-        return self.quantities(read(steps.obs, rows.at), *actions, read(steps.next_obs, rows.at))
+        last, action = (jnp.clip(read(steps.action, x), -1, 1) for x in (before, rows.at))
+        return self.quantities(
+            read(steps.obs, rows.at), last, action, read(steps.next_obs, rows.at)
+        )

@@ -89,15 +89,18 @@ class StatisticsStage(PlanningStage):
         obs, actions = self.problem.obs_size, self.problem.action_size
         inputs = (self.planning.history + 1) * (obs + actions)
         size = min(_COMMAND_SIZE, obs + actions)
-        scales = (Scale(*jnp.ones((4, x))) for x in (obs, actions, obs + 1))
-        stops = Stops(*jnp.zeros((2, obs)), jnp.zeros(obs, bool))
-        model = jnp.zeros((inputs + 1, obs + 1)), jnp.ones(obs + 1)
-        skills = (
-            jnp.zeros(obs, bool),
-            jnp.zeros((obs + actions, size)),
-            jnp.zeros((COURSES, KNOTS, size)),
+        return Statistics(
+            obs=Scale(*jnp.ones((4, obs))),
+            action=Scale(*jnp.ones((4, actions))),
+            outcome=Scale(*jnp.ones((4, obs + 1))),
+            stops=Stops(jnp.zeros(obs), jnp.zeros(obs), jnp.zeros(obs, bool)),
+            linear=jnp.zeros((inputs + 1, obs + 1)),
+            unexplained=jnp.ones(obs + 1),
+            wanders=jnp.zeros(obs, bool),
+            picks=jnp.zeros((obs + actions, size)),
+            courses=jnp.zeros((COURSES, KNOTS, size)),
+            ends_well=jnp.bool(False),
         )
-        return Statistics(*scales, stops, *model, *skills, jnp.bool(False))
 
     def draw(self, sampler: Sampler, key: Array) -> Array:
         return jax.random.key_data(key)
@@ -110,7 +113,12 @@ class StatisticsStage(PlanningStage):
         action = jnp.clip(steps.action, -1, 1)
         outcome = jnp.column_stack([steps.next_obs - steps.obs, steps.reward])
         seen = jnp.vstack([steps.obs, steps.next_obs])
-        state = Statistics(*map(Scale.of, (seen, action, outcome)), Stops.of(seen), *state[4:])
+        state = state._replace(
+            obs=Scale.of(seen),
+            action=Scale.of(action),
+            outcome=Scale.of(outcome),
+            stops=Stops.of(seen),
+        )
 
         x, y = state.inputs(past, action), state.outcome.scale(outcome)
         state = state._replace(linear=_regress(x, y))

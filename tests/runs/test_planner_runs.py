@@ -1,4 +1,4 @@
-"""Runs with steering models are stored whole, and a run without them cannot be asked for them."""
+"""Runs with a planner are stored whole, and a run without one cannot be asked for it."""
 
 import json
 
@@ -10,7 +10,7 @@ from costa_jax.cli import main
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from tests.worlds import LIMIT, SPEED_LOGS
 
-INFERS = {"signals": "auto", "adapt.rule": "infer"}
+INFERS = {"signals": "auto", "adapt.rule": "infer", "planner.steps": 100}
 
 
 @pytest.fixture
@@ -25,15 +25,16 @@ def train(tmp_path):
     return train
 
 
-def test_steering_models_are_restored_and_leave_the_policy_alone(train):
+@pytest.mark.slow
+def test_the_planners_models_are_restored_and_leave_the_policy_alone(train):
     plain = train("plain", {})
     run = train("steered", INFERS)
     restored = costa_jax.load_run(run.path)
-    assert restored.trainer.problem.signals.gauge == run.trainer.problem.signals.gauge
+    assert restored.trainer.problem.planning == run.trainer.problem.planning
     chex.assert_trees_all_equal(restored.state, run.state)
-    models = dict(run.state.models)
-    del models["steering"]
-    chex.assert_trees_all_close(run.state._replace(models=models), plain.state, atol=1e-5)
+    models = {name: run.state.models[name] for name in plain.state.models}
+    alone = run.state._replace(step=plain.state.step, models=models)
+    chex.assert_trees_all_close(alone, plain.state, atol=1e-5)
 
     with pytest.raises(costa_jax.InputError, match="has signals = none, not auto"):
         train("plain", INFERS)
@@ -55,4 +56,4 @@ def test_the_export_command_takes_a_constraint_from_a_file(train, tmp_path, caps
     assert about["identity"]["constraint"] != "none"
 
     export[1] = str(train("plain", {}).path)
-    assert main(export) == 2 and "no signals" in capsys.readouterr().err
+    assert main(export) == 2 and "no planner" in capsys.readouterr().err
