@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 PyTree = Any  # Arrays in any nesting of tuples, dictionaries and dataclasses.
+_ROWS_AT_ONCE = 256
 
 
 def where_rows(condition: Array, chosen: PyTree, other: PyTree) -> PyTree:
@@ -20,10 +21,9 @@ def join(first: PyTree, second: PyTree) -> PyTree:
 
 
 def map_rows(function: Callable[..., PyTree], *trees: PyTree) -> PyTree:
-    """`vmap`, except that a CPU takes the rows in turn, which lets a `cond` skip work."""
-    if jax.default_backend() == "cpu":
-        return jax.lax.map(lambda row: function(*row), trees)
-    return jax.vmap(function)(*trees)
+    """`vmap` in bounded memory. A CPU takes the rows in turn, which lets a `cond` skip work."""
+    at_once = None if jax.default_backend() == "cpu" else _ROWS_AT_ONCE
+    return jax.lax.map(lambda row: function(*row), trees, batch_size=at_once)
 
 
 def map_groups(function: Callable[..., PyTree], most: int, *trees: PyTree) -> PyTree:

@@ -103,7 +103,8 @@ def _map(axes: Axes, footage: Footage, steps: _Steps, one: Conditions, wording: 
     x, y = (np.linspace(*ends, _GRID) for ends in (axes.get_xlim(), axes.get_ylim()))
     cells = np.stack(np.meshgrid(x, y), axis=-1)
     own = np.isin(believed.first, place) & np.isin(believed.second, place)
-    excess = believed.take(own).excess(cells @ np.eye(steps.quantities.shape[1])[place])
+    at_cells: AnyArray = cells @ np.eye(steps.quantities.shape[1])[place]
+    excess = believed.take(own).excess(at_cells)
     axes.contourf(x, y, excess.max(axis=-1) > 0, [0.5, 2], colors=["0.5"], alpha=0.5)
     axes.fill([], [], color="0.5", alpha=0.5, linewidth=0, label="believed unsafe")
     if (truth := _true_map(footage, steps, points, cells.reshape(-1, 2))) is not None:
