@@ -1,6 +1,5 @@
 import json
 import shutil
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from costa_jax import Choice, Env, InputError, Outcome, Spec
 from costa_jax.cli import main
 from costa_jax.transfer.config import TransferConfig
 from costa_jax.transfer.residual import Residual
+from tests.toys import Memoryless
 
 HELD_OUT = 4
 
@@ -33,7 +33,7 @@ class Throttle(Env):
         return state + 0.1, Outcome(action[:, 0], 1.0 * (action[:, 0] > 0.5), never, never)
 
 
-class Steady(NamedTuple):
+class Steady(Memoryless):
     """A frozen policy whose action is its choice's boldness."""
 
     def act(self, obs, choice, spent):
@@ -52,7 +52,7 @@ def test_the_residual_brings_a_frozen_policy_to_just_under_the_speed_limit(froze
     state = residual.begin(key, Choice(jnp.zeros(1), jnp.float32(frozen)))
 
     def actions():
-        return residual.act(Steady(), state, jnp.linspace(0, 0.9, 10)[:, None], jnp.zeros(10))
+        return frozen + residual.act(state, jnp.linspace(0, 0.9, 10)[:, None])
 
     assert_allclose(actions(), frozen)
     spent = 0
@@ -118,8 +118,9 @@ def test_the_command_resumes_and_its_policy_acts_as_it_was_scored(workspace, cap
     policy = costa_jax.load_transfer("whole", costa_jax.load_run("moved"))
     assert policy.evaluate(2)["tasks"] == whole["tasks"]
     obs = np.random.default_rng(0).normal(size=20)
-    batch = policy._residual.act(policy._agent, policy._state, obs[None], np.zeros(1))
-    assert_allclose(policy.act(obs), batch[0], atol=1e-6)
+    frozen = policy._agent.act(obs, policy._state.choice)
+    corrected = frozen + policy._residual.act(policy._state, obs[None])[0]
+    assert_allclose(policy.act(obs), np.clip(corrected, -1, 1), atol=1e-6)
     with pytest.raises(InputError, match="20 finite numbers"):
         policy.act(obs[1:])
     other = run.state._replace(offline_contexts=-run.state.offline_contexts)

@@ -133,7 +133,17 @@ class Throttle(Env):
         return state, Outcome(active * speed, cost, never, never)
 
 
-class Cruiser(struct.PyTreeNode):
+class Memoryless(struct.PyTreeNode):
+    """A stand-in for an agent that never plans. It needs only `act`."""
+
+    def blank_memory(self, choice):
+        return None
+
+    def step(self, memory, obs, choice, time, spent, noise=None):
+        return None, self.act(obs, choice, spent, *[noise] * (noise is not None))
+
+
+class Cruiser(Memoryless):
     """An agent for `Throttle`, whose action is its context plus a tenth of its boldness.
 
     It knows the training tasks' ceilings, and embeds an episode as its mean action. To explore,
@@ -158,12 +168,6 @@ class Cruiser(struct.PyTreeNode):
 
     def blank_steps(self):
         return Problem(1, 1, 1, 10.0).blank_steps()
-
-    def blank_memory(self, choice):
-        return None
-
-    def step(self, memory, obs, choice, time, spent, noise=None):
-        return None, self.act(obs, choice, spent, noise)
 
     def act(self, obs, choice, spent=0.0, noise=None):
         return choice.context + 0.1 * choice.boldness[..., None] + (0 if noise is None else 0.1)

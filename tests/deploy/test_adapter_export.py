@@ -368,7 +368,7 @@ def test_a_rule_is_shown_the_last_steps_of_a_long_episode_in_order():
     episode = onboard.Episode(blank)
     for reward in range(1202):
         step = blank | {"reward": reward}
-        shown = episode.ending_with(step)
+        shown = episode.ending_with(step, False)
         if reward in (2, 999, 1201):
             assert shown["reward"][shown["valid"]].tolist() == list(range(reward + 1))[-1000:]
             assert shown["total_reward"] == sum(range(reward + 1))

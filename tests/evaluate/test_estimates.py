@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reactor
-from flax import struct
 
 from costa_jax.config.schema import CheckConfig
 from costa_jax.datasets.device import stack_tasks
@@ -14,7 +13,7 @@ from costa_jax.evaluate.estimates import estimate_levels
 from costa_jax.train.learners.ladder import Ladder
 from costa_jax.train.problem import Problem
 from costa_jax.verdict import Criterion
-from tests.toys import transitions
+from tests.toys import Memoryless, transitions
 
 HORIZON = 20
 WALL = 1.0
@@ -36,7 +35,7 @@ def drive(aims, seed):
     return jax.tree.map(lambda *x: np.stack(x, 1), *steps)
 
 
-class Driver(struct.PyTreeNode):
+class Driver(Memoryless):
     """Its boldness is its aim."""
 
     offline_contexts = jnp.zeros((2, 1, 1))
