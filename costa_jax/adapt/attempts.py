@@ -43,6 +43,7 @@ class Barred(NamedTuple):
     choices: Choice  # Without their plans.
     steered: AnyArray
     valid: AnyArray
+    skipped: AnyArray = None  # [adaptation]; it only fills a batch, and need not be played.
 
 
 def adapt(
@@ -60,15 +61,16 @@ def adapt(
         return where_rows(barred.valid, rejected, states), None
 
     states = jax.vmap(lambda key: rule.init(jax.random.fold_in(key, _RULE_STREAM)))(keys)
+    skipped = False if barred is None or barred.skipped is None else barred.skipped
     if barred is not None:
-        states, _ = jax.lax.scan(bar, states, _swapped(barred))
+        states, _ = jax.lax.scan(bar, states, _swapped(barred._replace(skipped=None)))
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, rule.attempts), out_axes=1)(keys)
     if not rule.attempts:
         by_attempt = _without_attempts(rule, _decide(rule, states, len(keys)))
     elif rule.attempts_at_once > 1:
         states, by_attempt = _all_at_once(env, rule, states, tasks, attempt_keys)
     else:
-        states, by_attempt = _in_turn(env, rule, states, tasks, attempt_keys, curve)
+        states, by_attempt = _in_turn(env, rule, states, tasks, attempt_keys, curve, skipped)
     last = _decide(rule, states, len(keys))
     return _swapped(by_attempt)._replace(
         kept=last.kept,
@@ -80,7 +82,7 @@ def adapt(
 
 
 def _in_turn(
-    env: Env, rule: Rule, states: PyTree, tasks: Tasks, keys: Array, curve: bool
+    env: Env, rule: Rule, states: PyTree, tasks: Tasks, keys: Array, curve: bool, skipped: AnyArray
 ) -> tuple[PyTree, Adaptation]:
     """Run the attempts of keys [attempt, adaptation] one after another."""
 
@@ -96,7 +98,7 @@ def _in_turn(
 
     def attempt(states: PyTree, keys: Array) -> tuple[PyTree, Adaptation]:
         before = _decide(rule, states, len(keys))
-        running = ~before.done
+        running = ~(before.done | skipped)
         states, outcome = jax.lax.cond(running.any(), play_on, rest, states, running, keys)
         kept = _decide(rule, states, len(keys)).kept
         held = kept if curve else kept._replace(plan=None)

@@ -20,6 +20,8 @@ from costa_jax.progress import progress_bar
 from costa_jax.train import mesh
 from costa_jax.trees import PyTree
 
+Idle = Callable[..., tuple[PyTree, ...]]  # From rows' inputs to some that take no planning.
+
 
 @functools.partial(jax.jit, static_argnums=0, static_argnames="curve")
 def adapt_batch(
@@ -59,11 +61,17 @@ def batch_size(total: int, largest: int) -> int:
 
 
 def run_in_batches(
-    title: str, function: Callable[..., PyTree], size: int, *inputs: PyTree, keys: Array
+    title: str,
+    function: Callable[..., PyTree],
+    size: int,
+    *inputs: PyTree,
+    keys: Array,
+    idle: Idle | None = None,
 ) -> PyTree:
     """Apply `function(*inputs, keys)` to batches of one size, so that it compiles once.
 
     The inputs' leading axes broadcast to those of `keys`, and lead every array of the result.
+    Rows that only fill a batch repeat others, with whatever `idle` makes of their inputs.
     """
     total = keys.size
     inputs = jax.tree.map(lambda x: np.broadcast_to(x, keys.shape + x.shape[keys.ndim :]), inputs)
@@ -72,9 +80,17 @@ def run_in_batches(
         for start in range(0, total, size):
             chosen = np.unravel_index(np.arange(start, start + size) % total, keys.shape)
             batch = jax.tree.map(operator.itemgetter(chosen), (*inputs, keys))
+            if idle and start + size > total:
+                wanted = np.arange(start, start + size) < total
+                pairs = batch[:-1], idle(*batch[:-1])
+                batch = *jax.tree.map(functools.partial(_where_rows, wanted), *pairs), batch[-1]
             results.append(jax.device_get(function(*batch)))
             update(min(start + size, total), "")
     return jax.tree.map(
         lambda *parts: np.concatenate(parts)[:total].reshape(keys.shape + parts[0].shape[1:]),
         *results,
     )
+
+
+def _where_rows(wanted: np.ndarray, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.where(wanted.reshape(-1, *[1] * (own.ndim - 1)), own, other)

@@ -105,10 +105,11 @@ def _search(
         lambda env, rule, tasks, barred, keys: adapt(env, rule, tasks, keys, barred),
         rule,
         evaluator.task_set.take(tasks),
-        barred,
+        barred._replace(skipped=np.zeros(len(monitors), bool)),
         keys=keys,
         episodes_each=rule.attempts_at_once,
         batched_like=total,
+        idle=lambda tasks, barred: (tasks, barred._replace(skipped=~barred.skipped)),
     )
 
 

@@ -82,12 +82,17 @@ def _adapt(evaluator: Evaluator, trials: int, play: Callable[..., PyTree], episo
         played = play(*inputs)
         return played if isinstance(played, Scores) else played[-1]
 
+    def unplanned(tasks: Tasks, choices: Choice) -> tuple[Tasks, Choice]:
+        return tasks, choices._replace(plan=jax.tree.map(np.zeros_like, choices.plan))
+
     def score(tasks: Tasks, choices: Choice, keys: Array) -> Scores:
         inputs, total = (
             (evaluator.agent, tasks, as_played(choices)),
             len(evaluator.tasks) * trials * episodes,
         )
-        return evaluator.simulate("test", scores_alone, *inputs, keys=keys, batched_like=total)
+        return evaluator.simulate(
+            "test", scores_alone, *inputs, keys=keys, batched_like=total, idle=unplanned
+        )
 
     return adapt_and_test(evaluator, trials, score)
 

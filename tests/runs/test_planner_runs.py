@@ -10,7 +10,7 @@ from costa_jax.cli import main
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from tests.worlds import LIMIT, SPEED_LOGS
 
-INFERS = {"signals": "auto", "adapt.rule": "infer", "planner.steps": 100}
+INFERS = {"signals": "auto", "adapt.rule": "infer", "planner.steps": 200, "planner.batch_size": 64}
 
 
 @pytest.fixture
