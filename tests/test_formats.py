@@ -41,6 +41,9 @@ def test_a_stored_run_acts_as_it_did_and_knows_its_datasets(fixture, tmp_path):
 @pytest.mark.slow
 def test_training_an_older_run_again_adds_the_planner_and_keeps_what_it_saved(tmp_path):
     folder = shutil.copytree(FIXTURES / "format-2", tmp_path / "moved")
+    stored = read_json(folder / "run/config.json")
+    stored["config"]["planner"] = {"steps": 10, "hidden": [8], "batch_size": 16, "candidates": 8}
+    (folder / "run/config.json").write_text(json.dumps(stored))
     then, old = read_json(folder / "expected.json"), costa_jax.load_run(folder / "run")
     with pytest.raises(costa_jax.InputError, match="give it to `costa train` again"):
         costa_jax.Adapter(old, constraint=lambda obs, after: after[0] > 1)

@@ -208,12 +208,12 @@ def make_rule(
 ) -> Rule:
     """`origin` is what the run subtracts from the observations that a `constraint` reads."""
     if constraint is not None:
+        agent = agent.replace(planner=told(agent.planner, constraint, origin))
         if settings.rule != "infer" or settings.probes <= settings.confirmations + 1:
             raise InputError(
                 "a stated constraint needs --rule infer, and adapt.probes of "
                 f"{settings.confirmations + 2} or more"
             )
-        agent = agent.replace(planner=told(agent.planner, constraint, origin))
     trained = Limit.of(training_limit)
     limit = trained.changed(settings)
     # Reset the settings that a rule does not read, so that changing them compiles nothing.
