@@ -214,7 +214,7 @@ class _Unit:
     ) -> Iterator[tuple[_Tile, str]]:
         """Each tile of `left` [height, inner] times `right` [inner, width], and its value."""
         code = self.code
-        for column, wide in self._panels(width):
+        for column, wide in self._overlapping_panels(width):
             # The registers hold several tiles' sums, a row of `right`, and one number of `left`.
             vectors = math.ceil(wide / processor().lanes)
             tall = min((processor().registers - 1) // vectors - 1, LEAST_ROWS)
@@ -261,6 +261,14 @@ class _Unit:
                 yield column, panel
         if whole < width:
             yield whole, width - whole
+
+    def _overlapping_panels(self, width: int) -> Iterator[tuple[Value, int]]:
+        """As `_panels`, but in whole vectors, since LLVM keeps ragged sums out of registers."""
+        lanes = processor().lanes
+        ragged = width > lanes and width % lanes
+        yield from self._panels(width - ragged)
+        if ragged:
+            yield width - lanes, lanes
 
     def _rows_of(self, member: str, width: int) -> _Matrix:
         row = self.code.add(self.code.multiply(member, self._all_rows), self._first)
