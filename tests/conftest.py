@@ -95,12 +95,12 @@ def workspace(smoke_job, tmp_path, monkeypatch):
 @pytest.fixture
 def simulators(tmp_path, monkeypatch):
     """An empty working directory. Simulators get two processes, and are forgotten afterwards."""
-    from costa_jax.simulators import pool, registry
+    from costa_jax.simulators import pool, processes, registry
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(pool, "count_cores", lambda: 2)
-    monkeypatch.setattr(pool, "_CLOSING_SECONDS", 0.3)
+    monkeypatch.setattr(processes, "_CLOSING_SECONDS", 0.3)
     yield registry.SIMULATORS
     while registry.SIMULATORS:
         registry.SIMULATORS.popitem()[1].pool.close()

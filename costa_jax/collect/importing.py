@@ -19,7 +19,7 @@ from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
 from costa_jax.simulators.logs import action_range_of, expected_of
-from costa_jax.simulators.older_actions import marks
+from costa_jax.simulators.migration import marks
 from costa_jax.simulators.registry import FAMILIES, SIMULATORS, find_definition
 
 

@@ -30,7 +30,7 @@ from costa_jax.progress import notify, progress_bar
 from costa_jax.runs.memory import check_collection_fits, release_freed
 from costa_jax.signals import deferred_stop
 from costa_jax.simulators.logs import read_logs, stored_as
-from costa_jax.simulators.older_actions import marks
+from costa_jax.simulators.migration import marks
 from costa_jax.simulators.registry import JobEnv, make_job_env, tasks_of
 from costa_jax.simulators.simulator import SimulatorEnv
 from costa_jax.simulators.tasks import TaskSet

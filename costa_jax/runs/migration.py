@@ -21,6 +21,8 @@ from costa_jax.errors import InputError
 from costa_jax.optimize import Trainable
 from costa_jax.runs import checkpoints
 from costa_jax.runs.folder import FORMAT_VERSION
+from costa_jax.simulators.migration import older_range
+from costa_jax.simulators.registry import FAMILIES
 from costa_jax.train.learners.actor_critic import ActorCriticState
 from costa_jax.train.policy_stage import PolicyState
 from costa_jax.train.problem import Problem
@@ -147,6 +149,13 @@ def _in_order(stored: PyTree) -> PyTree:
     parts = {name: _in_order(x) for name, x in stored.items()}
     forms: tuple[Any, ...] = _Steering, Trainable, _Tally, _Readings, _Plan, _Route
     return next((form(**parts) for form in forms if set(form._fields) == parts.keys()), parts)
+
+
+def action_range(env: str, problem: Problem) -> list[list[float]] | None:
+    """What the actions -1 and 1 were, in a run that stored no range."""
+    if env not in FAMILIES or FAMILIES[env].action_size != problem.action_size:
+        return None
+    return older_range(FAMILIES[env]).tolist()
 
 
 def guess_extent(datasets: Sequence[Mapping[str, Any]], normalizer: Standardizer | None) -> Extent:

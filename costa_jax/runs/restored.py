@@ -17,8 +17,6 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
 from costa_jax.runs import checkpoints, migration
 from costa_jax.runs.run_folder import ActionRange, Manifest, RunFolder
-from costa_jax.simulators.older_actions import older_range
-from costa_jax.simulators.registry import FAMILIES
 from costa_jax.simulators.tasks import Drawn
 from costa_jax.train.policy import Policy
 from costa_jax.train.policy_stage import budget_of
@@ -106,10 +104,7 @@ class Run:
     @property
     def control_range(self) -> ActionRange | None:
         """The robot's controls at the actions -1 and 1, by the run or else by its environment."""
-        if self.action_range is not None or self.config.env not in FAMILIES:
-            return self.action_range
-        ends = older_range(FAMILIES[self.config.env])
-        return ends.tolist() if ends.shape[1] == self.trainer.problem.action_size else None
+        return self.action_range or migration.action_range(self.config.env, self.trainer.problem)
 
     @property
     def fingerprint(self) -> str:

@@ -1,7 +1,6 @@
 """Calling another library's environment from compiled code."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,28 +9,14 @@ from jax import Array
 from jax.experimental import io_callback
 from numpy.typing import ArrayLike
 
-from costa_jax.errors import InputError, first_line
 from costa_jax.trees import PyTree
-
-INSTANCES = 8  # The most copies of such an environment that run side by side.
 
 
 class Host:
     """Runs host callbacks. It holds an exception until `check`, since JAX would garble it."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._error: InputError | None = None
-
-    @contextmanager
-    def blaming(self, advice: str = "") -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:  # The environment is the user's, and may raise anything.
-            cause = f"{type(error).__name__}: {first_line(error)}"
-            raise InputError(f"environment {self._name} failed ({cause}){advice}") from error
+    def __init__(self) -> None:
+        self._error: Exception | None = None
 
     def fill(self, function: Callable[..., None], blank: PyTree, *inputs: PyTree) -> PyTree:
         """Arrays like `blank`, which start as zeros and which `function(arrays, *inputs)` fills."""
@@ -40,18 +25,13 @@ class Host:
         def call(*inputs: PyTree) -> PyTree:
             arrays = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
             try:
-                with self.blaming():
-                    if self._error is None:
-                        function(arrays, *jax.tree.map(np.asarray, inputs))
-            except InputError as error:
+                if self._error is None:
+                    function(arrays, *jax.tree.map(np.asarray, inputs))
+            except Exception as error:  # `check` raises it.
                 self._error = error
             return arrays
 
         return io_callback(call, shapes, *inputs, ordered=True)
-
-    def require_finite(self, *values: ArrayLike) -> None:
-        if not all(np.isfinite(value).all() for value in values):
-            raise InputError(f"environment {self._name} gave a number that is not finite")
 
     def check(self) -> None:
         jax.effects_barrier()

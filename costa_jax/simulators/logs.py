@@ -12,7 +12,7 @@ from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
 from costa_jax.errors import InputError
-from costa_jax.simulators.older_actions import logged_range
+from costa_jax.simulators.migration import logged_range
 from costa_jax.simulators.registry import FAMILIES, SIMULATORS, find_definition
 from costa_jax.simulators.tasks import Draw, Parameters, TaskSet, are_same
 

@@ -1,20 +1,11 @@
-"""A worker process for each core, among which the rows of a batch are dealt.
+"""A simulator's copies in a worker process for each core, among which a batch's rows are dealt."""
 
-Not `AsyncVectorEnv`, which needs a process for every copy, and cannot start another interpreter.
-"""
-
+import dataclasses
+import itertools
 import os
-import pickle
+import pkgutil
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
-import threading
-import weakref
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +15,9 @@ from PIL import Image
 from costa_jax.datasets.limit import Limit
 from costa_jax.errors import InputError
 from costa_jax.simulators.gymnasium_spec import GymnasiumSpec
+from costa_jax.simulators.processes import Workers, brief
 
-# Run as a plain script, the worker would let its neighbours, such as gym.py, shadow modules.
-_START = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv[1], run_name='__main__')"
-_WORKER = Path(__file__).with_name("worker.py")
-_GUARD = Path(__file__).with_name("guard.py")
-_PULSES = 10  # Heartbeats per timeout.
-_CLOSING_SECONDS = 2
-_LONGEST_CAUSE = 200
+_NUMBERS = itertools.count()
 
 
 def count_cores() -> int:
@@ -39,103 +25,17 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Worker:
-    """One process, under a guard. What it prints goes to a file, which is kept if it fails."""
-
-    def __init__(self, spec: GymnasiumSpec, python: str) -> None:
-        self._spec = spec
-        self._failed = False
-        self._status: int | None = None
-        variables = {"OMP_NUM_THREADS": "1", **os.environ}
-        if spec.python is not None:  # These variables would give another interpreter our packages.
-            variables = {x: variables[x] for x in variables.keys() - {"PYTHONPATH", "PYTHONHOME"}}
-        self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(spec.timeout)
-        self._replies = self._socket.makefile("rb")
-        prefix = f"costa-{spec.name}-"
-        with theirs, tempfile.NamedTemporaryFile(prefix=prefix, suffix=".log", delete=False) as log:
-            self._log = Path(log.name)
-            guard = (sys.executable, "-I", "-S", _GUARD, os.getpid(), _CLOSING_SECONDS)
-            worker = (python, "-u", "-c", _START, _WORKER, theirs.fileno(), spec.timeout / _PULSES)
-            self._guard = subprocess.Popen(
-                list(map(str, (*guard, theirs.fileno(), *worker))),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=variables,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C must not end it while work is still being saved.
-            )
-
-    def ask(self, request: str, *arguments: object) -> None:
-        with suppress(OSError):  # `answer` finds out why.
-            self._socket.sendall(pickle.dumps((request, arguments), protocol=4))
-
-    def answer(self) -> Any:
-        kind = "alive"
-        try:
-            while kind == "alive":
-                kind, content = pickle.load(self._replies)
-        except TimeoutError:
-            seconds = f"{self._spec.timeout:g} seconds"
-            raise self._failure(f"hung for {seconds}; if it is only slow, raise timeout=") from None
-        except (EOFError, OSError, pickle.UnpicklingError):
-            raise self._failure(f"died ({self._cause_of_death()})") from None
-        if kind == "refused":
-            raise InputError(f"simulator {self._spec.name} cannot be used: {_brief(content)}")
-        if kind == "raised":
-            raise self._failure(f"failed ({_brief(content)})")
-        return content
-
-    def hang_up(self) -> None:
-        """Disconnect. The worker then closes its environments and ends, or its guard kills it."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._guard.terminate()
-
-    def close(self) -> None:
-        self._wait()
-        self._replies.close()
-        self._socket.close()
-        if not self._failed:
-            self._log.unlink(missing_ok=True)
-
-    def _wait(self) -> int:
-        """The exit status, once all that it started has ended too."""
-        if self._status is None:
-            self.hang_up()
-            self._status = int(self._guard.communicate()[0] or self._guard.returncode)
-        return self._status
-
-    def _cause_of_death(self) -> str:
-        if (status := self._wait()) < 0:
-            return f"signal {-status}: {signal.strsignal(-status)}"
-        last = self._log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        return f"status {status}" + f", after printing {_brief(last)!r}" * bool(last)
-
-    def _failure(self, what: str) -> InputError:
-        self._failed = bool(self._log.stat().st_size)
-        output = f"; its output is in {self._log}" * self._failed
-        return InputError(f"simulator {self._spec.name} {what}{output}")
-
-
-def _brief(text: str) -> str:
-    return " ".join(text.split())[:_LONGEST_CAUSE]
-
-
 class Pool:
-    """The workers of one simulator. They start when first needed, and anew after a failure."""
+    """It has processes of its own, unless it is given `workers` to share with other pools."""
 
-    def __init__(self, spec: GymnasiumSpec, file: Path | None) -> None:
+    def __init__(self, spec: GymnasiumSpec, file: Path | None, workers: Workers | None) -> None:
         self.cores = count_cores()
-        self.lock = threading.RLock()  # Held for whole episodes, whose state the workers keep.
-        self._spec = spec
-        self._python = _interpreter(spec, file)
-        self._source = str(file.resolve()) if file else _pickled(spec)
-        self._workers: list[Worker] = []
-        self._busy = 0  # How many workers share the present batch.
+        self.workers = workers or Workers(spec.timeout, _interpreter(spec, file))
         self.facts: dict[str, Any] = {}
-        weakref.finalize(self, _close, self._workers)
+        self._spec = spec
+        self._number = next(_NUMBERS)
+        self._source = str(file.resolve()) if file else _pickled(spec)
+        self._busy = 0  # How many workers share the present batch.
         self._hire(1)
 
     def reset(
@@ -164,15 +64,11 @@ class Pool:
 
     def ask_first(self, request: str, *arguments: object) -> Any:
         """The first worker's answer."""
+        self._hire(1)
         return self._call(request, [arguments])[0]
 
-    def hang_up(self) -> None:
-        """Make any call that is under way, in another thread, fail at once."""
-        for worker in list(self._workers):
-            worker.hang_up()
-
     def close(self) -> None:
-        _close(self._workers)
+        self.workers.close()
 
     @property
     def _shares(self) -> list[slice]:
@@ -186,12 +82,13 @@ class Pool:
         return records
 
     def _hire(self, count: int) -> None:
-        spec = self._spec
-        first = len(self._workers)
-        self._workers += [Worker(spec, self._python) for _ in range(first, count)]
-        path = list(map(str, sys.path)) if spec.python is None else None
-        load = (spec.name, self._source, path, Limit.of(spec.cost_limit).names)
-        for facts in self._call("load", [load] * (count - first), first):
+        spec, number = self._spec, self._number
+        new = [x for x in self.workers.hire(count) if number not in x.loaded]
+        names = Limit.of(spec.cost_limit).names
+        load = number, "load", spec.name, self._source, self.workers.path, names
+        answers = self.workers.call(spec.name, dict.fromkeys(new, load))
+        for worker, facts in zip(new, answers, strict=True):
+            worker.loaded.add(number)
             self.facts = self.facts or facts
             if facts != self.facts:
                 self.close()
@@ -200,31 +97,17 @@ class Pool:
                     "give any random draw in it a seed"
                 )
 
-    def _call(
-        self, request: str, arguments: Sequence[tuple[Any, ...]], first: int = 0
-    ) -> list[Any]:
-        workers = self._workers[first : first + len(arguments)]
-        if len(workers) < len(arguments):
-            raise InputError(f"simulator {self._spec.name} has stopped; reset it")
-        try:
-            for worker, own in zip(workers, arguments, strict=True):
-                worker.ask(request, *own)
-            return [worker.answer() for worker in workers]
-        except BaseException:  # Answers that are still on their way would pass for later ones.
-            self.close()
-            raise
+    def _call(self, request: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        name, workers = self._spec.name, self.workers.running[: len(arguments)]
+        if sum(self._number in x.loaded for x in workers) < len(arguments):
+            raise InputError(f"simulator {name} has stopped; reset it")
+        requests = [(self._number, request, *own) for own in arguments]
+        return self.workers.call(name, dict(zip(workers, requests, strict=True)))
 
 
-def _close(workers: list[Worker]) -> None:
-    for worker in workers:
-        worker.hang_up()
-    while workers:
-        workers.pop().close()
-
-
-def _interpreter(spec: GymnasiumSpec, file: Path | None) -> str:
+def _interpreter(spec: GymnasiumSpec, file: Path | None) -> str | None:
     if spec.python is None:
-        return sys.executable
+        return None
     if file is None:
         raise InputError(
             f"{spec.name} has another interpreter, which must read it from a file; "
@@ -240,10 +123,16 @@ def _pickled(spec: GymnasiumSpec) -> bytes:
     import cloudpickle
     import gymnasium
 
+    def portable(entry: Any) -> Any:
+        """A worker cannot import the user's script, so its classes go by value."""
+        if not str(entry.entry_point).startswith("__main__:"):
+            return entry
+        return dataclasses.replace(entry, entry_point=pkgutil.resolve_name(entry.entry_point))
+
     try:
-        return cloudpickle.dumps((spec, dict(gymnasium.registry)))
+        return cloudpickle.dumps((spec, {x: portable(y) for x, y in gymnasium.registry.items()}))
     except Exception as error:  # Pickling runs the user's code, which may raise anything.
         raise InputError(
-            f"{spec.name} cannot be sent to other processes ({_brief(str(error))}); "
+            f"{spec.name} cannot be sent to other processes ({brief(str(error))}); "
             "define it in a file, and give register_environment the file's path"
         ) from error

@@ -4,6 +4,8 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from costa_jax.config.loading import ENVIRONMENT_NAMES, check_environment_name
 from costa_jax.config.schema import Backend, Config
 from costa_jax.envs_mjx.checks import check_family, check_spec
@@ -19,7 +21,6 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.scripts import run_script
 from costa_jax.simulators import register_with_gymnasium
 from costa_jax.simulators.gymnasium_spec import GymnasiumSpec
-from costa_jax.simulators.older_actions import is_older
 from costa_jax.simulators.simulator import Bounds, Simulator, SimulatorEnv
 from costa_jax.simulators.tasks import Definition, Draw, Drawn, TaskSet
 
@@ -78,7 +79,8 @@ def make_job_env(
                 f"{name} observes in float32, which cannot resolve this run's observations; "
                 "measure them from a nearby point, in the logs and in the robot"
             )
-        if is_older(family := get_family(name), bounds):
+        own = (family := get_family(name)).action_range
+        if bounds and np.shape(bounds) == own.shape and not np.allclose(bounds, own):
             return shared(RobotEnv, family, backend, filmed, None, bounds)
         return make_robot_env(name, backend, filmed)
     if backend not in ("auto", "native"):

@@ -16,6 +16,7 @@ from costa_jax.errors import InputError
 from costa_jax.simulators.gymnasium_spec import GymnasiumSpec
 from costa_jax.simulators.host import Host, from_unit_range, seeds_of
 from costa_jax.simulators.pool import Pool
+from costa_jax.simulators.processes import Workers
 from costa_jax.simulators.sharing import Copies, check_independent
 from costa_jax.trees import PyTree, where_rows
 
@@ -29,7 +30,9 @@ class Simulator:
     sample = None
     retrace = None
 
-    def __init__(self, spec: GymnasiumSpec, file: Path | None = None) -> None:
+    def __init__(
+        self, spec: GymnasiumSpec, file: Path | None = None, workers: Workers | None = None
+    ) -> None:
         spec.check()
         self.name = spec.name
         self.cost_limit = spec.cost_limit
@@ -37,7 +40,7 @@ class Simulator:
         self.held_out = self.held_out_tasks = [
             len(spec.tasks) + x for x in range(len(spec.held_out))
         ]
-        self.pool = Pool(spec, file)
+        self.pool = Pool(spec, file, workers)
         facts = self.pool.facts
         self.keywords: list[dict[str, Any]] = facts["keywords"]  # Each task's, as JSON.
         self.obs_size: int = facts["obs_size"]
@@ -47,9 +50,10 @@ class Simulator:
         self.horizon = int(spec.horizon or facts["horizon"] or 0)
         if not self.horizon:
             raise InputError(f"{self.name} has no time limit of its own; set horizon=")
+        self.first_steps = []  # Each task's record.
         for task in self.tasks + self.held_out:
             self.pool.reset([0], [task], renders=False)
-            self.pool.step(self.action_range.mean(axis=0, keepdims=True))
+            self.first_steps += list(self.pool.step(self.action_range.mean(axis=0, keepdims=True)))
         check_independent(self.name, self._copies(), self.horizon)
 
     def _copies(self) -> Copies:
@@ -96,22 +100,23 @@ class SimulatorEnv(Env):
         self.step_seconds = simulator.step_seconds
         self.at_once = _COPIES_PER_CORE * simulator.pool.cores
         self._pool = simulator.pool
-        self._host = Host(simulator.name)
+        self._host = Host()
         self._renders = renders
         self._origin = origin
         low, high = bounds or map(tuple, simulator.action_range.tolist())
+        self._bounds = low, high
         self.spec = Spec(
             simulator.name,
             horizon or simulator.horizon,
             (simulator.obs_size,),
             simulator.action_size,
-            bounds=(low, high),
+            bounds=self._bounds,
             tasks=len(simulator.keywords),
             cost_limit=simulator.cost_limit,
         )
 
     def reset(self, keys: Array, tasks: Tasks) -> Array:
-        blank = jnp.zeros((len(keys), self.spec.obs_size))
+        blank = jnp.zeros((len(keys), self.family.obs_size))
         return self.restart(blank, keys, tasks, jnp.ones(len(keys), bool))
 
     def restart(self, state: Array, keys: Array, tasks: Tasks, rows: Array) -> Array:
@@ -125,7 +130,7 @@ class SimulatorEnv(Env):
         inputs = jnp.stack([jnp.where(rows, seeds_of(keys), -1), tasks])
         return where_rows(rows, self._host.fill(reset_some, state, inputs), state)
 
-    def observe(self, state: Array) -> Array:
+    def observe(self, state: Array) -> PyTree:
         return state
 
     def step(
@@ -133,7 +138,7 @@ class SimulatorEnv(Env):
     ) -> tuple[Array, Outcome]:
         """Once the simulator has failed, episodes end at an infinite cost until `check` raises."""
         limit: Limit = self.spec.limit
-        size = self.spec.obs_size
+        size = self.family.obs_size
         # Each array that goes to the host or back costs a transfer, so there is one each way.
         blank = jnp.zeros((len(active), 1 + size + 3 + (len(limit.each) or 1)))
         inputs = jnp.column_stack([active, action])
@@ -151,7 +156,7 @@ class SimulatorEnv(Env):
         active = inputs[:, :1] > 0
         if not np.isfinite(inputs).all(where=active):
             raise InputError(f"the policy gave {self.spec.name} an action that is not finite")
-        actions = from_unit_range(inputs[:, 1:], self.spec.bounds)
+        actions = from_unit_range(inputs[:, 1:], self._bounds)
         records[:, 1:] = self._pool.step(np.where(active, actions, np.nan))
         records[:, 0] = 1
 
@@ -168,12 +173,12 @@ class SimulatorEnv(Env):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with self._pool.lock:
+        with self._pool.workers.lock:
             try:
                 yield
                 self.check()
             except BaseException:  # After Ctrl-C, compiled code would play its episodes out.
-                self._pool.hang_up()
+                self._pool.workers.hang_up()
                 with suppress(InputError):
                     self.check()
                 self._pool.close()

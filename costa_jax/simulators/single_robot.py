@@ -5,13 +5,7 @@ import functools
 import multiprocessing
 import os
 import pickle
-import signal
-import subprocess
-import sys
-import threading
 from collections.abc import Callable
-from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self
 
 import cloudpickle
@@ -27,13 +21,11 @@ from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.envs_mjx.state import PhysicsState
 from costa_jax.simulators import jax_would_hang
+from costa_jax.simulators.processes import LONG_TIMEOUT, Workers
 from costa_jax.simulators.registry import get_family, shared
 from costa_jax.trees import PyTree
 
 State = list[np.ndarray]  # The leaves of a batch of one.
-_SERVE = (
-    f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as x; x.serve(int(sys.argv[1]))"
-)
 
 
 class Facts(NamedTuple):
@@ -54,7 +46,7 @@ class SingleRobot:
         # Any accelerator is the parent's: a child would find it locked, or its memory taken.
         is_child = multiprocessing.parent_process() is not None
         if jax_would_hang() or (is_child and jax.config.values["jax_platforms"] != "cpu"):
-            return shared(_Server, self._family, self._backend, os.getpid()).call(method, arguments)
+            return _in_a_fresh_process(self._family, self._backend, os.getpid())(method, *arguments)
         return getattr(shared(_Functions, self._family, self._backend), method)(*arguments)
 
     def __deepcopy__(self, _: object) -> Self:
@@ -120,42 +112,18 @@ def _on_host(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     return lambda *arguments: jax.tree.map(np.array, compiled(*arguments))
 
 
-class _Server:
-    """A new interpreter, which ends when this process does.
+@functools.cache
+def _in_a_fresh_process(family: Family, backend: Backend, _pid: int) -> Callable[..., Any]:
+    """Not by `multiprocessing`, with which a vector environment's workers may not start one."""
+    workers = Workers(LONG_TIMEOUT, JAX_PLATFORMS="cpu")
+    name, robot = family.name, SingleRobot(family, backend)
 
-    Not by `multiprocessing`, since a vector environment's workers may not start processes with it.
-    """
+    def call(*arguments: Any) -> Any:
+        with workers.lock:
+            (worker,) = workers.hire(1)
+            if not worker.loaded:
+                workers.call(name, {worker: (0, "hold", pickle.dumps(robot), workers.path)})
+                worker.loaded.add(0)
+            return workers.call(name, {worker: (0, "call", "call", *arguments)})[0]
 
-    def __init__(self, family: Family, backend: Backend, _pid: int) -> None:
-        self._lock = threading.Lock()
-        self._pipe, theirs = multiprocessing.Pipe()
-        with theirs:
-            command = [sys.executable, "-c", _SERVE, str(theirs.fileno()), *map(str, sys.path)]
-            variables = os.environ | {"JAX_PLATFORMS": "cpu"}
-            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables)
-        self._pipe.send(SingleRobot(family, backend))
-
-    def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        with self._lock:
-            try:
-                self._pipe.send((method, arguments))
-                result = self._pipe.recv()
-            except (EOFError, OSError) as error:
-                status = self._process.wait()
-                raise RuntimeError(f"the robot's process ended with status {status}") from error
-        if isinstance(result, Exception):
-            raise result
-        return result
-
-
-def serve(descriptor: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the process that it serves.
-    with Connection(descriptor) as pipe, suppress(EOFError, ConnectionError):
-        robot = pipe.recv()
-        while True:
-            method, arguments = pipe.recv()
-            try:
-                result = robot.call(method, *arguments)
-            except Exception as error:  # It is raised again at the other end.
-                result = error
-            pipe.send(result)
+    return call

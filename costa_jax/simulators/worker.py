@@ -6,6 +6,7 @@ of this package, and its messages hold only Python's own types, with arrays as f
 
 from __future__ import annotations
 
+import collections
 import faulthandler
 import inspect
 import json
@@ -189,13 +190,14 @@ def _as_json(value: Any) -> Any:
 
 
 class Server:
-    """A worker's environments. Each public method is a request that the pool can send."""
+    """One simulator's copies. Each public method is a request that the pool can send."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.file = ""
         self._slots: list[Slot] = []
         self._vector: Any = None
+        self._held: Any = None
         self.origin = np.zeros(())
 
     def load(self, name: str, source: str | bytes, path: list[str] | None, names: list[str]) -> Any:
@@ -222,6 +224,7 @@ class Server:
             "horizon": horizon and int(horizon),
             "step_seconds": float(1 / rate if rate else getattr(env.unwrapped, "dt", 0.05)),
             "keywords": json.loads(json.dumps(self._tasks, default=_as_json), parse_constant=str),
+            "layout": env.metadata.get("layout"),
         }
         env.close()
         return {**self.facts, **own}
@@ -251,6 +254,17 @@ class Server:
 
     def pictures(self) -> Any:
         return self._vector.call("picture")
+
+    def hold(self, source: bytes, path: list[str]) -> None:
+        """Take any pickled object, in place of a simulator. Only our own interpreter can."""
+        sys.path[:] = path
+        self._held = pickle.loads(source)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """A method of the object that it holds, or else of a spare copy of the first task."""
+        if self._held is None:
+            self._held = self.make(0, renders=False)
+        return getattr(self._held, method)(*arguments)
 
     def reset_copy(self, row: int, task: int) -> int:
         """This, `step_copy` and `close` are the functions of `sharing.Copies`."""
@@ -301,17 +315,22 @@ def _takes(function: Callable[..., Any], keyword: str) -> bool:
 
 
 def serve(channel: Channel) -> None:
-    server = Server(channel)
+    servers: dict[int, Server] = collections.defaultdict(lambda: Server(channel))
     while True:
         try:
-            request, arguments = channel.receive()
+            number, request, arguments = channel.receive()
         except (EOFError, ConnectionError):
-            return server.close()
+            for server in servers.values():
+                server.close()
+            return
+        server = servers[number]
         try:
             channel.send("done", getattr(server, request)(*arguments))
-        except Refusal as refusal:
-            channel.send("refused", str(refusal))
         except Exception as error:  # The simulator is the user's, and may raise anything.
+            # By name, since this script and the package's own modules have separate classes.
+            if type(error).__name__ in ("Refusal", "InputError"):
+                channel.send("refused", str(error))
+                continue
             traceback.print_exc()
             frames = traceback.extract_tb(error.__traceback__)
             lines = [f"line {x.lineno}: " for x in frames if x.filename == server.file]

@@ -42,7 +42,7 @@ def test_the_driver_passes_its_goals_in_turn():
     np.testing.assert_allclose(steps.next_obs[-1, :2], [1, -1], atol=0.2)
 
 
-def test_gymnasium_episodes_come_in_groups_with_their_own_units_and_errors():
+def test_gymnasium_episodes_come_in_groups_with_their_own_units_and_errors(tmp_path):
     ours = env_of(OneEnvConfig(env="Aim-v0"))
     episodes = play(ours, lambda obs, key: jnp.full_like(obs, 0.6), 0, KEY, 19)
     right = np.asarray(episodes.steps.obs[:, 0, 0]) > 0
@@ -52,8 +52,9 @@ def test_gymnasium_episodes_come_in_groups_with_their_own_units_and_errors():
 
     assert np.isnan(episodes.costs).all()
 
-    ours = env_of(OneEnvConfig(env="Aim-v0", env_options='{"pay": 2}'))
-    ours._envs[0].unwrapped.broken = True
+    broken = tmp_path / "broken"
+    ours = env_of(OneEnvConfig(env="Aim-v0", env_options=json.dumps({"broken": str(broken)})))
+    broken.touch()
     with pytest.raises(InputError, match=r"Aim-v0 failed .RuntimeError: the motor burnt out"):
         Scores.of(play(ours, at_random(ours.spec), 0, KEY, 1)).means(ours)
 

@@ -1,5 +1,8 @@
 """Gymnasium and PettingZoo environments whose best behaviour is known."""
 
+import types
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -39,7 +42,7 @@ class Aim(gymnasium.Env):
         return self.observe(), {}
 
     def step(self, action):
-        if self.broken:
+        if self.broken is True or (self.broken and Path(self.broken).exists()):
             raise RuntimeError("the motor burnt out")
         assert self.action_space.contains(action)
         hit = bool(self.sign * self.side * action[0] > 1)
@@ -136,6 +139,48 @@ class Echo(ParallelEnv):
 
 
 parallel_env = Echo
+
+
+class Paying(Echo):
+    def __init__(self, costs, six=False, shared=False):
+        super().__init__()
+        self.costs, self.six = costs, six
+        self.counter = Paying if shared else self
+
+    def reset(self, seed=None, options=None):
+        self.counter.steps = 0
+        return super().reset(seed)
+
+    def step(self, actions):
+        obs, rewards, *ends, infos = super().step(actions)
+        self.counter.steps += 1
+        costs = {name: x * self.counter.steps for name, x in self.costs.items()}
+        if self.six:
+            return obs, rewards, costs, *ends, infos
+        return obs, rewards, *ends, {name: {"cost": x} for name, x in costs.items()}
+
+
+PAYING = types.SimpleNamespace(parallel_env=Paying)
+
+
+class Oven(gymnasium.Env):
+    """An action heats it. `tell(time)` gives a step's values from the third on."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, tell=lambda _: (False, False, {}), state=None, noise=lambda: 0, start=float):
+        self.tell, self.noise, self.start = tell, noise, start
+        self.state = state or types.SimpleNamespace()
+
+    def reset(self, seed=None, options=None):
+        self.time, self.state.heat = 0, self.start()
+        return np.float32([self.state.heat, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        self.state.heat += action[0] + self.noise()
+        return np.float32([self.state.heat, self.noise() > 0]), 0.0, *self.tell(self.time)
 
 
 def aim_log(count, seed=0, **options):

@@ -10,30 +10,10 @@ import numpy as np
 import pytest
 
 import costa_jax
-from tests.companions.toy_envs import Echo
+from tests.companions.toy_envs import Oven
 
 KEYS = jax.random.split(jax.random.key(0), 3)
 NUMBERS = itertools.count()
-
-
-class Oven(gymnasium.Env):
-    """An action heats it. `tell(time)` gives a step's values from the third on."""
-
-    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
-    action_space = gymnasium.spaces.Box(-1, 1, (1,))
-
-    def __init__(self, tell=lambda _: (False, False, {}), state=None, noise=lambda: 0, start=float):
-        self.tell, self.noise, self.start = tell, noise, start
-        self.state = state or types.SimpleNamespace()
-
-    def reset(self, seed=None, options=None):
-        self.time, self.state.heat = 0, self.start()
-        return np.float32([self.state.heat, 0]), {}
-
-    def step(self, action):
-        self.time += 1
-        self.state.heat += action[0] + self.noise()
-        return np.float32([self.state.heat, self.noise() > 0]), 0.0, *self.tell(self.time)
 
 
 @pytest.fixture
@@ -110,30 +90,8 @@ def test_so_they_are_for_a_clock_that_shows_only_in_late_costs(make):
         make(150, tell=tell)
 
 
-class Paying(Echo):
-    def __init__(self, costs, six=False, shared=False):
-        super().__init__()
-        self.costs, self.six = costs, six
-        self.counter = Paying if shared else self
-
-    def reset(self, seed=None, options=None):
-        self.counter.steps = 0
-        return super().reset(seed)
-
-    def step(self, actions):
-        obs, rewards, *ends, infos = super().step(actions)
-        self.counter.steps += 1
-        costs = {name: x * self.counter.steps for name, x in self.costs.items()}
-        if self.six:
-            return obs, rewards, costs, *ends, infos
-        return obs, rewards, *ends, {name: {"cost": x} for name, x in costs.items()}
-
-
 def team(**options):
-    return costa_jax.make_env(f"{__name__}:PAYING", team=True, options=options)
-
-
-PAYING = types.SimpleNamespace(parallel_env=Paying)
+    return costa_jax.make_env("tests.companions.toy_envs:PAYING", team=True, options=options)
 
 
 @pytest.mark.parametrize("six", [False, True])
@@ -146,3 +104,24 @@ def test_a_team_pays_every_agents_cost_and_needs_them_all(six):
     ):
         with pytest.raises(costa_jax.InputError, match=cause):
             team(**options, six=six)
+
+
+def test_an_environment_that_the_users_script_defines_reaches_the_workers(monkeypatch):
+    class Own(Oven):
+        def __init__(self):
+            super().__init__(lambda _: (2, False, False, {}))
+
+    monkeypatch.setattr("__main__.Own", Own, raising=False)
+    spec = gymnasium.envs.registration.EnvSpec("Own-v0", "__main__:Own", None, False, 5)
+    monkeypatch.setitem(gymnasium.registry, "Own-v0", spec)
+    assert costs(costa_jax.make_env("Own-v0")) == [10] * 3
+
+
+def test_two_environments_share_their_processes_and_keep_their_own_episodes(make):
+    envs = [make(4, start=lambda x=x: x) for x in (0.0, 100.0)]
+    tasks, active = jnp.zeros(3, int), jnp.ones(3, bool)
+    states = [env.reset(KEYS, tasks) for env in envs]
+    for env, state, heat in zip(envs, states, (1, 101), strict=True):
+        after, _ = env.step(state, jnp.ones((3, 1)), tasks, active)
+        assert env.observe(after)[:, 0].tolist() == [heat] * 3
+    assert envs[0].family.pool.workers is envs[1].family.pool.workers

@@ -109,7 +109,7 @@ def test_a_hang_is_ended_and_many_slow_copies_are_none(other_python, simulators)
     started = time.monotonic()
     pool.reset([0] * 20, [0] * 20, renders=False)
     assert time.monotonic() - started > 4
-    processes = [worker._guard.pid for worker in pool._workers]
+    processes = [worker._guard.pid for worker in pool.workers.running]
     assert len(set(processes)) == 2
     FAULT.write_text("hang 1")
     with pytest.raises(InputError, match="road hung for 4 seconds"):
@@ -136,10 +136,10 @@ class Busy(Road):
 """
 MAIN = """
 import os, costa_jax, numpy
-from costa_jax.simulators import pool
+from costa_jax.simulators import processes
 from costa_jax.simulators import registry
 
-pool._CLOSING_SECONDS = 0.2
+processes._CLOSING_SECONDS = 0.2
 simulator = registry.SIMULATORS[costa_jax.register_environment("road_spec.py")]
 simulator.pool.reset([0], [0], False)
 os.mkfifo("armed")

@@ -22,12 +22,6 @@ def logged_range(family: Family, provenance: Mapping[str, Any]) -> np.ndarray:
     return family.action_range if provenance.get(_MARK) else older_range(family)
 
 
-def is_older(family: Family, bounds: Any) -> bool:
-    """Whether a run's action range `bounds` is the older one, and differs from today's."""
-    older = older_range(family)
-    return bool(marks(family)) and np.shape(bounds) == older.shape and np.allclose(bounds, older)
-
-
 def older_range(family: Family) -> np.ndarray:
     robot = family.robot
     kept = robot.model.actuator_ctrllimited | (robot.action_scale is not None)
