@@ -11,7 +11,7 @@ from typing import Any
 
 import costa_jax
 from costa_jax.config.loading import ENVIRONMENT_NAMES, make_config, read_settings
-from costa_jax.config.requirements import configure, is_read
+from costa_jax.config.requirements import check_read, configure
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import SETTINGS, Setting, as_settings, settings_of
 from costa_jax.errors import InputError
@@ -211,9 +211,7 @@ def resolve_run(arguments: argparse.Namespace, unread: tuple[str, ...] = ()) -> 
 
 
 def refuse_unread_flags(arguments: argparse.Namespace, config: Config) -> Config:
-    for name in vars(arguments):
-        if name in _FLAGS and not is_read(config, name):
-            raise InputError(f"{name} is for another learner, rule or method; leave it out")
+    check_read(config, filter(_FLAGS.__contains__, vars(arguments)))
     return config
 
 

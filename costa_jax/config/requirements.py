@@ -1,7 +1,6 @@
 """What some settings require of others. This is also all that defines a baseline."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from costa_jax.config.plugins import LEARNERS, RULES
@@ -79,31 +78,36 @@ def configure(config: Config, settings: Mapping[str, Any]) -> Config:
                 config = override(config, {name: allowed[0]})
         settled |= {cause, *needs}
     if config.learner == "cpq" and config.cpq.anchored:
-        for name in given:
-            if (
-                name.startswith("cpq.")
-                and given[name] != before[name]
-                and not is_read(config, name)
-            ):
-                raise InputError(f"{name} is for the published CPQ; set cpq.anchored = false too")
+        changed = [x for x in given if x.startswith("cpq.") and given[x] != before[x]]
+        check_read(config, changed)
     return config
 
 
-def is_read(config: Config, name: str) -> bool:
-    """Whether a job reads a setting. A help text's prefix names the variants that read it."""
-    section = name.partition(".")[0]
-    learner = config.learner
-    if learner in LEARNERS.built_in and _LEARNER_OF.get(section, learner) != learner:
-        return False
-    variants, colon, _ = SETTINGS[name].help.partition(": ")
-    if not colon or section not in ("collect", "context", "cpq", "adapt"):
-        return True
-    rule = config.adapt.rule
-    chosen = {config.collect.algo.partition("_")[0], config.method, config.cpq.multiplier, rule}
-    chosen |= {"anchored" if config.cpq.anchored else "published"}
-    chosen |= {"belief"} if rule == "infer" else set()
+def check_read(config: Config, names: Iterable[str]) -> None:
+    """Refuse any of these settings that would have no effect."""
+    for name in names:
+        if readers := _other_readers(config, name):
+            advice = "set cpq.anchored = false" if "published" in readers else "choose that"
+            raise InputError(
+                f"{name} is only for {' or '.join(readers)}; {advice}, or leave it out"
+            )
+
+
+def _other_readers(config: Config, name: str) -> Sequence[str]:
+    """The variants that read a setting, or none if this job does. A plugin may read any."""
+    section, learner, rule = name.partition(".")[0], config.learner, config.adapt.rule
+    if learner in LEARNERS.built_in and (reader := _LEARNER_OF.get(section, learner)) != learner:
+        return [f"the {reader} learner"]
+    form = "anchored" if config.cpq.anchored else "published"
+    chosen = {
+        config.collect.algo.partition("_")[0],
+        config.method,
+        config.cpq.multiplier,
+        form,
+        rule,
+    }
     is_users = section == "adapt" and rule not in RULES.built_in
-    return is_users or not chosen.isdisjoint(re.findall(r"\w+", variants.lower()))
+    return SETTINGS[name].only if chosen.isdisjoint(SETTINGS[name].only) and not is_users else ()
 
 
 def _spell(value: object) -> str:

@@ -4,7 +4,9 @@ The defaults are the published values, where the paper has one. Presets and envi
 them in `configs/`.
 """
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -26,9 +28,27 @@ MOST_EPISODES = 10**6
 MOST_ATTEMPTS = 10**4
 
 
-def setting(default: Any, meaning: str, low: float = 0, high: float = 10**9) -> Any:
-    """A field whose numbers must lie in [low, high]. The default keeps counts within int32."""
-    return field(default=default, metadata={"help": meaning, "low": low, "high": high})
+def setting(
+    default: Any, meaning: str, low: float = 0, high: float = 10**9, only: Sequence[str] = ()
+) -> Any:
+    """A field whose numbers must lie in [low, high]. The default keeps counts within int32.
+
+    It may be read `only` by some variants: collectors, methods, forms of CPQ or rules.
+    """
+    text = f"{', '.join(only)}: {meaning}" if only else meaning
+    return field(default=default, metadata={"help": text, "low": low, "high": high, "only": only})
+
+
+def _read_by(*variants: str) -> Callable[..., Any]:
+    return functools.partial(setting, only=variants)
+
+
+for_ppo, for_trust_region = _read_by("ppo"), _read_by("cpo", "trpo")
+for_corro, for_pearl = _read_by("corro"), _read_by("pearl")
+for_anchored, for_published, for_pid = _read_by("anchored"), _read_by("published"), _read_by("pid")
+for_infer, for_belief = _read_by("infer"), _read_by("infer", "belief")
+for_paper, for_paper_and_best = _read_by("paper"), _read_by("paper", "best")
+for_recent, for_recent_and_best = _read_by("recent"), _read_by("recent", "best")
 
 
 def widths(*default: int) -> Any:
@@ -59,20 +79,20 @@ class CollectConfig:
     proportional_gain: float = setting(0.5, "multiplier per cost limit of excess")
     integral_gain: float = setting(0.1, "multiplier added per cost limit of excess and iteration")
     derivative_gain: float = setting(0.0, "multiplier per cost limit of rise in cost")
-    learning_rate: float = setting(3e-4, "PPO: Adam's first rate, which falls linearly to a tenth")
-    epochs: int = setting(5, "PPO: passes over each iteration's steps", low=1)
-    minibatches: int = setting(8, "PPO: updates per pass", low=1)
-    clip: float = setting(0.2, "PPO: the clip on the probability ratio")
-    entropy_weight: float = setting(0.0, "PPO: weight of the policy's entropy")
-    max_kl: float = setting(0.01, "CPO and TRPO: the trust region's size", low=1e-6)
-    damping: float = setting(0.1, "CPO and TRPO: added to the Fisher matrix's diagonal", low=1e-6)
-    conjugate_steps: int = setting(10, "CPO and TRPO: conjugate-gradient steps", low=1)
-    fisher_stride: int = setting(1, "CPO and TRPO: the Fisher matrix uses every Nth step", low=1)
-    search_factor: float = setting(0.8, "CPO and TRPO: how the line search shortens", high=1)
-    search_tries: int = setting(10, "CPO and TRPO: steps that the line search tries", low=1)
-    value_learning_rate: float = setting(1e-3, "CPO and TRPO: Adam's rate for the values")
-    value_epochs: int = setting(80, "CPO and TRPO: passes that fit the values", low=1)
-    value_minibatches: int = setting(1, "CPO and TRPO: updates per such pass", low=1)
+    learning_rate: float = for_ppo(3e-4, "Adam's first rate, which falls linearly to a tenth")
+    epochs: int = for_ppo(5, "passes over each iteration's steps", low=1)
+    minibatches: int = for_ppo(8, "updates per pass", low=1)
+    clip: float = for_ppo(0.2, "the clip on the probability ratio")
+    entropy_weight: float = for_ppo(0.0, "weight of the policy's entropy")
+    max_kl: float = for_trust_region(0.01, "the trust region's size", low=1e-6)
+    damping: float = for_trust_region(0.1, "added to the Fisher matrix's diagonal", low=1e-6)
+    conjugate_steps: int = for_trust_region(10, "conjugate-gradient steps", low=1)
+    fisher_stride: int = for_trust_region(1, "the Fisher matrix uses every Nth step", low=1)
+    search_factor: float = for_trust_region(0.8, "how the line search shortens", high=1)
+    search_tries: int = for_trust_region(10, "steps that the line search tries", low=1)
+    value_learning_rate: float = for_trust_region(1e-3, "Adam's rate for the values")
+    value_epochs: int = for_trust_region(80, "passes that fit the values", low=1)
+    value_minibatches: int = for_trust_region(1, "updates per such pass", low=1)
 
 
 @dataclass(frozen=True)
@@ -148,11 +168,11 @@ class ContextConfig(GrowingStageConfig):
     )
     logged_share: float = setting(0.0, "share of relabelled transitions left as logged", high=0.5)
     negatives: Literal["cost_model", "random"] = setting("cost_model", "where their costs are from")
-    temperature: float = setting(0.1, "CORRO: InfoNCE's temperature", low=1e-3)
-    aggregator_hidden: Widths = setting(
-        (64, 64, 32, 16), "CORRO: the aggregator's widths", low=1, high=MOST_WIDTH
+    temperature: float = for_corro(0.1, "InfoNCE's temperature", low=1e-3)
+    aggregator_hidden: Widths = for_corro(
+        (64, 64, 32, 16), "the aggregator's widths", low=1, high=MOST_WIDTH
     )
-    kl_weight: float = setting(0.1, "PEARL: weight of the KL to the prior")
+    kl_weight: float = for_pearl(0.1, "weight of the KL to the prior")
     learning_rate: float = setting(1e-4, "AdamW's first rate, times 0.9 every 2,000 steps")
 
 
@@ -179,31 +199,31 @@ class CpqConfig:
 
     anchored: bool = setting(False, "hold the actor to the safe episodes, which is not published")
     ood_term: bool = setting(True, "raise the cost critic on out-of-distribution actions")
-    learning_rate: float = setting(3e-3, "anchored: Adam's first rate, which follows a cosine to 0")
-    target_rate: float = setting(0.02, "anchored: in place of policy.target_rate", high=1)
-    gate_share: float = setting(0.05, "anchored: cost value up to which reward counts, in limits")
-    reward_pull: float = setting(0.3, "anchored: the actor's weight on reward, below that gate")
-    cost_pull: float = setting(2.0, "anchored: its weight on cost, above that gate")
-    episode_return_weight: float = setting(
-        3.0, "anchored: log of the weight of the better half of episodes over the worst's"
+    learning_rate: float = for_anchored(3e-3, "Adam's first rate, which follows a cosine to 0")
+    target_rate: float = for_anchored(0.02, "in place of policy.target_rate", high=1)
+    gate_share: float = for_anchored(0.05, "cost value up to which reward counts, in limits")
+    reward_pull: float = for_anchored(0.3, "the actor's weight on reward, below that gate")
+    cost_pull: float = for_anchored(2.0, "its weight on cost, above that gate")
+    episode_return_weight: float = for_anchored(
+        3.0, "log of the weight of the better half of episodes over the worst's"
     )
-    ood_quantile: float = setting(
-        0.95, "anchored: share of the logged actions that count as in distribution", high=1
+    ood_quantile: float = for_anchored(
+        0.95, "share of the logged actions that count as in distribution", high=1
     )
-    actor_learning_rate: float = setting(1e-4, "published: Adam's rate for the actor")
-    critic_learning_rate: float = setting(3e-4, "published: Adam's rate for the critics")
-    temperature_learning_rate: float = setting(1e-4, "published: Adam's rate for the temperature")
-    proposals: int = setting(10, "published: actions of each kind drawn per state", low=1)
-    conservative_weight: float = setting(5.0, "published: weight of the conservative term, or 0")
-    ood_kl_threshold: float = setting(14.0, "published: CVAE KL from which an action is unknown")
-    ood_learning_rate: float = setting(3e-4, "published: Adam's rate for that term's multiplier")
-    lagrangian: bool = setting(False, "published: penalise the actor by cost, in place of the gate")
-    lagrangian_delay: int = setting(5000, "published: policy steps before that penalty starts")
-    lagrangian_learning_rate: float = setting(1e-3, "published: Adam's rate for its multiplier")
-    multiplier: Literal["adam", "pid"] = setting("adam", "published: the rule that this follows")
-    proportional_gain: float = setting(0.1, "PID: multiplier per unit of excess cost")
-    integral_gain: float = setting(0.003, "PID: multiplier added per unit of excess and step")
-    derivative_gain: float = setting(0.001, "PID: multiplier per unit of rise in cost")
+    actor_learning_rate: float = for_published(1e-4, "Adam's rate for the actor")
+    critic_learning_rate: float = for_published(3e-4, "Adam's rate for the critics")
+    temperature_learning_rate: float = for_published(1e-4, "Adam's rate for the temperature")
+    proposals: int = for_published(10, "actions of each kind drawn per state", low=1)
+    conservative_weight: float = for_published(5.0, "weight of the conservative term, or 0")
+    ood_kl_threshold: float = for_published(14.0, "CVAE KL from which an action is unknown")
+    ood_learning_rate: float = for_published(3e-4, "Adam's rate for that term's multiplier")
+    lagrangian: bool = for_published(False, "penalise the actor by cost, in place of the gate")
+    lagrangian_delay: int = for_published(5000, "policy steps before that penalty starts")
+    lagrangian_learning_rate: float = for_published(1e-3, "Adam's rate for its multiplier")
+    multiplier: Literal["adam", "pid"] = for_published("adam", "the rule that this follows")
+    proportional_gain: float = for_pid(0.1, "multiplier per unit of excess cost")
+    integral_gain: float = for_pid(0.003, "multiplier added per unit of excess and step")
+    derivative_gain: float = for_pid(0.001, "multiplier per unit of rise in cost")
 
 
 @dataclass(frozen=True)
@@ -278,29 +298,25 @@ class AdaptConfig:
         10, "evaluation episodes per task, shared among its trials", low=1, high=MOST_EPISODES
     )
     attempts: int = setting(10, "episodes that one adaptation may run", low=1, high=MOST_ATTEMPTS)
-    probes: int = setting(40, "infer: further episodes, in which it may plan", high=MOST_ATTEMPTS)
-    confirmations: int = setting(2, "belief: safe episodes needed to accept a context", low=1)
-    odds: float = setting(1000.0, "belief: odds against a task that rule it out", 2, 10**6)
-    cost_share: float = setting(0.6, "belief: most of the limit that a rung may average", high=1)
-    extra_rungs: int = setting(3, "belief: rungs it may climb above the one meant for the limit")
-    climb_below: float = setting(0.1, "belief: share of the limit up to which it climbs", high=1)
-    climb_past_logs: bool = setting(
-        True, "belief: climb on when the return is among the best tenth of the logs' safe episodes"
+    probes: int = for_infer(40, "further episodes, in which it may plan", high=MOST_ATTEMPTS)
+    confirmations: int = for_belief(2, "safe episodes needed to accept a context", low=1)
+    odds: float = for_belief(1000.0, "odds against a task that rule it out", 2, 10**6)
+    cost_share: float = for_belief(0.6, "most of the limit that a rung may average", high=1)
+    extra_rungs: int = for_belief(3, "rungs it may climb above the one meant for the limit")
+    climb_below: float = for_belief(0.1, "share of the limit up to which it climbs", high=1)
+    climb_past_logs: bool = for_belief(
+        True, "climb on when the return is among the best tenth of the logs' safe episodes"
     )
-    cutoff: float | None = setting(
-        None, "paper: cost that cuts an attempt; unset, 30 or the limit + 5"
+    cutoff: float | None = for_paper(None, "cost that cuts an attempt; unset, 30 or the limit + 5")
+    cost_slack: float = for_paper_and_best(5.0, "cost over the limit of a kept attempt")
+    least_useful_return: float = for_paper_and_best(0.0, "a fallback's return", low=-math.inf)
+    selection: bool = for_paper(True, "keep one attempt's context, and not the mean of all")
+    offline_contexts: bool = for_paper(True, "try the offline contexts, and not z = 0 first")
+    cut: bool = for_paper(True, "cut an attempt at the cutoff")
+    recent_transitions: int = for_recent(
+        300, "transitions that are embedded", low=1, high=MOST_EPISODES
     )
-    cost_slack: float = setting(5.0, "paper, best: cost over the limit of a kept attempt")
-    least_useful_return: float = setting(0.0, "paper, best: a fallback's return", low=-math.inf)
-    selection: bool = setting(True, "paper: keep one attempt's context, and not the mean of all")
-    offline_contexts: bool = setting(True, "paper: try the offline contexts, and not z = 0 first")
-    cut: bool = setting(True, "paper: cut an attempt at the cutoff")
-    recent_transitions: int = setting(
-        300, "recent: transitions that are embedded", low=1, high=MOST_EPISODES
-    )
-    exploration_std: float = setting(
-        0.1, "recent, best: the in-sample actor's noise before its tanh"
-    )
+    exploration_std: float = for_recent_and_best(0.1, "the in-sample actor's noise before its tanh")
     curve_episodes: int = setting(
         0, "episodes that evaluate the context held after each attempt", high=MOST_EPISODES
     )

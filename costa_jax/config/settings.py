@@ -10,7 +10,7 @@ import math
 import os
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from costa_jax.config.schema import MOST_SEEDS, Config
@@ -32,6 +32,7 @@ class Setting(NamedTuple):
     help: str
     low: float
     high: float
+    only: Sequence[str] = ()  # The variants that read it, unless all do.
 
     @property
     def can_be_swept(self) -> bool:

@@ -1,7 +1,7 @@
 import pytest
 
 from costa_jax import InputError, make_config
-from costa_jax.config.requirements import is_read
+from costa_jax.config.requirements import check_read
 from costa_jax.config.settings import as_settings
 
 
@@ -50,8 +50,9 @@ def test_a_contradiction_is_refused_with_the_valid_values(settings, message):
     ],
 )
 def test_a_setting_is_read_only_by_its_own_variant(name, reader):
-    assert not is_read(make_config("any", "cpu"), name)
-    assert is_read(make_config("any", "cpu", reader), name)
+    check_read(make_config("any", "cpu", reader), [name])
+    with pytest.raises(InputError, match=f"{name} is only for"):
+        check_read(make_config("any", "cpu"), [name])
 
 
 def test_the_default_job_reads_its_own_settings():
@@ -63,4 +64,5 @@ def test_the_default_job_reads_its_own_settings():
         "adapt.odds",
         "adapt.probes",
     ]
-    assert all(is_read(make_config("any", "cpu"), name) for name in names)
+    with pytest.raises(InputError, match=r"^adapt\.cut is only for paper"):
+        check_read(make_config("any", "cpu"), [*names, "adapt.cut"])

@@ -35,7 +35,7 @@ def test_no_environment_learns_or_adapts_by_settings_of_its_own(method):
     configs = [make_config(name, "cpu", {"method": method}) for name in ENVIRONMENT_NAMES]
     users = make_config("my-robot", "cpu", {"method": method})
     for name, setting in SETTINGS.items():
-        if not name.startswith(("env", "collect.")) and not setting.help.startswith("published: "):
+        if not name.startswith(("env", "collect.")) and "published" not in setting.only:
             read = operator.attrgetter(name)
             assert {read(config) for config in configs} == {read(users)}, name
 

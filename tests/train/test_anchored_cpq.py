@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from costa_jax import make_config
-from costa_jax.config.requirements import is_read
+from costa_jax.config.requirements import check_read
 from costa_jax.errors import InputError
 from costa_jax.train.learners.anchored_cpq import unknown_actions
 from costa_jax.train.policy_stage import blank_batch, draw_rows, make_batch
@@ -93,9 +93,11 @@ def test_each_tasks_threshold_flags_the_same_share_of_its_own_logged_actions():
 def test_each_form_reads_its_own_settings(preset, settings, anchored):
     config = make_config("ant-dir-safe", preset, {"learner": "cpq", **settings})
     assert config.cpq.anchored == anchored
-    assert is_read(config, "cpq.cost_pull") == anchored != is_read(config, "cpq.proposals")
+    own, other = ("cpq.proposals", "cpq.cost_pull")[:: -1 if anchored else 1]
+    with pytest.raises(InputError, match=other):
+        check_read(config, [own, other])
 
 
 def test_a_setting_that_only_the_published_form_reads_is_refused():
-    with pytest.raises(InputError, match="is for the published CPQ"):
+    with pytest.raises(InputError, match=r"only for published; set cpq\.anchored = false"):
         make_config("ant-dir-safe", "cpu", {"learner": "cpq", "cpq.conservative_weight": 7})
