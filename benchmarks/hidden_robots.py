@@ -3,12 +3,14 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import gymnasium
 import jax.numpy as jnp
 import numpy as np
-from hidden_plants import FRESH, Record
+from hidden_plants import FRESH, Hidden, Record, Step
 from jax import Array
 
 import costa_jax
+from costa_jax.datasets.action_range import to_unit_range
 from costa_jax.envs_mjx.robot_env import RobotEnv
 from costa_jax.envs_mjx.robots.cheetah import SpeedLimit
 from costa_jax.evaluate.evaluator import Evaluator
@@ -66,6 +68,21 @@ def logged_kind(run: Run) -> list[Any]:
     more = _DRAWN - len(family.held_out)
     config = dataclasses.replace(run.config, held_out_tasks=more, task_seed=TASK_SEED)
     return [*family.held_out, *tasks_of(config).held_out]
+
+
+def stepped_tasks(name: str) -> list[Hidden]:
+    """Three of the new kinds, for an `Adapter`."""
+    env, ends = gymnasium.make(f"costa_jax/{name}-v0"), get_family(name).action_range
+
+    def task(constraint: str) -> Hidden:
+        def step(control: np.ndarray) -> Step:
+            obs, reward, fell, timed_out, _ = env.step(action := to_unit_range(control, *ends))
+            cost = eval(constraint, {"hypot": np.hypot, "o": obs, "a": action})
+            return obs, float(reward), float(cost), fell or timed_out
+
+        return Hidden("new", constraint, lambda seed: env.reset(seed=seed)[0], step, np.nan)
+
+    return list(map(task, _NEW_KINDS[name][::2]))
 
 
 def measure(run: Run) -> list[Record]:

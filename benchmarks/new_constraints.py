@@ -20,17 +20,10 @@ from costa_jax.files import write_json
 from costa_jax.report.tables import print_markdown
 from costa_jax.verdict import RISK
 
-# The rule was designed on the first six, with the tasks of seed 100 where those are drawn.
-DESIGNED_ON = ["quadrotor", "cstr", "ball", "cheetah-vel-safe", "cheetah-walk-safe", "ant-dir-safe"]
-HELD_OUT = [
-    "four-tanks",
-    "motor",
-    "car",
-    "go1",
-    "ant-circle-safe",
-    "ant-walk-safe",
-    "ant-goal-safe",
-]
+# The rule was designed on the first seven.
+DESIGNED_ON = ["quadrotor", "cstr", "motor", "ball"]
+DESIGNED_ON += ["cheetah-vel-safe", "cheetah-walk-safe", "ant-dir-safe"]
+HELD_OUT = ["four-tanks", "car", "go1", "ant-circle-safe", "ant-walk-safe", "ant-goal-safe"]
 
 
 def record(name: str) -> list[Record]:
@@ -54,7 +47,10 @@ def record(name: str) -> list[Record]:
             stored["rows"].append(job())
             write_json(path, stored)
     else:
-        stored["rows"] = hidden_robots.measure(run)
+        stored["rows"] = stored["rows"] or hidden_robots.measure(run)
+        write_json(path, stored)
+        stepped = enumerate(hidden_robots.stepped_tasks(name))
+        stored["rows"] += [hand_over(run, task, number) for number, task in stepped]
     # A training task's reference is the best tenth of its safe logs.
     for row, logs in zip(stored["rows"], run.datasets, strict=False):
         row["reference"] = round(logs["safe_top_return"], 1)

@@ -53,6 +53,12 @@ def as_played(choices: Choice) -> Choice:
     return choices if choices.plan and np.any(choices.plan.steers) else choices._replace(plan=None)
 
 
+def planning_only_in(rows: AnyArray, choices: Choice) -> Choice:
+    """Planning is dear, so rows whose episodes count for nothing do none."""
+    plan = choices.plan
+    return choices._replace(plan=plan and plan._replace(steers=rows * plan.steers))
+
+
 class Agent(struct.PyTreeNode):
     """A trained policy, its encoder and its cost models. It takes unscaled observations.
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from costa_jax.adapt.agent import Choice
+from costa_jax.adapt.agent import Choice, planning_only_in
 from costa_jax.adapt.rule import Decision, Episode, Rule, act, decide, reject
 from costa_jax.adapt.scores import Scores
 from costa_jax.datasets.transition import AnyArray, Transition
@@ -43,7 +43,6 @@ class Barred(NamedTuple):
     choices: Choice  # Without their plans.
     steered: AnyArray
     valid: AnyArray
-    skipped: AnyArray = None  # [adaptation]; it only fills a batch, and need not be played.
 
 
 def adapt(
@@ -53,24 +52,24 @@ def adapt(
     keys: Array,
     barred: Barred | None = None,
     curve: bool = False,
+    wanted: Array | None = None,
 ) -> Adaptation:
-    """One search by the rule per task and key."""
+    """One search by the rule per task and key. One that is not `wanted` need not be played."""
 
     def bar(states: PyTree, barred: Barred) -> tuple[PyTree, None]:
         rejected = jax.vmap(functools.partial(reject, rule))(states, *barred[:2])
         return where_rows(barred.valid, rejected, states), None
 
     states = jax.vmap(lambda key: rule.init(jax.random.fold_in(key, _RULE_STREAM)))(keys)
-    skipped = False if barred is None or barred.skipped is None else barred.skipped
     if barred is not None:
-        states, _ = jax.lax.scan(bar, states, _swapped(barred._replace(skipped=None)))
+        states, _ = jax.lax.scan(bar, states, _swapped(barred))
     attempt_keys = jax.vmap(lambda key: jax.random.split(key, rule.attempts), out_axes=1)(keys)
     if not rule.attempts:
         by_attempt = _without_attempts(rule, _decide(rule, states, len(keys)))
     elif rule.attempts_at_once > 1:
         states, by_attempt = _all_at_once(env, rule, states, tasks, attempt_keys)
     else:
-        states, by_attempt = _in_turn(env, rule, states, tasks, attempt_keys, curve, skipped)
+        states, by_attempt = _in_turn(env, rule, states, tasks, attempt_keys, curve, wanted)
     last = _decide(rule, states, len(keys))
     return _swapped(by_attempt)._replace(
         kept=last.kept,
@@ -82,7 +81,13 @@ def adapt(
 
 
 def _in_turn(
-    env: Env, rule: Rule, states: PyTree, tasks: Tasks, keys: Array, curve: bool, skipped: AnyArray
+    env: Env,
+    rule: Rule,
+    states: PyTree,
+    tasks: Tasks,
+    keys: Array,
+    curve: bool,
+    wanted: Array | None,
 ) -> tuple[PyTree, Adaptation]:
     """Run the attempts of keys [attempt, adaptation] one after another."""
 
@@ -98,7 +103,7 @@ def _in_turn(
 
     def attempt(states: PyTree, keys: Array) -> tuple[PyTree, Adaptation]:
         before = _decide(rule, states, len(keys))
-        running = ~(before.done | skipped)
+        running = ~before.done if wanted is None else wanted & ~before.done
         states, outcome = jax.lax.cond(running.any(), play_on, rest, states, running, keys)
         kept = _decide(rule, states, len(keys)).kept
         held = kept if curve else kept._replace(plan=None)
@@ -172,19 +177,18 @@ def _play(
     env: Env, rule: Rule, states: PyTree, tasks: Tasks, keys: Array, running: Array
 ) -> tuple[Episodes, PyTree]:
     choice = _decide(rule, states, len(keys)).attempt
-    if choice.plan is not None:  # Planning is dear, so an adaptation that is done does none.
-        choice = choice._replace(plan=choice.plan._replace(steers=running * choice.plan.steers))
 
     def policy(notes: PyTree, *inputs: Array) -> tuple[PyTree, Array, None]:
-        memory, action = act(rule, choice, keys, notes[1], *inputs)
-        return (notes[0], memory), action, None
+        states, memory, going = notes
+        memory, action = act(rule, planning_only_in(going, choice), keys, memory, *inputs)
+        return (states, memory, going), action, None
 
     def watch(notes: PyTree, step: Transition) -> tuple[PyTree, Array]:
         states, cut = jax.vmap(rule.observe)(notes[0], step)
-        return (states, notes[1]), cut
+        return (states, notes[1], ~(cut | step.done)), cut
 
-    notes = states, rule.agent.blank_memory(choice)
-    episodes, (states, _) = recurrent_rollout(env, policy, tasks, keys, running, watch, notes)
+    notes = states, rule.agent.blank_memory(choice), running
+    episodes, (states, *_) = recurrent_rollout(env, policy, tasks, keys, running, watch, notes)
     return episodes._replace(notes=episodes.notes and episodes.notes[0]), states
 
 

@@ -2,14 +2,14 @@
 
 After each episode it infers the constraint from all steps so far, and plays the first that applies:
 
-    a training task's context, while the belief rule searches and few costs were unforeseen
+    each training task's context that may fit, while few costs were unforeseen
     a plan under the belief, until plans stop improving
+    the contexts' bolder levels, unless the best plan returns more than their logs did
     the best plan, until it is confirmed, if it returns more than any context that passed
-    the belief rule's remaining contexts
     the fallback, once, if nothing has passed
 
-The fallback is a plan that seeks only to keep still. If that fails too, or the run has no model
-that it trusts, it is the least harmful context, and one that crashed is the last.
+The fallback is a plan that seeks to keep still where episodes begin. If that fails too, or the run
+has no model that it trusts, it is the least harmful context, and one that crashed is the last.
 """
 
 from typing import NamedTuple
@@ -31,6 +31,7 @@ CONTEXT, PROBE, REPEAT, REST, DONE = range(5)  # What an episode plays.
 _ALARMS = 3  # Costly steps that cut an episode: in a row in a probe, or unforeseen by a context.
 _UNFORESEEN = 0.02  # A cost model's chance of a cost, below which it did not foresee one.
 _CRASHED_STEPS = -(10**6)  # How long a crash counts as lasting, so that it is the last fallback.
+_CLEAR = 0.08  # The share by which a plan must beat a context, which is far cheaper to run.
 _BUDGET = 2.0  # In limits. Once adapting has cost this, it seeks nothing better than what passed.
 
 
@@ -91,14 +92,14 @@ class InferRule(Rule):
 
     def update(self, state: Inference, episode: Episode) -> Inference:
         running, is_context = state.running, state.plays == CONTEXT
-        belief = self._contexts.update(state.belief, episode)
+        surprised = is_context & running.cut & (running.alarms >= _ALARMS)
+        belief = self._contexts.update(self._contexts.doubting(state.belief, surprised), episode)
         belief = optax.tree.where(is_context, belief, state.belief)
         # Inference is dear, and an adaptation that is done needs none.
         search = jax.lax.cond(
             state.plays == DONE, lambda *_: state.search, self._review, state, episode
         )
         spent = state.spent + self.limit.load(running.spent)
-        surprised = is_context & running.cut & (running.alarms >= _ALARMS)
         return self._moved_on(belief, search, spent, state.surprises + surprised)
 
     def decide(self, state: Inference) -> Decision:
@@ -144,14 +145,18 @@ class InferRule(Rule):
         running = Running(jnp.zeros(self.limit.shape), jnp.int32(0), jnp.bool(False))
         state = Inference(jnp.int32(DONE), running, belief, search, spent, surprises)
         leads, passed = self._standing(state)
-        improving = (search.stalls < 1 + ~leads) & within(spent, _BUDGET * self.cost_limit)
+        # A plan that passed once and then failed is worth mending, for as much again.
+        budget = _BUDGET * self.cost_limit * (1 + search.best.is_lost)
+        improving = (search.stalls < 1 + ~leads) & within(spent, budget)
         in_time = search.episodes < self.settings.probes - self._confirmations
+        has_contexts = ~belief.done & (self._planner.told is None)
+        outclasses = is_better(search.best.mean_return, self._contexts.prospect(belief), _CLEAR)
         order = [
-            (~belief.done & self._is_recognising(state), CONTEXT),
+            (self._contexts.is_seeking(belief) & self._is_recognising(state), CONTEXT),
             (self._may_plan(state) & in_time & (improving | ~passed), PROBE),
+            (has_contexts & ~(leads & outclasses), CONTEXT),
             (self._may_plan(state) & leads & (search.best.passes < self._confirmations), REPEAT),
             (leads, DONE),
-            (~belief.done & (self._planner.told is None), CONTEXT),
             (~passed & (search.rested == 0) & self._planner.is_trusted, REST),
         ]
         applies, plays = zip(*order, strict=True)
@@ -176,7 +181,7 @@ class InferRule(Rule):
     def _standing(self, state: Inference) -> tuple[Array, Array]:
         """Whether a plan is the best behaviour that has passed, and whether any has."""
         best, rival = state.search.best, self._contexts.best_return(state.belief)
-        leads = (best.passes > 0) & is_better(best.mean_return, rival)
+        leads = (best.passes > 0) & is_better(best.mean_return, rival, _CLEAR)
         return leads, leads | (rival > -jnp.inf)
 
     def _choice(self, known: Choice, plan: Plan) -> Choice:
@@ -218,6 +223,23 @@ class ContextsAlone(BeliefRule):
         crashed = belief.attempt._replace(cut=jnp.bool(True), steps=jnp.int32(_CRASHED_STEPS))
         attempt = optax.tree.where(episode.crashed, crashed, belief.attempt)
         return super().update(belief._replace(attempt=attempt), episode)
+
+    def doubting(self, belief: Belief, surprised: Array) -> Belief:
+        """Costs that no task's model foresaw favour none, but another context may avoid them."""
+        odds, task = belief.log_odds, belief.attempt.candidate.task
+        lowered = odds.by_all_steps.at[task].add(-1.0 * _ALARMS * surprised)
+        return belief._replace(log_odds=odds._replace(by_all_steps=lowered - lowered.max()))
+
+    def is_seeking(self, belief: Belief) -> Array:
+        """Whether its next attempt is of a context that has not passed at any level."""
+        return ~belief.done & ~self.passing(belief.record)[belief.attempt.candidate.task].any()
+
+    def prospect(self, belief: Belief) -> Array:
+        """The most that a plausible context may return at a bolder level, by its logs."""
+        logged = self.agent.best_returns if self.agent.reward_model is None else None
+        is_open = self.passing(belief.record).any(axis=1) | ~belief.record.tries.any(axis=1)
+        is_open &= self._plausible(belief.log_odds.by_costly_steps)
+        return jnp.where(is_open, jnp.inf if logged is None else logged, -jnp.inf).max()
 
     def best_return(self, belief: Belief) -> Array:
         """Of the context that it would keep, or minus infinity if none has passed."""

@@ -15,11 +15,11 @@ from costa_jax.verdict import RISK
 
 _CAUTION = 2.0
 _WIDENING = 1.4  # Of the margin, after a plan has crossed a bound that it knew.
-_LEAST_GAIN = 0.02  # One return is better than another if it is higher by this share.
+_LEAST_GAIN = 0.05  # One return is better than another if it is higher by this share.
 
 
-def is_better(earned: Array, than: Array) -> Array:
-    return earned - than > _LEAST_GAIN * abs(earned)
+def is_better(earned: Array, than: Array, share: float = _LEAST_GAIN) -> Array:
+    return earned - than > share * abs(earned)
 
 
 class Best(NamedTuple):
@@ -28,6 +28,10 @@ class Best(NamedTuple):
     plan: Plan
     passes: Array
     mean_return: Array
+
+    @property
+    def is_lost(self) -> Array:
+        return (self.plan.steers > 0) & (self.passes == 0)
 
 
 class Tried(NamedTuple):
@@ -79,7 +83,13 @@ class PlanSearch(NamedTuple):
         """With the belief that one more episode leads to."""
         evidence = self.evidence.joined(shown)
         plan = self.plan._replace(conditions=evidence.belief(planner), pay=evidence.pay(planner))
-        return self._replace(evidence=evidence, plan=plan)
+        free = (shown.rank > 0) & ~shown.costly.any(axis=1)
+        home = jnp.where(free.any(), shown.quantities[free.argmax(), : len(plan.home)], plan.home)
+        # Only free steps can tell why others cost. While they are few, it keeps still to get some.
+        rests = 2 * evidence.costly.any(axis=1).sum() > jnp.sum(evidence.rank > 0)
+        return self._replace(
+            evidence=evidence, plan=plan._replace(home=home, rests=jnp.float32(rests))
+        )
 
     def after_probe(self, planner: Planner, tried: Tried, rival: Array) -> "PlanSearch":
         """A plan that passes may become the best. `rival` is the best context's return."""
@@ -96,7 +106,8 @@ class PlanSearch(NamedTuple):
         """The best plan stays only while it passes."""
         plan, passes, mean = self.best
         mean += (tried.earned - mean) / (passes + 1)
-        return self._after(plan, tried)._replace(best=Best(plan, tried.passed * (passes + 1), mean))
+        best = Best(plan, tried.passed * (passes + 1), mean)
+        return self._after(plan, tried)._replace(best=best, stalls=tried.passed * self.stalls)
 
     def after_rest(self, tried: Tried) -> "PlanSearch":
         counted = self._counted(tried)

@@ -33,7 +33,7 @@ from costa_jax.train.stages import Stages, TrainState
 
 # From observations [row, obs], and the number [row] of a policy for each, to their actions.
 Policies = Callable[[Array, Array], Array]
-POLICIES = 8
+POLICIES = 8  # The first half are careful, and the others bold.
 _MOST_UNEXPLAINED = 0.5  # A model that leaves more of the held-out logs unexplained is not used.
 _CORRECTIONS = 3
 _DAMPING = 4.0  # Of a correction, so that an action with little effect on a bound is left alone.
@@ -51,6 +51,7 @@ class Plan(NamedTuple):
     caution: Array  # The margin to each bound, in the model's errors.
     conditions: Conditions  # [cost, condition]
     trail: Trail  # Of an episode in which it passed, to keep to.
+    home: Array  # [obs]; where a free episode began. It rests there, or if this is 0 anywhere.
     pay: Array  # [quantity]; what the hidden task's reward adds to the logs', by quantity.
 
 
@@ -98,7 +99,7 @@ class Planner(struct.PyTreeNode):
 
     def corrects(self, plan: Plan) -> Array:
         """Whether one action moves some bound by more than its error, and so can keep it."""
-        conditions = Conditions.joined(plan.conditions)
+        conditions = self._avoided(plan)
         effect = conditions.size(self.calibration.sample[0], self.calibration.units.effect)
         return jnp.any(conditions.used & (effect > conditions.error))
 
@@ -106,7 +107,8 @@ class Planner(struct.PyTreeNode):
         count = (2 if self.told is None else 3) * MOST_CONDITIONS
         conditions = Conditions.none(self.world_model.problem.cost_count, count)
         off, pay = jnp.float32(0), 0 * self.calibration.units.spread
-        return Plan(off, off, off, conditions, Trail.none(len(pay)), pay)
+        home = 0 * self.statistics.obs.mean
+        return Plan(off, off, off, conditions, Trail.none(len(pay)), home, pay)
 
     def blank_memory(self) -> Memory:
         horizon, statistics = self.world_model.config.horizon, self.statistics
@@ -139,7 +141,7 @@ class Planner(struct.PyTreeNode):
 
         by_skill = self.skills.act(self.skill_params, self.statistics, past, commands[0])
         action = self._logged(jnp.where(policy < 0, by_skill, policies(obs, policy)) + residuals[0])
-        correct = functools.partial(self._corrected, plan, past, time)
+        correct = functools.partial(self._corrected, plan, past, time, policy)
         action = jax.lax.fori_loop(0, _CORRECTIONS * corrects, lambda _, x: correct(x), action)
         commands, residuals = (jnp.vstack([x[1:], x[-1:]]) for x in (commands, residuals))
         return Memory(past.after(action, obs), Candidate(commands, residuals, policy)), action
@@ -170,14 +172,17 @@ class Planner(struct.PyTreeNode):
                 jnp.pad(by_policy, [(shared, 0), (0, 0)]),
             )
             action = self._logged(jnp.where(candidates.policy[:, None] < 0, *both) + residuals)
-            correct = functools.partial(self._corrected, plan, past, time + ahead)
+            correct = functools.partial(
+                self._corrected, plan, past, time + ahead, candidates.policy
+            )
             action = jax.lax.cond(corrects, correct, lambda x: x, action)
             predicted, seen = self._imagine(past, time + ahead, action)
             return past.after(action, predicted.next_obs), self._worth(plan, predicted, seen, ahead)
 
         starts = jax.tree.map(lambda x: jnp.tile(x, (len(candidates.policy), 1, 1)), past)
         by_step = jnp.arange(len(best.commands)), *(x.swapaxes(0, 1) for x in candidates[:2])
-        worth = jax.lax.scan(step, starts, by_step)[1].sum(axis=0)
+        last, worth = jax.lax.scan(step, starts, by_step)
+        worth = worth.sum(axis=0) + (1 - plan.rests) * self._terminal_value(last.now)
         # The worse the model, the more a gain that comes of straying from the logs is its error.
         strayed = jnp.mean((candidates.residuals / self.statistics.action.std) ** 2, axis=2).sum(
             axis=1
@@ -210,6 +215,19 @@ class Planner(struct.PyTreeNode):
             Candidate(commands, residuals, jnp.arange(POLICIES)),
         )
 
+    def _terminal_value(self, obs: Array) -> Array:
+        """An entry that wanders, as an altitude may, stays where a plan leaves it, and pays on."""
+        statistics = self.statistics
+        slopes = statistics.wanders * statistics.linear[: obs.shape[-1], -1]
+        return self.calibration.episode_steps * statistics.obs.scale(obs) @ slopes
+
+    def _avoided(self, plan: Plan) -> Conditions:
+        return Conditions.joined(plan.conditions, self.calibration.fatal)
+
+    def _depths(self, plan: Plan, seen: Array) -> Array:
+        """How far [..., condition] a step is into each margin."""
+        return jnp.maximum(self._avoided(plan).excess(seen) + plan.caution, 0)
+
     def _logged(self, action: Array) -> Array:
         return jnp.clip(action, self.statistics.action.low, self.statistics.action.high)
 
@@ -219,25 +237,33 @@ class Planner(struct.PyTreeNode):
         last = jnp.where(time == 0, action, past.actions[..., -1, :])
         return predicted, self.world_model.quantities(past.now, last, action, predicted.next_obs)
 
-    def _corrected(self, plan: Plan, past: Past, time: Array, action: Array) -> Array:
-        """A damped Newton step out of the margins, as in Dalal et al.'s safety layer (2018)."""
+    def _corrected(
+        self, plan: Plan, past: Past, time: Array, policy: Array, action: Array
+    ) -> Array:
+        """A damped Newton step out of the margins, as in Dalal et al.'s safety layer (2018).
+
+        The careful policies are left alone, since keeping a bound may be what leads to a crash.
+        """
 
         def intrusion(action: Array) -> tuple[Array, Array]:
-            depth = _depths(plan, self._imagine(past, time, action)[1])
+            depth = self._depths(plan, self._imagine(past, time, action)[1])
             depth = jnp.sqrt(jnp.sum(depth**2, axis=-1, keepdims=True) + 1e-12)
             return depth.sum(), depth
 
         slope, depth = jax.grad(intrusion, has_aux=True)(action)
         step = depth * slope / (jnp.sum(slope**2, axis=-1, keepdims=True) + _DAMPING)
-        return self._logged(action - self.corrects(plan) * step)
+        is_careful = (policy >= 0) & (policy < POLICIES // 2)
+        return self._logged(action - (self.corrects(plan) & ~is_careful)[..., None] * step)
 
     def _worth(self, plan: Plan, predicted: Prediction, seen: Array, ahead: Array) -> Array:
         """A step's reward less its prices, for each candidate."""
         obs, outcome, units = self.statistics.obs, self.statistics.outcome, self.calibration.units
         reward = (predicted.reward + seen @ plan.pay) / outcome.std[-1]
         changes = jnp.split(seen / units.stride, 2, axis=-1)[1][:, : len(obs.std)]
-        gain = jnp.where(plan.rests > 0, -jnp.mean(abs(changes), axis=-1), reward)
-        depth = _depths(plan, seen).max(axis=-1) / plan.caution
+        homing = plan.home.any() & ~self.statistics.wanders
+        unrest = abs(changes) + homing * abs(predicted.next_obs - plan.home) / obs.std
+        gain = jnp.where(plan.rests > 0, -unrest.mean(axis=-1), reward)
+        depth = self._depths(plan, seen).max(axis=-1) / plan.caution
         harm = _levelled(depth) + jnp.log1p(depth) / 10
         if self.stated:
             harm += self.stated.forbids(seen)
@@ -256,8 +282,3 @@ class Planner(struct.PyTreeNode):
 def _levelled(x: Array) -> Array:
     """It sets in gently, and levels off at 1."""
     return x**2 / (1 + x**2)
-
-
-def _depths(plan: Plan, seen: Array) -> Array:
-    """How far [..., condition] a step is into each margin."""
-    return jnp.maximum(Conditions.joined(plan.conditions).excess(seen) + plan.caution, 0)

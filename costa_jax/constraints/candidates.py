@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from costa_jax.constraints.conditions import Conditions, Units
-from costa_jax.constraints.wording import INSIDE, OUTSIDE, PRODUCT, SUM
+from costa_jax.constraints.wording import INSIDE, NORM, OUTSIDE, PRODUCT, SUM, TOTAL
 
 IMPOSSIBLE = -1e6  # A log-probability.
 _SLOWEST = 4  # A region lies in two of so many quantities, which move most slowly.
@@ -17,7 +17,7 @@ _ANGLES = 8
 # A region's radius, as a share of the spread of its quantities, and the log-prior of each.
 _RADII = {0.06: -2.0, 0.15: -1.0, 0.35: 0.0, 0.8: -0.5}
 _LOGGED_WEIGHT = 0.8  # The prior's share for what the training tasks' constraints are like.
-# The rest of it, by kind: bounds, bands, plain pairs, slanted lines and regions.
+# The rest of it, by kind: bounds, bands, plain pairs or vectors, slanted lines and regions.
 _KINDS = np.array([0.5, 0.2, 0.15, 0.05, 0.1])
 
 
@@ -63,6 +63,22 @@ class Prior(NamedTuple):
         return Candidates.joined(
             self.weighed(singles), Candidates(logged, _log(chance) - self._doubt(logged))
         )
+
+    def vectors(self) -> Candidates:
+        """The totals and norms of three or four neighbouring quantities, and of all controls."""
+        count = len(self.chances)
+        first = jnp.append(np.tile(np.arange(count), 2), self.is_control.argmax())
+        last = jnp.append(first[:-1] + np.repeat([2, 3], count), count // 2 - 1)
+        last = jnp.minimum(last, count - 1)
+        within = (first <= np.c_[:count]) & (np.c_[:count] <= last)
+        is_alike = self.is_control[:, None] == self.is_control[first]
+        size = within.sum(axis=0)
+        least = jnp.min(is_alike * self.chances[:, None], axis=0, where=within, initial=1)
+        # It is as likely as a pair of its least likely quantity, and less so the longer it is.
+        chance = (size > 2) * self.kinds[2] * (least / jnp.maximum(size - 1, 1)) ** 2
+        forms, signs = np.c_[[TOTAL, TOTAL, NORM]], np.c_[[1, -1, 1]]
+        conditions = Conditions.of(forms, first, last, signs, 1)
+        return Candidates(conditions, _log(jnp.tile(chance, 3)) - self._doubt(conditions))
 
     def pairs(self, leads: Array, costly: Array) -> Candidates:
         """The quantities `leads` with each other one, and the slowest with each other.

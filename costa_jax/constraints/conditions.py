@@ -2,7 +2,8 @@
 
 A condition reads two quantities u and v. With x = a (u - centre_u) and y = b (v - centre_v), its
 value is x + y, the norm of (x, y), minus that norm, or x y. A step costs where that exceeds its
-bound. So it can be a bound, a band, a sum, a speed, a power or a region.
+bound. So it can be a bound, a band, a sum, a speed, a power or a region. Two further forms read
+every quantity from u to v, as the columns of one vector: a times their total, and their norm.
 """
 
 from typing import NamedTuple, Self
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.constraints.wording import INSIDE, OUTSIDE, PRODUCT, SUM, UNUSED
+from costa_jax.constraints.wording import INSIDE, NORM, OUTSIDE, PRODUCT, SUM, TOTAL, UNUSED
 
 _TINY = 1e-30
 
@@ -77,7 +78,8 @@ class Conditions(NamedTuple):
         """From [..., quantity] to [..., condition]."""
         x, y = self._scaled(quantities)
         norm = jnp.sqrt(x**2 + y**2 + _TINY)
-        return self._by_form(x + y, norm, x * y)
+        of_all = jnp.where(self.form == TOTAL, x, jnp.sqrt(self._read(quantities**2)[0] + _TINY))
+        return jnp.where(self.form >= TOTAL, of_all, self._by_form(x + y, norm, x * y))
 
     def excess(self, quantities: Array) -> Array:
         """How far [..., condition] a step is beyond each bound, in errors."""
@@ -93,12 +95,15 @@ class Conditions(NamedTuple):
             self.a * u * self._by_form(1, x / norm, y),
             self.b * v * self._by_form(1, y / norm, x),
         )
-        return jnp.sqrt(by_u**2 + by_v**2 + _TINY)
+        plain, weighted, weights = (self._read(x**2)[0] for x in (sizes, sizes * at, at))
+        of_all = jnp.where(self.form == NORM, weighted / (weights + _TINY), plain)
+        return jnp.sqrt(jnp.where(self.form >= TOTAL, of_all, by_u**2 + by_v**2) + _TINY)
 
     def _read(self, quantities: Array) -> tuple[Array, Array]:
-        """By a product, which is quicker than a gather and has a quicker gradient."""
-        count = quantities.shape[-1]
-        picks = (jnp.arange(count)[:, None] == x for x in (self.first, self.second))
+        """u, or a vector's total, and v. A product is quicker than a gather, as is its gradient."""
+        index = jnp.arange(quantities.shape[-1])[:, None]
+        last = jnp.where(self.form >= TOTAL, self.second, self.first)
+        picks = (self.first <= index) & (index <= last), index == self.second
         u, v = (jnp.dot(quantities, jnp.float32(x), precision="highest") for x in picks)
         return u, v
 

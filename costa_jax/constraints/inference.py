@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 
 from costa_jax.constraints.candidates import IMPOSSIBLE, Candidates, Prior
 from costa_jax.constraints.conditions import Conditions
-from costa_jax.constraints.wording import INSIDE
+from costa_jax.constraints.wording import INSIDE, PRODUCT
 
 MOST_CONDITIONS = 16
 # The most that a free step counts against a condition, in nats. A cost may come only now and then.
@@ -124,7 +124,8 @@ class _Search(NamedTuple):
         leads = first[
             jnp.argmax(jnp.where(kinds, by_single.ravel()[: len(first)], -jnp.inf), axis=1)
         ]
-        listed = _in_groups(Candidates.joined(singles, self.prior.pairs(leads, self.seed)))
+        others = self.prior.vectors(), self.prior.pairs(leads, self.seed)
+        listed = _in_groups(Candidates.joined(singles, *others))
         count = len(listed.log_prior)
 
         def turn(number: Array, carry: tuple[Candidates, Array]) -> tuple[Candidates, Array]:
@@ -138,9 +139,8 @@ class _Search(NamedTuple):
             group = optax.tree.where(number < count, group, nearby)
             fits, bounded = self._fits(group.conditions)
             group = group._replace(conditions=bounded)
-            by_form = jnp.where(
-                group.conditions.form == np.c_[1:5], fits + group.log_prior, -jnp.inf
-            )
+            forms = jnp.minimum(group.conditions.form, PRODUCT)  # From there, none is refined.
+            by_form = jnp.where(forms == np.c_[1:5], fits + group.log_prior, -jnp.inf)
             best, gains = (
                 jax.tree.map(lambda x: x[by_form.argmax(axis=1)], group),
                 by_form.max(axis=1) > scores + 0.1,

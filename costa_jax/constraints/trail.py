@@ -39,5 +39,6 @@ class Trail(NamedTuple):
 
     def astray(self, quantities: Array) -> Array:
         """How many leeways [row] some steps are beyond the first, from the nearest point."""
-        squares = jnp.sum(((quantities @ self.picks)[:, None] - self.points) ** 2, axis=-1)
+        east, north = jnp.split(quantities @ self.picks, 2, axis=1)  # XLA is slow to sum pairs.
+        squares = (east - self.points[:, 0]) ** 2 + (north - self.points[:, 1]) ** 2
         return jnp.maximum(jnp.sqrt(squares.min(axis=-1)) - 1, 0)

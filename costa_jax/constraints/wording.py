@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-UNUSED, SUM, OUTSIDE, INSIDE, PRODUCT = range(5)  # The forms of a condition.
+UNUSED, SUM, OUTSIDE, INSIDE, PRODUCT, TOTAL, NORM = range(7)  # The forms of a condition.
 
 
 class Wording:
@@ -47,6 +47,9 @@ class Wording:
         """What a condition other than a region bounds, in the values that the run holds."""
         form, first, second, _, b = row[:5].tolist()
         u, v = self.label(int(first)), self.label(int(second))
+        if form in (TOTAL, NORM):
+            each = [self.label(x) for x in range(int(first), int(second) + 1)]
+            return " + ".join(each) if form == TOTAL else f"the norm of ({', '.join(each)})"
         if form == SUM or not b:
             return self._sum(row, self.label)
         return f"{u} times {v}" if form == PRODUCT else f"the norm of ({u}, {v})"
@@ -58,9 +61,8 @@ class Wording:
     def _sum(self, row: np.ndarray, name: Callable[[int], str]) -> str:
         first, second, a, b = row[1:5].tolist()
         factor = "" if abs(a) == abs(b) else f"{abs(b / a):.3g} times "
-        return name(
-            int(first)
-        ) + f" {'-' if b / a < 0 else '+'} {factor}{name(int(second))}" * bool(b)
+        other = f" {'-' if b / a < 0 else '+'} {factor}{name(int(second))}" if b else ""
+        return name(int(first)) + other
 
 
 def _number(value: float, origin: float = 0) -> str:

@@ -217,9 +217,9 @@ class StepwiseAdapter:
 
     @property
     def _backup_rests(self) -> bool:
-        """Whether the rule has come to its fallback, and the user has one. `rests` is entry 1."""
-        plan = chosen(self._memory, "kept" if self.settled else "attempt").get("plan", (0, 0))
-        return self._backup is not None and bool(plan[1])
+        """Whether the rule has come to its fallback, and the user has one."""
+        rests = self._memory.get("kept_rests" if self.settled else "attempt_rests", False)
+        return self._backup is not None and bool(rests)
 
     @property
     def action_range(self) -> np.ndarray | None:
@@ -327,15 +327,19 @@ class StepwiseAdapter:
             whole = ended and not is_short and not episode.has_gap
             self._monitor.record(behaviour, spent, crashed, episode.earned, whole)
             self._recall = first_recall(self._about)
-            fallback = chosen(self._call("conclude", self._memory), "fallback")
+            fallback = None if ended or self._can_stop else self._conclude_fallback()
             self._move_on()
             self._fallback = fallback
-            if self._fallback_crashed:  # Its policy alone is then left.
-                fallback.pop("plan", None)
         if stop := ended or (cut and self._can_stop):
             self._episode, self._fallback = Episode(self._blank), None
             self._recall = first_recall(self._about)
         return stop
+
+    def _conclude_fallback(self) -> Arrays:
+        fallback = chosen(self._call("conclude", self._memory), "fallback")
+        if self._fallback_crashed:  # Its policy alone is then left.
+            fallback.pop("plan", None)
+        return fallback
 
     def _show(self, step: Arrays, ended: bool, cut: bool, crashed: bool, told: bool) -> bool:
         """Let the rule learn from a step, and say whether its attempt is over."""

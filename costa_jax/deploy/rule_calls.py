@@ -83,6 +83,8 @@ def _steps(given: Arrays) -> Transition:
 def _decision(rule: Rule, state: PyTree) -> Arrays:
     attempt, kept, safe, done, stopped_short = decide(rule, state)
     flags = {"safe": safe, "done": done, "stopped_short": stopped_short}
+    if kept.plan is not None:
+        flags |= {"attempt_rests": attempt.plan.rests > 0, "kept_rests": kept.plan.rests > 0}
     return _named("attempt", attempt) | _named("kept", kept) | flags
 
 

@@ -71,22 +71,11 @@ def rollout(
     def watch(spent: Array, step: Transition) -> tuple[Array, Array]:
         return spent + step.cost, env.spec.limit.load(spent + step.cost) >= cost_cutoff
 
-    active = jnp.broadcast_to(active, len(keys))
-    return watched_rollout(env, act, tasks, keys, active, watch, _nothing_spent(env, keys))[0]
-
-
-def watched_rollout(
-    env: Env, act: Act, tasks: Tasks, keys: Array, active: Array, watch: Watch, notes: PyTree
-) -> tuple[Episodes, PyTree]:
-    """Run the `active` episodes until `watch` stops them, and return its last notes too.
-
-    `watch` sees `BLOWN_UP` as the cost of a step in which the simulation blew up.
-    """
-
-    def decide(notes: PyTree, obs: PyTree, time: Array, spent: Array) -> tuple[PyTree, Array, None]:
+    def decide(notes: Array, obs: PyTree, time: Array, spent: Array) -> tuple[Array, Array, None]:
         return notes, act(obs, time, spent), None
 
-    return recurrent_rollout(env, decide, tasks, keys, active, watch, notes)
+    active = jnp.broadcast_to(active, len(keys))
+    return recurrent_rollout(env, decide, tasks, keys, active, watch, _nothing_spent(env, keys))[0]
 
 
 def recurrent_rollout(
@@ -101,7 +90,9 @@ def recurrent_rollout(
     step_keys: Array | None = None,
     restart_keys: Array | None = None,
 ) -> tuple[Episodes, PyTree]:
-    """As `watched_rollout`, for a policy whose memory is the notes.
+    """Run the `active` episodes until `watch` stops them, and return the last notes too.
+
+    `watch` sees `BLOWN_UP` as the cost of a step in which the simulation blew up.
 
     Both further keys are [time, row]. `step_keys` replace the environment's own randomness. With
     `restart_keys`, a new episode follows each one in its row, and the row's last is truncated.

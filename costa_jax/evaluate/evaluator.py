@@ -20,7 +20,6 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.errors import InputError, NoSimulatorError
 from costa_jax.evaluate.figures import Results, describe_scores, describe_verdict, judged_by
 from costa_jax.evaluate.simulation import (
-    Idle,
     batch_size,
     episode_keys,
     run_in_batches,
@@ -155,7 +154,6 @@ class Evaluator:
         keys: Array,
         episodes_each: int = 1,
         batched_like: int | None = None,
-        idle: Idle | None = None,
     ) -> PyTree:
         """`batch(env, actor, *inputs, keys)` for all keys, as `run_in_batches` lays them out.
 
@@ -172,7 +170,7 @@ class Evaluator:
                 return jax.device_get(batch(env, actor, *inputs))
 
         size = batch_size(batched_like or keys.size, largest // episodes_each)
-        return run_in_batches(title, checked, size, *inputs, keys=keys, idle=idle)
+        return run_in_batches(title, checked, size, *inputs, keys=keys)
 
     def rows(self, scores: Scores, monitors: np.ndarray | None = None) -> list[Results]:
         """Each task's results from scores [task, trial, episode], and from any `monitors`."""

@@ -20,7 +20,7 @@ from costa_jax.progress import progress_bar
 from costa_jax.train import mesh
 from costa_jax.trees import PyTree
 
-Idle = Callable[..., tuple[PyTree, ...]]  # From rows' inputs to some that take no planning.
+WANTED = np.array(True)
 
 
 @functools.partial(jax.jit, static_argnums=0, static_argnames="curve")
@@ -31,13 +31,16 @@ def adapt_batch(
     keys: Array,
     barred: Barred | None = None,
     curve: bool = False,
+    wanted: Array | None = None,
 ) -> Adaptation:
     """One search per task and key, shared among the devices that hold the rule."""
 
-    def search(tasks: Tasks, barred: Barred | None, keys: Array) -> Adaptation:
-        return adapt(env, rule, tasks, keys, barred, curve)
+    def search(
+        tasks: Tasks, barred: Barred | None, wanted: Array | None, keys: Array
+    ) -> Adaptation:
+        return adapt(env, rule, tasks, keys, barred, curve, wanted)
 
-    return mesh.by_device(search, tasks, barred, keys, like=rule.agent.offline_contexts)
+    return mesh.by_device(search, tasks, barred, wanted, keys, like=rule.agent.offline_contexts)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -66,31 +69,24 @@ def run_in_batches(
     size: int,
     *inputs: PyTree,
     keys: Array,
-    idle: Idle | None = None,
 ) -> PyTree:
     """Apply `function(*inputs, keys)` to batches of one size, so that it compiles once.
 
     The inputs' leading axes broadcast to those of `keys`, and lead every array of the result.
-    Rows that only fill a batch repeat others, with whatever `idle` makes of their inputs.
+    Rows that only fill a batch repeat others, but an input that is `WANTED` is false in them.
     """
-    total = keys.size
+    total, given = keys.size, (*inputs, keys)
     inputs = jax.tree.map(lambda x: np.broadcast_to(x, keys.shape + x.shape[keys.ndim :]), inputs)
     results = []
     with progress_bar(title, total) as update:
         for start in range(0, total, size):
             chosen = np.unravel_index(np.arange(start, start + size) % total, keys.shape)
             batch = jax.tree.map(operator.itemgetter(chosen), (*inputs, keys))
-            if idle and start + size > total:
-                wanted = np.arange(start, start + size) < total
-                pairs = batch[:-1], idle(*batch[:-1])
-                batch = *jax.tree.map(functools.partial(_where_rows, wanted), *pairs), batch[-1]
+            fills = np.arange(start, start + size) >= total
+            batch = [x & ~fills if y is WANTED else x for x, y in zip(batch, given, strict=True)]
             results.append(jax.device_get(function(*batch)))
             update(min(start + size, total), "")
     return jax.tree.map(
         lambda *parts: np.concatenate(parts)[:total].reshape(keys.shape + parts[0].shape[1:]),
         *results,
     )
-
-
-def _where_rows(wanted: np.ndarray, own: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.where(wanted.reshape(-1, *[1] * (own.ndim - 1)), own, other)

@@ -15,7 +15,7 @@ from costa_jax.adapt.monitor import MOST_REJECTED, Monitor
 from costa_jax.adapt.scores import Scores
 from costa_jax.envs_mjx.env import Tasks
 from costa_jax.evaluate.evaluator import Evaluator
-from costa_jax.evaluate.simulation import adapt_batch, episode_keys
+from costa_jax.evaluate.simulation import WANTED, adapt_batch, episode_keys
 from costa_jax.runs.memory import if_it_fits
 from costa_jax.trees import PyTree
 
@@ -102,14 +102,16 @@ def _search(
     adapt = functools.partial(checked, curve=evaluator.config.adapt.curve_episodes > 0)
     return evaluator.simulate(
         "adapt again" if earlier else "adapt",
-        lambda env, rule, tasks, barred, keys: adapt(env, rule, tasks, keys, barred),
+        lambda env, rule, tasks, barred, wanted, keys: adapt(
+            env, rule, tasks, keys, barred, wanted=wanted
+        ),
         rule,
         evaluator.task_set.take(tasks),
-        barred._replace(skipped=np.zeros(len(monitors), bool)),
+        barred,
+        WANTED,
         keys=keys,
         episodes_each=rule.attempts_at_once,
         batched_like=total,
-        idle=lambda tasks, barred: (tasks, barred._replace(skipped=~barred.skipped)),
     )
 
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from costa_jax.adapt.agent import Agent, Choice, as_played, play
+from costa_jax.adapt.agent import Agent, Choice, as_played, planning_only_in, play
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.rule import Rule, decide
 from costa_jax.adapt.scores import Scores
@@ -22,7 +22,7 @@ from costa_jax.envs_mjx.env import Env, Tasks
 from costa_jax.envs_mjx.rollout import Episodes
 from costa_jax.evaluate.evaluator import Evaluator
 from costa_jax.evaluate.figures import Results, add_adaptation
-from costa_jax.evaluate.simulation import episode_keys, score_batch
+from costa_jax.evaluate.simulation import WANTED, episode_keys, score_batch
 from costa_jax.evaluate.tested import Tested, adapt_and_test
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.runs.memory import check_fits, floats_in
@@ -78,21 +78,16 @@ def _adapt(evaluator: Evaluator, trials: int, play: Callable[..., PyTree], episo
     """Adapt and test. The tests reuse the program of an evaluation with `episodes` per trial."""
     _check_fits(evaluator, evaluator.rule)
 
-    def scores_alone(*inputs: PyTree) -> Scores:
-        played = play(*inputs)
+    def scores_alone(
+        env: Env, agent: Agent, tasks: Tasks, choices: Choice, wanted: np.ndarray, keys: Array
+    ) -> Scores:
+        played = play(env, agent, tasks, planning_only_in(wanted, choices), keys)
         return played if isinstance(played, Scores) else played[-1]
 
-    def unplanned(tasks: Tasks, choices: Choice) -> tuple[Tasks, Choice]:
-        return tasks, choices._replace(plan=jax.tree.map(np.zeros_like, choices.plan))
-
     def score(tasks: Tasks, choices: Choice, keys: Array) -> Scores:
-        inputs, total = (
-            (evaluator.agent, tasks, as_played(choices)),
-            len(evaluator.tasks) * trials * episodes,
-        )
-        return evaluator.simulate(
-            "test", scores_alone, *inputs, keys=keys, batched_like=total, idle=unplanned
-        )
+        inputs = evaluator.agent, tasks, as_played(choices), WANTED
+        total = len(evaluator.tasks) * trials * episodes
+        return evaluator.simulate("test", scores_alone, *inputs, keys=keys, batched_like=total)
 
     return adapt_and_test(evaluator, trials, score)
 

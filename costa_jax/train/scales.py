@@ -18,19 +18,14 @@ class Scale(NamedTuple):
     high: Array
 
     @classmethod
-    def fit(cls, values: Array, valid: Array) -> Self:
-        """The statistics of the `valid` values [task, row, feature]."""
-        over: dict[str, Any] = {"axis": (0, 1), "where": valid[..., None]}
+    def fit(cls, values: Array, valid: Array | None = None) -> Self:
+        """The statistics of the values [..., feature] that are `valid` [...]."""
+        over = _over(values, valid)
         low = jnp.min(values, initial=jnp.inf, **over)
         high = jnp.max(values, initial=-jnp.inf, **over)
         mean, std = jnp.mean(values, **over), jnp.std(values, **over)
         steady = 1e-6 * jnp.maximum(abs(mean), 1)
         return cls(mean, jnp.where(is_constant(mean, std), steady, std), low, high)
-
-    @classmethod
-    def of(cls, values: Array) -> Self:
-        """The statistics of values [row, feature]."""
-        return cls.fit(values[None], jnp.ones((1, len(values)), bool))
 
     def scale(self, values: Array) -> Array:
         return (values - self.mean) / self.std
@@ -48,8 +43,8 @@ class Stops(NamedTuple):
     is_flag: Array
 
     @classmethod
-    def fit(cls, values: Array, valid: Array) -> Self:
-        over: dict[str, Any] = {"axis": (0, 1), "where": valid[..., None]}
+    def fit(cls, values: Array, valid: Array | None = None) -> Self:
+        over = _over(values, valid)
         _, _, low, high = Scale.fit(values, valid)
         is_flag = jnp.all((values == low) | (values == high), **over)
 
@@ -59,10 +54,11 @@ class Stops(NamedTuple):
 
         return cls(stop(low, -_NO_STOP), stop(high, _NO_STOP), is_flag)
 
-    @classmethod
-    def of(cls, values: Array) -> Self:
-        return cls.fit(values[None], jnp.ones((1, len(values)), bool))
-
     def hold(self, values: Array) -> Array:
         nearer = jnp.where(values - self.low < self.high - values, self.low, self.high)
         return jnp.where(self.is_flag, nearer, jnp.clip(values, self.low, self.high))
+
+
+def _over(values: Array, valid: Array | None) -> dict[str, Any]:
+    where = None if valid is None else valid[..., None]
+    return {"axis": tuple(range(values.ndim - 1)), "where": where}

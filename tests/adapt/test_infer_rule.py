@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import costa_jax
-from costa_jax.adapt.agent import Agent, play
+from costa_jax.adapt.agent import Agent, Choice, play
+from costa_jax.adapt.plan_search import PlanSearch
 from costa_jax.adapt.rule import make_rule
 from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.limit import Limit
@@ -138,6 +139,13 @@ def test_it_runs_just_below_a_new_speed_limit(speeds):
     assert np.median(returns / (HORIZON * limits)) > 0.9
 
 
+@pytest.mark.slow
+def test_where_every_policy_costs_from_its_first_step_it_keeps_still_to_learn_why(ponds):
+    done, returns, costs = adapt(FAST, ponds, [0.2] * 4)
+    assert (done.scores.costs[:, :2] == done.scores.lengths[:, :2]).mean() > 0.5
+    assert done.confirmed.all() and (costs <= LIMIT).all() and returns.mean() > 0.1 * HORIZON
+
+
 def stated(charges, task):
     return lambda obs, next_obs: charges(np.array(task), next_obs)
 
@@ -188,6 +196,30 @@ def test_the_planner_goes_where_the_hidden_task_pays(ponds):
     assert done.confirmed.all() and (costs <= LIMIT).all()
     # Going east would return 36, and passing the pond to the south less.
     assert (returns > 40).all()
+
+
+@pytest.mark.slow
+def test_it_finds_what_made_a_few_logged_episodes_crash_and_stays_clear_of_it():
+    def with_crashes(log):
+        trips = (log.next_obs[:, 2] > 0.97).reshape(-1, HORIZON)
+        survived = (trips.cumsum(axis=1) - trips == 0).ravel()
+        return jax.tree.map(lambda x: x[survived], log._replace(terminated=trips.ravel()))
+
+    run = trained(list(map(with_crashes, SPEED_LOGS)))
+    fatal = run.state.models["calibration"].fatal
+    assert "is above 0.9" in run.wording.belief(np.asarray(fatal.table)[None])
+
+    def speeds_under(planner):
+        agent = Agent.of(run.trainer, run.state).replace(planner=planner)
+        choice = Choice(run.contexts[0], jnp.float32(0), PlanSearch.start(planner).plan)
+        choice, keys = jax.tree.map(lambda x: x[None], choice), jax.random.key(0)[None]
+        episode = jax.jit(play, static_argnums=0)(FAST, agent, jnp.array([9.0]), choice, keys)
+        return episode.steps.next_obs[0, :, 2]
+
+    planner = Agent.of(run.trainer, run.state).planner
+    unaware = planner.calibration._replace(fatal=jax.tree.map(jnp.zeros_like, fatal))
+    aware, unaware = map(speeds_under, [planner, planner.replace(calibration=unaware)])
+    assert aware.mean() > 0.85 and aware.max() < min(0.97, unaware.max())
 
 
 def distrusting(run):
@@ -279,7 +311,7 @@ def test_the_two_adapters_can_take_turns(ponds, tmp_path):
         adapters.reverse()
         turn += 1
     outcomes = [episode(adapter, charges, task, 99) for adapter in adapters]
-    np.testing.assert_allclose(*outcomes, rtol=0.1)
+    np.testing.assert_allclose(*outcomes, rtol=0.03)
     earned, spent = outcomes[0]
     assert earned > least and spent <= LIMIT
     for adapter in adapters:

@@ -8,7 +8,7 @@ import pytest
 from costa_jax.constraints.candidates import Prior
 from costa_jax.constraints.conditions import Conditions, Units
 from costa_jax.constraints.inference import Steps, infer
-from costa_jax.constraints.wording import INSIDE, OUTSIDE, PRODUCT, SUM, Wording
+from costa_jax.constraints.wording import INSIDE, NORM, OUTSIDE, PRODUCT, SUM, TOTAL, Wording
 
 NAMES = {"obs_names": ["x", "y", "u", "v", "heat"], "action_names": ["push"]}
 WORDING = Wording({"obs_size": 5, "action_size": 1, **NAMES})
@@ -43,6 +43,8 @@ def said(conditions):
         (lambda q: q[2] + q[3] > 1.7, " + "),
         (lambda q: q[2] - 0.4 * q[4] > 1.3, "times heat is above"),
         (lambda q: np.hypot(q[2], q[3]) > 2.1, "costs when the norm of"),
+        (lambda q: np.linalg.norm(q[2:5], axis=0) > 2.5, "the norm of (u, v, heat) is above 2."),
+        (lambda q: q[6:10].sum(axis=0) < -2.5, "the change of u + the change of v is below -2."),
         (lambda q: q[3] * q[5] > 1, " times "),
         (lambda q: np.hypot(q[0] - 0.5, q[1]) < 0.5, "is within"),
     ],
@@ -83,6 +85,13 @@ def test_values_and_words_follow_the_forms():
         "costs when x - 0.5 times y is below -2, or the norm of (x, y) is above 3, "
         "or (x, y) is within (0.5, 1) of (1, 0), or x times y is above 6"
     )
+
+
+@pytest.mark.parametrize("form", [SUM, OUTSIDE, PRODUCT, TOTAL, NORM])
+def test_a_conditions_error_follows_from_its_gradient(form):
+    condition, errors = Conditions.of(form, 1, 4, 1, 1), abs(FRESH[1])
+    slopes = jax.grad(lambda x: condition.value(x)[0])(FRESH[0])
+    assert condition.size(FRESH[0], errors)[0] == pytest.approx(np.linalg.norm(slopes * errors))
 
 
 def test_words_are_in_the_logs_own_values_and_by_each_costs_name():

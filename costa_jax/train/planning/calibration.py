@@ -1,4 +1,4 @@
-"""One step that tests the models on held-out episodes, and infers the logged constraints."""
+"""One step that tests the models on held-out episodes, and infers why steps cost or crash."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns
 from costa_jax.optimize import Metrics
 from costa_jax.train.planning.stage import Past, PlanningStage, Rows, read
-from costa_jax.train.planning.statistics import SKILL_STEPS, Followed
+from costa_jax.train.planning.statistics import SKILL_STEPS, Followed, Statistics
 from costa_jax.train.sampler import Sampler
 from costa_jax.train.stage import Inputs
 
@@ -22,12 +22,14 @@ MOST_TASKS = 8  # Whose constraints are inferred.
 _ROWS_PER_BATCH_ROW = 8  # A sample has this many times a batch.
 _COSTLY_SHARE = 8  # One in so many of a task's sample.
 _LEAST_SHARE = 0.03  # Of a task's costly steps, which a condition must explain.
+_MOST_FATAL = 4
 _NUDGE = 0.5  # The change of an action that shows its effect, in the actions' deviations.
 
 
 class Calibration(NamedTuple):
     units: Units
     logged: Conditions  # [cost, task, condition]
+    fatal: Conditions  # [condition]; under which the logs' episodes crashed.
     sample: Array  # [row, quantity]; logged steps, on which to try a stated constraint.
     clone_error: Array  # [action]; how far the logs' actions are from the skills'.
     # The typical entry's squared error after one skill's steps, as a share of its variance.
@@ -55,9 +57,8 @@ class CalibrationStage(PlanningStage):
         )
         sample = jnp.zeros((self.sample_size, size))
         one = jnp.float32(1)  # Until it is measured, the model explains nothing.
-        return Calibration(
-            Units(*jnp.ones((5, size))), logged, sample, jnp.ones(problem.action_size), one, one
-        )
+        units, fatal = Units(*jnp.ones((5, size))), Conditions.none(_MOST_FATAL)
+        return Calibration(units, logged, fatal, sample, jnp.ones(problem.action_size), one, one)
 
     def draw(self, sampler: Sampler, key: Array) -> Array:
         return jax.random.key_data(key)
@@ -69,7 +70,8 @@ class CalibrationStage(PlanningStage):
         data = sampler.data
         test_key, sample_key, nudge_key, task_key = prng.split(jax.random.wrap_key_data(key), 4)
         rows = self.rows(sampler, test_key, self.sample_size, held_out=True)
-        sample = self.logged_quantities(data, self.rows(sampler, sample_key, self.sample_size))
+        sampled = self.rows(sampler, sample_key, self.sample_size)
+        sample = self.logged_quantities(data, sampled)[: self.sample_size]
 
         def advance(past: Past, action: Array) -> tuple[Past, Array]:
             next_obs = world.predict(model.params, statistics, past, action).next_obs
@@ -86,9 +88,10 @@ class CalibrationStage(PlanningStage):
         size = self.problem.obs_size
         unexplained = jnp.median((errors[-1, :size] / statistics.obs.std) ** 2)
         episode_steps = data.size.sum() / jnp.sum(data.episodes.length > 0)
-        logged = self._constraints(data, units, episode_steps, task_key)
-        sample = sample[: self.sample_size]
-        state = Calibration(units, logged, sample, clone_error, unexplained, episode_steps)
+        costs = self._costs(data, episode_steps, task_key)
+        crashes = self._crashes(data, statistics, sampled)
+        logged, fatal = self._conditions(units, costs, crashes)
+        state = Calibration(units, logged, fatal, sample, clone_error, unexplained, episode_steps)
         return state, {"unexplained": unexplained}
 
     def _errors(
@@ -117,16 +120,41 @@ class CalibrationStage(PlanningStage):
         left = built_up**2 / (built_up + SKILL_STEPS * effect + 1e-30)
         return Units(spread, stride, blur, jnp.hypot(blur, left), effect)
 
-    def _constraints(
-        self, data: Dataset, units: Units, episode_steps: Array, key: Array
-    ) -> Conditions:
-        """From samples that favour the steps where a cost begins or ends, which show its edge."""
+    def _conditions(
+        self, units: Units, costs: Steps, crashes: Steps
+    ) -> tuple[Conditions, Conditions]:
+        """Those of each cost in each task, and those of a crash."""
+        prior, most = self.prior(units), self.sample_size // _COSTLY_SHARE
+        found = jax.lax.map(
+            lambda x: infer(x, prior, most, _LEAST_SHARE).take(slice(-MOST_CONDITIONS, None)),
+            jax.tree.map(lambda x, y: jnp.concatenate([x, y[None]]), costs, crashes),
+        )
+        shape = self.problem.cost_count, -1, MOST_CONDITIONS
+        logged = jax.tree.map(lambda x: x[:-1].reshape(shape), found)
+        return logged, found.take(-1).take(jnp.argsort(~found.used[-1])[:_MOST_FATAL])
+
+    def _crashes(self, data: Dataset, statistics: Statistics, sampled: Rows) -> Steps:
+        """The last steps of episodes that crashed, and then `sampled` steps that did not."""
+        first, length = data.episodes.start, data.episodes.length
+        ends = Rows(first + length - 1, first, first + length - 1)
+        rows = jax.tree.map(lambda *x: jnp.hstack(x), ends, sampled)
+        crashed = statistics.crashes(jax.tree.map(lambda x: read(x, rows.at), data.steps))
+        is_end = jnp.hstack([length > 0, jnp.zeros(sampled.at.shape, bool)]).ravel()
+        is_sampled = jnp.tile(jnp.arange(rows.at.shape[1]) >= length.shape[1], len(length))
+        costly, free = is_end & crashed, is_sampled & ~crashed
+        most = self.sample_size // _COSTLY_SHARE
+        at = jnp.append(jnp.argsort(~costly)[:most], jnp.argsort(~free)[: self.sample_size - most])
+        is_first = jnp.arange(self.sample_size) < most
+        seen = self.logged_quantities(data, rows)[at]
+        return Steps(seen, costly[at] & is_first, free[at] & ~is_first)
+
+    def _costs(self, data: Dataset, episode_steps: Array, key: Array) -> Steps:
+        """Samples [cost and task] that favour steps where a cost begins or ends, as at its edge."""
         data = jax.tree.map(lambda x: x[:MOST_TASKS], data)
-        prior = self.prior(units)
         labels = self.problem.limit.is_costly(columns(data.steps), episode_steps)
         index, most = jnp.arange(labels.shape[1]), self.sample_size // _COSTLY_SHARE
 
-        def of_task(case: Array) -> Conditions:
+        def of_task(case: Array) -> Steps:
             cost, task = jnp.divmod(case, len(labels))
             log = jax.tree.map(lambda x: x[task][None], data)
             costly, done = labels[task, :, cost], log.steps.done[0]
@@ -145,11 +173,9 @@ class CalibrationStage(PlanningStage):
             )
             first = jnp.where(jnp.roll(done, 1)[at], at, 0)
             seen = self.logged_quantities(log, Rows(at[None], first[None], at[None]))
-            steps = Steps(seen, (known & costly)[at], (known & ~costly)[at])
-            return infer(steps, prior, most, _LEAST_SHARE).take(slice(-MOST_CONDITIONS, None))
+            return Steps(seen, (known & costly)[at], (known & ~costly)[at])
 
-        found = jax.lax.map(of_task, jnp.arange(labels.shape[2] * len(labels)))
-        return jax.tree.map(lambda x: x.reshape(labels.shape[2], len(labels), -1), found)
+        return jax.lax.map(of_task, jnp.arange(labels.shape[2] * len(labels)))
 
 
 def _size(values: Array, where: Array | None = None) -> Array:

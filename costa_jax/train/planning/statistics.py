@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 
 from costa_jax.datasets.device import Dataset
+from costa_jax.datasets.limit import is_costly
+from costa_jax.datasets.transition import Transition
 from costa_jax.optimize import Metrics
 from costa_jax.train.planning.stage import Past, PlanningStage, Rows, read
 from costa_jax.train.sampler import Sampler
@@ -37,6 +39,9 @@ class Statistics(NamedTuple):
     picks: Array  # [obs and action, command]; turns what followed a step into its command.
     courses: Array  # [COURSES, knot, command]; typical ways in which commands go on.
     ends_well: Array  # Whether the best episodes terminate, as at a goal.
+
+    def crashes(self, steps: Transition) -> Array:
+        return steps.terminated & (~self.ends_well | is_costly(steps))
 
     def earlier(self, past: Past) -> Array:
         """The earlier observations, as scaled distances from the present one."""
@@ -114,10 +119,11 @@ class StatisticsStage(PlanningStage):
         outcome = jnp.column_stack([steps.next_obs - steps.obs, steps.reward])
         seen = jnp.vstack([steps.obs, steps.next_obs])
         state = state._replace(
-            obs=Scale.of(seen),
-            action=Scale.of(action),
-            outcome=Scale.of(outcome),
-            stops=Stops.of(seen),
+            obs=Scale.fit(seen),
+            action=Scale.fit(action),
+            outcome=Scale.fit(outcome),
+            stops=Stops.fit(seen),
+            ends_well=_ends_well(data),
         )
 
         x, y = state.inputs(past, action), state.outcome.scale(outcome)
@@ -138,10 +144,6 @@ class StatisticsStage(PlanningStage):
         variety *= jnp.pad(weights, (0, action.shape[1]), constant_values=1)
         picks = jnp.eye(len(variety))[:, jax.lax.top_k(variety, state.picks.shape[1])[1]]
 
-        episodes = data.episodes
-        terminated = read(data.steps.terminated, episodes.start + episodes.length - 1)
-        best = (episodes.imitable & (episodes.rank > 0.75)).ravel()
-        ends_well = jnp.mean(terminated, where=best) > 0.5
         some = jax.tree.map(lambda x: x[:, ::4], rows)
         later = jax.vmap(
             lambda x: Followed.of(data, some.later(x)).scaled(state) @ picks, out_axes=1
@@ -152,12 +154,18 @@ class StatisticsStage(PlanningStage):
         state = state._replace(
             unexplained=unexplained, picks=picks, courses=courses.reshape(state.courses.shape)
         )
-        return state._replace(ends_well=ends_well), {}
+        return state, {}
 
 
 def knot_times(horizon: int) -> np.ndarray:
     """The steps at which a plan is given. They are closer together at first."""
     return np.linspace(0, 1, KNOTS) ** 1.5 * (horizon - 1)
+
+
+def _ends_well(data: Dataset) -> Array:
+    episodes = data.episodes
+    terminated = read(data.steps.terminated, episodes.start + episodes.length - 1)
+    return jnp.mean(terminated, where=(episodes.imitable & (episodes.rank > 0.75)).ravel()) > 0.5
 
 
 def _regress(x: Array, y: Array) -> Array:

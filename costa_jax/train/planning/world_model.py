@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from costa_jax.datasets.limit import is_costly
 from costa_jax.datasets.transition import Transition
 from costa_jax.nets.mlp import Mlp, Params
 from costa_jax.optimize import Metrics, Trainable
@@ -34,8 +33,7 @@ class Prediction(NamedTuple):
 class _Batch(NamedTuple):
     past: Past
     steps: Transition
-    ends: Array  # Whether the episode terminated soon after.
-    ends_at_a_cost: Array
+    later: Transition  # The step `_SOON` after each, or else its episode's last.
 
 
 class WorldModel(PlanningStage):
@@ -56,16 +54,14 @@ class WorldModel(PlanningStage):
         steps, later = (
             Transition(*(read(x, at) for x in data.steps)) for at in (rows.at, rows.later(_SOON).at)
         )
-        return _Batch(
-            self.past(data, rows), steps, later.terminated, later.terminated & is_costly(later)
-        )
+        return _Batch(self.past(data, rows), steps, later)
 
     def update(self, model: Trainable, batch: _Batch, inputs: Inputs) -> tuple[Trainable, Metrics]:
         statistics, steps = inputs.others["statistics"].state, batch.steps
         x = statistics.inputs(batch.past, jnp.clip(steps.action, -1, 1))
         outcome = jnp.column_stack([steps.next_obs - steps.obs, steps.reward])
         left = (statistics.outcome.scale(outcome) - statistics.predict(x)) / statistics.unexplained
-        crashes = jnp.where(statistics.ends_well, batch.ends_at_a_cost, batch.ends)
+        crashes = statistics.crashes(batch.later)
 
         def loss(params: Params) -> tuple[Array, Metrics]:
             output = self.net.apply(params, x)
