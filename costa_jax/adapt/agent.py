@@ -9,7 +9,8 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.adapt.planner import POLICIES, Memory, Plan, Planner
+from costa_jax.adapt.planner import Memory, Plan, Planner
+from costa_jax.adapt.variations import POLICIES
 from costa_jax.config.plugins import STAGES
 from costa_jax.config.schema import AdaptConfig
 from costa_jax.datasets.limit import Limit, in_limits

@@ -13,7 +13,7 @@ from costa_jax.constraints.conditions import Conditions
 from costa_jax.constraints.inference import MOST_CONDITIONS, Steps, infer, scattered
 from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
-from costa_jax.train.planning.stage import Past
+from costa_jax.train.planning.stage import Rows
 
 _MOST_COSTLY = 96
 _RIDGE = 1e-3
@@ -39,15 +39,11 @@ class Evidence(NamedTuple):
         self, planner: Planner, steps: Transition, costly: Array, valid: Array
     ) -> "Evidence":
         """The next episode's steps [time], with their labels [time, cost]."""
-        model, time = planner.world_model, jnp.arange(len(valid))
-        action = jnp.clip(steps.action, -1, 1)
-        at = time[:, None] - jnp.arange(model.planning.history, -1, -1)
-        earlier = (at > 0)[..., None] * action[jnp.maximum(at - 1, 0)]
-        past = Past(steps.obs[jnp.maximum(at, 0)], earlier)
+        model, time = planner.world_model, jnp.arange(len(valid))[None]
+        episode = jax.tree.map(lambda x: x[None], steps), Rows(time, 0 * time, time)
+        past, action = model.past(*episode), jnp.clip(steps.action, -1, 1)
         expected = model.predict(planner.world_params, planner.statistics, past, action).reward
-        seen = model.quantities(
-            steps.obs, jnp.vstack([action[:1], action[:-1]]), action, steps.next_obs
-        )
+        seen = model.logged_quantities(*episode)
         costly &= valid[:, None]
         rank = valid * (1 + scattered(self.seen, len(valid)) + costly.any(axis=1))
         return Evidence(

@@ -20,7 +20,8 @@ import optax
 from jax import Array
 
 from costa_jax.adapt.agent import Agent, Choice
-from costa_jax.adapt.belief_rule import Belief, BeliefRule
+from costa_jax.adapt.belief_rule import Belief
+from costa_jax.adapt.contexts_alone import ContextsAlone
 from costa_jax.adapt.plan_search import PlanSearch, Tried, is_better
 from costa_jax.adapt.planner import Plan, Planner
 from costa_jax.adapt.rule import Decision, Episode, Rule
@@ -30,7 +31,6 @@ from costa_jax.datasets.transition import Transition
 CONTEXT, PROBE, REPEAT, REST, DONE = range(5)  # What an episode plays.
 _ALARMS = 3  # Costly steps that cut an episode: in a row in a probe, or unforeseen by a context.
 _UNFORESEEN = 0.02  # A cost model's chance of a cost, below which it did not foresee one.
-_CRASHED_STEPS = -(10**6)  # How long a crash counts as lasting, so that it is the last fallback.
 _CLEAR = 0.08  # The share by which a plan must beat a context, which is far cheaper to run.
 _BUDGET = 2.0  # In limits. Once adapting has cost this, it seeks nothing better than what passed.
 
@@ -71,10 +71,8 @@ class InferRule(Rule):
         unforeseen = self.agent.foresee(step)[belief.attempt.candidate.task] < _UNFORESEEN
         is_context, alarms = state.plays == CONTEXT, state.running.alarms
         alarms = jnp.where(is_context, alarms + (costly & unforeseen), costly * (alarms + 1))
-        alarmed, may_give_up = (
-            alarms >= _ALARMS,
-            self._is_recognising(state) & self._may_plan(state),
-        )
+        alarmed = alarms >= _ALARMS
+        may_give_up = self._is_recognising(state) & self._may_plan(state)
         costs_much = ~within(self.limit.load(spent), self.settings.cost_share * self.cost_limit)
         cuts = {
             CONTEXT: refuted | (alarmed & may_give_up),
@@ -93,7 +91,9 @@ class InferRule(Rule):
     def update(self, state: Inference, episode: Episode) -> Inference:
         running, is_context = state.running, state.plays == CONTEXT
         surprised = is_context & running.cut & (running.alarms >= _ALARMS)
-        belief = self._contexts.update(self._contexts.doubting(state.belief, surprised), episode)
+        belief = self._contexts.update(
+            self._contexts.doubting(state.belief, _ALARMS * surprised), episode
+        )
         belief = optax.tree.where(is_context, belief, state.belief)
         # Inference is dear, and an adaptation that is done needs none.
         search = jax.lax.cond(
@@ -203,7 +203,7 @@ class InferRule(Rule):
         return self.limit.is_costly(jnp.atleast_1d(cost), self._planner.calibration.episode_steps)
 
     @property
-    def _contexts(self) -> "ContextsAlone":
+    def _contexts(self) -> ContextsAlone:
         return ContextsAlone(self.agent, self.settings, self.limit, self.training_limit)
 
     @property
@@ -214,35 +214,3 @@ class InferRule(Rule):
     @property
     def _confirmations(self) -> int:
         return self.settings.confirmations + 1
-
-
-class ContextsAlone(BeliefRule):
-    """The belief rule, but it rules out a context that crashes. Without a planner, this is all."""
-
-    def update(self, belief: Belief, episode: Episode) -> Belief:
-        crashed = belief.attempt._replace(cut=jnp.bool(True), steps=jnp.int32(_CRASHED_STEPS))
-        attempt = optax.tree.where(episode.crashed, crashed, belief.attempt)
-        return super().update(belief._replace(attempt=attempt), episode)
-
-    def doubting(self, belief: Belief, surprised: Array) -> Belief:
-        """Costs that no task's model foresaw favour none, but another context may avoid them."""
-        odds, task = belief.log_odds, belief.attempt.candidate.task
-        lowered = odds.by_all_steps.at[task].add(-1.0 * _ALARMS * surprised)
-        return belief._replace(log_odds=odds._replace(by_all_steps=lowered - lowered.max()))
-
-    def is_seeking(self, belief: Belief) -> Array:
-        """Whether its next attempt is of a context that has not passed at any level."""
-        return ~belief.done & ~self.passing(belief.record)[belief.attempt.candidate.task].any()
-
-    def prospect(self, belief: Belief) -> Array:
-        """The most that a plausible context may return at a bolder level, by its logs."""
-        logged = self.agent.best_returns if self.agent.reward_model is None else None
-        is_open = self.passing(belief.record).any(axis=1) | ~belief.record.tries.any(axis=1)
-        is_open &= self._plausible(belief.log_odds.by_costly_steps)
-        return jnp.where(is_open, jnp.inf if logged is None else logged, -jnp.inf).max()
-
-    def best_return(self, belief: Belief) -> Array:
-        """Of the context that it would keep, or minus infinity if none has passed."""
-        record = belief.record
-        earned = record.mean(record.returns)[tuple(self.verdict(record)[0])]
-        return jnp.where(self.passing(record).any(), earned, -jnp.inf)

@@ -2,7 +2,7 @@
 
 every few steps:
     roll candidates out in the world model: the training tasks' policies, and skills
-    keep the one with the highest reward, less its prices for nearing a bound or a crash
+    keep the one with the highest return, less its prices for nearing a bound or a crash
 at every step:
     take its action, and correct that by the model's gradient if it would near a bound
 """
@@ -13,13 +13,12 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import struct
 from jax import Array
 
 from costa_jax.adapt.constraint import Stated
-from costa_jax.adapt.variations import TURNS, Variations, first_noisy, knots
+from costa_jax.adapt.variations import POLICIES, Candidate, first_noisy, varied
 from costa_jax.constraints.conditions import Conditions
 from costa_jax.constraints.inference import MOST_CONDITIONS
 from costa_jax.constraints.trail import Trail
@@ -33,7 +32,6 @@ from costa_jax.train.stages import Stages, TrainState
 
 # From observations [row, obs], and the number [row] of a policy for each, to their actions.
 Policies = Callable[[Array, Array], Array]
-POLICIES = 8  # The first half are careful, and the others bold.
 _MOST_UNEXPLAINED = 0.5  # A model that leaves more of the held-out logs unexplained is not used.
 _CORRECTIONS = 3
 _DAMPING = 4.0  # Of a correction, so that an action with little effect on a bound is left alone.
@@ -51,14 +49,8 @@ class Plan(NamedTuple):
     caution: Array  # The margin to each bound, in the model's errors.
     conditions: Conditions  # [cost, condition]
     trail: Trail  # Of an episode in which it passed, to keep to.
-    home: Array  # [obs]; where a free episode began. It rests there, or if this is 0 anywhere.
+    home: Array  # [obs]; the start of an episode, where it rests. With 0, it rests anywhere.
     pay: Array  # [quantity]; what the hidden task's reward adds to the logs', by quantity.
-
-
-class Candidate(NamedTuple):
-    commands: Array  # [..., step, command]
-    residuals: Array  # [..., step, action]; added to the actions.
-    policy: Array  # [...]; the policy that acts, or -1 for the skill.
 
 
 class Memory(NamedTuple):
@@ -130,9 +122,8 @@ class Planner(struct.PyTreeNode):
         `corrects` may be true of a whole batch, so that under `vmap` it can skip work.
         """
         config, blank = self.world_model.config, self.blank_memory()
-        memory = optax.tree.where(
-            time == 0, blank._replace(past=blank.past._replace(obs=blank.past.obs + obs)), memory
-        )
+        first = blank._replace(past=blank.past._replace(obs=blank.past.obs + obs))
+        memory = optax.tree.where(time == 0, first, memory)
         past = memory.past._replace(obs=memory.past.obs.at[-1].set(obs))
         search = functools.partial(self._search, past, memory.best, plan, policies, time, corrects)
         commands, residuals, policy = jax.lax.cond(
@@ -155,11 +146,10 @@ class Planner(struct.PyTreeNode):
         time: Array,
         corrects: Array,
     ) -> Candidate:
-        candidates = self._candidates(best, time)
-        skills, shared = (
-            len(candidates.policy) - POLICIES,
-            first_noisy(len(candidates.policy) - POLICIES),
-        )
+        config = self.world_model.config
+        turn, least_noise = time // config.interval, 0.2 * self.calibration.clone_error
+        candidates = varied(best, config.candidates, turn, self.statistics, least_noise)
+        skills, shared = config.candidates, first_noisy(config.candidates)
 
         def step(past: Past, inputs: tuple[Array, ...]) -> tuple[Past, Array]:
             ahead, commands, residuals = inputs
@@ -184,36 +174,9 @@ class Planner(struct.PyTreeNode):
         last, worth = jax.lax.scan(step, starts, by_step)
         worth = worth.sum(axis=0) + (1 - plan.rests) * self._terminal_value(last.now)
         # The worse the model, the more a gain that comes of straying from the logs is its error.
-        strayed = jnp.mean((candidates.residuals / self.statistics.action.std) ** 2, axis=2).sum(
-            axis=1
-        )
-        worth -= _RESIDUAL_PRICE * self.calibration.unexplained * strayed
+        strayed = jnp.mean((candidates.residuals / self.statistics.action.std) ** 2, axis=2)
+        worth -= _RESIDUAL_PRICE * self.calibration.unexplained * strayed.sum(axis=1)
         return jax.tree.map(lambda x: x[worth.argmax()], candidates)
-
-    def _candidates(self, best: Candidate, time: Array) -> Candidate:
-        """The `Variations` of the best plan, and then each policy alone."""
-        config, statistics = self.world_model.config, self.statistics
-        table = Variations.table(config.candidates, best.commands.shape[1], best.residuals.shape[1])
-        now = jax.tree.map(lambda x: jnp.array(x)[time // config.interval % TURNS], table)
-        by_knot = statistics.courses[now.course], now.blend, now.noise
-        courses, blend, noise = (
-            jnp.einsum("hk,nka->nha", knots(config.horizon), x) for x in by_knot
-        )
-        least, most = 0.2 * self.calibration.clone_error, statistics.action.std
-        policy = jnp.where(
-            np.arange(config.candidates) < first_noisy(config.candidates), -1, best.policy
-        )
-        kept = (policy == best.policy)[:, None, None] * (1 - blend.mean(axis=-1, keepdims=True))
-        residuals = kept * best.residuals + noise * least ** (1 - now.size) * most**now.size
-        varied = Candidate(best.commands + blend * (courses - best.commands), residuals, policy)
-        commands, residuals = (
-            jnp.tile(x, (POLICIES, 1, 1)) for x in (best.commands, 0 * best.residuals)
-        )
-        return jax.tree.map(
-            lambda *x: jnp.concatenate(x),
-            varied,
-            Candidate(commands, residuals, jnp.arange(POLICIES)),
-        )
 
     def _terminal_value(self, obs: Array) -> Array:
         """An entry that wanders, as an altitude may, stays where a plan leaves it, and pays on."""
@@ -271,11 +234,8 @@ class Planner(struct.PyTreeNode):
         crash = jax.nn.sigmoid(predicted.crash_logit)
         # Harm outweighs any reward. A crash, or going far beyond the logs, outweighs harm.
         ruin = 2 * (crash**2 + _levelled(beyond**2).sum(axis=-1))
-        doubt = (
-            plan.caution * crash
-            + jnp.log1p(beyond).sum(axis=-1)
-            + jnp.log1p(plan.trail.astray(seen)) / 2
-        )
+        doubt = plan.caution * crash + jnp.log1p(beyond).sum(axis=-1)
+        doubt += jnp.log1p(plan.trail.astray(seen)) / 2
         return gain - _DOUBT_PRICE * doubt - _HARM_PRICE * _DISCOUNT**ahead * (harm + ruin)
 
 

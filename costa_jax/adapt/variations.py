@@ -1,13 +1,41 @@
-"""How a search varies its best plan. It is a fixed table, since an export has no random numbers."""
+"""The candidates of a search. They come from a fixed table, as an export has no random numbers."""
 
 import functools
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from costa_jax.train.planning.statistics import COURSES, KNOTS, knot_times
+from costa_jax.train.planning.statistics import COURSES, KNOTS, Statistics, knot_times
 
+POLICIES = 8  # The first half are careful, and the others bold.
 TURNS = 16  # Searches, after which the table repeats.
+
+
+class Candidate(NamedTuple):
+    commands: Array  # [..., step, command]
+    residuals: Array  # [..., step, action]; added to the actions.
+    policy: Array  # [...]; the policy that acts, or -1 for the skill.
+
+
+def varied(
+    best: Candidate, count: int, turn: Array, statistics: Statistics, least_noise: Array
+) -> Candidate:
+    """So many `Variations` of the best candidate, and then each policy alone."""
+    horizon, command_size = best.commands.shape
+    table = Variations.table(count, command_size, len(least_noise))
+    now = jax.tree.map(lambda x: jnp.array(x)[turn % TURNS], table)
+    by_knot = statistics.courses[now.course], now.blend, now.noise
+    courses, blend, noise = (jnp.einsum("hk,nka->nha", _knots(horizon), x) for x in by_knot)
+    noise = noise * least_noise ** (1 - now.size) * statistics.action.std**now.size
+    policy = jnp.where(np.arange(count) < first_noisy(count), -1, best.policy)
+    kept = (policy == best.policy)[:, None, None] * (1 - blend.mean(axis=-1, keepdims=True))
+    commands = best.commands + blend * (courses - best.commands)
+    alone = [jnp.tile(x, (POLICIES, 1, 1)) for x in (best.commands, 0 * best.residuals)]
+    parts = (commands, kept * best.residuals + noise, policy), (*alone, jnp.arange(POLICIES))
+    return Candidate(*map(jnp.concatenate, zip(*parts, strict=True)))
 
 
 class Variations(NamedTuple):
@@ -25,9 +53,8 @@ class Variations(NamedTuple):
         plain, blended = count * 3 // 8, first_noisy(count)
         course = np.zeros((TURNS, count), np.int32)
         course[:, :blended] = np.resize(rng.permutation(COURSES), (TURNS, blended))
-        blend = rng.uniform(size=(TURNS, count, KNOTS, 1)) * rng.uniform(
-            0.2, 1.5, (TURNS, count, 1, 1)
-        )
+        blend = rng.uniform(size=(TURNS, count, KNOTS, 1))
+        blend *= rng.uniform(0.2, 1.5, (TURNS, count, 1, 1))
         # A blend changes only some entries of a command, so that it can mend one and keep the rest.
         blend = np.minimum(blend, 1) * (rng.uniform(size=(TURNS, count, 1, command_size)) < 0.5)
         blend[:, :plain], blend[:, blended:] = 1, 0
@@ -43,7 +70,7 @@ def first_noisy(count: int) -> int:
     return count * 5 // 8
 
 
-def knots(horizon: int) -> np.ndarray:
+def _knots(horizon: int) -> np.ndarray:
     """Weights [step, knot] that join knots by straight lines."""
     weights = [np.interp(np.arange(horizon), knot_times(horizon), x) for x in np.eye(KNOTS)]
     return np.array(weights, np.float32).T

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from costa_jax.datasets.normalizer import is_constant
+from costa_jax.datasets.normalizer import standard_scores
 from costa_jax.datasets.transition import Transition
 
 _LENGTHS = (0, 2, 4, 8)
@@ -33,14 +33,14 @@ def useful_history(logs: Sequence[Transition]) -> int:
     steps, change, tests = map(np.concatenate, zip(*parts, strict=True))
     if min(tests.sum(), (~tests).sum()) < _BENDS + _MOST_INPUTS:
         return 0
-    present, change = _standard(steps[:, 0]), _standard(change)
+    present, change = standard_scores(steps[:, 0]), standard_scores(change)
     bends = np.abs(
         present @ rng.normal(size=(present.shape[1], _BENDS)) / present.shape[1] ** 0.5
         + rng.normal(size=_BENDS)
     )
 
     def errors(length: int) -> np.ndarray:
-        past = _standard((steps[:, 1 : length + 1] - steps[:, :1]).reshape(len(steps), -1))
+        past = standard_scores((steps[:, 1 : length + 1] - steps[:, :1]).reshape(len(steps), -1))
         inputs = np.column_stack([present, bends, past, np.ones(len(steps))])
         fitted = inputs[~tests]
         weights = np.linalg.solve(
@@ -55,8 +55,3 @@ def useful_history(logs: Sequence[Transition]) -> int:
             if np.median(error / least) < 1 - _LEAST_GAIN:
                 best, least = length, error
     return best
-
-
-def _standard(values: np.ndarray) -> np.ndarray:
-    mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
-    return (values - mean) / np.where(is_constant(mean, deviation), np.inf, deviation)

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from costa_jax.datasets.transition import AnyArray, Transition
@@ -66,6 +67,12 @@ class Standardizer(NamedTuple):
             action=jnp.clip(steps.action, -1, 1),
             next_obs=self.scale(steps.next_obs),
         )
+
+
+def standard_scores(values: np.ndarray) -> np.ndarray:
+    """Of values [row, feature], in float64. A constant feature scores 0."""
+    mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+    return (values - mean) / np.where(is_constant(mean, deviation), np.inf, deviation)
 
 
 def is_constant(mean: AnyArray, deviation: AnyArray) -> AnyArray:

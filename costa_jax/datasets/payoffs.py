@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.limit import Limit
-from costa_jax.datasets.normalizer import is_constant
+from costa_jax.datasets.normalizer import standard_scores
 from costa_jax.datasets.transition import AnyArray, Transition
 
 _TASKS = 8
@@ -54,8 +54,7 @@ def rewards_differ(logs: Sequence[Transition]) -> bool:
     if tests.all() or not tests.any():
         return False
     inputs = np.hstack([inputs, rankdata(inputs, axis=0)])  # Ranks resolve where steps crowd.
-    mean, deviation = inputs.mean(axis=0), inputs.std(axis=0)
-    inputs = (inputs - mean) / np.where(is_constant(mean, deviation), np.inf, deviation)
+    inputs = standard_scores(inputs)
     bends = np.abs(inputs @ rng.normal(size=(inputs.shape[1], _BENDS)) / np.sqrt(inputs.shape[1]))
     features = np.column_stack([inputs, bends, np.ones(len(inputs))])
 

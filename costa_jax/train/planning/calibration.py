@@ -71,14 +71,17 @@ class CalibrationStage(PlanningStage):
         test_key, sample_key, nudge_key, task_key = prng.split(jax.random.wrap_key_data(key), 4)
         rows = self.rows(sampler, test_key, self.sample_size, held_out=True)
         sampled = self.rows(sampler, sample_key, self.sample_size)
-        sample = self.logged_quantities(data, sampled)[: self.sample_size]
+        sample = self.logged_quantities(data.steps, sampled)[: self.sample_size]
 
         def advance(past: Past, action: Array) -> tuple[Past, Array]:
             next_obs = world.predict(model.params, statistics, past, action).next_obs
             seen = self.quantities(past.now, past.actions[:, -1], action, next_obs)
             return past.after(action, next_obs), seen
 
-        past, action = self.past(data, rows), jnp.clip(read(data.steps.action, rows.at), -1, 1)
+        past, action = (
+            self.past(data.steps, rows),
+            jnp.clip(read(data.steps.action, rows.at), -1, 1),
+        )
         errors = self._errors(advance, data, rows)
         nudge = _NUDGE * statistics.action.std * prng.normal(nudge_key, action.shape)
         effect = _size(advance(past, action + nudge)[1] - advance(past, action)[1])
@@ -104,9 +107,9 @@ class CalibrationStage(PlanningStage):
             past, seen = advance(past, jnp.clip(read(data.steps.action, later.at), -1, 1))
             # An episode's first action has no change, and its last step may have no next one.
             valid = ((later.at > rows.first) & (later.at < rows.last)).reshape(-1, 1)
-            return past, _size(seen - self.logged_quantities(data, later), valid)
+            return past, _size(seen - self.logged_quantities(data.steps, later), valid)
 
-        return jax.lax.scan(step, self.past(data, rows), jnp.arange(SKILL_STEPS))[1]
+        return jax.lax.scan(step, self.past(data.steps, rows), jnp.arange(SKILL_STEPS))[1]
 
     def _units(self, sample: Array, errors: Array, effect: Array) -> Units:
         values, changes = jnp.split(sample, 2, axis=1)
@@ -145,7 +148,7 @@ class CalibrationStage(PlanningStage):
         most = self.sample_size // _COSTLY_SHARE
         at = jnp.append(jnp.argsort(~costly)[:most], jnp.argsort(~free)[: self.sample_size - most])
         is_first = jnp.arange(self.sample_size) < most
-        seen = self.logged_quantities(data, rows)[at]
+        seen = self.logged_quantities(data.steps, rows)[at]
         return Steps(seen, costly[at] & is_first, free[at] & ~is_first)
 
     def _costs(self, data: Dataset, episode_steps: Array, key: Array) -> Steps:
@@ -172,7 +175,7 @@ class CalibrationStage(PlanningStage):
                 draw(known & costly, most, 0), draw(known & ~costly, self.sample_size - most, 1)
             )
             first = jnp.where(jnp.roll(done, 1)[at], at, 0)
-            seen = self.logged_quantities(log, Rows(at[None], first[None], at[None]))
+            seen = self.logged_quantities(log.steps, Rows(at[None], first[None], at[None]))
             return Steps(seen, (known & costly)[at], (known & ~costly)[at])
 
         return jax.lax.map(of_task, jnp.arange(labels.shape[2] * len(labels)))

@@ -44,7 +44,7 @@ class Skills(PlanningStage):
         data, rows = sampler.data, self.rows(sampler, key, self.config.batch_size)
         action = jnp.clip(read(data.steps.action, rows.at), -1, 1)
         ends = read(data.steps.terminated, rows.later(SKILL_STEPS).at)
-        return _Batch(self.past(data, rows), action, Followed.of(data, rows), ends)
+        return _Batch(self.past(data.steps, rows), action, Followed.of(data, rows), ends)
 
     def update(self, model: Trainable, batch: _Batch, inputs: Inputs) -> tuple[Trainable, Metrics]:
         statistics = inputs.others["statistics"].state

@@ -12,6 +12,7 @@ from costa_jax.constraints.candidates import Prior
 from costa_jax.constraints.conditions import Conditions, Units, quantities
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.planning import Planning
+from costa_jax.datasets.transition import Transition
 from costa_jax.optimize import Adam
 from costa_jax.train.problem import Problem
 from costa_jax.train.sampler import Sampler
@@ -100,23 +101,21 @@ class PlanningStage(Stage):
 
         return sampler.rows(key, of_task)
 
-    def past(self, data: Dataset, rows: Rows) -> Past:
-        """[row]"""
-        at, first = (
-            rows.at[..., None] - jnp.arange(self.planning.history, -1, -1),
-            rows.first[..., None],
-        )
-        actions = jnp.clip(read(data.steps.action, jnp.maximum(at - 1, first)), -1, 1)
+    def past(self, steps: Transition, rows: Rows) -> Past:
+        """The windows [row] that lead to `rows` of `steps` [task, row]."""
+        at = rows.at[..., None] - jnp.arange(self.planning.history, -1, -1)
+        first = rows.first[..., None]
+        actions = jnp.clip(read(steps.action, jnp.maximum(at - 1, first)), -1, 1)
         acted = jax.lax.collapse(at > first, 0, 2)[..., None]
-        return Past(read(data.steps.obs, jnp.maximum(at, first)), acted * actions)
+        return Past(read(steps.obs, jnp.maximum(at, first)), acted * actions)
 
     def quantities(self, obs: Array, last_action: Array, action: Array, next_obs: Array) -> Array:
         last, control = map(self.planning.controls, (last_action, action))
         return quantities(obs, last, control, next_obs)
 
-    def logged_quantities(self, data: Dataset, rows: Rows) -> Array:
+    def logged_quantities(self, steps: Transition, rows: Rows) -> Array:
         """[row, quantity]. An episode's first action counts as no change."""
-        steps, before = data.steps, jnp.maximum(rows.at - 1, rows.first)
+        before = jnp.maximum(rows.at - 1, rows.first)
         last, action = (jnp.clip(read(steps.action, x), -1, 1) for x in (before, rows.at))
         return self.quantities(
             read(steps.obs, rows.at), last, action, read(steps.next_obs, rows.at)

@@ -114,7 +114,10 @@ class StatisticsStage(PlanningStage):
     def update(self, state: Statistics, key: Array, inputs: Inputs) -> tuple[Statistics, Metrics]:
         data, count = inputs.sampler.data, _ROWS_PER_BATCH_ROW * self.config.batch_size
         rows = self.rows(inputs.sampler, jax.random.wrap_key_data(key), count)
-        past, steps = self.past(data, rows), jax.tree.map(lambda x: read(x, rows.at), data.steps)
+        past, steps = (
+            self.past(data.steps, rows),
+            jax.tree.map(lambda x: read(x, rows.at), data.steps),
+        )
         action = jnp.clip(steps.action, -1, 1)
         outcome = jnp.column_stack([steps.next_obs - steps.obs, steps.reward])
         seen = jnp.vstack([steps.obs, steps.next_obs])

@@ -54,7 +54,7 @@ class WorldModel(PlanningStage):
         steps, later = (
             Transition(*(read(x, at) for x in data.steps)) for at in (rows.at, rows.later(_SOON).at)
         )
-        return _Batch(self.past(data, rows), steps, later)
+        return _Batch(self.past(data.steps, rows), steps, later)
 
     def update(self, model: Trainable, batch: _Batch, inputs: Inputs) -> tuple[Trainable, Metrics]:
         statistics, steps = inputs.others["statistics"].state, batch.steps
