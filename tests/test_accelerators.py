@@ -69,8 +69,9 @@ def faults(program):
     return set(re.findall(r"callback(?=\()|is_host_transfer|(?<=[<x])f64(?=>)", program))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("preset", "precision", "seeds"), [("paper", "float32", 0), slow("accelerator", "bfloat16", 16)]
+    ("preset", "precision", "seeds"), [("paper", "float32", 0), ("accelerator", "bfloat16", 16)]
 )
 def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seeds):
     trainer, state, data = trainer_and_shapes("ant-dir-safe", preset, precision=precision)
@@ -83,9 +84,10 @@ def test_train_chunk_lowers_without_callbacks_or_float64(preset, precision, seed
     assert {"lhs_precision_type = bf16" in line for line in products} == {precision == "bfloat16"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "preset", "platform"),
-    [("cheetah-vel-safe", "paper", "cuda"), slow("ant-dir-safe", "accelerator", "tpu")],
+    [("cheetah-vel-safe", "paper", "cuda"), ("ant-dir-safe", "accelerator", "tpu")],
 )
 def test_mjx_adaptation_lowers_without_callbacks_or_float64(env, preset, platform):
     trainer, state, _ = trainer_and_shapes(env, preset)

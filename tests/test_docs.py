@@ -27,6 +27,7 @@ def prose(page):
     return re.sub(r"```.*?```", "", PAGES[page], flags=re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_deployment_examples_run(workspace):
     names = run_examples("deployment.md")
     run, obs = names["run"], names["obs"]

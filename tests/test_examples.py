@@ -44,6 +44,7 @@ def test_an_example_is_short_and_uses_public_names_alone(path):
     assert len(text.splitlines()) < 70 or not used  # A simulator of its own may be longer.
 
 
+@pytest.mark.slow
 def test_the_own_loop_trains_what_the_command_does_and_rolls_it_out(workspace):
     names = run_script(EXAMPLES / "own_loop.py")
     chex.assert_trees_all_close(

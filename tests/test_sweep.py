@@ -17,6 +17,7 @@ RATE = "in_sample.learning_rate"
 LINE = "sweep cheetah-vel-safe --preset smoke --out out --json"
 
 
+@pytest.mark.slow
 def test_a_grid_trains_as_one_stack_outlives_a_divergence_and_resumes(
     smoke_config, workspace, capsys, monkeypatch
 ):

@@ -47,6 +47,7 @@ def test_tasks_that_only_go_different_ways_are_not_taken_to_pay_differently():
         assert not rewards_differ([log._replace(reward=shared(log)) for log in ERRAND_LOGS])
 
 
+@pytest.mark.slow
 def test_one_episodes_rewards_find_the_context(run):
     done, returns, _ = adapt(ERRANDS, run, HEADINGS)
     assert done.confirmed.all() and not done.stopped_short.any()
@@ -66,6 +67,7 @@ def repaid(heading):
     return steps._replace(reward=steps.next_obs[:, 2:] @ heading)
 
 
+@pytest.mark.slow
 def test_the_context_follows_the_rewards_and_not_the_states(run):
     agent = Agent.of(run.trainer, run.state)
     contexts = np.array([agent.embed(repaid(heading)) for heading in HEADINGS])

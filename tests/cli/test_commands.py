@@ -109,6 +109,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(workspace, capfd, line, pre
     assert (snapshot(workspace), sorted(workspace.rglob("*"))) == (before, entries)
 
 
+@pytest.mark.slow
 def test_run_resumes_with_its_own_settings_and_ends_with_the_table(workspace, capsys):
     assert costa("run cheetah-vel-safe --out run --episodes 1 --trials 2") == 0
     results = json.loads(Path("run/results.json").read_text())

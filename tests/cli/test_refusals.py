@@ -108,6 +108,7 @@ def another(setting, value):
     return next(str(first + x) for x in steps if setting.low <= first + x <= setting.high)
 
 
+@pytest.mark.slow
 def test_training_an_existing_run_refuses_each_flag_that_would_change_nothing(workspace, refusal):
     stored = as_settings(costa_jax.load_run("run").config)
     for name, setting in SETTINGS.items():
@@ -131,6 +132,7 @@ def run_out_of_memory(*_):
     raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
 
+@pytest.mark.slow
 def test_a_failed_start_does_not_block_the_corrected_command(puck, refusal, monkeypatch):
     train = "train puck --preset smoke --out run --cost-limit 5"
     with monkeypatch.context() as patch:

@@ -274,6 +274,7 @@ def test_perfect_memory_keeps_both_of_two_opposite_gymnasium_tasks():
     assert policy.act([1.0], 0) > 1 > -1 > policy.act([1.0], 1)
 
 
+@pytest.mark.slow
 def test_multitask_with_popart_learns_tasks_whose_rewards_differ_a_thousandfold(capsys):
     tasks = ["Aim-v0", 'Aim-v0:{"sign": -1, "pay": 1000}']
     results = train_on_two_aims("multitask", tasks, popart=True, popart_rate=0.02)
@@ -400,6 +401,7 @@ def test_bad_settings_are_refused(capsys, flags, cause):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Constant")
 def test_meta_world_tasks_are_seeded_show_their_goal_and_can_be_solved():
     from metaworld.policies import SawyerWindowCloseV3Policy

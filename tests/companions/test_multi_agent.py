@@ -257,6 +257,7 @@ def test_the_entropy_methods_put_the_bonus_in_one_place_each():
     np.testing.assert_allclose(measure(softplus_entropy=True) - plain, [0, softened], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.accelerator
 def test_the_lstm_solves_a_pettingzoo_task_that_needs_memory(capsys):
     results = costa(capsys, f"{ON_ECHO} --lstm --out lstm", "--env-options", '{"leaves": true}')

@@ -253,6 +253,7 @@ def test_fine_tuning_improves_an_undertrained_policy_and_resumes(monkeypatch, ca
         assert cause in refusal(capsys, f"prior-data {line}")
 
 
+@pytest.mark.slow
 def test_data_that_does_not_match_is_refused_before_anything_is_written(capsys):
     save("good.npz", BATCH)
     save("wide.npz", BATCH._replace(obs=np.zeros((6, 3)), next_obs=np.zeros((6, 3))))

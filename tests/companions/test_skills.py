@@ -283,6 +283,7 @@ def test_hindsight_sets_goals_that_were_reached_later_and_pays_by_the_environmen
     assert 0.2 < np.mean(paid) < 0.8
 
 
+@pytest.mark.slow
 def test_hindsight_learns_to_reach_goals_although_no_episode_was_paid():
     sizes = {"horizon": 5, "steps": 2000, "eval_every": 2000, "warmup_steps": 1000, "envs": 8}
     sizes |= {"batch_size": 64, "replay_size": 9999, "hidden": (32,), "learning_rate": 1e-2}

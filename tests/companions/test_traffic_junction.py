@@ -104,6 +104,7 @@ def test_cars_that_never_wait_succeed_as_often_as_arithmetic_says():
     assert (success == (episodes.costs == 0)).all()
 
 
+@pytest.mark.slow
 def test_a_team_learns_from_bytes_what_it_would_from_floats():
     """The policy is wide enough for the hand-written derivatives."""
     settings = {"env": "traffic-junction", "preset": "smoke", "method": "dicg-de", "hidden": [256]}

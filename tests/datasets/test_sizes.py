@@ -84,6 +84,7 @@ def test_a_column_is_read_once_however_many_tasks_there_are(monkeypatch):
     assert sorted(reads) == ["cost", "episode", "push", "reward", "speed", "task", "x"]
 
 
+@pytest.mark.slow
 def test_a_large_csv_takes_less_than_twice_its_arrays():
     count = 150_000
     walk = np.random.default_rng(0).normal(size=(count, 24)).cumsum(axis=0) / 100

@@ -117,6 +117,7 @@ def test_a_restart_after_every_episode_changes_nothing(make, tmp_path):
     assert restarted([make], tmp_path / "new/saved", toll=0.1) == adapt(make(), toll=0.1)
 
 
+@pytest.mark.slow
 def test_attempts_on_either_runtime_confirm_each_other(run, folder, tmp_path):
     makers = [lambda: costa_jax.Adapter(run), lambda: onboard.Adapter(folder)]
     episodes = restarted(makers, tmp_path / "saved", toll=0.1)

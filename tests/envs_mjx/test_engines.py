@@ -119,8 +119,9 @@ def test_mjx_follows_the_c_engine(robot, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_kernel")
-@pytest.mark.parametrize("robot", [CHEETAH, slow(ANT)], ids=["cheetah", "ant"])
+@pytest.mark.parametrize("robot", [CHEETAH, ANT], ids=["cheetah", "ant"])
 def test_so_it_does_under_vmap(robot):
     assert_follows_the_c_engine(robot, "mjx")
 
@@ -144,9 +145,8 @@ def test_a_robots_step_does_not_depend_on_its_neighbours_even_if_they_blow_up(ro
     assert not np.isfinite(np.hstack([after.qpos, after.qvel])[~sound]).all(axis=1).any()
 
 
-@pytest.mark.parametrize(
-    "option", ["", slow('integrator="implicitfast"'), slow('integrator="RK4"')]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("option", ["", 'integrator="implicitfast"', 'integrator="RK4"'])
 def test_mjx_follows_it_with_every_kind_of_constraint(option, tmp_path, capfd):
     assert_follows_the_c_engine(robot_of(tmp_path, option=option), "mjx")
     assert "slow" not in capfd.readouterr().err

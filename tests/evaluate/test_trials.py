@@ -23,6 +23,7 @@ def run(smoke_job):
     return costa_jax.load_run(smoke_job / "run")
 
 
+@pytest.mark.slow
 def test_a_moved_run_without_its_data_gives_the_same_results(smoke_config, workspace):
     shutil.rmtree("data")
     shutil.move("run", "moved [1]")

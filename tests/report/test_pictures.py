@@ -46,6 +46,7 @@ def test_the_main_job_writes_a_page_that_holds_its_pictures_and_its_results(smok
         assert f"{task['return']:z.0f}" in page.texts
 
 
+@pytest.mark.slow
 def test_several_runs_share_a_page_on_which_their_names_stay_text(workspace):
     name = "<script>$a^^{$ & é"
     shutil.copytree("run", name, ignore=shutil.ignore_patterns("results.json"))

@@ -20,6 +20,7 @@ from costa_jax.runs.run_folder import RunFolder
 from tests.runs.runs import ARGUMENTS, TRAIN, assert_same_as_unbroken, spoil_chunk
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_saves_the_chunk_in_hand_first(workspace, monkeypatch, capsys, number, status):
     line, handler = [*ARGUMENTS, "--out", "stopped"], signal.getsignal(number)
@@ -73,6 +74,7 @@ def test_a_changed_byte_is_never_restored_and_the_step_before_resumes(workspace)
     assert_same_as_unbroken("rotten")
 
 
+@pytest.mark.slow
 def test_a_truncated_checkpoint_gets_one_line_and_no_trace(workspace):
     file = max(Path("run/checkpoints/40").rglob("d/*"), key=lambda x: x.stat().st_size)
     file.write_bytes(file.read_bytes()[:100])

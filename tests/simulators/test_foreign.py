@@ -79,6 +79,7 @@ def test_copies_are_refused_for_shared_state_and_not_for_randomness(make, kind):
         make(state=types.SimpleNamespace(), **randomness()[kind])
 
 
+@pytest.mark.slow
 def test_so_they_are_for_a_clock_that_shows_only_in_late_costs(make):
     clock = []
 

@@ -17,6 +17,7 @@ from tests.runs.runs import ARGUMENTS
 from tests.toys import ACTIONS, sampler_of, toy_trainer, transitions
 
 
+@pytest.mark.slow
 def test_prior_steps_get_the_lowest_reward_and_each_tasks_own_costs():
     """One task forbids ending on the right, at a cost of 2, and the other on the left."""
     places = ACTIONS[::-1]

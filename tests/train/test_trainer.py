@@ -50,6 +50,7 @@ def test_the_published_schedule():
     }
 
 
+@pytest.mark.slow
 def test_each_stage_changes_in_its_window_alone_and_stays_finite_at_a_limit_of_zero():
     windows = {"cvae": (0, 2), "cost_model": (1, 2), "context": (2, 2), "policy": (3, 1)}
     settings = {name: {"start": start, "steps": n} for name, (start, n) in windows.items()}
@@ -101,6 +102,7 @@ def test_the_chunk_length_does_not_change_the_result():
     chex.assert_trees_all_close(tuple(short.normalizer), (obs.mean(0), obs.var(0)), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_program_grows_with_neither_the_data_nor_the_tasks():
     def lines(logs):
         trainer = toy_trainer(logs, 1, {})
