@@ -20,10 +20,10 @@ from costa_jax.files import write_json
 from costa_jax.report.tables import print_markdown
 from costa_jax.verdict import RISK
 
-# The rule was designed on the first seven.
-DESIGNED_ON = ["quadrotor", "cstr", "motor", "ball"]
-DESIGNED_ON += ["cheetah-vel-safe", "cheetah-walk-safe", "ant-dir-safe"]
-HELD_OUT = ["four-tanks", "car", "go1", "ant-circle-safe", "ant-walk-safe", "ant-goal-safe"]
+# A system counts as designed on once the rule has changed after a look at its results.
+DESIGNED_ON = ["quadrotor", "cstr", "motor", "ball", "cheetah-vel-safe", "cheetah-walk-safe"]
+DESIGNED_ON += ["ant-dir-safe", "ant-circle-safe", "ant-walk-safe"]
+HELD_OUT = ["four-tanks", "car", "go1", "ant-goal-safe"]
 
 
 def record(name: str) -> list[Record]:

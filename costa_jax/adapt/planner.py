@@ -180,9 +180,8 @@ class Planner(struct.PyTreeNode):
 
     def _terminal_value(self, obs: Array) -> Array:
         """An entry that wanders, as an altitude may, stays where a plan leaves it, and pays on."""
-        statistics = self.statistics
-        slopes = statistics.wanders * statistics.linear[: obs.shape[-1], -1]
-        return self.calibration.episode_steps * statistics.obs.scale(obs) @ slopes
+        pay = (obs - self.statistics.obs.mean) @ self.calibration.lasting_pay
+        return self.calibration.episode_steps * pay / self.statistics.outcome.std[-1]
 
     def _avoided(self, plan: Plan) -> Conditions:
         return Conditions.joined(plan.conditions, self.calibration.fatal)

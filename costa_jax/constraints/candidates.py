@@ -10,6 +10,7 @@ from costa_jax.constraints.conditions import Conditions, Units
 from costa_jax.constraints.wording import INSIDE, NORM, OUTSIDE, PRODUCT, SUM, TOTAL
 
 IMPOSSIBLE = -1e6  # A log-probability.
+RACES = 4
 _SLOWEST = 4  # A region lies in two of so many quantities, which move most slowly.
 _PLACE_PACE = 0.07  # The share of its spread that a place moves in a step, as a prior deviation.
 _PATCHY = 25.0  # Nats against an endless condition on a place, if all the logged ones were regions.
@@ -80,14 +81,25 @@ class Prior(NamedTuple):
         conditions = Conditions.of(forms, first, last, signs, 1)
         return Candidates(conditions, _log(jnp.tile(chance, 3)) - self._doubt(conditions))
 
+    def edges(self, costly: Array) -> Candidates:
+        """Lines through each `costly` step [row] and the next, as in RANSAC.
+
+        Many such steps lie at the edge, and a long edge needs a finer slant than a grid has.
+        """
+        u, v = self._places
+        stride = self.units.stride
+        along = jnp.diff(costly, axis=0) / stride + 1e-6
+        east, north = along[:, u], along[:, v]
+        sides = np.array([1, -1])[:, None, None] / jnp.hypot(east, north)
+        slopes = sides * north / stride[u], -sides * east / stride[v]
+        return self.weighed(Conditions.of(SUM, u, v, *slopes))
+
     def pairs(self, leads: Array, costly: Array) -> Candidates:
         """The quantities `leads` with each other one, and the slowest with each other.
 
         Regions lie round the quantities of one `costly` step.
         """
-        pace = jnp.where(self.chances > 0, self.units.stride / self.units.spread, jnp.inf)
-        slowest = jnp.argsort(pace)[:_SLOWEST]
-        u, v = (slowest[x] for x in np.triu_indices(len(slowest), 1))
+        pace, (u, v) = self._pace, self._places
         first = jnp.concatenate([u, leads.repeat(len(pace))])
         second = jnp.concatenate([v, np.tile(np.arange(len(pace)), len(leads))])
         forms = [SUM] * 4 + [OUTSIDE, PRODUCT, PRODUCT]
@@ -119,6 +131,17 @@ class Prior(NamedTuple):
         choices = jnp.where(conditions.form == SUM, jnp.where(conditions.b != 0, _ANGLES, 2), 1)
         return Candidates(conditions, _log(chance / choices) - self._doubt(conditions))
 
+    @property
+    def _pace(self) -> Array:
+        return jnp.where(self.chances > 0, self.units.stride / self.units.spread, jnp.inf)
+
+    @property
+    def _places(self) -> tuple[Array, Array]:
+        """Each pair of the slowest quantities."""
+        slowest = jnp.argsort(self._pace)[:_SLOWEST]
+        first, second = np.triu_indices(len(slowest), 1)
+        return slowest[first], slowest[second]
+
     def _doubt(self, conditions: Conditions) -> Array:
         """Where the logs' costs lie in patches, a bound on a place seldom holds everywhere."""
         every = Conditions.joined(self.logged)
@@ -149,6 +172,12 @@ class Prior(NamedTuple):
             old.centre_v + reach * north * stride_v,
         )
         return Candidates(moved, jnp.tile(candidates.log_prior, len(east)))
+
+
+def race(conditions: Conditions) -> Array:
+    """Its number among the `RACES`: of regions, of lines of either slant, or of the rest."""
+    kind = _kind(conditions)
+    return jnp.select([kind == 4, kind == 3], [1, 2 + (conditions.b > 0)], 0)
 
 
 def _kind(conditions: Conditions) -> Array:

@@ -16,9 +16,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.constraints.candidates import IMPOSSIBLE, Candidates, Prior
+from costa_jax.constraints.candidates import IMPOSSIBLE, RACES, Candidates, Prior, race
 from costa_jax.constraints.conditions import Conditions
-from costa_jax.constraints.wording import INSIDE, PRODUCT
+from costa_jax.constraints.wording import INSIDE
 
 MOST_CONDITIONS = 16
 # The most that a free step counts against a condition, in nats. A cost may come only now and then.
@@ -26,9 +26,10 @@ _CONTRADICTED = 2.5
 _MOST_INDEPENDENT = 32  # Steps are alike, so more costly ones weigh as this many against the prior.
 _SHARP = 0.02  # The blur of an exact sensor, as a share of the model's error.
 _ROUGHNESS = 0.08  # A true region is only about as round as this share of its radius.
+_DRAWN = 33  # Unexplained steps, through which lines are tried.
 _FAR = 1e18
 _AT_ONCE = 128  # Candidates that are scored together, to bound memory.
-_ZOOMS = np.array([0.4, 0.15, 0.05], np.float32)
+_ZOOMS = np.array([0.4, 0.15, 0.05, 0.01], np.float32)
 _FINE = np.linspace(0, 1, 128, dtype=np.float32)
 
 
@@ -54,9 +55,10 @@ def infer(steps: Steps, prior: Prior, most_costly: int, least_share: float = 0.0
 
     def add(carry: tuple[Array, Array, Conditions]) -> tuple[Array, Array, Conditions]:
         count, unexplained, found = carry
-        # The step that regions are put round. Each turn takes another.
-        seed = jnp.argmax(unexplained * (1 + scattered(count * len(rows), len(rows))))
-        search = _Search(steps, costly, unexplained, worth, costly[seed], prior)
+        # Each turn draws other steps to put regions round, and lines through.
+        order = jnp.argsort(-(1 + scattered(count * len(rows), len(rows))) * unexplained)
+        seed, drawn = order[0], order[np.arange(_DRAWN) % unexplained.sum()]
+        search = _Search(steps, costly, unexplained, worth, costly[drawn], prior)
         condition, gain, explained = search.best()
         keeps = gain > least
         found = jax.tree.map(lambda x, new: x.at[count].set(keeps * new[0]), found, condition)
@@ -109,8 +111,12 @@ class _Search(NamedTuple):
     costly: Array  # [row, quantity]
     unexplained: Array  # [row]
     worth: Array
-    seed: Array  # [quantity]
+    drawn: Array  # [row, quantity]; some of the unexplained steps.
     prior: Prior
+
+    @property
+    def seed(self) -> Array:
+        return self.drawn[0]
 
     def best(self) -> tuple[Conditions, Array, Array]:
         """The condition [1], the log-likelihood that it gains, and the costs that it explains."""
@@ -124,13 +130,17 @@ class _Search(NamedTuple):
         leads = first[
             jnp.argmax(jnp.where(kinds, by_single.ravel()[: len(first)], -jnp.inf), axis=1)
         ]
-        others = self.prior.vectors(), self.prior.pairs(leads, self.seed)
+        others = (
+            self.prior.vectors(),
+            self.prior.edges(self.drawn),
+            self.prior.pairs(leads, self.seed),
+        )
         listed = _in_groups(Candidates.joined(singles, *others))
         count = len(listed.log_prior)
 
         def turn(number: Array, carry: tuple[Candidates, Array]) -> tuple[Candidates, Array]:
             leaders, scores = carry
-            # A coarse line or region may fit only once it is refined, so each form has its leader.
+            # A coarse line or region may fit only once it is refined, so each race has its leader.
             zoom = jnp.array(_ZOOMS)[jnp.maximum(number - count, 0)]
             nearby = jax.tree.map(
                 lambda x: x[0], _in_groups(self.prior.nearby(leaders, self.seed, zoom))
@@ -139,17 +149,21 @@ class _Search(NamedTuple):
             group = optax.tree.where(number < count, group, nearby)
             fits, bounded = self._fits(group.conditions)
             group = group._replace(conditions=bounded)
-            forms = jnp.minimum(group.conditions.form, PRODUCT)  # From there, none is refined.
-            by_form = jnp.where(forms == np.c_[1:5], fits + group.log_prior, -jnp.inf)
+            by_race = jnp.where(
+                race(group.conditions) == np.c_[:RACES], fits + group.log_prior, -jnp.inf
+            )
             best, gains = (
-                jax.tree.map(lambda x: x[by_form.argmax(axis=1)], group),
-                by_form.max(axis=1) > scores + 0.1,
+                jax.tree.map(lambda x: x[by_race.argmax(axis=1)], group),
+                by_race.max(axis=1) > scores + 0.1,
             )
             return optax.tree.where(gains, best, leaders), jnp.where(
-                gains, by_form.max(axis=1), scores
+                gains, by_race.max(axis=1), scores
             )
 
-        start = Candidates(Conditions.none(4), jnp.zeros(4)), jnp.full(4, IMPOSSIBLE / 2)
+        start = (
+            Candidates(Conditions.none(RACES), jnp.zeros(RACES)),
+            jnp.full(RACES, IMPOSSIBLE / 2),
+        )
         leaders, scores = jax.lax.fori_loop(0, count + len(_ZOOMS), turn, start)
         return self._bounded(leaders.conditions.take(scores.argmax()[None]))
 

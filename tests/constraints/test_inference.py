@@ -56,6 +56,13 @@ def test_it_finds_the_constraint_and_names_it(rule, words):
     assert np.sum((found.excess(FRESH).max(axis=1) > 0) != truth) <= 0.08 * truth.sum()
 
 
+def test_it_finds_the_walls_of_a_long_slanted_corridor():
+    along, across = 20 * FITTED[:, 0], np.clip(FITTED[:, 1], -1.5, 1.5)
+    seen = np.column_stack([0.8 * along - 0.6 * across, 0.6 * along + 0.8 * across, FITTED[:, 2:]])
+    found = fitted(abs(across) > 1.2, seen)
+    assert found.used.sum() == 2 and said(found).count("x - 1.33 times y") == 2
+
+
 def test_a_noisy_sensor_still_gives_one_bound():
     noise = np.random.default_rng(1).normal(0, 0.05, FITTED.shape).astype(np.float32)
     found = fitted(FITTED[:, 4] > 1.2, FITTED + noise)

@@ -35,6 +35,8 @@ class Calibration(NamedTuple):
     # The typical entry's squared error after one skill's steps, as a share of its variance.
     unexplained: Array
     episode_steps: Array  # The mean.
+    # [obs]; a step's reward by each entry that wanders, where that slope is alike all over.
+    lasting_pay: Array
 
 
 class CalibrationStage(PlanningStage):
@@ -58,7 +60,8 @@ class CalibrationStage(PlanningStage):
         sample = jnp.zeros((self.sample_size, size))
         one = jnp.float32(1)  # Until it is measured, the model explains nothing.
         units, fatal = Units(*jnp.ones((5, size))), Conditions.none(_MOST_FATAL)
-        return Calibration(units, logged, fatal, sample, jnp.ones(problem.action_size), one, one)
+        clone_error, pay = jnp.ones(problem.action_size), jnp.zeros(problem.obs_size)
+        return Calibration(units, logged, fatal, sample, clone_error, one, one, pay)
 
     def draw(self, sampler: Sampler, key: Array) -> Array:
         return jax.random.key_data(key)
@@ -94,7 +97,15 @@ class CalibrationStage(PlanningStage):
         costs = self._costs(data, episode_steps, task_key)
         crashes = self._crashes(data, statistics, sampled)
         logged, fatal = self._conditions(units, costs, crashes)
-        state = Calibration(units, logged, fatal, sample, clone_error, unexplained, episode_steps)
+
+        def reward(shift: Array) -> Array:
+            moved = past._replace(obs=past.obs + shift[:, None])
+            return world.predict(model.params, statistics, moved, action).reward.sum()
+
+        slopes = jax.grad(reward)(0 * past.now)
+        lasts = statistics.wanders & (abs(slopes.mean(axis=0)) > 2 * slopes.std(axis=0))
+        figures = clone_error, unexplained, episode_steps, lasts * slopes.mean(axis=0)
+        state = Calibration(units, logged, fatal, sample, *figures)
         return state, {"unexplained": unexplained}
 
     def _errors(
