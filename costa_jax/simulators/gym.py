@@ -82,6 +82,6 @@ class GymEnv(FlatEnv):
     def _goal_reward(self, achieved: Array, desired: Array) -> Array:
         def pay(reward: np.ndarray, *goals: np.ndarray) -> None:
             rows = (x.reshape(reward.size, -1) for x in goals)
-            reward.flat = self._pool.ask_first("call", "goal_rewards", *rows)
+            reward.flat[:] = self._pool.ask_first("call", "goal_rewards", *rows)
 
         return self._host.fill(pay, jnp.zeros(achieved.shape[:-1]), achieved, desired)
