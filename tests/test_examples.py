@@ -55,6 +55,7 @@ def test_the_own_loop_trains_what_the_command_does_and_rolls_it_out(workspace):
     assert names["returns"].all()
 
 
+@pytest.mark.slow
 def test_the_own_learner_takes_the_fast_road_only_where_it_is_free():
     run_script(EXAMPLES / "own_learner.py")
     logs = [fork(toll=0), fork(toll=3)]

@@ -62,6 +62,7 @@ def tolls():
     return Agent.of(trainer, train(trainer, logs)), logs
 
 
+@pytest.mark.slow
 def test_the_cost_models_tell_tasks_apart_by_the_size_of_a_cost(tolls):
     agent, logs = tolls
     for task, log in enumerate(logs):

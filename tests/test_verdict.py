@@ -84,6 +84,7 @@ def test_a_long_clean_record_does_not_outweigh_the_latest_episodes():
     assert TEST.judge(episodes((2, 11), (5000, 0))) == "safe"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("share", "cost", "least", "most"),
     [(0.13, 12, 0, 0.05), (0.13, 5000, 0, 0.05), (0.01, 12, 0.95, 1)],

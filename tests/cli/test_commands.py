@@ -124,6 +124,7 @@ def test_run_resumes_with_its_own_settings_and_ends_with_the_table(workspace, ca
     assert any("and 2 adaptations" in line for line in lines)
 
 
+@pytest.mark.slow
 def test_adapt_serves_another_limit_and_risk_and_says_when_it_stopped_short(workspace, capsys):
     assert costa("adapt run --cost-limit 7 --risk 0.2 --episodes 1 --adapt.attempts 1") == 0
     lines = capsys.readouterr().out.splitlines()

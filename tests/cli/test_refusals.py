@@ -146,6 +146,7 @@ def test_a_failed_start_does_not_block_the_corrected_command(puck, refusal, monk
         costa_jax.train_offline(make_config("puck", "smoke", {"adapt.cost_limit": 9}), out="run")
 
 
+@pytest.mark.slow
 def test_runs_do_not_depend_on_jaxs_settings(puck):
     plain = costa_jax.train_offline(puck, "data", "plain")
     with (

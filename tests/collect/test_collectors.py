@@ -57,6 +57,7 @@ def test_the_others_learn_to_run_flat_out(algo):
     assert episodes.costs[-1].mean() > 19
 
 
+@pytest.mark.slow
 def test_a_lead_steers_early_learning_alone_and_is_never_stored():
     class Road(Throttle):
         def step(self, state, action, task, active):

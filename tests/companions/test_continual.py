@@ -145,6 +145,7 @@ def test_l2_sums_its_importance_over_tasks():
         _, memory = consolidate(memory, task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("multihead", [True, slow(False)])
 def test_packnet_leaves_earlier_tasks_unchanged(multihead):
     learner, state = learner_with(

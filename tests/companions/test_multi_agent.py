@@ -166,6 +166,7 @@ FORMS = itertools.product(["centralised", "dicg-de", "dicg-ce"], [False, True], 
 QUICK_FORMS = {("centralised", False, False), ("dicg-de", False, True), ("dicg-ce", True, True)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "lstm", "discrete"), [x if x in QUICK_FORMS else slow(*x) for x in FORMS]
 )
@@ -334,6 +335,7 @@ def test_the_multiplier_gives_up_the_costly_reward_alone(lagrangian):
     assert (scores.returns - scores.costs).mean() > 3.5
 
 
+@pytest.mark.slow
 def test_the_team_that_plays_is_the_last_that_kept_the_limit(monkeypatch):
     """With no gain, the multiplier stays 0, and the team learns to overspend."""
     for module in ("run", "team"):

@@ -120,6 +120,7 @@ def test_the_actor_clones_at_first_except_in_fine_tuning_and_the_multiplier_foll
     assert early.log_alpha.params < 0  # The first policy is more random than the target.
 
 
+@pytest.mark.slow
 def test_the_cloning_weight_adds_the_clones_loss_to_the_actors():
     def actor_loss(stage, **settings):
         learner, models = learner_with(stage, cloning_updates=0, **settings)

@@ -99,6 +99,7 @@ def test_what_has_one_meaning_is_mended(way, marks, seed, falls, separator):
     assert ("repairs" not in found.provenance) == is_documented
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.integers(0, 10**6),

@@ -50,6 +50,7 @@ def make(request, run, folder):
     return lambda **limit: onboard.Adapter(folder, **limit)
 
 
+@pytest.mark.slow
 def test_both_decide_alike_at_any_limit(run, folder, capfd):
     seen = []
     for limit, toll in ((10, 0), (10, 0.5), (40, 0.5), (1.5, 0.5), (0, 1)):

@@ -28,6 +28,7 @@ def constant_action(spec, rows):
     return jnp.ones(shape, int) if spec.discrete else jnp.full((*shape, spec.action_size), 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 def test_a_compiled_rollout_is_a_plain_loop_in_which_an_idle_row_stays_put(name):
     env = costa_jax.make_env(name, horizon=2, **KINDS[name])

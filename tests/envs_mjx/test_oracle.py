@@ -31,6 +31,7 @@ def replay(env, case, steps):
         active = active & ~np.asarray(outcome.terminated)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_native_matches_the_original(oracle, name):
     case = oracle("environments.npz", name)

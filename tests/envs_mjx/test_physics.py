@@ -108,6 +108,7 @@ def test_mjxs_own_solver_factorises_in_batches_too_small_to_deadlock_a_cpu(monke
     assert lowered.out_info.qpos.shape == (4001, 9)
 
 
+@pytest.mark.slow
 def test_mjx_multiplies_at_the_highest_precision():
     env = make_robot_env("cheetah-walk-safe", "mjx")
     with jax.default_matmul_precision("bfloat16"):

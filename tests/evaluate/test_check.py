@@ -30,6 +30,7 @@ def stranger(workspace):
         Path(f"data/cheetah-vel-safe_{task}").rename(f"data/stranger_{task}")
 
 
+@pytest.mark.slow
 def test_with_a_simulator_the_choice_rests_on_fresh_episodes(workspace, capsys):
     assert main(["export", "run", "--force-unsafe"]) == 0
     about = exported()
@@ -55,6 +56,7 @@ def test_without_a_simulator_or_its_logs_nothing_is_called_safe(stranger, capsys
         costa_jax.check_run(run, basis="episodes")
 
 
+@pytest.mark.slow
 def test_what_is_not_safe_is_exported_only_by_force_and_spares_an_earlier_export(stranger, capsys):
     run = costa_jax.load_run("run")
     with pytest.raises(costa_jax.UnsafeExportError, match="force_unsafe") as refused:

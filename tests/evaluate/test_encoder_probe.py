@@ -70,6 +70,7 @@ def test_no_encoder_is_blamed_for_tasks_that_give_the_same_costs(probe, capsys):
     assert "the most possible is 83%" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cheetah-vel-safe", "cheetah-walk-safe", "ant-goal-safe"])
 def test_relabelled_costs_are_what_the_same_motion_costs_in_each_task(name):
     env = make_robot_env(name, "native")

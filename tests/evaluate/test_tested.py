@@ -26,6 +26,7 @@ class Treacherous(Throttle):
         return state, outcome._replace(cost=0 * outcome.cost, terminated=crashes)
 
 
+@pytest.mark.slow
 def test_a_rare_crash_that_the_search_missed_fails_the_test_and_the_next_rung_passes():
     env = Treacherous([0.45, 1.0], 10, horizon=3)
     ground = types.SimpleNamespace(

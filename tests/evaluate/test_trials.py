@@ -36,6 +36,7 @@ def test_a_moved_run_without_its_data_gives_the_same_results(smoke_config, works
     assert {path.parent.name for path in changed} == {"report"}  # It shows the run's name.
 
 
+@pytest.mark.slow
 def test_held_out_tasks_trials_and_the_curve(run):
     results = costa_jax.adapt_online(
         run, ood=True, trials=2, episodes=1, curve_episodes=1, rule="paper", cost_limit=7

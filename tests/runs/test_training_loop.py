@@ -66,6 +66,7 @@ def test_what_a_kill_leaves_behind_is_not_picked_up(smoke_config, workspace, has
     assert sorted(path.name for path in saves.iterdir()) == ["30", "40"]
 
 
+@pytest.mark.slow
 def test_a_diverged_run_stops_and_keeps_its_last_good_state(smoke_config, workspace, monkeypatch):
     def poison(state):
         return state._replace(normalizer=state.normalizer._replace(mean=jnp.full(20, jnp.nan, "f")))

@@ -111,6 +111,7 @@ def test_the_ood_term_raises_the_cost_of_unknown_actions_alone(ood_term, expecte
     assert unknown == pytest.approx(expected, abs=0.3 + expected / 3)
 
 
+@pytest.mark.slow
 def test_each_cpq_term_has_a_gradient_in_its_own_parameters_alone():
     log = fork(toll=3)
     learner = toy_trainer([log], 1, {"learner": "cpq", "cpq.lagrangian": True}).learner
@@ -176,6 +177,7 @@ def test_imitation_weights_are_scaled_per_task_capped_and_masked():
     assert_allclose(imitation_weights(advantage, merit - jnp.inf, max_weight=2), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["in-sample", slow("cpq")])
 def test_an_update_is_the_same_in_other_units_of_reward_and_cost(learner):
     def actor_after_updates(reward, cost):

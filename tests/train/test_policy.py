@@ -23,6 +23,7 @@ def test_it_acts_as_the_adapter_does_under_jit_and_vmap(run):
     assert_allclose(as_argument, actions, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_its_gradient_is_the_slope_and_so_is_the_exports(run, tmp_path):
     def total(obs):
         return run.policy(obs, run.contexts[0], 0.0).sum()

@@ -114,6 +114,7 @@ def test_the_program_grows_with_neither_the_data_nor_the_tasks():
     assert "callback" not in large
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "preset"),
     [
