@@ -5,6 +5,7 @@ import types
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from costa_jax import make_config
 from costa_jax.datasets.limit import Limit
