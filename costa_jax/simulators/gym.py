@@ -30,7 +30,7 @@ class FlatEnv(SimulatorEnv):
         self.at_once = _MOST_COPIES
         self.layout: dict[str, Any] = self._pool.facts["layout"]
         self.tells = frozenset()
-        self._note(simulator.first_steps[0][None, : simulator.obs_size])
+        self._note(simulator.tried_step[:, : simulator.obs_size])
 
     def step(
         self, state: Array, action: Array, tasks: Tasks, active: Array

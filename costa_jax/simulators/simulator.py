@@ -50,10 +50,9 @@ class Simulator:
         self.horizon = int(spec.horizon or facts["horizon"] or 0)
         if not self.horizon:
             raise InputError(f"{self.name} has no time limit of its own; set horizon=")
-        self.first_steps = []  # Each task's record.
         for task in self.tasks + self.held_out:
             self.pool.reset([0], [task], renders=False)
-            self.first_steps += list(self.pool.step(self.action_range.mean(axis=0, keepdims=True)))
+            self.tried_step = self.pool.step(self.action_range.mean(axis=0, keepdims=True))
         check_independent(self.name, self._copies(), self.horizon)
 
     def _copies(self) -> Copies:

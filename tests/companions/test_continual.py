@@ -24,7 +24,6 @@ from costa_jax.companions.worlds import meta_world
 from costa_jax.online.replay import Buffer
 from costa_jax.runs.folder import Folder
 from tests.companions.helpers import assert_resumes_exactly, costa, drawn_like, refusal
-from tests.marks import slow
 from tests.toys import transitions
 
 KEY = jax.random.PRNGKey(0)
@@ -146,7 +145,7 @@ def test_l2_sums_its_importance_over_tasks():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("multihead", [True, slow(False)])
+@pytest.mark.parametrize("multihead", [True, False])
 def test_packnet_leaves_earlier_tasks_unchanged(multihead):
     learner, state = learner_with(
         method="packnet",

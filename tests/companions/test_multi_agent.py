@@ -163,13 +163,10 @@ def test_the_graph_is_the_formula(attention):
 
 FORMS = itertools.product(["centralised", "dicg-de", "dicg-ce"], [False, True], [False, True])
 # Between them, these make each choice.
-QUICK_FORMS = {("centralised", False, False), ("dicg-de", False, True), ("dicg-ce", True, True)}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("method", "lstm", "discrete"), [x if x in QUICK_FORMS else slow(*x) for x in FORMS]
-)
+@pytest.mark.parametrize(("method", "lstm", "discrete"), FORMS)
 def test_each_form_replays_what_it_did_obeys_masks_and_trains_every_parameter(
     method, lstm, discrete
 ):

@@ -178,7 +178,7 @@ def test_imitation_weights_are_scaled_per_task_capped_and_masked():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("learner", ["in-sample", slow("cpq")])
+@pytest.mark.parametrize("learner", ["in-sample", "cpq"])
 def test_an_update_is_the_same_in_other_units_of_reward_and_cost(learner):
     def actor_after_updates(reward, cost):
         log = fork(toll=cost)
