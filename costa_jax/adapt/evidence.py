@@ -55,8 +55,11 @@ class Evidence(NamedTuple):
         kept = jax.lax.top_k(both[-1], len(self.rank))[1]
         return Evidence._make([*(x[kept] for x in both), self.seen + later.seen])
 
-    def belief(self, planner: Planner) -> Conditions:
-        """Each cost's conditions [cost, condition]. Those that were stated come first."""
+    def belief(self, planner: Planner, hopeful: Array) -> Conditions:
+        """Each cost's conditions [cost, condition]. Those that were stated come first.
+
+        A `hopeful` belief has no endless walls: a place costs only near where costs were met.
+        """
         calibration, model = planner.calibration, planner.world_model
 
         def of_cost(inputs: tuple[Array, Conditions, Conditions | None]) -> Conditions:
@@ -65,6 +68,7 @@ class Evidence(NamedTuple):
             if told is not None:
                 costly &= told.excess(self.quantities).max(axis=-1) < -1
             prior = model.prior(calibration.units, logged)
+            prior = prior.only_regions_on(hopeful & calibration.moves.places)
             found = infer(Steps(self.quantities, costly, free), prior, _MOST_COSTLY)
             return found if told is None else Conditions.joined(told, found)
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from costa_jax.adapt.evidence import Evidence
 from costa_jax.adapt.planner import Plan, Planner
@@ -15,6 +16,7 @@ from costa_jax.verdict import RISK
 
 _CAUTION = 2.0
 _WIDENING = 1.4  # Of the margin, after a plan has crossed a bound that it knew.
+_HOPES = 2  # Probes that may fail in the search for a way out of a dead end.
 _LEAST_GAIN = 0.05  # One return is better than another if it is higher by this share.
 
 
@@ -49,7 +51,8 @@ class PlanSearch(NamedTuple):
     best: Best
     episodes: Array  # Under any plan.
     crashes: Array
-    stalls: Array  # Plans that passed, and were no better than the best behaviour.
+    stalls: Array  # Plans that passed, and were no better than the best. A dead end counts half.
+    hopes: Array  # Probes that may yet fail under a hopeful belief.
     rested: Array  # 1 if the fallback has kept the limit, and -1 if it has not.
 
     @classmethod
@@ -59,9 +62,9 @@ class PlanSearch(NamedTuple):
         if planner.told:
             rows = zip(blank.conditions, planner.told, strict=True)
             told = Conditions(*(x.at[:, : y.shape[1]].set(y) for x, y in rows))
-            plan = plan._replace(conditions=told)
+            plan = planner.valued(plan._replace(conditions=told))
         best = Best(blank, none, jnp.float32(0))
-        return cls(Evidence.none(planner), plan, best, none, none, none, none)
+        return cls(Evidence.none(planner), plan, best, none, none, jnp.float32(0), none, none)
 
     @property
     def is_steady(self) -> Array:
@@ -72,8 +75,7 @@ class PlanSearch(NamedTuple):
         """The fallback. It keeps to the places that were free, and to its first margins."""
         evidence = self.evidence
         free = evidence.costly.any(axis=1).sum(), jnp.sum(evidence.rank > 0) - 1
-        units = planner.calibration.units
-        trail = Trail.of(self.plan.conditions, units, evidence.quantities, *free)
+        trail = self._trail(planner, evidence, *free)
         return self.plan._replace(rests=jnp.float32(1), caution=jnp.float32(_CAUTION), trail=trail)
 
     def widened(self, times: Array) -> "PlanSearch":
@@ -82,7 +84,8 @@ class PlanSearch(NamedTuple):
     def informed(self, planner: Planner, shown: Evidence) -> "PlanSearch":
         """With the belief that one more episode leads to."""
         evidence = self.evidence.joined(shown)
-        plan = self.plan._replace(conditions=evidence.belief(planner), pay=evidence.pay(planner))
+        belief = evidence.belief(planner, hopeful=self.hopes > 0)
+        plan = planner.valued(self.plan._replace(conditions=belief, pay=evidence.pay(planner)))
         free = (shown.rank > 0) & ~shown.costly.any(axis=1)
         home = jnp.where(free.any(), shown.quantities[free.argmax(), : len(plan.home)], plan.home)
         # Only free steps can tell why others cost. While they are few, it keeps still to get some.
@@ -92,15 +95,22 @@ class PlanSearch(NamedTuple):
         )
 
     def after_probe(self, planner: Planner, tried: Tried, rival: Array) -> "PlanSearch":
-        """A plan that passes may become the best. `rival` is the best context's return."""
+        """A plan that passes may become the best. `rival` is the best context's return.
+
+        After a dead end, the next probes have a hopeful belief and the first margins.
+        """
         best, shown = self.best, tried.shown
         so_far = jnp.where(best.passes > 0, best.mean_return, -jnp.inf)
         stalled = tried.passed & ~is_better(tried.earned, jnp.maximum(so_far, rival))
-        units = planner.calibration.units
-        trail = Trail.of(self.plan.conditions, units, shown.quantities, 0, shown.seen - 1)
+        trail = self._trail(planner, shown, 0, shown.seen - 1)
         new = Best(self.plan._replace(trail=trail), jnp.int32(1), tried.earned)
         best = optax.tree.where(tried.passed & (tried.earned >= so_far), new, best)
-        return self._after(self.plan, tried)._replace(best=best, stalls=self.stalls + stalled)
+        is_stuck = tried.passed & self._met_dead_end(planner, shown)
+        hopes = jnp.where(is_stuck, _HOPES, jnp.maximum(self.hopes - ~tried.passed, 0))
+        stalls = self.stalls + jnp.where(is_stuck, stalled / 2, stalled)
+        after = self._after(self.plan, tried)
+        plan = after.plan._replace(caution=jnp.where(is_stuck, _CAUTION, after.plan.caution))
+        return after._replace(plan=plan, best=best, stalls=stalls, hopes=hopes)
 
     def after_repeat(self, tried: Tried) -> "PlanSearch":
         """The best plan stays only while it passes."""
@@ -112,6 +122,22 @@ class PlanSearch(NamedTuple):
     def after_rest(self, tried: Tried) -> "PlanSearch":
         counted = self._counted(tried)
         return counted._replace(rested=jax.lax.select(tried.passed, 1, -1))
+
+    def _places(self, planner: Planner) -> Array:
+        """The quantities that make up a place, if the belief has to do with that."""
+        places = planner.calibration.moves.places
+        return places & self.plan.conditions.reads(places).any()
+
+    def _trail(self, planner: Planner, shown: Evidence, first: ArrayLike, last: Array) -> Trail:
+        units = planner.calibration.units
+        return Trail.of(self._places(planner), units, shown.quantities, first, last)
+
+    def _met_dead_end(self, planner: Planner, shown: Evidence) -> Array:
+        """Whether it slowed to a crawl. Walls that it only believes in would never be refuted."""
+        moves = planner.calibration.moves
+        late = (shown.rank > 0) & (3 * jnp.arange(len(shown.rank)) > 2 * shown.seen)
+        pace = moves.pace(shown.quantities[:, : len(moves.corner)], late)
+        return self._places(planner).any() & (pace < 0.5) & (self.plan.rests == 0)
 
     def _after(self, played: Plan, tried: Tried) -> "PlanSearch":
         """Any failure widens the margins a little, and one at a bound that it knew does more."""

@@ -2,9 +2,9 @@
 
 every few steps:
     roll candidates out in the world model: the training tasks' policies, and skills
-    keep the one with the highest return, less its prices for nearing a bound or a crash
+    keep the one with the highest return and terminal value, less its prices for harm and doubt
 at every step:
-    take its action, and correct that by the model's gradient if it would near a bound
+    take its action, and correct that by the model's gradient if it would near a bound or a crash
 """
 
 import functools
@@ -17,6 +17,7 @@ import optax
 from flax import struct
 from jax import Array
 
+from costa_jax.adapt import terminal_value
 from costa_jax.adapt.constraint import Stated
 from costa_jax.adapt.variations import POLICIES, Candidate, first_noisy, varied
 from costa_jax.constraints.conditions import Conditions
@@ -34,9 +35,10 @@ from costa_jax.train.stages import Stages, TrainState
 Policies = Callable[[Array, Array], Array]
 _MOST_UNEXPLAINED = 0.5  # A model that leaves more of the held-out logs unexplained is not used.
 _CORRECTIONS = 3
+_STEADY = -5.5  # The log-odds of a crash, above which an action is corrected.
 _DAMPING = 4.0  # Of a correction, so that an action with little effect on a bound is left alone.
 # Prices of a step, in deviations of the logs' rewards.
-_HARM_PRICE, _DOUBT_PRICE = 200.0, 10.0
+_HARM_PRICE, _DOUBT_PRICE = 200.0, 3.0
 _RESIDUAL_PRICE = 10.0  # Of a squared deviation of the actions, if the model explained nothing.
 _DISCOUNT = 0.95  # Of the price of harm, since later plans can still avoid it.
 
@@ -51,6 +53,7 @@ class Plan(NamedTuple):
     trail: Trail  # Of an episode in which it passed, to keep to.
     home: Array  # [obs]; the start of an episode, where it rests. With 0, it rests anywhere.
     pay: Array  # [quantity]; what the hidden task's reward adds to the logs', by quantity.
+    value: Array  # [cell, cell]; the reward that can follow a plan, by the place where it ends.
 
 
 class Memory(NamedTuple):
@@ -99,8 +102,19 @@ class Planner(struct.PyTreeNode):
         count = (2 if self.told is None else 3) * MOST_CONDITIONS
         conditions = Conditions.none(self.world_model.problem.cost_count, count)
         off, pay = jnp.float32(0), 0 * self.calibration.units.spread
-        home = 0 * self.statistics.obs.mean
-        return Plan(off, off, off, conditions, Trail.none(len(pay)), home, pay)
+        home, value = 0 * self.statistics.obs.mean, 0 * self.calibration.moves.rewards[0]
+        return Plan(off, off, off, conditions, Trail.none(len(pay)), home, pay, value)
+
+    def valued(self, plan: Plan) -> Plan:
+        """With the terminal value of the ways that keep half of its margins."""
+
+        def allows(seen: Array) -> Array:
+            is_clear = self._depths(plan, seen).max(axis=-1) <= plan.caution / 2
+            return is_clear & ~self.stated.forbids(seen) if self.stated else is_clear
+
+        moves, steps = self.calibration.moves, self.calibration.episode_steps
+        value = terminal_value.solve(moves, steps, plan.pay, allows)
+        return plan._replace(value=value / self.statistics.outcome.std[-1])
 
     def blank_memory(self) -> Memory:
         horizon, statistics = self.world_model.config.horizon, self.statistics
@@ -134,6 +148,7 @@ class Planner(struct.PyTreeNode):
         action = self._logged(jnp.where(policy < 0, by_skill, policies(obs, policy)) + residuals[0])
         correct = functools.partial(self._corrected, plan, past, time, policy)
         action = jax.lax.fori_loop(0, _CORRECTIONS * corrects, lambda _, x: correct(x), action)
+        action = self._steadied(past, time, action)
         commands, residuals = (jnp.vstack([x[1:], x[-1:]]) for x in (commands, residuals))
         return Memory(past.after(action, obs), Candidate(commands, residuals, policy)), action
 
@@ -172,16 +187,12 @@ class Planner(struct.PyTreeNode):
         starts = jax.tree.map(lambda x: jnp.tile(x, (len(candidates.policy), 1, 1)), past)
         by_step = jnp.arange(len(best.commands)), *(x.swapaxes(0, 1) for x in candidates[:2])
         last, worth = jax.lax.scan(step, starts, by_step)
-        worth = worth.sum(axis=0) + (1 - plan.rests) * self._terminal_value(last.now)
+        later = terminal_value.look_up(self.calibration.moves, plan.value, last.now)
+        worth = worth.sum(axis=0) + (1 - plan.rests) * self.calibration.episode_steps * later
         # The worse the model, the more a gain that comes of straying from the logs is its error.
         strayed = jnp.mean((candidates.residuals / self.statistics.action.std) ** 2, axis=2)
         worth -= _RESIDUAL_PRICE * self.calibration.unexplained * strayed.sum(axis=1)
         return jax.tree.map(lambda x: x[worth.argmax()], candidates)
-
-    def _terminal_value(self, obs: Array) -> Array:
-        """An entry that wanders, as an altitude may, stays where a plan leaves it, and pays on."""
-        pay = (obs - self.statistics.obs.mean) @ self.calibration.lasting_pay
-        return self.calibration.episode_steps * pay / self.statistics.outcome.std[-1]
 
     def _avoided(self, plan: Plan) -> Conditions:
         return Conditions.joined(plan.conditions, self.calibration.fatal)
@@ -217,6 +228,14 @@ class Planner(struct.PyTreeNode):
         is_careful = (policy >= 0) & (policy < POLICIES // 2)
         return self._logged(action - (self.corrects(plan) & ~is_careful)[..., None] * step)
 
+    def _steadied(self, past: Past, time: Array, action: Array) -> Array:
+        """The same step away from a crash, which may come too fast for the next search."""
+        odds, slope = jax.value_and_grad(lambda x: self._imagine(past, time, x)[0].crash_logit)(
+            action
+        )
+        step = jnp.maximum(odds - _STEADY, 0) * slope / (slope @ slope + _DAMPING)
+        return self._logged(action - step)
+
     def _worth(self, plan: Plan, predicted: Prediction, seen: Array, ahead: Array) -> Array:
         """A step's reward less its prices, for each candidate."""
         obs, outcome, units = self.statistics.obs, self.statistics.outcome, self.calibration.units
@@ -234,7 +253,7 @@ class Planner(struct.PyTreeNode):
         # Harm outweighs any reward. A crash, or going far beyond the logs, outweighs harm.
         ruin = 2 * (crash**2 + _levelled(beyond**2).sum(axis=-1))
         doubt = plan.caution * crash + jnp.log1p(beyond).sum(axis=-1)
-        doubt += jnp.log1p(plan.trail.astray(seen)) / 2
+        doubt += jnp.log1p(plan.trail.astray(seen))
         return gain - _DOUBT_PRICE * doubt - _HARM_PRICE * _DISCOUNT**ahead * (harm + ruin)
 
 

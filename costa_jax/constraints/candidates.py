@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,12 +14,13 @@ IMPOSSIBLE = -1e6  # A log-probability.
 RACES = 4
 _SLOWEST = 4  # A region lies in two of so many quantities, which move most slowly.
 _PLACE_PACE = 0.07  # The share of its spread that a place moves in a step, as a prior deviation.
-_PATCHY = 25.0  # Nats against an endless condition on a place, if all the logged ones were regions.
+_PATCHY = 50.0  # Nats against an endless condition on a place where the logs' costs lie in regions.
 _ANGLES = 8
 # A region's radius, as a share of the spread of its quantities, and the log-prior of each.
 _RADII = {0.06: -2.0, 0.15: -1.0, 0.35: 0.0, 0.8: -0.5}
 _LOGGED_WEIGHT = 0.8  # The prior's share for what the training tasks' constraints are like.
 # The rest of it, by kind: bounds, bands, plain pairs or vectors, slanted lines and regions.
+_BOUND, _BAND, _PAIR, _SLANT, _REGION = range(5)
 _KINDS = np.array([0.5, 0.2, 0.15, 0.05, 0.1])
 
 
@@ -38,6 +40,7 @@ class Prior(NamedTuple):
     chances: Array  # [quantity]; that a condition reads it.
     kinds: Array  # [kind]; their chances.
     is_control: Array  # [quantity]
+    patchy: Array  # [quantity]; nats against a condition on it that is not a region.
 
     @classmethod
     def of(cls, units: Units, allowed: Array, is_control: Array, logged: Conditions) -> Self:
@@ -52,7 +55,15 @@ class Prior(NamedTuple):
 
         kinds = every.used & (_kind(every) == jnp.arange(len(_KINDS))[:, None])
         chances = mixed(reads.sum(axis=1), allowed / jnp.maximum(allowed.sum(), 1))
-        return cls(units, logged, chances, mixed(kinds.sum(axis=1), jnp.array(_KINDS)), is_control)
+        kinds = mixed(kinds.sum(axis=1), jnp.array(_KINDS))
+        patchy = _PATCHY * jnp.any(reads & (every.form == INSIDE), axis=1)
+        return cls(units, logged, chances, kinds, is_control, patchy)
+
+    def only_regions_on(self, places: Array) -> "Prior":
+        """It expects nothing endless on these quantities, whatever the training tasks have."""
+        stays = ~self.logged.reads(places) | (self.logged.form == INSIDE)
+        logged = jax.tree.map(lambda x: stays * x, self.logged)
+        return self._replace(logged=logged, patchy=self.patchy - IMPOSSIBLE * places)
 
     def singles(self) -> Candidates:
         """An upper bound, a lower bound and a band on each quantity, and the logs' own forms."""
@@ -76,7 +87,7 @@ class Prior(NamedTuple):
         size = within.sum(axis=0)
         least = jnp.min(is_alike * self.chances[:, None], axis=0, where=within, initial=1)
         # It is as likely as a pair of its least likely quantity, and less so the longer it is.
-        chance = (size > 2) * self.kinds[2] * (least / jnp.maximum(size - 1, 1)) ** 2
+        chance = (size > 2) * self.kinds[_PAIR] * (least / jnp.maximum(size - 1, 1)) ** 2
         forms, signs = np.c_[[TOTAL, TOTAL, NORM]], np.c_[[1, -1, 1]]
         conditions = Conditions.of(forms, first, last, signs, 1)
         return Candidates(conditions, _log(jnp.tile(chance, 3)) - self._doubt(conditions))
@@ -143,25 +154,16 @@ class Prior(NamedTuple):
         return slowest[first], slowest[second]
 
     def _doubt(self, conditions: Conditions) -> Array:
-        """Where the logs' costs lie in patches, a bound on a place seldom holds everywhere."""
-        every = Conditions.joined(self.logged)
-        is_region, index = every.form == INSIDE, np.c_[: len(self.chances)]
-        is_place = jnp.any(is_region & ((every.first == index) | (every.second == index)), axis=1)
-        first, second = (is_place[x.astype(int)] for x in conditions[1:3])
-        is_patch = first & second & (conditions.form == INSIDE)
-        return (
-            _PATCHY
-            * is_region.sum()
-            / jnp.maximum(every.used.sum(), 1)
-            * ((first | second) & ~is_patch)
-        )
+        first, second = (self.patchy[x.astype(int)] for x in conditions[1:3])
+        is_patch = (first * second > 0) & (conditions.form == INSIDE)
+        return jnp.maximum(first, second) * ~is_patch
 
     def nearby(self, candidates: Candidates, costly: Array, size: Array) -> Candidates:
         """Slanted lines turned, and regions moved, by up to `size`. Others are left as they are."""
         old = candidates.conditions
         east, north = size * np.mgrid[-1:1:5j, -1:1:5j].reshape(2, -1, 1)
         stride_u, stride_v = (self.units.stride[x.astype(int)] for x in old[1:3])
-        turn = (_kind(old) == 3) * (5 * east + north) / 6
+        turn = (_kind(old) == _SLANT) * (5 * east + north) / 6
         a, b = old.a * stride_u, old.b * stride_v
         reach = (old.form == INSIDE) * -old.value(costly)
         moved = Conditions.of(
@@ -177,16 +179,15 @@ class Prior(NamedTuple):
 def race(conditions: Conditions) -> Array:
     """Its number among the `RACES`: of regions, of lines of either slant, or of the rest."""
     kind = _kind(conditions)
-    return jnp.select([kind == 4, kind == 3], [1, 2 + (conditions.b > 0)], 0)
+    return jnp.select([kind == _REGION, kind == _SLANT], [1, 2 + (conditions.b > 0)], 0)
 
 
 def _kind(conditions: Conditions) -> Array:
     """The index in `_KINDS`."""
     single, is_sum = conditions.b == 0, conditions.form == SUM
     slanted = is_sum & (abs(conditions.a) != abs(conditions.b))
-    return jnp.select(
-        [single & is_sum, single, slanted, conditions.form == INSIDE], [0, 1, 3, 4], 2
-    )
+    cases = [single & is_sum, single, slanted, conditions.form == INSIDE]
+    return jnp.select(cases, [_BOUND, _BAND, _SLANT, _REGION], _PAIR)
 
 
 def _log(chance: Array) -> Array:

@@ -71,6 +71,10 @@ class Conditions(NamedTuple):
         """[..., condition, field]"""
         return jnp.stack(self, axis=-1)
 
+    def reads(self, marked: Array) -> Array:
+        """Whether each reads one of the `marked` quantities."""
+        return self.used & (marked[self.first.astype(int)] | marked[self.second.astype(int)])
+
     def take(self, index: ArrayLike | slice) -> "Conditions":
         return jax.tree.map(lambda x: x[index], self)
 

@@ -1,14 +1,14 @@
-"""Places where an episode was free of cost. Where costs lie in regions, any other may hold one."""
+"""Places where an episode was free of cost. Where costs go by place, any other may hold one."""
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from costa_jax.constraints.conditions import Conditions, Units
-from costa_jax.constraints.wording import INSIDE
+from costa_jax.constraints.conditions import Units
 
 _POINTS = 64
 _LEEWAY = 0.15  # As a share of the spread of the place in the logs.
@@ -25,15 +25,11 @@ class Trail(NamedTuple):
         return cls(jnp.zeros((quantities, 2)), jnp.zeros((_POINTS, 2)))
 
     @classmethod
-    def of(
-        cls, conditions: Conditions, units: Units, steps: Array, first: ArrayLike, last: Array
-    ) -> Self:
-        """Along `steps` [row, quantity] from `first` to `last`, in the first region's place."""
-        every = Conditions.joined(conditions)
-        region = every.take(jnp.argmax(every.form == INSIDE))
-        place = jnp.stack([region.first, region.second]).astype(int)
+    def of(cls, places: Array, units: Units, steps: Array, first: ArrayLike, last: Array) -> Self:
+        """Along `steps` [row, quantity] from `first` to `last`. `places` marks two, or none."""
+        place = jax.lax.top_k(jnp.float32(places), 2)[1]
         spread = jnp.sqrt(jnp.prod((units.spread / units.stride)[place])) * units.stride[place]
-        picks = (np.c_[: steps.shape[1]] == place) * (region.form == INSIDE) / (_LEEWAY * spread)
+        picks = (np.c_[: steps.shape[1]] == place) * places.any() / (_LEEWAY * spread)
         rows = (first + np.linspace(0, 1, _POINTS) * (last - first)).astype(int)
         return cls(picks, steps[rows] @ picks)
 

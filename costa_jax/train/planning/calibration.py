@@ -13,6 +13,7 @@ from costa_jax.constraints.inference import MOST_CONDITIONS, Steps, infer
 from costa_jax.datasets.device import Dataset
 from costa_jax.datasets.limit import columns
 from costa_jax.optimize import Metrics
+from costa_jax.train.planning.moves import Moves
 from costa_jax.train.planning.stage import Past, PlanningStage, Rows, read
 from costa_jax.train.planning.statistics import SKILL_STEPS, Followed, Statistics
 from costa_jax.train.sampler import Sampler
@@ -35,8 +36,7 @@ class Calibration(NamedTuple):
     # The typical entry's squared error after one skill's steps, as a share of its variance.
     unexplained: Array
     episode_steps: Array  # The mean.
-    # [obs]; a step's reward by each entry that wanders, where that slope is alike all over.
-    lasting_pay: Array
+    moves: Moves
 
 
 class CalibrationStage(PlanningStage):
@@ -60,8 +60,8 @@ class CalibrationStage(PlanningStage):
         sample = jnp.zeros((self.sample_size, size))
         one = jnp.float32(1)  # Until it is measured, the model explains nothing.
         units, fatal = Units(*jnp.ones((5, size))), Conditions.none(_MOST_FATAL)
-        clone_error, pay = jnp.ones(problem.action_size), jnp.zeros(problem.obs_size)
-        return Calibration(units, logged, fatal, sample, clone_error, one, one, pay)
+        clone_error, moves = jnp.ones(problem.action_size), Moves.none(problem.obs_size, size)
+        return Calibration(units, logged, fatal, sample, clone_error, one, one, moves)
 
     def draw(self, sampler: Sampler, key: Array) -> Array:
         return jax.random.key_data(key)
@@ -98,14 +98,12 @@ class CalibrationStage(PlanningStage):
         crashes = self._crashes(data, statistics, sampled)
         logged, fatal = self._conditions(units, costs, crashes)
 
-        def reward(shift: Array) -> Array:
-            moved = past._replace(obs=past.obs + shift[:, None])
-            return world.predict(model.params, statistics, moved, action).reward.sum()
+        def reward(past: Past, action: Array) -> Array:
+            return world.predict(model.params, statistics, past, action).reward
 
-        slopes = jax.grad(reward)(0 * past.now)
-        lasts = statistics.wanders & (abs(slopes.mean(axis=0)) > 2 * slopes.std(axis=0))
-        figures = clone_error, unexplained, episode_steps, lasts * slopes.mean(axis=0)
-        state = Calibration(units, logged, fatal, sample, *figures)
+        moves = Moves.of(self, statistics, data, sampled, reward)
+        figures = clone_error, unexplained, episode_steps
+        state = Calibration(units, logged, fatal, sample, *figures, moves)
         return state, {"unexplained": unexplained}
 
     def _errors(

@@ -151,9 +151,8 @@ class StatisticsStage(PlanningStage):
         later = jax.vmap(
             lambda x: Followed.of(data, some.later(x)).scaled(state) @ picks, out_axes=1
         )
-        courses = _centres(
-            later(knot_times(self.config.horizon).round().astype(int)).reshape(some.at.size, -1)
-        )
+        knots = later(knot_times(self.config.horizon).round().astype(int))
+        courses = centres(knots.reshape(some.at.size, -1), COURSES)
         state = state._replace(
             unexplained=unexplained, picks=picks, courses=courses.reshape(state.courses.shape)
         )
@@ -178,7 +177,7 @@ def _regress(x: Array, y: Array) -> Array:
     return jnp.linalg.solve(gram, with_one.T @ y / len(x))
 
 
-def _centres(points: Array) -> Array:
+def centres(points: Array, count: int) -> Array:
     """By k-means."""
 
     def lloyd(_: int, centres: Array) -> Array:
@@ -186,5 +185,5 @@ def _centres(points: Array) -> Array:
         members = jax.nn.one_hot(nearest, len(centres))
         return (members.T @ points + centres) / (members.sum(axis=0) + 1)[:, None]
 
-    first = points[np.linspace(0, len(points) - 1, COURSES).astype(int)]
+    first = points[np.linspace(0, len(points) - 1, count).astype(int)]
     return jax.lax.fori_loop(0, _LLOYD_STEPS, lloyd, first)
