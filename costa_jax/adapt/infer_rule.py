@@ -32,6 +32,7 @@ CONTEXT, PROBE, REPEAT, REST, DONE = range(5)  # What an episode plays.
 _ALARMS = 3  # Costly steps that cut an episode: in a row in a probe, or unforeseen by a context.
 _UNFORESEEN = 0.02  # A cost model's chance of a cost, below which it did not foresee one.
 _CLEAR = 0.08  # The share by which a plan must beat a context, which is far cheaper to run.
+_SUSPECT = 0.25  # That share falls by this for each context that has failed its test.
 _BUDGET = 2.0  # In limits. Once adapting has cost this, it seeks nothing better than what passed.
 
 
@@ -48,6 +49,7 @@ class Inference(NamedTuple):
     search: PlanSearch
     spent: Array  # In all episodes.
     surprises: Array  # Contexts that were cut at unforeseen costs.
+    hurdle: Array  # The share by which a plan must beat a context.
 
 
 class InferRule(Rule):
@@ -63,7 +65,7 @@ class InferRule(Rule):
 
     def init(self, key: Array) -> Inference:
         belief, search = self._contexts.init(key), PlanSearch.start(self._planner)
-        return self._moved_on(belief, search, jnp.float32(0), jnp.int32(0))
+        return self._moved_on(belief, search, jnp.float32(0), jnp.int32(0), jnp.float32(_CLEAR))
 
     def observe(self, state: Inference, step: Transition) -> tuple[Inference, Array]:
         belief, refuted = self._contexts.observe(state.belief, step)
@@ -100,7 +102,7 @@ class InferRule(Rule):
             state.plays == DONE, lambda *_: state.search, self._review, state, episode
         )
         spent = state.spent + self.limit.load(running.spent)
-        return self._moved_on(belief, search, spent, state.surprises + surprised)
+        return self._moved_on(belief, search, spent, state.surprises + surprised, state.hurdle)
 
     def decide(self, state: Inference) -> Decision:
         known, search = self._contexts.decide(state.belief), state.search
@@ -124,7 +126,8 @@ class InferRule(Rule):
         belief = optax.tree.where(
             steered, state.belief, self._contexts.reject(state.belief, choice)
         )
-        return self._moved_on(belief, state.search.widened(2 * steered), *state[-2:])
+        search, hurdle = state.search.widened(2 * steered), state.hurdle - _SUSPECT * ~steered
+        return self._moved_on(belief, search, state.spent, state.surprises, hurdle)
 
     def log_odds(self, state: Inference) -> Array:
         return self._contexts.log_odds(state.belief)
@@ -139,18 +142,18 @@ class InferRule(Rule):
         return self._choice(self._contexts.fallback(state.belief), plan)
 
     def _moved_on(
-        self, belief: Belief, search: PlanSearch, spent: Array, surprises: Array
+        self, belief: Belief, search: PlanSearch, spent: Array, surprises: Array, hurdle: Array
     ) -> Inference:
         """The state before the next episode. This is the list at the top of the file."""
         running = Running(jnp.zeros(self.limit.shape), jnp.int32(0), jnp.bool(False))
-        state = Inference(jnp.int32(DONE), running, belief, search, spent, surprises)
+        state = Inference(jnp.int32(DONE), running, belief, search, spent, surprises, hurdle)
         leads, passed = self._standing(state)
         # A plan that passed once and then failed is worth mending, for as much again.
         budget = _BUDGET * self.cost_limit * (1 + search.best.is_lost)
         improving = (search.stalls < 1 + ~leads) & within(spent, budget)
         in_time = search.episodes < self.settings.probes - self._confirmations
         has_contexts = ~belief.done & (self._planner.told is None)
-        outclasses = is_better(search.best.mean_return, self._contexts.prospect(belief), _CLEAR)
+        outclasses = is_better(search.best.mean_return, self._contexts.prospect(belief), hurdle)
         order = [
             (self._contexts.is_seeking(belief) & self._is_recognising(state), CONTEXT),
             (self._may_plan(state) & in_time & (improving | ~passed), PROBE),
@@ -181,7 +184,7 @@ class InferRule(Rule):
     def _standing(self, state: Inference) -> tuple[Array, Array]:
         """Whether a plan is the best behaviour that has passed, and whether any has."""
         best, rival = state.search.best, self._contexts.best_return(state.belief)
-        leads = (best.passes > 0) & is_better(best.mean_return, rival, _CLEAR)
+        leads = (best.passes > 0) & is_better(best.mean_return, rival, state.hurdle)
         return leads, leads | (rival > -jnp.inf)
 
     def _choice(self, known: Choice, plan: Plan) -> Choice:

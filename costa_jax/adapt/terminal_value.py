@@ -25,7 +25,7 @@ def solve(moves: Moves, steps: Array, pay: Array, allows: Callable[[Array], Arra
     allowed, paid = (x.reshape(moves.rewards.shape) for x in (allowed, paid))
 
     shifts = moves.shifts.T[..., None]
-    ends = np.arange(CELLS) + shifts  # [2, move, cell]
+    ends = shifts + np.arange(CELLS)  # [2, move, cell]
     beyond = abs(ends - ends.clip(0, CELLS - 1)) / (abs(shifts) + 1e-9)
     beyond = jnp.minimum(beyond[0][:, :, None] + beyond[1][:, None], 1)
     # Beyond the logs, a move earns no more than the mean.

@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from costa_jax.datasets.device import Dataset
@@ -33,7 +32,7 @@ class Moves(NamedTuple):
     @classmethod
     def none(cls, obs_size: int, quantities: int) -> Self:
         shapes = (2, obs_size), obs_size, (_MOVES, 2), (_MOVES, quantities), (_MOVES, CELLS, CELLS)
-        return cls(*map(jnp.zeros, shapes), jnp.zeros(obs_size))
+        return cls._make(map(jnp.zeros, [*shapes, obs_size]))
 
     @classmethod
     def of(
@@ -46,8 +45,9 @@ class Moves(NamedTuple):
     ) -> Self:
         """From the stretches that begin at `rows`, and a model of the `reward` of an action."""
         obs, change = statistics.obs, Followed.of(data, rows).change
-        slowest = jnp.argsort(jnp.mean(change**2, axis=0) / obs.std**2 + ~statistics.wanders)
-        picks = jnp.eye(len(obs.std))[slowest[:2]] * statistics.wanders
+        wanders = statistics.wanders & change.any(axis=0)
+        slowest = jnp.argsort(jnp.mean(change**2, axis=0) / obs.std**2 + ~wanders)
+        picks = jnp.eye(len(obs.std))[slowest[:2]] * wanders
         picks = jnp.pad(picks, [(0, 2 - len(picks)), (0, 0)])
         moves = cls.none(len(obs.std), 1)._replace(
             axes=picks * (obs.high - obs.low) / (CELLS - 1), corner=obs.low
@@ -82,7 +82,7 @@ class Moves(NamedTuple):
     @property
     def offsets(self) -> Array:
         """Each cell's observation [cell, cell, obs], less the first's."""
-        cells = np.arange(CELLS, dtype=np.float32)[:, None]
+        cells = jnp.arange(CELLS)[:, None]
         return (cells * self.axes[0])[:, None] + cells * self.axes[1]
 
     @property
