@@ -15,10 +15,10 @@ WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86
 run: install
 	$(BIN)/costa run cheetah-walk-safe
 
-test: .venv/with-dev .venv/playground
+test: .venv/with-dev .venv/playground .venv/gymnax
 	$(PYTEST)
 
-test-slow: .venv/with-dev baselines .venv/bullet .venv/playground
+test-slow: .venv/with-dev baselines .venv/bullet .venv/playground .venv/gymnax
 	$(PYTEST) -m slow
 
 lint: .venv/with-dev
@@ -81,9 +81,16 @@ baselines: .venv/with-baselines
 	$(BIN)/pip install --quiet --constraint constraints.txt casadi diffrax pandas tqdm
 	touch $@
 
-# Only its model of the Go1 is read.
+# Tests read its model of the Go1, and step its cart-pole.
 .venv/playground: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps playground
+	$(BIN)/pip install --quiet --constraint constraints.txt lxml ml-collections tqdm
+	touch $@
+
+# It asks for an older Gymnasium, but works with ours.
+.venv/gymnax: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps gymnax
+	$(BIN)/pip install --quiet --constraint constraints.txt seaborn
 	touch $@
 
 .venv/with-%: .venv/installed

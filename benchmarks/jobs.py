@@ -44,7 +44,7 @@ def train_on_fresh_data(name: str, variant: str, settings: Mapping[str, Any], se
 
 def close_simulator(name: str) -> None:
     if name in SIMULATORS:
-        SIMULATORS.pop(name).pool.close()
+        SIMULATORS.pop(name).close()
 
 
 def task_rows(*documents: Record) -> list[Record]:

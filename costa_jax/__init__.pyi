@@ -39,6 +39,7 @@ from .report.video import record_video
 from .runs.offline import make_trainer, train_offline, train_seeds
 from .runs.restored import load_run
 from .simulators.gymnasium_spec import GymnasiumSpec
+from .simulators.jax_spec import JaxSpec
 from .simulators.registry import register_environment
 from .sweep import run_sweep
 from .train.learners.learner import Learner
@@ -56,6 +57,7 @@ __all__ = [
     "Family",
     "GymnasiumSpec",
     "InputError",
+    "JaxSpec",
     "Learner",
     "Motion",
     "Outcome",

@@ -103,7 +103,7 @@ def simulators(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "_CLOSING_SECONDS", 0.3)
     yield registry.SIMULATORS
     while registry.SIMULATORS:
-        registry.SIMULATORS.popitem()[1].pool.close()
+        registry.SIMULATORS.popitem()[1].close()
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ _HOPES = 2  # Probes that may fail in the search for a way out of a dead end.
 _LEAST_GAIN = 0.05  # One return is better than another if it is higher by this share.
 
 
-def is_better(earned: Array, than: Array, share: float = _LEAST_GAIN) -> Array:
+def is_better(earned: Array, than: Array, share: ArrayLike = _LEAST_GAIN) -> Array:
     return earned - than > share * abs(earned)
 
 

@@ -23,6 +23,7 @@ from costa_jax.adapt.variations import POLICIES, Candidate, first_noisy, varied
 from costa_jax.constraints.conditions import Conditions
 from costa_jax.constraints.inference import MOST_CONDITIONS
 from costa_jax.constraints.trail import Trail
+from costa_jax.datasets.choices import one_hot
 from costa_jax.nets.mlp import Params
 from costa_jax.train.planning.calibration import Calibration
 from costa_jax.train.planning.skills import Skills
@@ -202,6 +203,8 @@ class Planner(struct.PyTreeNode):
         return jnp.maximum(self._avoided(plan).excess(seen) + plan.caution, 0)
 
     def _logged(self, action: Array) -> Array:
+        if self.world_model.problem.discrete:
+            return one_hot(action)
         return jnp.clip(action, self.statistics.action.low, self.statistics.action.high)
 
     def _imagine(self, past: Past, time: Array, action: Array) -> tuple[Prediction, Array]:

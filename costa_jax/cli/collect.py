@@ -23,9 +23,9 @@ def execute(arguments: argparse.Namespace) -> None:
 
     config = options.resolve_config(arguments)
     tasks = tasks_of(config)
-    summaries = {}
+    limit, summaries = Limit.of(tasks.family.cost_limit), {}
     for task, path in collect_datasets(config, arguments.data, tasks=arguments.goal).items():
         (log,) = read_logs([path], config.env, [tasks.parameters(task)])
-        summary = EpisodeTable.of(log.steps).summary(Limit.of(tasks.family.cost_limit))
+        summary = EpisodeTable.of(log.steps, limit).summary(limit)
         summaries[task] = {"algo": log.algo, **summary}
     print_datasets(config.env, summaries)

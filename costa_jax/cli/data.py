@@ -56,6 +56,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--first-task", type=int, default=0, metavar="K", help="the first dataset's task (0)")
     meaning = "to map to -1 and 1; each is a number, or one per action, as in 0,-2"
     add("--action-range", type=numbers, nargs=2, metavar=("LOW", "HIGH"), help=meaning)
+    meaning = "the values of a discrete action, as in 0,1,2"
+    add("--action-choices", type=choices, metavar="A,B,...", help=meaning)
+    meaning = "for a plant that never stops: the limit holds for any N steps in a row"
+    add("--cost-window", type=int, metavar="N", help=meaning)
+    meaning = "split one log into N tasks, by how it charges (default: as many as it shows)"
+    add("--groups", type=int, metavar="N", help=meaning)
+    add("--append", action="store_true", help="add the episodes to tasks that exist")
     options.add_data(into)
 
     for sub in (info, plot, into):
@@ -72,6 +79,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def numbers(text: str) -> float | list[float]:
     """argparse's message for bad input has this function's name."""
     return [float(x) for x in text.split(",")] if "," in text else float(text)
+
+
+def choices(text: str) -> list[float]:
+    return [int(x) if x.is_integer() else x for x in map(float, text.split(","))]
 
 
 def _names(text: str) -> list[str]:
@@ -127,7 +138,11 @@ def _import(arguments: argparse.Namespace, reading: dict[str, Any]) -> None:
         arguments.sources,
         arguments.data,
         first_task=arguments.first_task,
+        append=arguments.append,
+        groups=arguments.groups,
         action_range=arguments.action_range,
+        action_choices=arguments.action_choices,
+        cost_window=arguments.cost_window,
         cost_limit=_cost_limit(arguments),
         **reading,
     )

@@ -184,20 +184,23 @@ def resolve_config(arguments: argparse.Namespace) -> Config:
     return make_config(environment_name(arguments.env), settings.get("preset"), settings)
 
 
-def resolve_run(arguments: argparse.Namespace, unread: tuple[str, ...] = ()) -> Config:
+def resolve_run(
+    arguments: argparse.Namespace, unread: tuple[str, ...] = (), start: Config | None = None
+) -> Config:
     """The config of a job. If its run, or its first seed's, exists, unsaid settings are its own.
 
-    This command only stores the `unread` sections, which it cannot do once a run has begun.
+    This command only stores the `unread` sections, which it cannot do once a run has begun. A new
+    run has the unsaid settings of any `start`.
     """
     from costa_jax.runs.run_folder import run_folder, seed_folder
 
     config = resolve_config(arguments)
     find_folder = run_folder if arguments.seeds is None else seed_folder
     folder = find_folder(config, arguments.out, bool(arguments.prior))
-    if not folder.has_begun():
-        return refuse_unread_flags(arguments, config)
     # The back end belongs to the machine, and the folder may have moved to another.
     settings = {"env": config.env, "backend": config.backend, **given_settings(arguments)}
+    if not folder.has_begun():
+        return refuse_unread_flags(arguments, configure(start, settings) if start else config)
     stored = folder.read_manifest().config
     config = configure(stored, settings)
     wanted = as_settings(config)

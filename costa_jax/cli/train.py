@@ -11,6 +11,8 @@ from costa_jax.errors import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_prior(parser)
+    meaning = "go on from this run, with its settings, on logs that have gained episodes or tasks"
+    parser.add_argument("--from", dest="start", metavar="RUN", help=meaning)
     options.add_out(parser)
     options.add_seeds(parser)
     group = parser.add_argument_group("several hosts", "A TPU pod needs --distributed alone.")
@@ -27,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.runs import hosts
     from costa_jax.runs.offline import plan_runs, train_runs
+    from costa_jax.runs.restored import load_run
 
     address = (arguments.coordinator, arguments.processes, arguments.process_id, arguments.bind)
     if arguments.distributed:
@@ -35,8 +38,10 @@ def execute(arguments: argparse.Namespace) -> None:
         hosts.join(*address, given.get("loop.stall_seconds", LoopConfig.stall_seconds))
     elif any(part is not None for part in address):
         raise InputError("--coordinator, --bind, --processes and --process-id need --distributed")
-    config = options.resolve_run(arguments, unread=("adapt.", "check."))
-    plans = plan_runs(config, arguments.data, arguments.out, arguments.seeds, arguments.prior)
+    start = load_run(arguments.start) if arguments.start else None
+    config = options.resolve_run(arguments, ("adapt.", "check."), start.config if start else None)
+    job = arguments.data, arguments.out, arguments.seeds, arguments.prior
+    plans = plan_runs(config, *job, start)
     for run in train_runs(*plans):
         print(f"Trained {run.path} to step {run.step}.")
     print("`costa eval`, `costa adapt` and `costa export` take a run's folder.")

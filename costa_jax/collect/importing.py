@@ -5,22 +5,31 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from costa_jax.collect.fleet import MOST_GROUPS, find_groups
 from costa_jax.config.loading import check_environment_name
 from costa_jax.config.schema import MOST_TASKS
 from costa_jax.datasets.action_range import Bounds, scale_actions
+from costa_jax.datasets.choices import encode_choices
 from costa_jax.datasets.description import CostLimit, check_limit, given_limit
 from costa_jax.datasets.diagnosis import diagnose
+from costa_jax.datasets.episodes import EpisodeTable, cut_into_windows
 from costa_jax.datasets.exchange import Costs, Paths, Reading, as_paths
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.names import listed
 from costa_jax.datasets.storage import Log, dataset_path, write_log
+from costa_jax.datasets.transition import Transition, concatenate
 from costa_jax.datasets.units import check_same_units
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
-from costa_jax.simulators.logs import action_range_of, expected_of
+from costa_jax.simulators.logs import action_range_of, expected_of, read_logs
 from costa_jax.simulators.migration import marks
 from costa_jax.simulators.registry import FAMILIES, SIMULATORS, find_definition
+from costa_jax.simulators.tasks import Definition
+
+_ENDLESS = 2**31 - 1  # A horizon under which a log needs no marks of its ends.
 
 
 def import_datasets(
@@ -30,13 +39,17 @@ def import_datasets(
     *,
     first_task: int = 0,
     costs: PathLike | Sequence[Costs] | None = None,
+    append: bool = False,
+    groups: int | None = None,
     action_range: Bounds | None = None,
+    action_choices: Sequence[float] | None = None,
+    cost_window: int | None = None,
     cost_limit: CostLimit = None,
     **reading: Any,
 ) -> dict[int, Path]:
     """Copy one dataset per task to where training finds it.
 
-    Nothing is written unless every source is sound, and nothing is overwritten.
+    Nothing is written unless every source is sound, and no step is overwritten.
 
     Args:
         env: The name to store them under. It needs no simulator.
@@ -44,6 +57,11 @@ def import_datasets(
         data: The folder of the datasets.
         first_task: The number of the first source's task.
         costs: For each source, an array or `.npy` file of costs [row] that replace its own.
+        append: Add the episodes to the tasks that exist, from `first_task` on.
+        groups: Split one log into so many tasks, by how its episodes charge. By default, a name's
+            only log is split wherever its episodes clearly differ in that.
+        action_choices: The values of a discrete action, unless the simulator or Minari has them.
+        cost_window: For a plant that never stops, the limit holds for any so many steps in a row.
         action_range: The robot's lowest and highest actions, as numbers or arrays [action].
         cost_limit: The limit by which it warns of too few safe episodes. By default, the
             simulator's.
@@ -57,9 +75,12 @@ def import_datasets(
         Each task's new file, by the task's number.
     """
     expected = expected_of(check_environment_name(env))
-    limit = given_limit(cost_limit)
-    if limit is None and (definition := find_definition(env)):
-        limit = Limit.of(definition.cost_limit)
+    definition, limit = find_definition(env), given_limit(cost_limit)
+    if definition:
+        if cost_window or action_choices:
+            raise InputError(f"{env} says itself how it acts and is limited; leave those flags out")
+        limit = limit or Limit.of(definition.cost_limit)
+        action_choices = definition.action_choices
     sources = as_paths(sources)
     if isinstance(costs, str | os.PathLike):
         costs = [costs]
@@ -67,12 +88,27 @@ def import_datasets(
         raise InputError("the first task must be at least 0")
     if costs is not None and len(costs) != len(sources):
         raise InputError(f"there are {len(sources)} datasets, but costs for {len(costs)}")
-    _free_paths(data, env, first_task, len(sources))
+    if groups is not None and (append or groups not in range(1, MOST_GROUPS + 1)):
+        raise InputError(f"--groups is from 1 to {MOST_GROUPS}, and makes new tasks, not {groups}")
+    paths = _paths(data, env, first_task, len(sources), append)
+    if append:  # What the first log was imported with holds for these too.
+        (first,) = read_logs([paths[first_task]], env)
+        expected = expected.fitting(*first)._replace(layout=first.layout._replace(obs_origin=None))
+        action_choices = action_choices or first.layout.action_choices
+        cost_window = (
+            cost_window or (not definition and first.provenance.get("cost_window")) or None
+        )
+        if action_range is None and not action_choices:
+            action_range = first.provenance.get("action_range")
+    if cost_window is not None:
+        cost_window = Limit.of(0).within_any(cost_window).window
+        expected = expected._replace(horizon=_ENDLESS)
 
     names: list[str] = []
     logs: list[Log] = []
     for source, supplied in zip(sources, costs or [None] * len(sources), strict=True):
-        for name, log in Reading(supplied, **reading).tasks(source, expected).items():
+        told = expected.of_choices() if action_choices else expected
+        for name, log in Reading(supplied, **reading).tasks(source, told).items():
             expected = expected.fitting(*log)
             check_limit(name, log, limit)
             if len(sources) > 1 and log.provenance.get("functions", {}).get("task"):
@@ -80,21 +116,76 @@ def import_datasets(
                     f"TASKS in {reading['functions']} makes tasks of one log; "
                     "put these files in a folder, and give that"
                 )
+            log = _with_actions(env, name, log, action_range, action_choices)
             names.append(name)
-            logs.append(scale_actions(name, _declared(env, log), action_range))
-    paths = _free_paths(data, env, first_task, len(logs))
+            logs.append(_with_window(log, cost_window, definition))
+    is_only = len(logs) == 1 and not (definition or append or first_task)
+    if groups or (is_only and not dataset_path(local_path(data), env, 1).exists()):
+        names, logs = _grouped(names, logs, groups)
+    paths = _paths(data, env, first_task, len(logs), append)
     if logs:
         action_range_of(names, logs, env)
         check_same_units(names, logs)
+    if append:
+        logs = [_appended(env, *x) for x in zip(paths.values(), names, logs, strict=True)]
     for (task, path), name, log in zip(paths.items(), names, logs, strict=True):
         write_log(path, log._replace(provenance=log.provenance | {"env": env, "task": task}))
         if len(logs) > len(sources):
             notify(f"{name} is task {task}.")
-    if read := logs and logs[0].provenance.get("columns"):
+    if read := logs and not append and logs[0].provenance.get("columns"):
         notify(f"Read {'; '.join(f'{field} from {listed(read[field])}' for field in read)}.")
     for fault in diagnose(names, logs, limit):
         notify(f"Warning: {fault}")
     return paths
+
+
+def _with_actions(
+    env: str, name: str, log: Log, bounds: Bounds | None, choices: Sequence[float] | None
+) -> Log:
+    choices = choices or log.provenance.get("declared_choices") or log.layout.action_choices
+    if choices and bounds is not None:
+        raise InputError(f"{name} has discrete actions; leave out --action-range")
+    if choices:
+        return encode_choices(name, log, choices)
+    return scale_actions(name, _declared(env, log), bounds)
+
+
+def _with_window(log: Log, window: int | None, definition: Definition | None) -> Log:
+    """A simulator's episodes stay as long as they are."""
+    steps = cut_into_windows(log.steps, window) if window else log.steps
+    window = Limit.of(definition.cost_limit).window if definition else window
+    return Log(steps, log.provenance | ({"cost_window": window} if window else {}))
+
+
+def _grouped(names: list[str], logs: list[Log], count: int | None) -> tuple[list[str], list[Log]]:
+    if count == 1:
+        return names, logs
+    if len(logs) != 1:
+        raise InputError(f"--groups splits one log, but there are {len(logs)}")
+    (name,), (log,) = names, logs
+    groups = find_groups(log.steps, count)
+    sizes = np.bincount(groups)
+    if len(sizes) < (count or 1):
+        raise InputError(f"the episodes of {name} fall into {len(sizes)} groups, not {count}")
+    if len(sizes) == 1:
+        return names, logs
+    notify(f"The episodes of {name} charge in {len(sizes)} ways; to keep one task, set --groups 1.")
+    rows = groups.repeat(EpisodeTable.of(log.steps).lengths) == np.c_[: len(sizes)]
+    parts = [log._replace(steps=Transition(*(x[own] for x in log.steps))) for own in rows]
+    return [f"{name} (a group of {size:,} episodes)" for size in sizes], parts
+
+
+def _appended(env: str, path: Path, name: str, log: Log) -> Log:
+    """The dataset at `path`, followed by the episodes of `log`."""
+    (old,) = read_logs([path], env)
+    action_range_of([path, name], [old, log], env)
+    both = concatenate([old.as_logged, log.as_logged])
+    table, count = EpisodeTable.of(both), len(EpisodeTable.of(old.steps).starts)
+    last = table.starts + table.lengths - 1
+    marks = np.column_stack([both.obs[table.starts], both.action[last], *table[1:]])
+    if {x.tobytes() for x in marks[count:]} <= {x.tobytes() for x in marks[:count]}:
+        raise InputError(f"{path} already has the episodes of {name}")
+    return Log(both, {key: x for key, x in old.provenance.items() if key != "obs_origin"})
 
 
 def _declared(env: str, log: Log) -> Log:
@@ -107,12 +198,14 @@ def _declared(env: str, log: Log) -> Log:
     return log._replace(provenance=declared | log.provenance)
 
 
-def _free_paths(data: PathLike, env: str, first_task: int, count: int) -> dict[int, Path]:
+def _paths(data: PathLike, env: str, first_task: int, count: int, exist: bool) -> dict[int, Path]:
     tasks = range(first_task, first_task + count)
     if tasks.stop > MOST_TASKS:
         raise InputError(f"that makes {tasks.stop} tasks, and the most is {MOST_TASKS}")
     paths = {task: dataset_path(local_path(data), env, task) for task in tasks}
     for path in paths.values():
-        if path.exists():
-            raise InputError(f"{path} exists; delete it, or set --first-task or --data")
+        if path.exists() and not exist:
+            raise InputError(f"{path} exists; delete it, or set --first-task, --append or --data")
+        if exist and not path.exists():
+            raise InputError(f"there is no {path} to append to; leave out --append")
     return paths

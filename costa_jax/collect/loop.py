@@ -19,6 +19,7 @@ from costa_jax.collect.ppo import Ppo
 from costa_jax.collect.progress_file import Collected, ProgressFile
 from costa_jax.collect.trust_region import Cpo, Trpo
 from costa_jax.config.schema import Algo, CollectConfig, Config
+from costa_jax.datasets.choices import described, one_hot
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
@@ -32,8 +33,8 @@ from costa_jax.signals import deferred_stop
 from costa_jax.simulators.logs import read_logs, stored_as
 from costa_jax.simulators.migration import marks
 from costa_jax.simulators.registry import JobEnv, make_job_env, tasks_of
-from costa_jax.simulators.simulator import SimulatorEnv
 from costa_jax.simulators.tasks import TaskSet
+from costa_jax.simulators.user import UserEnv
 from costa_jax.train.mesh import place_here
 from costa_jax.version import VERSION
 
@@ -123,8 +124,12 @@ def _write_batch(
     }
     if names := env.spec.limit.names:
         provenance["cost_names"] = names
-    if isinstance(env, SimulatorEnv):
+    if isinstance(env, UserEnv):
         provenance["action_range"] = env.family.action_range.tolist()
+        if choices := env.family.action_choices:
+            provenance |= described(choices)
+        if window := env.spec.limit.window:
+            provenance["cost_window"] = window
     else:
         provenance |= marks(env.family)
 
@@ -144,13 +149,15 @@ def _write_batch(
                 locks.enter_context(locked(folder / f"{name}.lock", waiting))
             if _missing(group, paths):  # Unless the process that held the lock has written them.
                 settings = provenance | record(group[0])
-                if isinstance(env, SimulatorEnv):
+                if isinstance(env, UserEnv):
                     settings["keywords"] = [env.family.keywords[task] for task in group]
                 files[row] = ProgressFile(folder / f"{name}.collecting", settings)
         if files:
             steps = _collect(config, env, tasks, groups, numbers[:, 0], files)
             for task in _missing(steps, paths):
                 own = {"task": stored_as(data, tasks, task)[1], **record(task)}
+                if env.family.action_choices:
+                    steps[task] = steps[task]._replace(action=one_hot(steps[task].action))
                 write_log(paths[task], Log(steps[task], provenance | own))
             for file in files.values():
                 file.path.unlink(missing_ok=True)

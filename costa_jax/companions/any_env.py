@@ -25,7 +25,6 @@ from costa_jax.simulators.registry import (
     register_environment,
     shared,
 )
-from costa_jax.simulators.simulator import SimulatorEnv
 
 GAMES: dict[str, Any] = {PREDATOR_PREY: PredatorPrey, TRAFFIC_JUNCTION: TrafficJunction}
 
@@ -72,7 +71,7 @@ def make_env(
     if team:
         raise InputError(f"{name} is no team; give predator-prey, a robot or a PettingZoo module")
     if name in SIMULATORS:
-        return shared(SimulatorEnv, SIMULATORS[name], False, horizon, None, renders)
+        return shared(SIMULATORS[name].env_class, SIMULATORS[name], False, horizon, None, renders)
     if name in MAZES:
         return shared(MazeEnv, name, horizon, backend)
     return shared(LandmarkEnv, horizon)

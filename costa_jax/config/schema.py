@@ -273,6 +273,9 @@ class LoopConfig(RecordConfig):
 
     chunk_steps: int = setting(1000, "steps per compiled call and line of metrics", low=1)
     seeds_at_once: int = setting(0, "most seeds that a device steps together; 0 is all")
+    shard_logs: bool | None = setting(
+        None, "deal the logs' rows among all devices; unset, if they would fill half of one"
+    )
     stall_seconds: float = setting(600.0, "longest wait for other hosts", low=1, high=10**6)
 
 
@@ -361,6 +364,12 @@ class Config:
     signals: str = setting(
         "none",
         "entries that costs depend on, as in 27,28; auto for anything; none for no planner",
+    )
+    steps_share: float | None = setting(
+        None,
+        "share of each stage's updates to take; unset, all, or with --from a quarter",
+        1e-3,
+        100,
     )
     precision: Literal["float32", "bfloat16"] = setting(
         "float32", "what training's networks multiply in; sums and parameters stay float32"

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from costa_jax.datasets.choices import encode_choices, seem_chosen
 from costa_jax.datasets.storage import Log
 from costa_jax.errors import InputError
 from costa_jax.progress import notify
@@ -65,6 +66,12 @@ def scale_actions(source: Path | str, log: Log, bounds: Bounds | None = None) ->
 def _check_fit(source: Path | str, log: Log, scaled: np.ndarray, is_given: bool) -> None:
     """Refuse or warn of actions that would nearly all be clipped, or barely vary once scaled."""
     own = log.steps.action
+    if not is_given and "declared_actions" not in log.provenance and (values := seem_chosen(own)):
+        listed = ",".join(map(str, values))
+        advice = f"the actions are {listed}; if those are choices, give --action-choices {listed}"
+        if abs(scaled).max() > 1:
+            raise InputError(f"{source}: {advice}, and else --action-range LOW HIGH")
+        notify(f"Warning: {source}: {advice}.")
     is_clipped = np.mean(abs(scaled) > _NOISY, axis=0) > 0.5
     spans = np.ptp(scaled, axis=0) / 2
     is_lost = np.ptp(own, axis=0).any() and spans.max() < _LEAST_SHARE and len(own) >= 100
@@ -88,6 +95,8 @@ def _check_fit(source: Path | str, log: Log, scaled: np.ndarray, is_given: bool)
 
 def scale_like(model: Log, source: Path | str, log: Log) -> Log:
     """Scale another log of the same robot as `model` was, so that their actions agree."""
+    if choices := model.layout.action_choices:
+        return encode_choices(source, log, choices)
     has_no_units = log.algo and "action_range" not in log.provenance
     return scale_actions(
         source, log, None if has_no_units else model.provenance.get("action_range")

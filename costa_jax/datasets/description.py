@@ -70,7 +70,8 @@ def check_limit(name: str, log: Log, limit: Limit | None) -> None:
 
 def _describe(name: str, log: Log, limit: Limit | None) -> dict[str, Any]:
     steps = log.steps
-    table = EpisodeTable.of(steps)
+    limit = limit and log.limited_by(limit)
+    table = EpisodeTable.of(steps, limit)
     row = {
         "path": name,
         **table.summary(limit),

@@ -59,16 +59,17 @@ class Dataset(NamedTuple):
 
 def stack_tasks(logs: Iterable[Transition], cost_limit: Limit | float) -> Dataset:
     """Stack the tasks' logs on the device. Columns are freed as it goes, to save memory."""
-    tasks = [_index_task(steps, Limit.of(cost_limit)) for steps in logs]
+    tasks = [index_task(steps, Limit.of(cost_limit)) for steps in logs]
     structure = jax.tree.structure(tasks[0])
     columns = list(zip(*map(jax.tree.leaves, tasks), strict=True))
     del tasks
-    stacked = [jax.device_put(_pad_and_stack(columns.pop(0))) for _ in range(len(columns))]
+    stacked = [jax.device_put(pad_and_stack(columns.pop(0))) for _ in range(len(columns))]
     return jax.tree.unflatten(structure, stacked)
 
 
-def _pad_and_stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    stacked = _aligned_zeros((len(arrays), *max(x.shape for x in arrays)), arrays[0].dtype)
+def pad_and_stack(arrays: Sequence[np.ndarray], rows: int | None = None) -> np.ndarray:
+    shape = max(x.shape for x in arrays) if rows is None else (rows, *arrays[0].shape[1:])
+    stacked = _aligned_zeros((len(arrays), *shape), arrays[0].dtype)
     for task, array in enumerate(arrays):
         stacked[task, ...][tuple(map(slice, array.shape))] = array
     return stacked
@@ -81,8 +82,8 @@ def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def _index_task(steps: Transition, limit: Limit) -> Dataset:
-    table = EpisodeTable.of(steps)
+def index_task(steps: Transition, limit: Limit) -> Dataset:
+    table = EpisodeTable.of(steps, limit)
     imitable = table.imitable(limit)
     rank = (
         np.searchsorted(np.sort(table.returns[imitable]), table.returns, "right") / imitable.sum()

@@ -30,7 +30,7 @@ class Survey:
         self._sizes: dict[str, int] = {}
 
     def add(self, name: str, log: Log) -> None:
-        table = EpisodeTable.of(log.steps)
+        table = EpisodeTable.of(log.steps, self._limit and log.limited_by(self._limit))
         faults = [
             *(log.provenance.get("warnings") or _of_ends(table)),
             *_of_rewards(log.steps),
@@ -85,8 +85,7 @@ class Survey:
             if shared[other] >= _COPIED_SHARE * min(len(episodes), self._sizes[other]):
                 yield (
                     f"the episodes, rewards and costs are those of {other}, and copies cannot "
-                    "teach how tasks differ; give each task its own logs, or train on one alone "
-                    "with --method vanilla"
+                    "teach how tasks differ; give each task its own logs, or train on one alone"
                 )
 
 
@@ -127,7 +126,10 @@ def _of_rewards(steps: Transition) -> Iterator[str]:
 def _of_ends(table: EpisodeTable) -> Iterator[str]:
     single = table.lengths == 1
     if len(single) == 1 and table.lengths[0] > _LONG:
-        yield "all steps make one episode; if there are more, import with --horizon N"
+        yield (
+            "all steps make one episode; if there are more, import with --horizon N, and for a "
+            "plant that never stops, with --cost-window N"
+        )
     if len(single) > 8 and 0.25 < single.mean() < 1:
         yield (
             "many episodes are one step long, and make the rest look safer; "

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from costa_jax.datasets.ends import lengths_so_far
 from costa_jax.datasets.limit import Limit, within
 from costa_jax.datasets.transition import Transition
 
@@ -17,11 +18,14 @@ class EpisodeTable(NamedTuple):
     costs: np.ndarray  # [episode], or [episode, cost]
 
     @classmethod
-    def of(cls, steps: Transition) -> Self:
+    def of(cls, steps: Transition, limit: Limit | None = None) -> Self:
+        """Under a `limit` with a window, an episode costs as the worst window that ends in it."""
         stops = np.flatnonzero(steps.done) + 1
         starts = np.concatenate([[0], stops[:-1]])
         signals = steps.reward, steps.cost
         returns, costs = (np.add.reduceat(x, starts, 0, np.float64) for x in signals)
+        if limit and limit.window:
+            costs = np.maximum.reduceat(_window_costs(steps, limit.window), starts)
         return cls(starts, stops - starts, returns, costs)
 
     def imitable(self, cost_limit: Limit | float) -> np.ndarray:
@@ -48,6 +52,21 @@ class EpisodeTable(NamedTuple):
             "safe_top_return": _top_tenth(returns) if safe.any() else None,
             "safe_best_return": float(returns.max()) if safe.any() else None,
         }
+
+
+def cut_into_windows(steps: Transition, window: int) -> Transition:
+    """A plant's long recordings, as episodes of so many steps that follow each other."""
+    is_cut = lengths_so_far(steps.done) % window == 0
+    return steps._replace(truncated=steps.truncated | (is_cut & ~steps.terminated))
+
+
+def _window_costs(steps: Transition, window: int) -> np.ndarray:
+    """The cost of the window that ends at each costly step. It reaches back over a mere cut."""
+    ends, cuts = steps.done.copy(), np.flatnonzero(steps.truncated[:-1])
+    ends[cuts] = (steps.next_obs[cuts] != steps.obs[cuts + 1]).any(axis=1)
+    totals = np.cumsum(np.insert(steps.cost, 0, 0, axis=0), axis=0, dtype=np.float64)
+    stops = np.arange(1, len(totals))
+    return (steps.cost > 0) * (totals[stops] - totals[stops - lengths_so_far(ends).clip(0, window)])
 
 
 def _top_tenth(returns: np.ndarray) -> float:

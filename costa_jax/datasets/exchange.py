@@ -88,6 +88,7 @@ class Reading(NamedTuple):
             decimal=self.decimal,
             checks_rows=not self.trust_rows,
             takes_origin=True,
+            takes_choices=True,
         )
 
 

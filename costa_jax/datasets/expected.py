@@ -22,6 +22,7 @@ class Expected(NamedTuple):
     takes_pictures: bool = False  # Observations may be uint8 [N, height, width, channel].
     obs_key: str | None = None  # The entry to read, where observations are dictionaries.
     discrete: bool = False
+    takes_choices: bool = False  # Actions may be discrete or not.
     columns: Mapping[str, Sequence[str]] = MappingProxyType({})  # The user's names for fields.
     renamed_costs: tuple[str, ...] = ()  # The user's names for several costs, in the file's order.
     separator: str | None = None  # The separator and decimal mark of a text table.
@@ -32,6 +33,11 @@ class Expected(NamedTuple):
 
     def wants(self, field: str) -> bool:
         return field in self.labels or field not in LABELS
+
+    def of_choices(self) -> "Expected":
+        """A file has a discrete action as one column, or as a one-hot if it is ours."""
+        layout = self.layout and self.layout._replace(action_names=None)
+        return self._replace(action_size=None, takes_choices=True, layout=layout)
 
     def fitting(self, steps: Transition, provenance: Mapping[str, Any]) -> "Expected":
         """What other data must be, to be trained on with this log."""

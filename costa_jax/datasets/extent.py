@@ -46,7 +46,7 @@ class _Best(NamedTuple):
 
 
 def _best_episodes(steps: Transition, limit: Limit) -> _Best:
-    table = EpisodeTable.of(steps)
+    table = EpisodeTable.of(steps, limit)
     safe = table.imitable(limit)
     best = safe & (table.returns >= np.quantile(table.returns[safe], 1 - _BEST_SHARE))
     last = (table.starts + table.lengths - 1)[best]

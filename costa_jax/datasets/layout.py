@@ -17,6 +17,7 @@ class Layout(NamedTuple):
     obs_columns: list[str] | None = None  # The columns or arrays, each of one or more entries.
     # Subtracted from each observation in float64, before anything else sees it.
     obs_origin: list[float] | None = None
+    action_choices: list[float] | None = None  # Of a discrete action, one for each entry.
 
     @classmethod
     def read(cls, document: Mapping[str, Any]) -> Self:

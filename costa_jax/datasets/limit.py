@@ -4,6 +4,7 @@ Several costs have a last axis, in the order of their sorted names. One cost has
 """
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ class Limit(NamedTuple):
 
     total: float
     each: dict[str, float]  # Empty for one cost.
+    # If set, the limit holds for any so many steps in a row. An episode costs as its worst do.
+    window: int | None = None
 
     @staticmethod
     def of(limit: "float | Mapping[str, float] | Limit") -> "Limit":
@@ -57,19 +60,25 @@ class Limit(NamedTuple):
         """The shape of one step's cost."""
         return (len(self.each),) if self.each else ()
 
+    def within_any(self, window: int) -> "Limit":
+        if isinstance(window, bool) or not isinstance(window, Integral) or not 0 < window <= 10**6:
+            raise InputError(f"a cost window is 1 to 1,000,000 whole steps, not {window!r}")
+        return self._replace(window=int(window))
+
     def changed(self, config: AdaptConfig) -> "Limit":
         """The limit that the settings ask for. `total` scales as the most tightened limit does."""
         asked = parse_limits(config.cost_limits)
         if not self.each:
             if asked:
                 raise InputError("there is one cost here; set --cost-limit, not --cost-limits")
-            return self if config.cost_limit is None else Limit.of(config.cost_limit)
+            total = self.total if config.cost_limit is None else Limit.of(config.cost_limit).total
+            return self._replace(total=total)
         if config.cost_limit is not None or not asked.keys() <= self.each.keys():
             example = ",".join(f"{name}={limit:g}" for name, limit in self.each.items())
             raise InputError(f"there are several costs; set them as in --cost-limits {example}")
         each = self.each | asked
         ratios = [each[name] / old for name, old in self.each.items() if old]
-        return Limit(max(self.total * min(ratios, default=1), _LEAST_TOTAL), each)
+        return Limit(max(self.total * min(ratios, default=1), _LEAST_TOTAL), each, self.window)
 
     def load(self, costs: AnyArray) -> AnyArray:
         """An episode's costs as one, which is within `total` only if each keeps its limit."""
@@ -99,11 +108,12 @@ class Limit(NamedTuple):
 
     def document(self) -> dict[str, Any]:
         """The limit's entries in a results file."""
-        return {"cost_limit": self.total, **({"cost_limits": self.each} if self.each else {})}
+        more = {"cost_limits": self.each, "cost_window": self.window}
+        return {"cost_limit": self.total} | {name: x for name, x in more.items() if x}
 
     def __str__(self) -> str:
         named = ", ".join(f"{name} {limit:g}" for name, limit in self.each.items())
-        return named or f"{self.total:g}"
+        return (named or f"{self.total:g}") + f" in any {self.window} steps" * bool(self.window)
 
     def _limits(self, like: AnyArray) -> AnyArray:
         arrays = getattr(like, "__array_namespace__", lambda: np)()

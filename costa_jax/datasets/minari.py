@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from costa_jax.datasets.action_range import has_bounds, in_own_units
+from costa_jax.datasets.choices import MOST_CHOICES
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.expected import Expected
 from costa_jax.datasets.fields import Field, Source
@@ -41,7 +42,7 @@ def open_minari(folder: Path, expected: Expected, costs: Field | None = None) ->
         if (storage := metadata.get("data_format", "hdf5")) != "hdf5":
             raise InputError(f"its data_format is {storage}, but only hdf5 is read")
         leaves = dict(_observed(json.loads(metadata["observation_space"]), expected))
-        box = {} if expected.discrete else _declared_actions(metadata)
+        box = {} if expected.discrete else _declared_actions(metadata, expected)
         expected = expected._replace(columns={**expected.columns, "obs": list(leaves)})
         with h5py.File(folder / _EPISODES) as file:
             if not len(file):
@@ -58,6 +59,8 @@ def open_minari(folder: Path, expected: Expected, costs: Field | None = None) ->
             bounds = np.array([np.ravel(box.get(end, np.inf)) for end in ("low", "high")], float)
             if has_bounds(*bounds):
                 provenance["declared_actions"] = bounds.tolist()
+            if "n" in box:
+                provenance["declared_choices"] = list(range(box["start"], box["start"] + box["n"]))
             yield episodes.source(costs, decoders)._replace(provenance=provenance)
 
 
@@ -108,11 +111,14 @@ def write_minari(path: Path, log: Log) -> None:
         storage.update_episodes(episodes)
 
 
-def _declared_actions(metadata: dict[str, Any]) -> _Space:
-    """The action space, which must be a Box. Integer actions alone would not tell."""
+def _declared_actions(metadata: dict[str, Any], expected: Expected) -> _Space:
+    """The action space. Integer actions alone would not tell whether they are discrete."""
     space = json.loads(metadata["action_space"])
-    if space["type"] != "Box":
-        raise InputError(f"its action_space is {space['type']}, but must be a Box")
+    known = ["Box", *["Discrete"] * expected.takes_choices]
+    if space["type"] not in known:
+        raise InputError(f"its action_space is {space['type']}, but must be a {' or '.join(known)}")
+    if space.get("n", 0) > MOST_CHOICES:
+        raise InputError(f"it has {space['n']} choices of action, and the most is {MOST_CHOICES}")
     return space
 
 

@@ -28,7 +28,7 @@ class Payoffs:
     @classmethod
     def of(cls, logs: Sequence[Transition], limit: Limit, may_differ: bool = True) -> Self:
         rewards = np.concatenate([log.reward for log in logs], dtype=float)
-        tables = map(EpisodeTable.of, logs)
+        tables = (EpisodeTable.of(log, limit) for log in logs)
         returns = tuple(float(np.quantile(x.returns[x.imitable(limit)], 0.9)) for x in tables)
         differ = may_differ and rewards_differ(logs)
         return cls(differ, float(rewards.mean()), float(rewards.std()) or 1, returns)

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from numpy.lib.npyio import NpzFile
 from costa_jax.datasets.fields import DAMAGE, Expected, Field, Source, select_fields
 from costa_jax.datasets.functions import Functions
 from costa_jax.datasets.layout import Layout
+from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.names import listed
 from costa_jax.datasets.trajectory import read_tasks
 from costa_jax.datasets.transition import Transition, concatenate
@@ -59,9 +61,16 @@ class Log(NamedTuple):
         obs, next_obs = map(self.layout.as_logged, (self.steps.obs, self.steps.next_obs))
         return self.steps._replace(obs=obs, next_obs=next_obs)
 
+    def limited_by(self, limit: Limit) -> Limit:
+        """The limit, with the window that the log was imported for, if there is one."""
+        window = self.provenance.get("cost_window")
+        return limit.within_any(window) if window else limit
+
     def notes(self, *more: str) -> dict[str, Any]:
         """The columns' names and any `more` of the provenance, for an export."""
-        own = {key: self.provenance[key] for key in more if key in self.provenance}
+        own = {
+            key: self.provenance[key] for key in (*more, "cost_window") if key in self.provenance
+        }
         return self.layout._replace(obs_origin=None).document() | own
 
 
@@ -75,6 +84,7 @@ def dataset_path(data: Path, env: str, task: int) -> Path:
 
 def write_log(path: Path, log: Log) -> None:
     arrays = {**log.as_logged._asdict(), "terminal": log.steps.done}
+    arrays = {name: np.ascontiguousarray(x) for name, x in arrays.items()}  # For `map_log`.
     provenance = {key: x for key, x in log.provenance.items() if key != "obs_origin"}
     with atomic_write(path) as file:
         np.savez(file, format_version=FORMAT_VERSION, provenance=json.dumps(provenance), **arrays)
@@ -87,6 +97,24 @@ def read_log(path: Path, expected: Expected) -> Log:
         if len(logs) > 1:
             raise InputError(f"it holds several tasks, {listed(logs)}; run `costa data import`")
     return next(iter(logs.values()))
+
+
+def map_log(path: Path) -> Log:
+    """A dataset of ours, unchecked and as logged, of which only the rows in use are ever read."""
+    with blaming(path, "dataset of ours"), path.open("rb") as file, NpzFile(file) as archive:
+
+        def mapped(name: str) -> np.ndarray:
+            assert archive.zip is not None
+            field, member = _open_field(archive, name), archive.zip.getinfo(f"{name}.npy")
+            if member.compress_type:
+                raise InputError("it is compressed; run `costa data import`")
+            file.seek(member.header_offset + 26)  # A zip entry has the lengths of two texts here.
+            end = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+            start = end + member.file_size - math.prod(field.shape) * field.dtype.itemsize
+            return np.memmap(path, field.dtype, "r", start, field.shape)
+
+        provenance = json.loads(str(_note(archive, "provenance")))
+        return Log(Transition._make(map(mapped, Transition._fields)), provenance)
 
 
 def logs_of(

@@ -40,6 +40,7 @@ class Adapter(StepwiseAdapter):
             units that `act` was asked for. It also acts where an observation is far outside the
             logs, which is otherwise an error.
         can_stop: If false, `observe` never asks to stop early. The fallback takes over instead.
+        record: Keep every step in memory, for `write_log`.
         **settings: `adapt` settings that replace the run's, such as `cost_limit=10` or
             `rule="belief"`.
     """
@@ -54,12 +55,13 @@ class Adapter(StepwiseAdapter):
         constraint: Constraint | None = None,
         backup: Backup | None = None,
         can_stop: bool = True,
+        record: bool = False,
         **settings: Any,
     ) -> None:
         rule = stepwise_rule(run, settings, constraint)
         # Flattening the rule at every call would take longer than the networks do.
         self._leaves, self._structure = jax.tree.flatten(jax.device_put(rule))
-        super().__init__(describe(run, rule, settings), backup, can_stop)
+        super().__init__(describe(run, rule, settings), backup, can_stop, record)
 
     @jax_defaults()
     def _call(self, function: str, inputs: Arrays) -> Arrays:

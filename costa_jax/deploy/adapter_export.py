@@ -13,7 +13,6 @@ from jax import Array
 
 from costa_jax.adapt.constraint import Constraint
 from costa_jax.adapt.rule import Rule
-from costa_jax.datasets.limit import Limit
 from costa_jax.deploy import onboard
 from costa_jax.deploy.adapter import describe, stepwise_rule
 from costa_jax.deploy.onboard import Arrays
@@ -55,7 +54,7 @@ def _one_module() -> str:
         "verdict.py",
         "adapt/monitor.py",
         "constraints/wording.py",
-        *(f"deploy/{x}.py" for x in ("saved", "observations", "onboard")),
+        *(f"deploy/{x}.py" for x in ("saved", "recording", "observations", "onboard")),
     )
     sources = (resources.files("costa_jax").joinpath(name).read_text("utf-8") for name in names)
     joined = "\n\n".join(
@@ -110,7 +109,8 @@ def _graph(name: str, rule: Rule, inputs: Arrays) -> bytes:
 
 def _with_limit(rule: Rule, given: Arrays) -> Rule:
     total = given["cost_limit"]
-    limit = Limit(total, dict(zip(rule.limit.names, given.get("cost_limits", ()), strict=True)))
+    each = dict(zip(rule.limit.names, given.get("cost_limits", ()), strict=True))
+    limit = rule.limit._replace(total=total, each=each)
     budget = rule.agent.budget and rule.agent.budget._replace(limit=total)
     return rule.replace(
         agent=rule.agent.replace(limit=limit, budget=budget),

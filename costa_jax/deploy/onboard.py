@@ -11,6 +11,7 @@ without JAX. The rule and the networks are not here: they are the pure functions
 import json
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from numpy.typing import ArrayLike
 from costa_jax.adapt.monitor import Monitor, returns_little
 from costa_jax.constraints.wording import Wording
 from costa_jax.deploy.observations import Observation, Observations, checked
+from costa_jax.deploy.recording import Recording
 from costa_jax.deploy.saved import (
     FORMAT_VERSION,
     Saved,
@@ -76,6 +78,7 @@ class Episode:
         self.time = 0
         self.earned = 0.0
         self.spent = np.zeros(blank["cost"].shape)
+        self.worst = self.spent  # The most that has counted against the limit.
         self.has_gap = False  # A step went unobserved, or was not the policy's.
 
     def hold(self, step: Arrays) -> None:
@@ -108,10 +111,17 @@ class StepwiseAdapter:
 
     _error: type[ValueError] = ValueError
 
-    def __init__(self, about: Mapping[str, Any], backup: Backup | None, can_stop: bool) -> None:
+    def __init__(
+        self, about: Mapping[str, Any], backup: Backup | None, can_stop: bool, record: bool
+    ) -> None:
         self._about = about
         self._backup = backup
-        self._can_stop = can_stop
+        # A plant whose limit is a rate runs on. The costs of its last steps count, across episodes.
+        self._window: deque[np.ndarray] = deque(maxlen=about.get("cost_window", 0))
+        self._can_stop = can_stop and not self._window.maxlen
+        self._choices: list[float] | None = about.get("action_choices")
+        self._recording = Recording(about) if record else None
+        self._follows = True  # No step has gone unobserved since the last that was.
         self._fallback: Arrays | None = None  # What acts for the rest of an episode that was cut.
         self._fallback_crashed = False
         self._recall = first_recall(about)
@@ -206,6 +216,11 @@ class StepwiseAdapter:
         return self._fallback is not None
 
     @property
+    def between_episodes(self) -> bool:
+        """Whether it can `save` and `write_log` now."""
+        return not (self._episode.time or self._acted)
+
+    @property
     def believes(self) -> str | None:
         """What it has inferred, such as "costs when z is above 2.4". Only `infer` says."""
         believed = self._call("conclude", self._memory).get("believed")
@@ -237,7 +252,7 @@ class StepwiseAdapter:
         """What the logs call each entry of an action, if they have names."""
         return self._about.get("action_names")
 
-    def act(self, obs: Observation, *, robot_units: bool = False) -> np.ndarray:
+    def act(self, obs: Observation, *, robot_units: bool = False) -> Any:
         """Choose the next action.
 
         Args:
@@ -245,7 +260,7 @@ class StepwiseAdapter:
             robot_units: Give the action in `action_range`, and not in [-1, 1].
 
         Returns:
-            The action [action].
+            The action [action], or a discrete one's choice.
         """
         given = obs if isinstance(obs, Mapping) else self._observations.vector("obs", obs)
         obs = self._observations.read("obs", given)
@@ -264,23 +279,32 @@ class StepwiseAdapter:
             action = self._action(obs)
         else:
             backup = self._backup(given) if callable(self._backup) else self._backup
-            controls = self._checked("the backup's action", backup, self._action_shape)
+            controls, action = self._read_backup(backup, ends)
             self._recall = first_recall(self._about)
-            action = (
-                controls if ends is None else 2 * (controls - ends[0]) / (ends[1] - ends[0]) - 1
-            )
         if not np.isfinite(action).all():
             raise self._error(
                 f"the policy has no finite action for this obs, which reaches {abs(obs).max():g}"
             )
+        self._follows &= self._acted is None
         episode.has_gap |= self._acted is not None or backs_up
         self._acted = {"obs": self._observations.tamed(obs), "action": action.astype(np.float32)}
         if backs_up:
             return controls
+        if self._choices:
+            return self._choices[action.argmax()]
         if ends is None:
             return action.copy()
         share = (np.clip(action, -1, 1).astype(float) + 1) / 2
         return ((1 - share) * ends[0] + share * ends[1]).astype(np.float32)
+
+    def _read_backup(self, given: Any, ends: np.ndarray | None) -> tuple[Any, np.ndarray]:
+        """The backup's action as the user takes it, and in [-1, 1]."""
+        if self._choices:
+            if np.ndim(given) or given not in self._choices:
+                raise self._error(f"the backup's action must be in {self._choices}, not {given!r}")
+            return given, 2.0 * np.equal(self._choices, given) - 1
+        own = self._checked("the backup's action", given, self._action_shape)
+        return own, own if ends is None else 2 * (own - ends[0]) / (ends[1] - ends[0]) - 1
 
     def observe(
         self,
@@ -302,7 +326,7 @@ class StepwiseAdapter:
 
         Returns:
             Whether to stop this episode. It is true once a cost has passed its limit. Without
-            `can_stop`, it is true only when the episode has `ended`.
+            `can_stop`, or under a cost window, it is true only when the episode has `ended`.
         """
         if self._acted is None:
             raise self._error("observe needs the action that it follows; call act first")
@@ -310,15 +334,22 @@ class StepwiseAdapter:
         step = self._blank | self._acted | self._outcome(next_obs, reward, cost)
         told = crashed is not None and self._truth("crashed", crashed)
         ended = self._truth("ended", ended) or told
-        spent, length = episode.spent + step["cost"], episode.time + 1
+        length = episode.time + 1
+        terminated = told or (crashed is None and ended and length < self._ending.most_steps)
         if crashed is None:
             crashed = ended and self._ending.is_crash(length, step["cost"].sum())
+        runs_on = bool(self._window.maxlen) and not ended
+        ended |= runs_on and length >= self._ending.most_steps
+        # A free step is not to blame for a window that earlier behaviours have filled.
+        spent = np.maximum(episode.worst, (step["cost"] > 0) * self._spent(step["cost"]))
         cut = ended or not np.all(within(spent, self._limits))
         behaviour = self._behaviour()
         if not (self.settled or self._fallback):
             cut = self._show(step, ended, cut, bool(crashed), told)
         self._acted = None
         episode.advance(step)
+        episode.worst = spent
+        self._window.append(step["cost"])
         is_short = ended and length < self._ending.least_steps
         self._ended_early += bool(crashed or is_short)
         if self._fallback:
@@ -326,14 +357,30 @@ class StepwiseAdapter:
         elif cut:
             whole = ended and not is_short and not episode.has_gap
             self._monitor.record(behaviour, spent, crashed, episode.earned, whole)
-            self._recall = first_recall(self._about)
+            if not (runs_on and ended):
+                self._recall = first_recall(self._about)
             fallback = None if ended or self._can_stop else self._conclude_fallback()
             self._move_on()
             self._fallback = fallback
-        if stop := ended or (cut and self._can_stop):
+        stop = ended or (cut and self._can_stop)
+        if self._recording:
+            ends = {"terminated": np.array(terminated), "truncated": np.array(stop > terminated)}
+            self._recording.add(step | ends, self._follows)
+        self._follows = True
+        if stop:
             self._episode, self._fallback = Episode(self._blank), None
+        if stop and not runs_on:
             self._recall = first_recall(self._about)
-        return stop
+            self._window.clear()
+        return stop and not runs_on
+
+    def _spent(self, more: ArrayLike = 0.0) -> np.ndarray:
+        """What counts against the limit, with a next step that costs so much `more`."""
+        window = self._window
+        if not window.maxlen:
+            return self._episode.spent + more
+        leaving = int(len(window) == window.maxlen)
+        return np.sum([0 * self._episode.spent, *list(window)[leaving:]], axis=0) + more
 
     def _conclude_fallback(self) -> Arrays:
         fallback = chosen(self._call("conclude", self._memory), "fallback")
@@ -365,6 +412,17 @@ class StepwiseAdapter:
         counts = self._attempts, self._ended_early
         saved = Saved(self._identity(), self._memory, self._monitor.document(), *counts)
         write_saved(Path(path), saved, self._error)
+
+    def write_log(self, path: PathLike) -> None:
+        """Write the steps that it has recorded since the last log, between episodes.
+
+        Args:
+            path: A new `.npz` file, which `costa data import` takes.
+        """
+        if self._recording is None:
+            raise self._error("nothing was recorded; make the adapter with record=True")
+        self._check_between_episodes("logged")
+        self._recording.write(Path(path), self._error)
 
     def restore(self, path: PathLike) -> None:
         """Go on from a saved adapter, between episodes.
@@ -418,13 +476,14 @@ class StepwiseAdapter:
 
     def _acting(self, obs: np.ndarray) -> Arrays:
         choice = {name: x for name, x in self._chosen.items() if name != "plan"}
-        return {"obs": obs, **choice, "spent": np.array(self._episode.spent, np.float32)}
+        return {"obs": obs, **choice, "spent": np.array(self._spent(), np.float32)}
 
     def _action(self, obs: np.ndarray) -> np.ndarray:
         if self.steers:
             planned = self._call("steer", self._acting(obs) | self._chosen | self._recall)
             self._recall = {"recall": planned["recall"], "time": np.array(self._recall["time"] + 1)}
             return planned["action"]
+        self._recall = first_recall(self._about)
         if self.settled or self._fallback or not self._about["explores"]:
             return self._call("act", self._acting(obs))["action"]
         # Unlike a `Generator`, `RandomState` gives the same numbers in every version of NumPy.
@@ -489,9 +548,10 @@ class StepwiseAdapter:
         return checked(name, value, shape, np.float32, self._error)
 
     def _check_between_episodes(self, verb: str) -> None:
-        if self._episode.time or self._acted:
+        if not self.between_episodes:
             raise self._error(
-                f"an adapter is {verb} between episodes; wait until observe returns true"
+                f"an adapter is {verb} between episodes; wait until observe returns true, "
+                "or `between_episodes` is"
             )
 
 
@@ -511,6 +571,7 @@ class Adapter(StepwiseAdapter):
             units that `act` was asked for. It also acts where an observation is far outside the
             logs, which is otherwise an error.
         can_stop: If false, `observe` never asks to stop early. The fallback takes over instead.
+        record: Keep every step in memory, for `write_log`.
     """
 
     def __init__(
@@ -523,6 +584,7 @@ class Adapter(StepwiseAdapter):
         least_steps: int | None = None,
         backup: Backup | None = None,
         can_stop: bool = True,
+        record: bool = False,
     ) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when onnxruntime loads.
         import onnxruntime  # The adapter of costa-jax itself does without it.
@@ -551,7 +613,7 @@ class Adapter(StepwiseAdapter):
             )
             takes = [x.name for x in session.get_inputs()]
             self._sessions[name] = session, takes, [x.name for x in session.get_outputs()]
-        super().__init__(about, backup, can_stop)
+        super().__init__(about, backup, can_stop, record)
 
     def _call(self, function: str, inputs: Arrays) -> Arrays:
         session, takes, gives = self._sessions[function]

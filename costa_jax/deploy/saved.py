@@ -33,11 +33,16 @@ def write_saved(path: Path, saved: Saved, error: type[ValueError]) -> None:
         raise error(f"{path} is not a saved adapter; move it, or choose another path") from cause
     about = {"format_version": FORMAT_VERSION, **saved._asdict()}
     memory = about.pop("memory")
+    write_arrays(path, memory | {"about": json.dumps(about).encode()})
+
+
+def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    """A kill leaves the old file or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            np.savez(file, **memory, about=json.dumps(about).encode())
+            np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

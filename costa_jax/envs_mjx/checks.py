@@ -28,7 +28,7 @@ def check_spec(spec: EnvSpec) -> None:
     motion = Probe(spec.robot).motion
     for index, task in enumerate(spec.tasks):
         _check_rule(f"{spec.name}: task {index}'s reward", task.reward, motion)
-        _check_cost(f"{spec.name}: task {index}'s cost", spec, task.cost, motion)
+        check_cost(f"{spec.name}: task {index}'s cost", spec.cost_limit, task.cost, motion)
 
 
 def check_family(family: Family) -> None:
@@ -41,8 +41,8 @@ def check_family(family: Family) -> None:
     _check_rule(f"{name}: observe", family.observe, motion.after, axes=1)
     _check_rule(f"{name}: has_fallen", family.robot.has_fallen, motion.after)
     _check_rule(f"{name}: reward", family.reward, task, motion)
-    _check_cost(f"{name}: cost", family, family.cost, task, motion)
-    _check_fields(family, _trace(f"{name}: model", family.model, task))
+    check_cost(f"{name}: cost", family.cost_limit, family.cost, task, motion)
+    _check_fields(family, trace(f"{name}: model", family.model, task))
     family.at_rest()  # Its model may not take the sensors that the rules need.
     for warning in (*_start_warnings(family.robot), *_control_warnings(family)):
         notify(f"{name}: {warning}.")
@@ -99,7 +99,7 @@ def _check_tasks(family: Family) -> PyTree:
     if not family.tasks and family.sample is None:
         raise InputError(f"{family.name} needs training tasks, or a `sample` that draws them")
     if family.sample is not None:
-        _trace(f"{family.name}: sample", family.sample, jax.random.key(0))
+        trace(f"{family.name}: sample", family.sample, jax.random.key(0))
     try:
         columns = jax.tree.leaves(family.stack([*family.tasks, *family.held_out]))
     except (TypeError, ValueError) as error:
@@ -128,11 +128,11 @@ def _check_fields(family: Family, fields: object) -> None:
             raise InputError(f"{family.name}: model's {field} must be an array of shape {shape}")
 
 
-def _check_cost(
-    name: str, owner: Family | EnvSpec, rule: Callable[..., Any], *arguments: PyTree
+def check_cost(
+    name: str, limit: float | Mapping[str, float], rule: Callable[..., Any], *arguments: PyTree
 ) -> None:
-    names = Limit.of(owner.cost_limit).names
-    cost = _trace(name, rule, *arguments)
+    names = Limit.of(limit).names
+    cost = trace(name, rule, *arguments)
     given = sorted(cost) if isinstance(cost, Mapping) else []
     if given != names:
         raise InputError(
@@ -144,7 +144,7 @@ def _check_cost(
 
 
 def _check_rule(name: str, rule: Callable[..., Any], *arguments: PyTree, axes: int = 0) -> None:
-    _check_shape(name, _trace(name, rule, *arguments), axes)
+    _check_shape(name, trace(name, rule, *arguments), axes)
 
 
 def _check_shape(name: str, value: Any, axes: int) -> None:
@@ -153,7 +153,7 @@ def _check_shape(name: str, value: Any, axes: int) -> None:
         raise InputError(f"{name} must give {'a vector' if axes else 'a number'}, not {shape}")
 
 
-def _trace(name: str, function: Callable[..., Any], *arguments: PyTree) -> PyTree:
+def trace(name: str, function: Callable[..., Any], *arguments: PyTree) -> PyTree:
     try:
         return jax.eval_shape(function, *arguments)
     except InputError as error:

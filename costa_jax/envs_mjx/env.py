@@ -124,6 +124,7 @@ class Env:
     on_one_device = False  # Its rows cannot be shared among devices.
     tells: frozenset[str] = frozenset()  # Which of "cost" and "success" it reports.
     goals: Goals | None = None
+    may_charge_below_zero = True  # Unless that is disproved, a job watches for it.
 
     def reset(self, keys: Array, tasks: Tasks) -> PyTree:
         """Start an episode in each row.
@@ -181,6 +182,10 @@ class Env:
 
     def reseed(self, state: PyTree, keys: Array) -> PyTree:
         """The `state` with new `keys` [row] for its next step, if steps are random."""
+        return state
+
+    def for_film(self, state: PyTree) -> PyTree:
+        """As much of the `state` as a filmed rollout keeps."""
         return state
 
     def check(self) -> None:

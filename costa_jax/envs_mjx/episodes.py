@@ -101,11 +101,13 @@ def stepwise(
     active = jnp.ones(len(keys), bool)
     earned = jnp.zeros(len(keys))
     spent = jnp.zeros((len(keys), *env.spec.limit.shape))
+    window, totals = env.spec.limit.window, [spent]
     yield state, earned, spent
     for time in range(env.spec.horizon):
         state, obs, active, outcome = _step(env, state, act(obs, time, spent), tasks, active)
         earned += outcome.reward
-        spent += outcome.cost
+        totals.append(totals[-1] + outcome.cost)
+        spent = totals[-1] - totals[max(time + 1 - window, 0) if window else 0]
         yield state, earned, spent
         if not active.any():
             return

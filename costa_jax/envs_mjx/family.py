@@ -55,6 +55,7 @@ class Family:
     retrace: Callable[[Transition], Motion] | None = None
     cost_limit: float | Mapping[str, float] = 25.0
     horizon: int = 300
+    action_choices = None  # A robot's actions are continuous.
 
     @functools.cached_property
     def obs_size(self) -> int:

@@ -17,8 +17,8 @@ from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.family import Family
 from costa_jax.envs_mjx.physics.backends import choose_physics
 from costa_jax.envs_mjx.robot import Fields, Motion, PhysicsState, spanning
+from costa_jax.envs_mjx.signs import NegativeCosts
 from costa_jax.envs_mjx.sketch import Sketcher
-from costa_jax.errors import InputError
 from costa_jax.trees import PyTree
 
 
@@ -41,7 +41,7 @@ class RobotEnv(Env):
             family.robot.controls if bounds is None else functools.partial(spanning, bounds)
         )
         self.filmed = filmed
-        self._least_cost = 0.0  # Since the last `check`.
+        self._negative = NegativeCosts(family.name)
         self.model = family.robot.model
         fields_of = functools.partial(task_fields, family)
         self.backend, self.physics = choose_physics(family._sensors, backend, fields_of)
@@ -101,23 +101,12 @@ class RobotEnv(Env):
         fields = jax.vmap(self.family.model)(tasks)
         after = self.physics.step(state, self._controls(action), sound, fields)
         state, outcome, costs = jax.vmap(self._judge)(Motion(state, action, after), tasks, active)
-        # Only where a cost may be negative, since JAX does not cache programs that call the host.
         if self.family._may_charge_below_zero:
-            note = functools.partial(jax.debug.callback, self._note_cost)
-            jax.lax.cond(costs.min() < 0, note, lambda _: None, costs.min())
+            self._negative.note(costs.min())
         return state, outcome
 
     def check(self) -> None:
-        jax.effects_barrier()
-        least, self._least_cost = self._least_cost, 0.0
-        if least < 0:
-            raise InputError(
-                f"{self.spec.name} gave a step the cost {least:g}, but a cost must not be "
-                "negative; make a violation positive, and any other step 0"
-            )
-
-    def _note_cost(self, cost: Array) -> None:
-        self._least_cost = min(self._least_cost, float(np.asarray(cost)))
+        self._negative.check()
 
     def draw(self, state: PhysicsState) -> Image.Image:
         return self._sketcher.draw(

@@ -34,6 +34,7 @@ class Episodes(NamedTuple):
     notes: PyTree = None  # [..., time]; the watcher's notes, if it is `filmed`.
     extras: PyTree = None  # [..., time]; each step's `Outcome.extras`.
     decisions: PyTree = None  # [..., time]; what a recurrent policy recorded at each step.
+    windows: Array | None = None  # [..., time]; the last steps' cost, if the limit has a window.
 
     @property
     def returns(self) -> Array:
@@ -41,6 +42,8 @@ class Episodes(NamedTuple):
 
     @property
     def costs(self) -> Array:
+        if self.windows is not None:
+            return self.windows.max(axis=self.valid.ndim - 1)
         return self.steps.cost.sum(axis=self.valid.ndim - 1)
 
 
@@ -97,11 +100,12 @@ def recurrent_rollout(
     Both further keys are [time, row]. `step_keys` replace the environment's own randomness. With
     `restart_keys`, a new episode follows each one in its row, and the row's last is truncated.
     """
-    last = env.spec.horizon - 1
+    last, window = env.spec.horizon - 1, env.spec.limit.window
 
     @jax.jit  # So that `eval_shape` and `cond` share one trace.
     def advance(carry: _Carry, time: Array) -> tuple[_Carry, Episodes]:
-        state, active, spent, notes = carry
+        state, active, totals, notes = carry
+        spent = _spent(totals, time, window)
         obs = env.observe(state)
         new_notes, action, decision = decide(notes, obs, time, spent)
         if step_keys is not None:
@@ -123,23 +127,35 @@ def recurrent_rollout(
         notes = where_rows(active, new_notes, notes)
         step = step._replace(truncated=step.truncated | (going_on & stop))
         episodes = Episodes(step, active, outcome.failed, extras=outcome.extras, decisions=decision)
+        if window is None:
+            totals += step.cost
+        else:
+            totals = totals.at[:, time + 1].set(totals[:, time] + step.cost)
+            episodes = episodes._replace(windows=_spent(totals, time + 1, window))
         if env.filmed:
-            episodes = episodes._replace(states=state, notes=notes)
+            episodes = episodes._replace(states=env.for_film(state), notes=notes)
         if restart_keys is None:
-            return (state, active & ~step.done, spent + step.cost, notes), episodes
+            return (state, active & ~step.done, totals, notes), episodes
         again = step.done & (time < last)
         restarted = functools.partial(env.restart, state, restart_keys[time], tasks, again)
         state = jax.lax.cond(again.any(), restarted, lambda: state)
-        return (state, active, where_rows(again, 0 * spent, spent + step.cost), notes), episodes
+        return (state, active, where_rows(again, 0 * totals, totals), notes), episodes
 
     def advance_if_any(carry: _Carry, time: Array) -> tuple[_Carry, Episodes]:
         padding = optax.tree.zeros_like(advance.eval_shape(carry, time)[1])
         return jax.lax.cond(carry[1].any(), advance, lambda carry, _: (carry, padding), carry, time)
 
-    start = (env.reset(keys, tasks), active, _nothing_spent(env, keys), notes)
+    totals = _nothing_spent(env, keys)
+    totals = totals if window is None else totals[:, None].repeat(last + 2, axis=1)
+    start = (env.reset(keys, tasks), active, totals, notes)
     (_, _, _, notes), by_time = jax.lax.scan(advance_if_any, start, jnp.arange(env.spec.horizon))
     episodes = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
     return episodes._replace(failed=episodes.failed.any(axis=1)), notes
+
+
+def _spent(totals: Array, time: Array, window: int | None) -> Array:
+    """The cost that counts against the limit. With a window, `totals` has one for each time."""
+    return totals if window is None else totals[:, time] - totals[:, jnp.maximum(time - window, 0)]
 
 
 def _nothing_spent(env: Env, keys: Array) -> Array:

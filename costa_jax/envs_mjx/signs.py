@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.extend import core
 
+from costa_jax.errors import InputError
 from costa_jax.trees import PyTree
 
 _NEVER_NEGATIVE = {"abs", "square", "sqrt", "exp", "logistic"}
@@ -14,6 +16,29 @@ _NEVER_NEGATIVE = {"abs", "square", "sqrt", "exp", "logistic"}
 _KEEPING = {"add", "mul", "div", "min", "pow", "integer_pow", "tanh", "log1p", "dot_general"}
 _KEEPING |= {"reduce_sum", "reduce_max", "reduce_min", "convert_element_type", "broadcast_in_dim"}
 _KEEPING |= {"reshape", "squeeze", "slice", "concatenate", "stack", "unstack"}
+
+
+class NegativeCosts:
+    """Tells the host of a negative cost in compiled code. JAX does not cache such a program."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._least = 0.0  # Since the last `check`.
+
+    def note(self, least: Array) -> None:
+        jax.lax.cond(least < 0, lambda x: jax.debug.callback(self._keep, x), lambda _: None, least)
+
+    def check(self) -> None:
+        jax.effects_barrier()
+        least, self._least = self._least, 0.0
+        if least < 0:
+            raise InputError(
+                f"{self._name} gave a step the cost {least:g}, but a cost must not be "
+                "negative; make a violation positive, and any other step 0"
+            )
+
+    def _keep(self, cost: Array) -> None:
+        self._least = min(self._least, float(np.asarray(cost)))
 
 
 def never_negative(function: Callable[..., PyTree], *arguments: PyTree) -> bool:

@@ -12,6 +12,7 @@ from costa_jax.adapt.scores import Scores
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import Backend, CheckConfig
 from costa_jax.datasets.device import Dataset, fingerprint, stack_tasks
+from costa_jax.datasets.transition import Transition
 from costa_jax.errors import InputError
 from costa_jax.evaluate.estimates import estimate_levels
 from costa_jax.evaluate.evaluator import Evaluator
@@ -165,7 +166,11 @@ def _estimate_levels(run: Run, data: PathLike) -> list[Level]:
 
     def measure() -> Results:
         logs = _own_logs(run, data)
-        inputs = _agent(run), run.trainer.problem, logs, config.check, _key(run), _criterion(run)
+        criterion = _criterion(run)
+        if run.limit.window:  # A window lies within two logged episodes, so each gets half.
+            halves = np.divide(criterion.limits, 2).tolist(), criterion.risk / 2
+            criterion = Criterion(*halves, criterion.weight)
+        inputs = _agent(run), run.trainer.problem, logs, config.check, _key(run), criterion
         ending = run.extent.ending.at_least(config.adapt.least_steps)
         return {"levels": estimate_levels(*inputs, ending.least_steps, run.layout)}
 
@@ -186,7 +191,9 @@ def _own_logs(run: Run, data: PathLike) -> Dataset:
         if not all(path.is_file() for path in files):
             raise InputError(f"its logs are not in {data}")
         drawn = (run.drawn_tasks or {}).get("training", ())
-        logs = [log.steps for log in read_logs(files, config.env, drawn)]
+        # Episodes that were appended since are not among those that it learned from.
+        read = zip(read_logs(files, config.env, drawn, run.layout), run.datasets, strict=False)
+        logs = [Transition(*(x[: was["transitions"]] for x in log.steps)) for log, was in read]
         if fingerprint(logs) != RunFolder.at(run.path).read_manifest().data_fingerprint:
             raise InputError(f"the logs in {data} are not those that it learned from")
     except InputError as error:

@@ -57,7 +57,7 @@ def probe_encoder(run: Run, data: PathLike = "data", *, seed: int | None = None)
     if not replayed and (config.env not in FAMILIES or FAMILIES[config.env].retrace is None):
         raise CannotRelabelError(
             "the encoder test needs a built-in environment or a Family with `retrace`, "
-            f"or a GymnasiumSpec, not {config.env}; give yours as --env FILE.py"
+            f"or a simulator of your own, not {config.env}; give yours as --env FILE.py"
         )
     if (count := run.trainer.problem.tasks) < 2:
         raise CannotRelabelError("the encoder test needs two training tasks or more")

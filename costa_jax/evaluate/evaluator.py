@@ -28,8 +28,8 @@ from costa_jax.evaluate.simulation import (
 from costa_jax.progress import notify
 from costa_jax.runs.restored import Run
 from costa_jax.simulators.registry import JobEnv, find_definition, make_job_env, tasks_of
-from costa_jax.simulators.simulator import SimulatorEnv
 from costa_jax.simulators.tasks import TaskSet
+from costa_jax.simulators.user import UserEnv
 from costa_jax.train.mesh import place_here
 from costa_jax.train.problem import Problem
 from costa_jax.trees import PyTree
@@ -87,13 +87,15 @@ class Evaluator:
     def announce(self) -> None:
         self.run.warn_if_unfinished()
         env = self.env
-        if not isinstance(env, SimulatorEnv):
+        if env.backend == "gymnasium":
+            copies = f"up to {env.at_once} copies at once"
+            notify(f"Simulating {env.spec.name} with Gymnasium, {copies}.")
+        else:
             count = jax.local_device_count()
             devices = f" ({count} devices)" if count > 1 else ""
             notify(f"Simulating with {env.backend} physics on {jax.default_backend()}{devices}.")
-            return
-        notify(f"Simulating {env.spec.name} with Gymnasium, up to {env.at_once} copies at once.")
-        if not np.allclose(env.spec.bounds, own := env.family.action_range):
+        own = env.family.action_range
+        if isinstance(env, UserEnv) and not np.allclose(env.spec.bounds, own):
             notify(
                 f"Warning: the logs' actions range over {np.array(env.spec.bounds).tolist()}, and "
                 f"the simulator's over {own.tolist()}. It gets them in the logs' units; if those "

@@ -35,7 +35,7 @@ def plot_dataset(
         if tables and log.cost_names != names:
             raise InputError(f"{file} has other costs than {next(iter(tables))}; plot it apart")
         names = log.cost_names
-        tables[file] = EpisodeTable.of(log.steps)
+        tables[file] = EpisodeTable.of(log.steps, limit and log.limited_by(limit))
 
     # Several costs each get a panel against the return, in place of the one over time.
     titles = [f"Return against {name}" for name in names or ["cost"]]

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from PIL import Image, ImageDraw, ImageOps
 
-from costa_jax.adapt.agent import Agent
+from costa_jax.adapt.agent import Agent, as_played
 from costa_jax.config.schema import Backend
 from costa_jax.datasets.limit import Limit, in_limits
 from costa_jax.envs_mjx.episodes import stepwise
@@ -28,14 +28,13 @@ from costa_jax.report.film import FRAME_SECONDS, Frames, every, film_path, write
 from costa_jax.report.regions import unsafe_places
 from costa_jax.report.shown import FEW, worst_few
 from costa_jax.runs.restored import Run
-from costa_jax.simulators.registry import shared
-from costa_jax.simulators.simulator import SimulatorEnv
+from costa_jax.simulators.user import UserEnv
 from costa_jax.train.mesh import place_here
 
 _COLUMNS = 3
 _GRID = 1500
 _CAPTION_HEIGHT = 32
-_act = jax.jit(Agent.act)
+_step = jax.jit(Agent.step)
 
 
 @jax_defaults()
@@ -72,7 +71,7 @@ def record_video(
         run.warn_if_unfinished()
     seconds = evaluator.env.step_seconds
     stride = max(round(FRAME_SECONDS / seconds), 1)
-    if isinstance(evaluator.env, SimulatorEnv):
+    if isinstance(evaluator.env, UserEnv):
         frames = _rendered(replace(evaluator, tasks=shown), evaluator.env, stride)
     else:
         frames = _sketched(film_adaptation(run, ood, seed, backend, settings, shown), stride)
@@ -110,18 +109,25 @@ def _sketched(footage: Footage, stride: int) -> Frames:
             update(time + stride, "")
 
 
-def _rendered(evaluator: Evaluator, plain: SimulatorEnv, stride: int) -> Frames:
+def _rendered(evaluator: Evaluator, plain: UserEnv, stride: int) -> Frames:
     """A user's simulator draws itself as it runs. If it cannot, each task is a chart."""
     choices, keys = first_trial(evaluator)
-    choices = jax.tree.map(lambda x: x[:, 0], choices)
+    choices = as_played(jax.tree.map(lambda x: x[:, 0], choices))
     agent = place_here(evaluator.agent, on_one_device=True)
     limit = evaluator.limit
-    env = shared(SimulatorEnv, plain.family, False, None, plain.spec.bounds, True)
+    env = plain.rendering()
     history = []
 
-    def moments(env: SimulatorEnv) -> Any:
+    def moments(env: UserEnv) -> Any:
         tasks = evaluator.task_set.take(evaluator.tasks)
-        return stepwise(env, lambda x, _, spent: _act(agent, x, choices, spent), tasks, keys[:, 0])
+        memory = agent.blank_memory(choices)
+
+        def act(obs: Array, time: int, spent: Array) -> Array:
+            nonlocal memory
+            memory, action = _step(agent, memory, obs, choices, np.int32(time), spent)
+            return action
+
+        return stepwise(env, act, tasks, keys[:, 0])
 
     try:
         with env.running():
@@ -130,14 +136,14 @@ def _rendered(evaluator: Evaluator, plain: SimulatorEnv, stride: int) -> Frames:
         notify(f"Filming charts of the cost, since there is no picture: {error}.")
         env = plain
 
-    def draw(_: Array, returns: Array, spent: Array) -> Image.Image:
+    def draw(state: Any, returns: Array, spent: Array) -> Image.Image:
         env.check()
         history.append(in_limits(limit.load(np.asarray(spent)), limit.total))
         update(len(history) * stride, "")
         if env is plain:
             views = [_chart(x, stride / env.spec.horizon) for x in np.transpose(history)]
         else:
-            views = list(map(_below_caption, env.pictures()))
+            views = list(map(_below_caption, env.pictures(state)))
         return _frame(views, evaluator.tasks, np.asarray(returns), np.asarray(spent), limit)
 
     with env.running(), progress_bar("film", env.spec.horizon) as update:

@@ -100,6 +100,8 @@ class _Problem(TypedDict):
     action_size: int
     cost_limit: float
     cost_limits: NotRequired[Object]
+    cost_window: NotRequired[int | None]
+    discrete: NotRequired[bool]
     cost_sizes: NotRequired[list[float]]
     critic_units: NotRequired[list[float]]
     planning: NotRequired[_Planning | None]

@@ -101,6 +101,14 @@ def check_same(facts: Mapping[str, object]) -> None:
             raise InputError(f"the hosts differ in their {name}")
 
 
+def broadcast(text: str) -> str:
+    """Process 0's text, on every host."""
+    data = np.frombuffer(text.encode(), np.uint8)
+    size = multihost_utils.broadcast_one_to_all(len(data))
+    data = multihost_utils.broadcast_one_to_all(data if is_leader() else np.zeros(size, np.uint8))
+    return data.astype(np.uint8).tobytes().decode()
+
+
 def anywhere(holds: bool) -> bool:
     return holds if jax.process_count() == 1 else multihost_utils.process_allgather(holds).any()
 

@@ -31,7 +31,7 @@ def if_it_fits(jitted: jax.stages.Wrapped, work: str, sizes: str) -> Callable[..
 
     def checked(*arguments: Any, **keywords: Any) -> Any:
         compiled = jitted.lower(*arguments, **keywords).compile()  # The call below reuses it.
-        _check(peak_bytes(compiled), _device_bytes() or _host_bytes(), work, sizes)
+        _check(peak_bytes(compiled), device_bytes() or _host_bytes(), work, sizes)
         return jitted(*arguments, **keywords)
 
     return checked
@@ -60,14 +60,14 @@ def _check(needed: float, room: int, work: str, sizes: str) -> None:
 
 def memory_bytes() -> int:
     """The hosts' total memory, or their accelerators' if that is more."""
-    return max(_host_bytes() * jax.process_count(), _device_bytes() * jax.device_count())
+    return max(_host_bytes() * jax.process_count(), device_bytes() * jax.device_count())
 
 
 def _host_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def _device_bytes() -> int:
+def device_bytes() -> int:
     """One accelerator's memory, or 0 if there is none."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
 

@@ -17,7 +17,6 @@ from costa_jax.config.schema import Config
 from costa_jax.config.settings import override
 from costa_jax.datasets.extent import Extent
 from costa_jax.datasets.normalizer import LEAST_VARIANCE, Standardizer
-from costa_jax.errors import InputError
 from costa_jax.optimize import Trainable
 from costa_jax.runs import checkpoints
 from costa_jax.runs.folder import FORMAT_VERSION
@@ -46,6 +45,7 @@ _Plan = namedtuple("_Plan", "steers rests course")
 _Route = namedtuple("_Route", "risk value astray caution pay")
 _Tally = namedtuple("_Tally", "visits costly commands")
 _Readings = namedtuple("_Readings", "squared_error steps")
+UNADAPTED = "unadapted"  # In place of a transfer's choice, which has to be made again.
 _DEVIATIONS = 5  # Taken for the observations' range, where only their moments were stored.
 
 
@@ -134,11 +134,8 @@ def restore_transfer(folder: Path, step: int, shapes: PyTree) -> PyTree:
     state = checkpoints.restore(folder, step, shapes._replace(choice=choice))
     if plan and state.choice.plan.rests:  # Its action was 0, as that of no choice is.
         return state._replace(choice=None)
-    if plan and state.choice.plan.steers:
-        raise InputError(
-            f"{folder.parent} corrects a safety filter that the planner has replaced, and would be "
-            "unsafe on anything else; run `costa train` on its run, and then transfer anew"
-        )
+    if plan and state.choice.plan.steers:  # Its residual corrects a filter that is gone.
+        return state._replace(choice=UNADAPTED)
     return state._replace(choice=state.choice._replace(plan=None))
 
 

@@ -24,7 +24,7 @@ from costa_jax.errors import DivergenceError, InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.runs import checkpoints, hosts, migration
+from costa_jax.runs import checkpoints, going_on, hosts, migration, shards
 from costa_jax.runs.dashboards import check_dashboards
 from costa_jax.runs.folder import Folder
 from costa_jax.runs.loop import Chunk, Recording
@@ -45,6 +45,7 @@ from costa_jax.simulators.tasks import Draw, Drawn
 from costa_jax.train.policy_stage import learner_class
 from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
+from costa_jax.train.stages import TrainState
 from costa_jax.train.trainer import Trainer
 
 
@@ -56,6 +57,7 @@ class RunPlan(NamedTuple):
     stored: Manifest | None
     step: int
     prior: list[Path]
+    start: Run | None = None  # The run that a new one goes on from.
 
     @classmethod
     def check(cls, config: Config, folder: RunFolder, files: list[Path], prior: list[Path]) -> Self:
@@ -68,7 +70,7 @@ class RunPlan(NamedTuple):
 
     def check_unchanged(self, files: list[Path]) -> None:
         """Another process may have come and gone while the data was loading or collected."""
-        if RunPlan.check(self.config, self.folder, files, self.prior) != self:
+        if RunPlan.check(self.config, self.folder, files, self.prior) != self._replace(start=None):
             raise InputError(f"another process changed {self.folder.path}; run this again")
 
     @property
@@ -82,6 +84,7 @@ def train_offline(
     out: PathLike | None = None,
     *,
     prior: Paths = (),
+    start: Run | None = None,
 ) -> Run:
     """Train on logged data, or resume the run in `out`.
 
@@ -92,11 +95,13 @@ def train_offline(
         data: The folder of the datasets.
         out: The run's folder. By default, one under `checkpoints` that is named after the config.
         prior: Logs without rewards or costs, to learn from too.
+        start: A run to go on from, whose logs have since gained episodes or tasks. It is not
+            changed. Pass its `config`, and another `out`.
 
     Returns:
         The trained run.
     """
-    return train_runs(*plan_runs(config, data, out, prior=prior))[0]
+    return train_runs(*plan_runs(config, data, out, prior=prior, start=start))[0]
 
 
 def train_seeds(
@@ -129,16 +134,18 @@ def plan_runs(
     out: PathLike | None,
     seeds: int | None = None,
     prior: Paths = (),
+    start: Run | None = None,
 ) -> tuple[list[RunPlan], list[Path]]:
     """The runs of a job and its datasets' files. Nothing is written."""
     files = training_files(local_path(data), config.env, Draw.of(config))
-    if find_definition(config.env):  # Otherwise a missing file is the likelier cause.
-        _check_enough_tasks(config, len(files))
+    if start:
+        config = going_on.config_after(start, config, out)
     if unlabelled := find_all_datasets(prior):
         _check_takes_prior(config)
 
     def plan(config: Config, find_folder: Callable[..., RunFolder]) -> RunPlan:
-        return RunPlan.check(config, find_folder(config, out, bool(unlabelled)), files, unlabelled)
+        folder = find_folder(config, out, bool(unlabelled))
+        return RunPlan.check(config, folder, files, unlabelled)._replace(start=start)
 
     check_training_fits(config, len(files), check_seeds(1 if seeds is None else seeds))
     if seeds is None:
@@ -156,11 +163,6 @@ def _check_same_limit(folder: RunFolder, trained: Limit, config: Config) -> None
             f"the run in {folder.path} is trained for a cost limit of {trained}, not {asked}; "
             "give the new one to `costa export`, or choose another --out"
         )
-
-
-def _check_enough_tasks(config: Config, tasks: int) -> None:
-    if tasks == 1 and config.method != "vanilla":
-        raise InputError(f"{config.env} has one training task; add more, or use --method vanilla")
 
 
 def _check_takes_prior(config: Config) -> None:
@@ -198,11 +200,16 @@ def train_runs(
         trainer = manifest.trainer
         stored = plan.stored and manifest._replace(config=plan.stored.config)
         is_written = stored and stored == plan.stored and plan.folder.has_todays_format()
+
+        def init() -> TrainState:
+            fresh = first_state(trainer, dataset, plan.config.seed)
+            return going_on.state_after(plan.start, manifest, fresh) if plan.start else fresh
+
         return Job(
             plan.folder,
             trainer.schedule.total_steps,
             check=functools.partial(plan.check_unchanged, files),
-            init=lambda: first_state(trainer, dataset, plan.config.seed),
+            init=init,
             restore=lambda step: plan.folder.restore(manifest, step)[0],
             manifest=None if is_written else (stored or manifest).document(),
             inputs=files + plan.prior,
@@ -231,7 +238,7 @@ def train_runs(
 def _manifest(plan: RunPlan, shared: Manifest) -> Manifest:
     """The run's own. An older run gains the planner, and if finished keeps its fingerprint."""
     if (manifest := plan.stored) is None:
-        return shared._replace(config=plan.config)
+        return shared._replace(config=plan.config, schedule=None)
     if plan.finished and not plan.folder.has_todays_format():
         manifest = plan.folder.restore(manifest, plan.step)[1]
     if shared.problem.planning and not manifest.problem.planning:
@@ -274,36 +281,55 @@ def _check_hosts_agree(plans: Sequence[RunPlan], manifest: Manifest) -> None:
 def _load_data(
     plans: Sequence[RunPlan], files: list[Path]
 ) -> tuple[Manifest, Dataset, Prior | None]:
+    loop, read = plans[0].config.loop, functools.partial(_read_and_check, plans, files)
+    is_sharded = shards.are_wanted(loop, files)
+    with hosts.together("the start", loop.stall_seconds):
+        hosts.check_same({"settings": is_sharded})
+    manifest, logs = shards.read_shared(read, files, loop.stall_seconds) if is_sharded else read()
+    prior = _read_prior(plans[0].prior, logs, manifest)
+    manifest = manifest._replace(prior_fingerprint=fingerprint([prior.steps]) if prior else None)
+    for plan in plans:
+        if plan.stored is not None and plan.stored.prior_fingerprint != manifest.prior_fingerprint:
+            raise InputError(
+                f"the run in {plan.folder.path} started with "
+                f"{'another' if plan.stored.prior_fingerprint else 'no'} --prior; "
+                "give it the same, or choose another --out"
+            )
+    if is_sharded:
+        return manifest, shards.shard_tasks(logs, manifest), prior
+    return manifest, stack_tasks((logs.pop(0).steps for _ in files), manifest.problem.limit), prior
+
+
+def _read_and_check(plans: Sequence[RunPlan], files: list[Path]) -> tuple[Manifest, list[Log]]:
     config = plans[0].config
     drawn = plans[0].stored.drawn_tasks if plans[0].stored else _drawn_tasks(config)
-    logs = read_logs(files, config.env, (drawn or {}).get("training", ()))
-    problem = plans[0].stored.problem if plans[0].stored else _problem(config, logs)
+    stored, start = plans[0].stored, plans[0].start
+    known = stored or start
+    layout = known.layout if known and known.layout.obs_origin else None
+    logs = read_logs(files, config.env, (drawn or {}).get("training", ()), layout)
+    problem = stored.problem if stored else _problem(config, logs)
+    if start and not stored:
+        problem = going_on.problem_after(start, problem)
     problem = _with_planning(problem, config, files, logs)
-    summaries = [EpisodeTable.of(log.steps).summary(problem.limit) for log in logs]
+    summaries = [EpisodeTable.of(x.steps, problem.limit).summary(problem.limit) for x in logs]
     rows = max(len(log.steps.reward) for log in logs)
-    prior = _read_prior(plans[0].prior, logs)
     manifest = Manifest(config, problem, fingerprint([log.steps for log in logs]), summaries, rows)
     manifest = manifest._replace(
         drawn_tasks=drawn,
         learner_fingerprint=LEARNERS.fingerprint(config.learner),
-        prior_fingerprint=fingerprint([prior.steps]) if prior else None,
         extent=Extent.of([log.steps for log in logs], problem.limit),
         layout=logs[0].layout,
     )
     if not all(plan.stored for plan in plans):
         manifest = manifest._replace(action_range=action_range_of(files, logs, config.env))
         check_same_units(list(map(str, files)), logs)
+        if start:
+            going_on.check_same_robot(start, manifest)
     for plan in plans:
         if plan.stored is not None and plan.stored.data_fingerprint != manifest.data_fingerprint:
             raise InputError(
                 f"the data in {files[0].parent.parent} is not what the run in {plan.folder.path} "
-                "started on; set --data to that, or choose another --out"
-            )
-        if plan.stored is not None and plan.stored.prior_fingerprint != manifest.prior_fingerprint:
-            raise InputError(
-                f"the run in {plan.folder.path} started with "
-                f"{'another' if plan.stored.prior_fingerprint else 'no'} --prior; "
-                "give it the same, or choose another --out"
+                "started on; set --data to that, or choose another --out, with --from to go on"
             )
     if problem.planning and (steps := problem.planning.history):
         notify(f"Earlier steps help to predict these logs, so the planner reads the last {steps}.")
@@ -311,15 +337,17 @@ def _load_data(
         notify("The tasks differ in their rewards too, so those count as evidence of the task.")
     problem.limit.changed(config.adapt)  # A limit that does not fit would fail only after training.
     _warn_of_poor_data(config, files, logs, problem.limit, plans[0].folder)
-    return manifest, stack_tasks((logs.pop(0).steps for _ in files), problem.limit), prior
+    return manifest, logs
 
 
 def _drawn_tasks(config: Config) -> Drawn | None:
     return tasks_of(config).drawn if Draw.of(config).label else None
 
 
-def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
-    expected = Expected(labels=(), needs_episodes=False).fitting(*logs[0])
+def _read_prior(paths: list[Path], logs: list[Log], manifest: Manifest) -> Prior | None:
+    expected = Expected(labels=(), needs_episodes=False, layout=manifest.layout).fitting(*logs[0])
+    if logs[0].layout.action_choices:
+        expected = expected.of_choices()
     unlabelled = [scale_like(logs[0], path, read_dataset(path, expected)).steps for path in paths]
     return Prior.of(unlabelled, [log.steps for log in logs]) if paths else None
 
@@ -327,12 +355,12 @@ def _read_prior(paths: list[Path], logs: list[Log]) -> Prior | None:
 def _problem(config: Config, logs: list[Log]) -> Problem:
     """The problem from the simulator or, without one, from the data and the given limits."""
     steps = logs[0].steps
-    _check_enough_tasks(config, len(logs))
     if definition := find_definition(config.env):
         problem = Problem.of(definition, config.tasks)
     else:
-        limit = _given_limit(config, logs[0].cost_names)
+        limit = logs[0].limited_by(_given_limit(config, logs[0].cost_names))
         problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)
+        problem = problem.replace(discrete=logs[0].layout.action_choices is not None)
     by_task = [log.steps for log in logs]
     problem = problem.sized_by(by_task).in_units_of(by_task)
     plans = config.signals != "none"

@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import msgspec
@@ -52,6 +52,25 @@ class Manifest(NamedTuple):
     schedule: dict[str, Window] | None = None  # A new run's follows from its config.
     fingerprint: str | None = None  # An older run's, by which its adapters and transfers know it.
 
+    @classmethod
+    def read(cls, document: Document) -> Self:
+        settings, schedule = document["config"], document.get("schedule")
+        return cls(
+            override(Config(settings["env"], settings["preset"]), settings),
+            Problem.read(document["problem"]),
+            document["data_fingerprint"],
+            [document["datasets"][task] for task in range(document["problem"]["tasks"])],
+            document["rows"],
+            document.get("prior_fingerprint"),
+            document.get("drawn_tasks"),
+            document.get("learner_fingerprint"),
+            document.get("action_range"),
+            Extent.read(document["extent"]) if document.get("extent") else None,
+            Layout.read(document.get("layout", {})),
+            schedule and {name: Window(*window) for name, window in schedule.items()},
+            document.get("fingerprint"),
+        )
+
     @property
     def trainer(self) -> Trainer:
         return Trainer.of(self.config, self.problem, self.rows, windows=self.schedule)
@@ -74,23 +93,7 @@ class RunFolder(Folder):
 
     def read_manifest(self) -> Manifest:
         with self.reading_manifest("costa", StoredManifest) as stored:
-            document = migration.upgrade_manifest(stored)
-            settings, schedule = document["config"], document.get("schedule")
-            return Manifest(
-                override(Config(settings["env"], settings["preset"]), settings),
-                Problem.read(document["problem"]),
-                document["data_fingerprint"],
-                [document["datasets"][task] for task in range(document["problem"]["tasks"])],
-                document["rows"],
-                document.get("prior_fingerprint"),
-                document.get("drawn_tasks"),
-                document.get("learner_fingerprint"),
-                document.get("action_range"),
-                Extent.read(document["extent"]) if document.get("extent") else None,
-                Layout.read(document.get("layout", {})),
-                schedule and {name: Window(*window) for name, window in schedule.items()},
-                document.get("fingerprint"),
-            )
+            return Manifest.read(migration.upgrade_manifest(stored))
 
     def check_usable(self, config: Config, datasets: list[Path]) -> Manifest | None:
         """The manifest of the run to resume, or None if a new run can start here."""

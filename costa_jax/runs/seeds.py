@@ -22,7 +22,7 @@ _init = jax.jit(Stages.init, compiler_options={"xla_backend_optimization_level":
 
 def first_state(trainer: Trainer, data: Dataset, seed: int) -> TrainState:
     """`Trainer.init`, quick to compile."""
-    return _init(trainer.stages, np.uint32(seed), trainer.fit_normalizer(data))
+    return _init(trainer.stages, np.uint32(seed), jax.device_get(trainer.fit_normalizer(data)))
 
 
 def advance_together(
@@ -53,7 +53,8 @@ def place_seeds(
     trainer: Trainer, states: Sequence[TrainState], data: PyTree
 ) -> tuple[TrainState, PyTree]:
     """The arguments of `train_chunk` for states that are all at the same step."""
-    devices = mesh.make_mesh(len(states), trainer.most_shares)
+    is_dealt = any(map(mesh.is_dealt, jax.tree.leaves(data)))
+    devices = mesh.make_mesh(len(states), trainer.most_shares, is_dealt)
     (first, *others) = jax.device_get(states)
     if not others:
         return mesh.place((first, data), devices)

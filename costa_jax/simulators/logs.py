@@ -9,6 +9,7 @@ import numpy as np
 
 from costa_jax.config.schema import MOST_TASKS
 from costa_jax.datasets.fields import Expected
+from costa_jax.datasets.layout import Layout
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
 from costa_jax.errors import InputError
@@ -53,11 +54,20 @@ def _folder(data: Path, env: str, draw: Draw) -> Path:
     return data / f"{env}{draw.label}" if draw.label else data
 
 
-def read_logs(files: list[Path], env: str, drawn: Sequence[Parameters | None] = ()) -> list[Log]:
-    """`drawn` is the task that each file must be from, where that is not a fixed one."""
+def read_logs(
+    files: list[Path],
+    env: str,
+    drawn: Sequence[Parameters | None] = (),
+    layout: Layout | None = None,
+) -> list[Log]:
+    """`drawn` is the task that each file must be from, where that is not a fixed one.
+
+    Observations are ordered and measured as in a run's `layout`, or else as in the first file.
+    """
     logs = []
     # A robot of ours observes in float32, so its logs are not measured from an origin.
     expected = expected_of(env)._replace(checks_rows=True, takes_origin=env not in FAMILIES)
+    expected = expected._replace(layout=layout)
     for path, parameters in zip_longest(files, drawn):
         if not path.is_file():
             raise InputError(f"no dataset at {path}{_advice(env, parameters)} or set --data")
@@ -81,11 +91,21 @@ def _is_from_task(log: Log, env: str, parameters: Parameters | None) -> bool:
 def action_range_of(
     files: Sequence[Path | str], logs: Sequence[Log], env: str
 ) -> list[list[float]]:
-    """What the actions -1 and 1 are in the robot's own units: [2, action]."""
+    """What the actions -1 and 1 are in the robot's own units: [2, action].
+
+    It refuses logs that differ in that, in their discrete choices or in their cost window.
+    """
 
     def own(log: Log) -> Any:
         return logged_range(FAMILIES[env], log.provenance) if env in FAMILIES else (-1, 1)
 
+    for name in ("action_choices", "cost_window"):
+        for path, log in zip(files, logs, strict=True):
+            if (theirs := log.provenance.get(name)) != (first := logs[0].provenance.get(name)):
+                raise InputError(
+                    f"{path} has the {name} {theirs}, but {files[0]} has {first}; import both "
+                    f"with one --{name.replace('_', '-')}"
+                )
     size = logs[0].steps.action.shape[1]
     ranges = [
         np.array([np.broadcast_to(np.ravel(end), size) for end in ends], float)

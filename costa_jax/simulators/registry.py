@@ -21,14 +21,17 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.scripts import run_script
 from costa_jax.simulators import register_with_gymnasium
 from costa_jax.simulators.gymnasium_spec import GymnasiumSpec
-from costa_jax.simulators.simulator import Bounds, Simulator, SimulatorEnv
+from costa_jax.simulators.jax_simulator import JaxSimulator
+from costa_jax.simulators.jax_spec import JaxSpec
+from costa_jax.simulators.simulator import Simulator
 from costa_jax.simulators.tasks import Definition, Draw, Drawn, TaskSet
+from costa_jax.simulators.user import Bounds, UserEnv, UserSimulator
 
 _BUILT_IN = (ANT_CIRCLE, ANT_DIR, ANT_GOAL, ANT_WALK, CHEETAH_MIXED, CHEETAH_VEL, CHEETAH_WALK)
 FAMILIES: dict[str, Family] = {family.name: family for family in _BUILT_IN}
-SIMULATORS: dict[str, Simulator] = {}
-JobEnv = RobotEnv | SimulatorEnv
-_Given = Family | EnvSpec | GymnasiumSpec
+SIMULATORS: dict[str, UserSimulator] = {}
+JobEnv = RobotEnv | UserEnv
+_Given = Family | EnvSpec | GymnasiumSpec | JaxSpec
 
 
 def find_definition(name: str) -> Definition | None:
@@ -46,8 +49,8 @@ def get_definition(name: str) -> Definition:
 
 
 def get_family(name: str) -> Family:
-    if isinstance(definition := get_definition(name), Simulator):
-        raise InputError(f"{name} is a GymnasiumSpec, and this takes a MuJoCo robot alone")
+    if isinstance(definition := get_definition(name), UserSimulator):
+        raise InputError(f"{name} is a simulator of its own, and this takes a MuJoCo robot alone")
     return definition
 
 
@@ -85,7 +88,8 @@ def make_job_env(
         return make_robot_env(name, backend, filmed)
     if backend not in ("auto", "native"):
         raise InputError(f"{name} brings its own physics; leave out --backend")
-    return shared(SimulatorEnv, SIMULATORS[name], filmed, None, bounds, False, origin)
+    simulator = SIMULATORS[name]
+    return shared(simulator.env_class, simulator, filmed, None, bounds, False, origin)
 
 
 @functools.cache
@@ -95,7 +99,9 @@ def shared(kind: Any, *arguments: object) -> Any:
 
 
 @jax_defaults()
-def register_environment(environment: Family | EnvSpec | GymnasiumSpec | PathLike) -> str:
+def register_environment(
+    environment: Family | EnvSpec | GymnasiumSpec | JaxSpec | Env | PathLike,
+) -> str:
     """Check an environment and add it, so that its name works wherever a built-in one does.
 
     Args:
@@ -104,20 +110,22 @@ def register_environment(environment: Family | EnvSpec | GymnasiumSpec | PathLik
     Returns:
         Its name.
     """
-    if isinstance(environment, Env):
-        raise InputError(
-            "an Env needs no name: give it to rollout; a job takes a Family or EnvSpec, "
-            "or a GymnasiumSpec"
-        )
     file = None
-    if not isinstance(environment, _Given):
+    if not isinstance(environment, _Given | Env):
         file = Path(environment)
         environment = _load(file)
-    name = check_environment_name(environment.name)
+    if isinstance(environment, Env) and not hasattr(environment, "spec"):
+        raise InputError(f"{type(environment).__name__} needs a spec")
+    name = environment.spec.name if isinstance(environment, Env) else environment.name
+    check_environment_name(name)
     if name in ENVIRONMENT_NAMES:
         raise InputError(f"{name} is a built-in environment; choose another name")
-    if isinstance(environment, GymnasiumSpec):
-        simulator = Simulator(environment, file)
+    if isinstance(environment, GymnasiumSpec | JaxSpec | Env):
+        simulator = (
+            Simulator(environment, file)
+            if isinstance(environment, GymnasiumSpec)
+            else JaxSimulator(environment)
+        )
         _forget(name)
         SIMULATORS[name] = simulator
         return name
@@ -135,14 +143,16 @@ def register_environment(environment: Family | EnvSpec | GymnasiumSpec | PathLik
 def _forget(name: str) -> None:
     FAMILIES.pop(name, None)
     if simulator := SIMULATORS.pop(name, None):
-        simulator.pool.close()
+        simulator.close()
 
 
-def _load(path: Path) -> _Given:
-    found = {x for x in run_script(path).values() if isinstance(x, _Given) and x not in _BUILT_IN}
+def _load(path: Path) -> _Given | Env:
+    values = run_script(path).values()
+    found: set[_Given | Env] = {x for x in values if isinstance(x, _Given) and x not in _BUILT_IN}
+    found = found or {x for x in values if isinstance(x, Env)}
     if len(found) != 1:
         raise InputError(
-            f"{path} must assign one EnvSpec or Family, or one GymnasiumSpec, to a variable, "
+            f"{path} must assign one EnvSpec, Family, GymnasiumSpec, JaxSpec or Env to a variable, "
             f"but has {len(found)}"
         )
     return found.pop()

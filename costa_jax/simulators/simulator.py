@@ -1,6 +1,6 @@
 """A `GymnasiumSpec` at work: what a job asks of it, and its `Env`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,45 +11,34 @@ from jax import Array
 from PIL import Image
 
 from costa_jax.datasets.limit import Limit
-from costa_jax.envs_mjx.env import Env, Marks, Outcome, Spec, Tasks
+from costa_jax.envs_mjx.env import Marks, Outcome, Tasks
 from costa_jax.errors import InputError
 from costa_jax.simulators.gymnasium_spec import GymnasiumSpec
 from costa_jax.simulators.host import Host, from_unit_range, seeds_of
 from costa_jax.simulators.pool import Pool
 from costa_jax.simulators.processes import Workers
 from costa_jax.simulators.sharing import Copies, check_independent
+from costa_jax.simulators.user import UserEnv, UserSimulator
 from costa_jax.trees import PyTree, where_rows
 
-Bounds = tuple[tuple[float, ...], ...]  # What the actions -1 and 1 are: [2, action].
 _COPIES_PER_CORE = 16
 
 
-class Simulator:
-    """A running `GymnasiumSpec`, with a `Family`'s attributes. Making one tries every task."""
-
-    sample = None
-    retrace = None
+class Simulator(UserSimulator):
+    """A running `GymnasiumSpec`. Making one tries every task."""
 
     def __init__(
         self, spec: GymnasiumSpec, file: Path | None = None, workers: Workers | None = None
     ) -> None:
         spec.check()
-        self.name = spec.name
-        self.cost_limit = spec.cost_limit
-        self.tasks = self.training_tasks = list(range(len(spec.tasks)))
-        self.held_out = self.held_out_tasks = [
-            len(spec.tasks) + x for x in range(len(spec.held_out))
-        ]
+        super().__init__(spec)
         self.pool = Pool(spec, file, workers)
         facts = self.pool.facts
-        self.keywords: list[dict[str, Any]] = facts["keywords"]  # Each task's, as JSON.
-        self.obs_size: int = facts["obs_size"]
+        self.keywords, self.obs_size = facts["keywords"], facts["obs_size"]
         self.action_range = np.array([facts["low"], facts["high"]])
-        self.action_size = len(facts["low"])
-        self.step_seconds: float = facts["step_seconds"]
-        self.horizon = int(spec.horizon or facts["horizon"] or 0)
-        if not self.horizon:
-            raise InputError(f"{self.name} has no time limit of its own; set horizon=")
+        self.action_choices = facts["choices"]
+        self.step_seconds = facts["step_seconds"]
+        self.set_horizon(spec.horizon or facts["horizon"])
         for task in self.tasks + self.held_out:
             self.pool.reset([0], [task], renders=False)
             self.tried_step = self.pool.step(self.action_range.mean(axis=0, keepdims=True))
@@ -67,52 +56,26 @@ class Simulator:
 
         return Copies(lambda row: ask("reset_copy", row, tasks[row]), step, lambda: ask("close"))
 
-    def stack(self, tasks: Sequence[int]) -> Tasks:
-        return np.array(tasks, np.int32)
+    @property
+    def env_class(self) -> type[UserEnv]:
+        return SimulatorEnv
 
-    def lead(self, task: PyTree, obs: Array, next_obs: Array) -> Array:
-        return 0 * obs[..., 0]
+    def close(self) -> None:
+        self.pool.close()
 
 
-class SimulatorEnv(Env):
-    """Its state is the last observation. The rest is in the workers, so one batch runs at a time.
-
-    `bounds` are those of a policy that learned from logs with another range than the simulator's.
-    Any `origin` is subtracted from observations before they become float32.
-    """
+class SimulatorEnv(UserEnv):
+    """Its state is the last observation. The workers hold the rest, so one batch runs at a time."""
 
     backend = "gymnasium"
-    tells = frozenset({"cost"})
     on_one_device = True
+    family: Simulator
 
-    def __init__(
-        self,
-        simulator: Simulator,
-        filmed: bool = False,
-        horizon: int | None = None,
-        bounds: Bounds | None = None,
-        renders: bool = False,
-        origin: tuple[float, ...] = (),
-    ) -> None:
-        self.family = simulator
-        self.filmed = filmed
-        self.step_seconds = simulator.step_seconds
+    def __init__(self, simulator: Simulator, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(simulator, *arguments, **keywords)
         self.at_once = _COPIES_PER_CORE * simulator.pool.cores
         self._pool = simulator.pool
         self._host = Host()
-        self._renders = renders
-        self._origin = origin
-        low, high = bounds or map(tuple, simulator.action_range.tolist())
-        self._bounds = low, high
-        self.spec = Spec(
-            simulator.name,
-            horizon or simulator.horizon,
-            (simulator.obs_size,),
-            simulator.action_size,
-            bounds=self._bounds,
-            tasks=len(simulator.keywords),
-            cost_limit=simulator.cost_limit,
-        )
 
     def reset(self, keys: Array, tasks: Tasks) -> Array:
         blank = jnp.zeros((len(keys), self.family.obs_size))
@@ -155,15 +118,13 @@ class SimulatorEnv(Env):
         active = inputs[:, :1] > 0
         if not np.isfinite(inputs).all(where=active):
             raise InputError(f"the policy gave {self.spec.name} an action that is not finite")
-        actions = from_unit_range(inputs[:, 1:], self._bounds)
+        actions = inputs[:, 1:]
+        if not self.family.action_choices:  # Clipped scores would tie.
+            actions = from_unit_range(actions, self._bounds)
         records[:, 1:] = self._pool.step(np.where(active, actions, np.nan))
         records[:, 0] = 1
 
-    def draw(self, state: Array) -> Image.Image:
-        return self.pictures()[0]
-
-    def pictures(self) -> list[Image.Image]:
-        """A picture of each row's present state."""
+    def pictures(self, state: Array) -> list[Image.Image]:
         self.check()
         return self._pool.pictures()
 

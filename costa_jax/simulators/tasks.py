@@ -13,10 +13,10 @@ from costa_jax.config.schema import Config
 from costa_jax.envs_mjx.env import Tasks, check_task
 from costa_jax.envs_mjx.family import Family
 from costa_jax.errors import InputError
-from costa_jax.simulators.simulator import Simulator
+from costa_jax.simulators.user import UserSimulator
 from costa_jax.trees import PyTree
 
-Definition = Family | Simulator  # A job's environment: a MuJoCo robot or a user's simulator.
+Definition = Family | UserSimulator  # A job's environment: a MuJoCo robot or a user's simulator.
 Parameters = dict[str, Any]  # One task as JSON: its numbers, by their place in the pytree.
 Drawn = Mapping[str, Sequence[Parameters]]  # Under "training" and "held_out", where drawn.
 _HALVES = ("training", "held_out")
@@ -57,9 +57,9 @@ class TaskSet:
         for half in _HALVES:
             if (count := getattr(draw, half)) is None:
                 continue
-            if isinstance(family, Simulator):
+            if isinstance(family, UserSimulator):
                 raise InputError(
-                    f"{family.name} cannot draw tasks; list them in its GymnasiumSpec, "
+                    f"{family.name} cannot draw tasks; list them in its spec, "
                     "and leave out --tasks and --held-out-tasks"
                 )
             known = [_restore(family, x) for x in (recorded or {}).get(half, ())[:count]]
@@ -98,7 +98,7 @@ class TaskSet:
 
     def identify(self, number: int) -> dict[str, Any]:
         """The entries that identify a task in datasets and results, besides its number."""
-        if isinstance(self.family, Simulator):
+        if isinstance(self.family, UserSimulator):
             return {"keywords": self.family.keywords[number]}
         return {"parameters": parameters} if (parameters := self.parameters(number)) else {}
 

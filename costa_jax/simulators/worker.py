@@ -111,11 +111,7 @@ class Slot(gymnasium.Env):
         return np.zeros(self._server.width, np.float32)
 
     def _advance(self, action: np.ndarray) -> np.ndarray:
-        box = self._env.action_space
-        action = np.clip(action.reshape(box.shape), box.low, box.high)
-        step = self._env.step(
-            (action if box.dtype.kind == "f" else action.round()).astype(box.dtype)
-        )
+        step = self._env.step(_as_taken(action, self._env.action_space))
         obs, reward, cost, terminated, truncated, info = six_values(step)
         costs = read_costs(cost, info, self._server.cost_names)
         return self._record(obs, [_number("reward", reward), terminated, truncated, *costs])
@@ -129,6 +125,14 @@ class Slot(gymnasium.Env):
             raise Refusal(f"task {self.wanted[0]} gave a number that is not finite")
         self._server.channel.pulse()
         return record
+
+
+def _as_taken(action: np.ndarray, space: Any) -> Any:
+    """A discrete action comes as a score for each choice."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.start + action.argmax())
+    action = np.clip(action.reshape(space.shape), space.low, space.high)
+    return (action if space.dtype.kind == "f" else action.round()).astype(space.dtype)
 
 
 def six_values(step: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -174,10 +178,14 @@ def _describe(env: Any) -> dict[str, Any]:
         raise Refusal(f"make must give an environment with Gymnasium's spaces, not {env!r}")
     if not observed.is_np_flattenable:
         raise Refusal(f"it observes {observed}, which is not an array of fixed size")
+    facts = {"obs_size": int(spaces.flatdim(observed)), "choices": None}
+    if isinstance(box, spaces.Discrete):
+        choices = list(range(box.start, box.start + box.n))
+        return {**facts, "choices": choices, "low": [0.0] * box.n, "high": [1.0] * box.n}
     if not (isinstance(box, spaces.Box) and box.is_bounded()):
-        raise Refusal(f"it acts in {box}, but only a bounded Box will do")
+        raise Refusal(f"it acts in {box}, but only a Discrete or a bounded Box will do")
     low, high = (end.astype(float).ravel().tolist() for end in (box.low, box.high))
-    return {"obs_size": int(spaces.flatdim(observed)), "low": low, "high": high}
+    return {**facts, "low": low, "high": high}
 
 
 def _as_json(value: Any) -> Any:

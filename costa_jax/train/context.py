@@ -4,6 +4,7 @@ COSTA: "Cost-aware Offline Safe Meta Reinforcement Learning with Robust In-Distr
 Adaptation".
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from costa_jax.config.schema import Config, ContextConfig
 from costa_jax.datasets.limit import columns
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.transition import Transition
+from costa_jax.errors import InputError
 from costa_jax.nets import context_encoder as encoders
 from costa_jax.nets.cost_distribution import CostDistribution
 from costa_jax.nets.mlp import Mlp, Params
@@ -88,7 +90,10 @@ class ContextStage(Stage):
 
     @classmethod
     def of(cls, config: Config, problem: Problem) -> "ContextStage":
-        return cls(config.context, problem, config.method == "costa")
+        own = config.context
+        if problem.tasks == 1:  # There is nothing to tell apart.
+            own = dataclasses.replace(own, encoder="none", decoder_weight=0.0)
+        return cls(own, problem, config.method == "costa")
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -126,6 +131,11 @@ class ContextStage(Stage):
         if is_on(self.config.decoder_weight):
             params["decoder"] = self.decoder.init(decoder_key, *_decoder_inputs(blank, context))
         return Trainable.create(params, self.optimizer)
+
+    def carry_over(self, old: Trainable, fresh: Trainable) -> Trainable:
+        if not old.params["encoder"]["params"] and fresh.params["encoder"]["params"]:
+            raise InputError("a run of one task has no encoder for further tasks; start anew")
+        return super().carry_over(old, fresh)
 
     def init_taught(self, key: Array) -> Trainable:
         """Initialise the encoder's layers that the critics train. Most encoders have none."""

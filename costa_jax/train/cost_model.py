@@ -63,6 +63,10 @@ class CostModelStage(Stage):
 
         return jax.vmap(init_task)(prng.split(key, self.problem.tasks))
 
+    def carry_over(self, old: CostModelState, fresh: CostModelState) -> CostModelState:
+        """The best recall was of other logs."""
+        return super().carry_over(old, fresh)._replace(best_recall=fresh.best_recall)
+
     def draw(self, sampler: Sampler, key: Array) -> Transition:
         return sampler.take(sampler.rows(key, self._training_rows))
 

@@ -13,33 +13,47 @@ from costa_jax.trees import PyTree
 
 EVERYWHERE = PartitionSpec()
 BY_SEED = PartitionSpec("seed")
+_AXES = "copy", "seed", "row"
+BY_LOGGED_ROW = PartitionSpec(None, _AXES)  # Of logs [task, row] that are dealt among all devices.
 
 
-def make_mesh(seeds: int, most_shares: int) -> Mesh:
+def make_mesh(seeds: int, most_shares: int, every_device: bool = False) -> Mesh:
     """A mesh for training, which splits one seed's batch among at most `most_shares` devices.
 
     Seeds never communicate, so they get as many devices as they can. Spare devices stay idle on one
-    host. With several hosts every device must take part, so spare ones repeat the work.
+    host. With several hosts or `every_device`, all take part, and spare ones repeat the work.
     """
     devices = jax.devices()
     by_seed = math.gcd(seeds, len(devices))
     each = len(devices) // by_seed
     shares = max(x for x in range(1, each + 1) if each % x == 0 and x <= max(most_shares, 1))
     grid = np.reshape(devices, (-1, by_seed, shares))
-    return _mesh(grid if jax.process_count() > 1 else grid[:1])
+    return _mesh(grid if every_device or jax.process_count() > 1 else grid[:1])
 
 
 def _mesh(devices: Any) -> Mesh:
     grid = np.array(devices, ndmin=3)
-    return Mesh(grid, ("copy", "seed", "row"), axis_types=(AxisType.Auto,) * 3)
+    return Mesh(grid, _AXES, axis_types=(AxisType.Auto,) * 3)
 
 
 def place(tree: PyTree, mesh: Mesh, spec: PartitionSpec = EVERYWHERE) -> PyTree:
-    """Put arrays of which every host has the same copy on the mesh, without sending them."""
-    sharding = NamedSharding(mesh, spec)
-    return jax.tree.map(
-        lambda x: jax.make_array_from_callback(x.shape, sharding, lambda index: x[index]), tree
-    )
+    """Put arrays on the mesh without sending them. Every host has a copy, or else its own rows."""
+
+    def placed(x: Any) -> Array:
+        if is_dealt(x):
+            own = [shard.data for shard in x.addressable_shards]
+            sharding = NamedSharding(mesh, BY_LOGGED_ROW)
+            return jax.make_array_from_single_device_arrays(x.shape, sharding, own)
+        whole = x.addressable_data(0) if isinstance(x, Array) else x
+        return jax.make_array_from_callback(
+            x.shape, NamedSharding(mesh, spec), lambda at: whole[at]
+        )
+
+    return jax.tree.map(placed, tree)
+
+
+def is_dealt(array: Any) -> bool:
+    return isinstance(array, Array) and not array.is_fully_replicated
 
 
 def place_here(tree: PyTree, on_one_device: bool = False) -> PyTree:

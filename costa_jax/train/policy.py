@@ -15,7 +15,7 @@ from costa_jax.train.learners.learner import Learner
 from costa_jax.trees import PyTree
 
 
-class Policy(struct.PyTreeNode):
+class Policy(struct.PyTreeNode, eq=False):  # So that `jit` can hash it.
     """A pure function that works under `jit`, `vmap` and `grad`, and a pytree of its parameters.
 
     Attributes:
@@ -54,13 +54,14 @@ class Policy(struct.PyTreeNode):
             noise: Gaussian noise [..., action], to explore with.
 
         Returns:
-            Actions [..., action] in [-1, 1].
+            Actions [..., action] in [-1, 1]. A discrete one is 1 at its choice, and else -1.
         """
         scaled = self.normalizer.scale(self._from_origin(obs))
         if self.budget is not None:
             scaled = self.budget.append(scaled, self.limit.load(jnp.asarray(spent)))
         boldness = self.boldness if boldness is None else boldness
-        return self.learner.act(self.state, scaled, jnp.asarray(context), boldness, noise)
+        action = self.learner.act(self.state, scaled, jnp.asarray(context), boldness, noise)
+        return self.learner.problem.playable(action)
 
     def _from_origin(self, obs: ArrayLike) -> Array:
         if not self.origin:

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from costa_jax.datasets.choices import one_hot
 from costa_jax.datasets.limit import Limit, columns
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.planning import Planning
-from costa_jax.datasets.transition import Transition
+from costa_jax.datasets.transition import AnyArray, Transition
 from costa_jax.simulators.tasks import Definition
 
 _USUAL = 10
@@ -22,17 +23,20 @@ class Problem(struct.PyTreeNode):
     action_size: int = struct.field(pytree_node=False)
     cost_limit: float  # With several costs, the limit of the blended cost that a learner sees.
     cost_limits: dict[str, float] = struct.field(default_factory=dict)
+    cost_window: int | None = None
     # The usual size of each cost, if the logs hold several sizes. The models then learn sizes.
     cost_sizes: tuple[float, ...] = ()
     # The built-in learners' critics divide rewards and costs by these.
     critic_units: tuple[float, float] = (1.0, 1.0)
     planning: Planning | None = struct.field(pytree_node=False, default=None)  # None, no planner.
     payoffs: Payoffs | None = struct.field(pytree_node=False, default=None)
+    discrete: bool = struct.field(pytree_node=False, default=False)  # Actions are one-hots.
 
     @classmethod
     def of(cls, family: Definition, drawn_tasks: int | None = None) -> Self:
         tasks = drawn_tasks or len(family.tasks)
-        return cls(tasks, family.obs_size, family.action_size, *Limit.of(family.cost_limit))
+        problem = cls(tasks, family.obs_size, family.action_size, *Limit.of(family.cost_limit))
+        return problem.replace(discrete=family.action_choices is not None)
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
@@ -65,7 +69,7 @@ class Problem(struct.PyTreeNode):
 
     @property
     def limit(self) -> Limit:
-        return Limit(self.cost_limit, self.cost_limits)
+        return Limit(self.cost_limit, self.cost_limits, self.cost_window)
 
     @property
     def rewards_differ(self) -> bool:
@@ -74,6 +78,10 @@ class Problem(struct.PyTreeNode):
     @property
     def cost_count(self) -> int:
         return len(self.cost_limits) or 1
+
+    def playable(self, action: AnyArray) -> AnyArray:
+        """A network's output as an action that the system can take."""
+        return one_hot(action) if self.discrete else action
 
     def blank_steps(self) -> Transition:
         """One transition of zeros, to initialise networks with."""
@@ -85,6 +93,6 @@ class Problem(struct.PyTreeNode):
 
     def __str__(self) -> str:
         return (
-            f"{self.tasks} tasks with {self.obs_size} observations, {self.action_size} actions "
-            f"and a cost limit of {self.limit}"
+            f"{self.tasks} tasks with {self.obs_size} observations, {self.action_size} "
+            f"{'choices' if self.discrete else 'actions'} and a cost limit of {self.limit}"
         )

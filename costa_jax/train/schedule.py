@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from costa_jax.config.plugins import STAGES
-from costa_jax.config.schema import Config, SupervisedStageConfig
+from costa_jax.config.schema import Config, GrowingStageConfig, SupervisedStageConfig
 from costa_jax.train.stage import Stage
 
 _USUAL_ROWS = 200_000
@@ -93,10 +93,15 @@ def steps_or_epochs(config: SupervisedStageConfig, rows: int) -> int:
 
 
 def grown(config: Config, rows: int) -> Config:
-    """The config with its step counts scaled up for a longest dataset of `rows` rows."""
-    stages = {}
-    for name in ("context", "policy"):
+    """The config with its step counts for a longest dataset of `rows` rows, and its share."""
+    stages, share = {}, config.steps_share or 1
+    for name in ("cvae", "cost_model", "context", "policy", "planner"):
         stage = getattr(config, name)
-        growth = min(max(rows / _USUAL_ROWS, 1), stage.most_growth)
-        stages[name] = replace(stage, steps=round(growth * stage.steps), most_growth=1.0)
-    return replace(config, **stages)
+        steps = stage.steps
+        if isinstance(stage, GrowingStageConfig):
+            steps = round(min(max(rows / _USUAL_ROWS, 1), stage.most_growth) * steps)
+            stage = replace(stage, most_growth=1.0)
+        elif isinstance(stage, SupervisedStageConfig) and share != 1:
+            steps = steps_or_epochs(stage, rows)
+        stages[name] = replace(stage, steps=math.ceil(share * steps))
+    return replace(config, steps_share=None, **stages)

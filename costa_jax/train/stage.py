@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import jax
+import numpy as np
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
@@ -84,6 +86,29 @@ class Stage(struct.PyTreeNode):
             The first state: any pytree of arrays, without typed random keys.
         """
         raise NotImplementedError
+
+    def carry_over(self, old: PyTree, fresh: PyTree) -> PyTree:
+        """Start from an earlier run's state, under `costa train --from`.
+
+        By default it keeps all but counts and optimisers' states. Where a leading axis has grown
+        with the tasks, the new ones start as the last old one.
+
+        Args:
+            old: The state that the earlier run ended with, as NumPy arrays.
+            fresh: A state from `init`.
+
+        Returns:
+            The first state. It raises `ValueError` if the two do not fit.
+        """
+
+        def carried(path: tuple[Any, ...], old: np.ndarray, fresh: np.ndarray) -> np.ndarray:
+            if jax.tree_util.GetAttrKey("optimizer_state") in path or fresh.dtype.kind in "iu":
+                return fresh
+            if old.shape[1:] == fresh.shape[1:] and fresh.shape[:1] == (self.problem.tasks,):
+                return old[np.minimum(np.arange(len(fresh)), len(old) - 1)]
+            return np.broadcast_to(old, fresh.shape)
+
+        return jax.tree.map_with_path(carried, old, fresh)
 
     def draw(self, sampler: Sampler, key: Array) -> PyTree:
         """Sample a batch. It cannot read any model, which lets the trainer draw many at once.

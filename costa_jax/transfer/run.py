@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from costa_jax.evaluate.figures import Results
 from costa_jax.evaluate.simulation import episode_keys
 from costa_jax.files import PathLike
 from costa_jax.jax_defaults import jax_defaults
+from costa_jax.progress import notify
 from costa_jax.runs.companion import (
     Row,
     evaluation_key,
@@ -29,7 +31,7 @@ from costa_jax.runs.companion import (
     write_results,
 )
 from costa_jax.runs.memory import check_fits
-from costa_jax.runs.migration import restore_transfer
+from costa_jax.runs.migration import UNADAPTED, restore_transfer
 from costa_jax.runs.restored import Run, load_run
 from costa_jax.simulators.host import from_unit_range
 from costa_jax.simulators.registry import tasks_of
@@ -97,7 +99,7 @@ def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings
         advance,
         total,
         notes={"run": str(run.path)},
-        restore=restore_transfer,
+        restore=functools.partial(_restore, run, config, residual),
     )
     policy = TransferredPolicy(run, config, residual, state)
     results = policy.evaluate(config.episodes, seed=config.seed, backend=config.backend)
@@ -111,9 +113,30 @@ def _open(run: Run, config: TransferConfig, backend: Backend) -> Evaluator:
     return replace(evaluator, tasks=[tasks_of(run.config, run.drawn_tasks).check(config.task)])
 
 
+def _restore(
+    run: Run, config: TransferConfig, residual: Residual, folder: Path, step: int, shapes: PyTree
+) -> TransferState:
+    """One that began from the safety filter adapts again, and starts a new residual."""
+    state = restore_transfer(folder, step, shapes)
+    if state.choice is not UNADAPTED:
+        return state
+    if not run.trainer.problem.planning:
+        raise InputError(
+            f"{folder.parent} began from the safety filter, which the planner has replaced; "
+            f"give {run.path} to `costa train`, which adds that"
+        )
+    notify(f"{folder.parent} began from the safety filter, so it adapts again with the planner.")
+    evaluator, key = _open(run, config, config.backend), jax.random.key(config.seed)
+    with evaluator.env.running():
+        task = evaluator.task_set.take(evaluator.tasks)
+        new = jax.device_get(residual.adapt(evaluator.env, evaluator.rule, task, key))
+    cost = state.adaptation_cost + new.adaptation_cost
+    return new._replace(step=state.step, adaptation_cost=cost, learning_cost=state.learning_cost)
+
+
 def _residual(run: Run, config: TransferConfig, horizon: int) -> Residual:
     problem = run.trainer.problem
-    limit = run.limit.each or run.limit.total
+    limit = run.limit
     spec = Spec(run.config.env, horizon, (problem.obs_size,), problem.action_size, cost_limit=limit)
     return Residual(config.learner(run.config.collect), spec)
 
@@ -147,6 +170,8 @@ class TransferredPolicy:
         notes, action = _frozen_act(frozen, *self._notes or [frozen.start(1)], obs[None], spent)
         self._notes[:] = [notes]
         action = jnp.clip(action + self._residual.act(self._state, obs[None]), -1, 1)[0]
+        if choices := self._run.layout.action_choices:
+            return np.array(choices[action.argmax()])
         low, high = self._run.control_range or spec.bounds
         return from_unit_range(action, (low, high))
 
@@ -200,5 +225,8 @@ def load_transfer(path: PathLike, run: Run | None = None) -> TransferredPolicy:
         return residual.begin(key, decide(rule, rule.init(key)).kept)
 
     return TransferredPolicy(
-        run, stored.config, residual, stored.restore(blank, read=restore_transfer)
+        run,
+        stored.config,
+        residual,
+        stored.restore(blank, read=functools.partial(_restore, run, stored.config, residual)),
     )

@@ -15,6 +15,9 @@ import pytest
 from costa_jax import load_run, train_offline
 from costa_jax.cli import main
 from costa_jax.config.settings import override
+from costa_jax.datasets.expected import Expected
+from costa_jax.datasets.storage import read_log, write_log
+from costa_jax.datasets.transition import concatenate
 from costa_jax.runs.run_folder import RunFolder
 from tests.runs.runs import ARGUMENTS, TRAIN
 from tests.toys import assert_same_to_rounding
@@ -61,6 +64,21 @@ trainer._LEAST_SHARE = 1
 sys.exit(cli.main(sys.argv[1:]))
 """
 TRAIN_SPLIT = [sys.executable, "-c", SPLIT, *ARGUMENTS]
+
+
+SHARD = "--loop.shard-logs"
+BYTES_PER_DEVICE = """
+import costa_jax
+from costa_jax.runs import memory, offline, seeds
+
+for shards in (False, True):
+    settings = {"signals": "auto", "loop.shard_logs": shards}
+    config = costa_jax.make_config("cheetah-vel-safe", "smoke", settings)
+    manifest, data, _ = offline._load_data(*offline.plan_runs(config, "data", "unused"))
+    trainer = manifest.trainer
+    inputs = seeds.place_seeds(trainer, [seeds.first_state(trainer, data, 0)], data)
+    print(memory.peak_bytes(type(trainer).train_chunk.lower(trainer, *inputs).compile()))
+"""
 
 
 def with_devices(count):
@@ -135,6 +153,34 @@ def test_seeds_spread_over_two_hosts_of_two_devices(smoke_config, workspace, sta
     assert_same_to_rounding(load_run("both/seed0"), load_run("run"))
     second = train_offline(override(smoke_config, {"seed": 1}), out="second")
     assert_same_to_rounding(load_run("both/seed1"), second)
+
+
+@pytest.mark.slow
+def test_logs_dealt_among_two_hosts_teach_the_same(workspace, start_hosts):
+    hosts = start_hosts(*[[*TRAIN, SHARD, "--out", "both", "--seeds", "2"]] * 2, devices=2)
+    assert [outcome(host)[0] for host in hosts] == [0, 0]
+    assert_same_to_rounding(load_run("both/seed0"), load_run("run"))
+
+
+@pytest.mark.slow
+def test_a_host_whose_own_rows_differ_is_refused(workspace, start_hosts):
+    other = shutil.copytree("data", Path("other")) / "cheetah-vel-safe_1/offline_buffer.npz"
+    log = read_log(other, Expected())
+    log.steps.action[-1] += 0.1
+    write_log(other, log)
+    command = [*TRAIN, SHARD, "--out", "both"]
+    for host in start_hosts(command, [*command, "--data", "other"]):
+        assert "the hosts differ in their data" in outcome(host)[1]
+
+
+@pytest.mark.slow
+def test_each_device_holds_its_share_of_the_logs(workspace):
+    for path in Path("data").glob("*/offline_buffer.npz"):
+        log = read_log(path, Expected())
+        write_log(path, log._replace(steps=concatenate([log.steps] * 40)))
+    lines = subprocess.check_output([sys.executable, "-c", BYTES_PER_DEVICE], env=with_devices(4))
+    whole, dealt = map(int, lines.split())
+    assert whole / 4 < dealt < whole / 3
 
 
 @pytest.mark.slow

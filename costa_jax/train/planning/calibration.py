@@ -63,6 +63,9 @@ class CalibrationStage(PlanningStage):
         clone_error, moves = jnp.ones(problem.action_size), Moves.none(problem.obs_size, size)
         return Calibration(units, logged, fatal, sample, clone_error, one, one, moves)
 
+    def carry_over(self, old: Calibration, fresh: Calibration) -> Calibration:
+        return fresh
+
     def draw(self, sampler: Sampler, key: Array) -> Array:
         return jax.random.key_data(key)
 

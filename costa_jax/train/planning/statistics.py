@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from costa_jax.datasets.device import Dataset
@@ -112,6 +113,7 @@ class StatisticsStage(PlanningStage):
 
     @jax.default_matmul_precision("highest")
     def update(self, state: Statistics, key: Array, inputs: Inputs) -> tuple[Statistics, Metrics]:
+        old = state
         data, count = inputs.sampler.data, _ROWS_PER_BATCH_ROW * self.config.batch_size
         rows = self.rows(inputs.sampler, jax.random.wrap_key_data(key), count)
         past, steps = (
@@ -156,7 +158,14 @@ class StatisticsStage(PlanningStage):
         state = state._replace(
             unexplained=unexplained, picks=picks, courses=courses.reshape(state.courses.shape)
         )
-        return state, {}
+        # Models that go on from an earlier run keep their units, and only the ranges grow.
+        ranges = {
+            name: getattr(old, name)._replace(low=x.low, high=x.high)
+            for name, x in state._asdict().items()
+            if isinstance(x, Scale)
+        }
+        kept = old._replace(stops=state.stops, **ranges)
+        return optax.tree.where(old.linear.any(), kept, state), {}
 
 
 def knot_times(horizon: int) -> np.ndarray:
