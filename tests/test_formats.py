@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import costa_jax
 from costa_jax.cli import main
+from costa_jax.runs import checkpoints, migration
 from tests.marks import slow
 from tests.toys import assert_same_to_rounding, snapshot
 
@@ -39,7 +40,9 @@ def test_a_stored_run_acts_as_it_did_and_knows_its_datasets(fixture, tmp_path):
 
 
 @pytest.mark.slow
-def test_training_an_older_run_again_adds_the_planner_and_keeps_what_it_saved(tmp_path):
+def test_training_an_older_run_again_adds_the_planner_and_keeps_what_it_saved(
+    tmp_path, monkeypatch
+):
     folder = shutil.copytree(FIXTURES / "format-2", tmp_path / "moved")
     stored = read_json(folder / "run/config.json")
     stored["config"]["planner"] = {"steps": 10, "hidden": [8], "batch_size": 16, "candidates": 8}
@@ -55,6 +58,20 @@ def test_training_an_older_run_again_adds_the_planner_and_keeps_what_it_saved(tm
     costa_jax.Adapter(run).restore(folder / "adapter.npz")
     policy = costa_jax.load_transfer(folder / "transfer", run)
     assert_allclose(policy.act(then["obs"]), then["transferred"], atol=1e-5)
+
+    # The same transfer, as if it had begun from the safety filter.
+    step = checkpoints.latest_step(saved := folder / "transfer/checkpoints")
+    plan = migration._Plan(np.float32(1), np.float32(0), np.zeros(2, np.float32))
+    steered = policy._state._replace(choice=policy._state.choice._replace(plan=plan))
+    monkeypatch.setattr(checkpoints, "restore", lambda *_: steered)
+    shapes = checkpoints.stored_shapes(saved, step)
+    shapes["choice"]["plan"] = plan._asdict()
+    monkeypatch.setattr(checkpoints, "stored_shapes", lambda *_: shapes)
+    with pytest.raises(costa_jax.InputError, match="to `costa train`, which adds that"):
+        costa_jax.load_transfer(folder / "transfer", old)
+    again = costa_jax.load_transfer(folder / "transfer", run).evaluate(2)
+    assert again["step"] == step and again["kept_step"] == 0
+    assert again["adaptation_cost"] >= policy._state.adaptation_cost
 
 
 @pytest.mark.parametrize("kind", ["place", "gauge"])

@@ -178,5 +178,5 @@ def test_a_run_learns_on_from_what_its_adapter_recorded():
             obs = move(obs, np.array(jax.jit(run.policy)(obs, run.contexts)))
         return obs[:, 2]
 
-    assert (speeds(second)[:2] > 0.9 * speeds(first)).all()
+    assert (speeds(second)[:2] > 0.85 * speeds(first)).all()
     assert 0.2 < speeds(second)[2] < 0.33

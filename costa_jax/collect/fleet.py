@@ -37,8 +37,8 @@ _GATE_PRICE = 0.15
 _WIDTH = 64
 _TRUNK = Mlp((_WIDTH,), _WIDTH, nn.swish)
 _HELD_OUT = 3  # One episode in so many.
-# The shares of the held-out loss that a second group, and a further one, must remove.
-_FIRST_GAIN, _LATER_GAIN = 0.2, 0.05
+# The shares of the held-out loss that each further group, and all together, must remove.
+_LEAST_GAIN, _CLEAR_GAIN = 0.05, 0.2
 _LEAST_NATS = 0.2  # And the least, for an episode.
 _NEIGHBOURS = 10
 
@@ -88,16 +88,18 @@ def find_groups(steps: Transition, count: int | None = None) -> np.ndarray:
         return _Grouping(loss, params, groups, surplus[episodes, groups])
 
     best = fitted(_init(sample), 0 * episodes, 1)
+    alone = best.loss
     for size in range(1, most):
         splits = [fitted(*x, size + 1) for x in _splits(best, summaries, size)]
         split, best = min(splits, key=lambda x: x.loss), fitted(best.params, best.groups, size)
         sizes = np.bincount(split.groups[has_cost], minlength=size + 1)
-        share = _FIRST_GAIN if size == 1 else _LATER_GAIN
-        gains = best.loss - split.loss > max(share * best.loss, _LEAST_NATS)
+        gains = best.loss - split.loss > max(_LEAST_GAIN * best.loss, _LEAST_NATS)
+        alone = best.loss if size == 1 else alone
         if not (count or (gains and sizes.min() >= _LEAST_EPISODES)):
             break
         best = split
-    return np.unique(best.groups, return_inverse=True)[1]
+    is_clear = count or best.loss < (1 - _CLEAR_GAIN) * alone
+    return np.unique(best.groups, return_inverse=True)[1] if is_clear else 0 * episodes
 
 
 def _sample(steps: Transition, table: EpisodeTable) -> _Sample:

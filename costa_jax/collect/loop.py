@@ -20,6 +20,7 @@ from costa_jax.collect.progress_file import Collected, ProgressFile
 from costa_jax.collect.trust_region import Cpo, Trpo
 from costa_jax.config.schema import Algo, CollectConfig, Config
 from costa_jax.datasets.choices import described, one_hot
+from costa_jax.datasets.diagnosis import is_useless
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
@@ -46,6 +47,10 @@ COLLECTORS: dict[Algo, type[Collector]] = {
     "trpo_lagrangian": Trpo,
 }
 _SAVE_SECONDS = 120
+_USELESS = (
+    "its collector's safe episodes return hardly more than its first ones did, so they teach "
+    "nothing; delete it, and collect with a higher collect.cost_target or more collect.steps"
+)
 _FEW_TASKS = 6  # More are counted in messages, and not listed.
 
 
@@ -156,6 +161,9 @@ def _write_batch(
             steps = _collect(config, env, tasks, groups, numbers[:, 0], files)
             for task in _missing(steps, paths):
                 own = {"task": stored_as(data, tasks, task)[1], **record(task)}
+                if config.preset != "smoke" and is_useless(steps[task], env.spec.limit):
+                    own["warnings"] = [_USELESS]
+                    notify(f"Warning: {paths[task]}: {_USELESS}.")
                 if env.family.action_choices:
                     steps[task] = steps[task]._replace(action=one_hot(steps[task].action))
                 write_log(paths[task], Log(steps[task], provenance | own))

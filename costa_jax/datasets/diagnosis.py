@@ -99,6 +99,14 @@ def diagnose(
     return survey.lines()
 
 
+def is_useless(steps: Transition, limit: Limit) -> bool:
+    """Whether a learner's episodes, oldest first, end up no better than chance within the limit."""
+    table = EpisodeTable.of(steps, limit)
+    first = table.returns[: len(table.returns) // 50 + 2]
+    best = np.quantile(table.returns[table.imitable(limit)], 0.9)
+    return bool(best - first.mean() <= first.std() + 0.1 * (table.returns.max() - first.mean()))
+
+
 def _of_costs(log: Log) -> Iterator[str]:
     for name, cost in zip(log.cost_names or [""], columns(log.steps).T, strict=True):
         what = f"the cost {name}" if name else "a cost"

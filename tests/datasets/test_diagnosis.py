@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from costa_jax.datasets.diagnosis import diagnose
+from costa_jax.datasets.diagnosis import diagnose, is_useless
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import Log, write_log
 from costa_jax.datasets.transition import Transition
+from tests.toys import transitions
 
 
 def walk(seed, wall=4.0):
@@ -77,3 +78,15 @@ def test_the_commands_say_so_once(command, costa, tmp_path):
         "Warning: a.npz, b.npz: no episod",
         "Warning: b.npz: the episodes, re",
     ]
+
+
+def test_a_collector_that_learned_to_stand_still_left_useless_logs():
+    rng = np.random.default_rng(0)
+    luck, progress = rng.normal(0, 10, 200), np.linspace(0, 1, 200)
+
+    def useless(returns, costs):
+        return is_useless(transitions(np.zeros(200), luck, returns, costs), Limit.of(1))
+
+    assert useless(luck * (1 - progress) ** 4, 5 * (progress < 0.1))
+    assert useless(luck + 300 * progress, 5 * (progress > 0.05))  # Only unsafe ones pay.
+    assert not useless(luck + 300 * progress, 5 * (progress < 0.1))
