@@ -12,6 +12,7 @@ from costa_jax.adapt.evidence import Evidence
 from costa_jax.adapt.planner import Plan, Planner
 from costa_jax.constraints.conditions import Conditions
 from costa_jax.constraints.trail import Trail
+from costa_jax.constraints.wording import INSIDE
 from costa_jax.verdict import RISK
 
 _CAUTION = 2.0
@@ -129,8 +130,12 @@ class PlanSearch(NamedTuple):
         return places & self.plan.conditions.reads(places).any()
 
     def _trail(self, planner: Planner, shown: Evidence, first: ArrayLike, last: Array) -> Trail:
-        units = planner.calibration.units
-        return Trail.of(self._places(planner), units, shown.quantities, first, last)
+        """By the place or, in a system that has none, by the first region's quantities."""
+        places, every = self._places(planner), Conditions.joined(self.plan.conditions)
+        region, index = every.take(jnp.argmax(every.form == INSIDE)), jnp.arange(len(places))
+        own = (region.form == INSIDE) & ((index == region.first) | (index == region.second))
+        places = jnp.where(places.any(), places, own)
+        return Trail.of(places, planner.calibration.units, shown.quantities, first, last)
 
     def _met_dead_end(self, planner: Planner, shown: Evidence) -> Array:
         """Whether it slowed to a crawl. Walls that it only believes in would never be refuted."""

@@ -153,8 +153,12 @@ def test_whole_number_actions_go_by_the_declared_space(capsys):
     whole = np.ones((13, 2), int)
     assert costa(f"info {write_minari(gymnasium.spaces.Box(-1, 1, (2,), int), actions=whole)}") == 0
     minari.delete_dataset("lab-v0")
-    assert costa(f"info {write_minari(gymnasium.spaces.Discrete(2), actions=whole[:, 0])}") == 2
-    assert "action_space is Discrete" in capsys.readouterr().err
+    source = write_minari(gymnasium.spaces.Discrete(3, start=-1), actions=whole[:, 0])
+    log = read_dataset(costa_jax.import_datasets("lab", [source])[0])
+    assert log.layout.action_choices == [-1, 0, 1] and (log.steps.action == [-1, -1, 1]).all()
+    minari.delete_dataset("lab-v0")
+    assert costa(f"info {write_minari(gymnasium.spaces.MultiDiscrete([2, 2]), actions=whole)}") == 2
+    assert "action_space is MultiDiscrete" in capsys.readouterr().err
 
 
 def test_d4rl_takes_supplied_costs_and_never_shifts_across_episodes():

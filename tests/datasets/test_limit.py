@@ -32,7 +32,7 @@ def test_limits_are_text_or_a_dictionary_and_change_only_what_they_name():
     limit = Limit.of({"torque": 20, "speed": 4})
     for given_as in ({"speed": 1}, " speed = 1 "):
         config = make_config("mine", "smoke", {"adapt.cost_limits": given_as})
-        assert limit.changed(config.adapt) == (5, {"speed": 1, "torque": 20})
+        assert limit.changed(config.adapt) == Limit(5, {"speed": 1, "torque": 20})
 
 
 @pytest.mark.parametrize("text", ["5", "a=", "a=-1", "a=nan", "a=1,a=2", "a=1,"])

@@ -217,6 +217,6 @@ def test_fixed_tasks_are_not_rounded_to_the_type_of_drawn_ones():
         costa_jax.register_environment(family)
 
 
-def test_an_env_cannot_be_registered():
-    with pytest.raises(costa_jax.InputError, match="give it to rollout"):
+def test_an_env_needs_a_spec_to_be_registered():
+    with pytest.raises(costa_jax.InputError, match="needs a spec"):
         costa_jax.register_environment(costa_jax.Env())

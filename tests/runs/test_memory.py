@@ -7,7 +7,7 @@ from costa_jax.runs import memory
 
 
 def test_a_program_is_refused_for_its_temporaries(monkeypatch):
-    monkeypatch.setattr(memory, "_device_bytes", lambda: 2**30)
+    monkeypatch.setattr(memory, "device_bytes", lambda: 2**30)
     median_product = jax.jit(lambda x: jnp.sort(jnp.outer(x, x))[:, len(x) // 2].sum())
     checked = memory.if_it_fits(median_product, "this", "that")
     assert checked(jnp.ones(3)) == 3

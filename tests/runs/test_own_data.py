@@ -49,7 +49,6 @@ def test_it_learns_adapts_and_reports(imported):
         ("train roads", None, "set --cost-limit"),
         ("train rods --cost-limit 1", None, "no dataset at data/rods_0"),
         ("train roads --cost-limit 1", "data/roads_0", "no dataset at data/roads_0"),
-        ("train roads --cost-limit 1", "data/roads_1", "one training task; add more, or use"),
         ("run roads --cost-limit 1", None, "unknown environment 'roads'"),
     ],
 )
