@@ -115,9 +115,7 @@ def test_training_an_existing_run_refuses_each_flag_that_would_change_nothing(wo
         if name not in ("env", "backend") and not name.startswith("loop."):
             flag = f"--{'no-' * (stored[name] is True)}{name.replace('_', '-')}"
             cause = refusal(f"{TRAIN} {flag} {another(setting, stored[name]) or ''}")
-            assert re.search(f"{name}|the run in run has|cost-limit|one training task", cause), (
-                cause
-            )
+            assert re.search(f"{name}|the run in run has|cost-limit", cause), cause
 
 
 @pytest.fixture

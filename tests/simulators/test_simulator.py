@@ -223,7 +223,7 @@ def test_a_spec_needs_no_file_and_keeps_registered_ids_and_their_time_limits(mon
         slow({"tasks": "[{'limit': 1, 'tells': 'mapping'}]"}, "noise, speed, but cost_limit is"),
         slow({"cost_limit": {"heat": 1, "speed": 1}}, r'no info\["heat"\]'),
         slow({"make": "lambda limit: None"}, "make must give an environment"),
-        slow({"make": "lambda limit: gymnasium.make('CartPole-v1')"}, "only a bounded Box"),
+        slow({"make": "lambda limit: gymnasium.make('CartPole-v1')"}, "gave no info"),
         slow(
             {"make": "lambda limit: Road(3) if limit == 3 else gymnasium.make('Pendulum-v1')"},
             "task 1 has other observations or actions than task 0",
@@ -236,3 +236,25 @@ def test_a_mistake_is_named(changes, cause):
         env = costa_jax.make_env(str(write_spec(".", **changes)))
         with env.running():
             play(env)
+
+
+@pytest.mark.slow
+def test_a_discrete_action_reaches_the_simulator_as_its_highest_score(simulators):
+    class Gears(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(-9, 9, (1,))
+        action_space = gymnasium.spaces.Discrete(3, start=5)
+
+        def reset(self, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            assert self.action_space.contains(action)
+            return np.float32([action]), 0.0, False, False, {"cost": 0}
+
+    spec = costa_jax.GymnasiumSpec("gears", Gears, [{}], horizon=3)
+    env = costa_jax.make_env(costa_jax.register_environment(spec))
+    scores = jax.numpy.array([[[2.0, 3, 0]], [[0, -1, 1]], [[0.5, 0, 0]]])
+    with env.running():
+        keys = jax.random.split(jax.random.key(0), 1)
+        played = costa_jax.rollout(env, lambda obs, time, _: scores[time], env.tasks([0]), keys)
+    assert played.steps.next_obs.ravel().tolist() == [6, 7, 5]
