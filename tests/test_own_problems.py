@@ -114,6 +114,18 @@ def test_whole_numbers_are_not_clipped_in_silence_and_can_be_choices():
     assert_array_equal(np.array(gears.layout.action_choices)[gears.steps.action.argmax(1)], actions)
 
 
+def test_appending_keeps_every_digit_of_an_entry_that_is_far_from_zero():
+    rng = np.random.default_rng(0)
+    actions = rng.uniform(-1, 1, (2, 300))
+    places = 5e6 + 1e-2 * (actions.cumsum(axis=1) - actions)
+    for number, flags in enumerate([["--groups", "1"], ["--append"]]):
+        columns = {"obs": places[number, :, None], "action": actions[number, :, None]}
+        np.savez(f"{number}.npz", **columns, reward=actions[number], cost=actions[number] > 0.5)
+        assert main(["data", "import", "far", f"{number}.npz", "--horizon", "100", *flags]) == 0
+    both = stored(Path("data/far_0/offline_buffer.npz")).as_logged
+    assert_allclose(both.obs[:, 0], places.ravel(), rtol=0, atol=1e-6)
+
+
 def test_a_long_log_is_cut_into_windows_and_a_burst_across_a_cut_counts():
     rng = np.random.default_rng(0)
     costs = 1.0 * (rng.uniform(size=400) < 0.05)

@@ -70,8 +70,9 @@ def find_groups(steps: Transition, count: int | None = None) -> np.ndarray:
         return 0 * episodes
     from sklearn.neighbors import NearestNeighbors  # It takes a second to import.
 
-    seen = np.hstack([steps.next_obs, steps.action, abs(steps.action)])
-    summaries = standard_scores(np.add.reduceat(seen, table.starts) / table.lengths[:, None])
+    seen = steps.next_obs, steps.action, abs(steps.action)
+    sums = np.hstack([np.add.reduceat(x, table.starts) for x in seen])
+    summaries = standard_scores(sums / table.lengths[:, None])
     search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, has_cost.sum())).fit(summaries[has_cost])
     neighbours = episodes[has_cost][search.kneighbors(summaries, return_distance=False)]
     tests = has_cost & (np.cumsum(has_cost) % _HELD_OUT == 0)

@@ -93,7 +93,7 @@ def import_datasets(
     paths = _paths(data, env, first_task, len(sources), append)
     if append:  # What the first log was imported with holds for these too.
         (first,) = read_logs([paths[first_task]], env)
-        expected = expected.fitting(*first)._replace(layout=first.layout._replace(obs_origin=None))
+        expected = expected.fitting(*first)
         action_choices = action_choices or first.layout.action_choices
         cost_window = (
             cost_window or (not definition and first.provenance.get("cost_window")) or None

@@ -116,9 +116,9 @@ class StepwiseAdapter:
     ) -> None:
         self._about = about
         self._backup = backup
-        # A plant whose limit is a rate runs on. The costs of its last steps count, across episodes.
-        self._window: deque[np.ndarray] = deque(maxlen=about.get("cost_window", 0))
-        self._can_stop = can_stop and not self._window.maxlen
+        # Where the limit is a rate, the total cost as it stood at each of the last steps.
+        self._window: deque[Any] = deque([0.0], maxlen=about.get("cost_window", 0))
+        self._can_stop = can_stop and not self._window
         self._choices: list[float] | None = about.get("action_choices")
         self._recording = Recording(about) if record else None
         self._follows = True  # No step has gone unobserved since the last that was.
@@ -338,7 +338,7 @@ class StepwiseAdapter:
         terminated = told or (crashed is None and ended and length < self._ending.most_steps)
         if crashed is None:
             crashed = ended and self._ending.is_crash(length, step["cost"].sum())
-        runs_on = bool(self._window.maxlen) and not ended
+        runs_on = bool(self._window) and not ended
         ended |= runs_on and length >= self._ending.most_steps
         # A free step is not to blame for a window that earlier behaviours have filled.
         spent = np.maximum(episode.worst, (step["cost"] > 0) * self._spent(step["cost"]))
@@ -349,7 +349,8 @@ class StepwiseAdapter:
         self._acted = None
         episode.advance(step)
         episode.worst = spent
-        self._window.append(step["cost"])
+        if self._window:
+            self._window.append(self._window[-1] + step["cost"].astype(float))
         is_short = ended and length < self._ending.least_steps
         self._ended_early += bool(crashed or is_short)
         if self._fallback:
@@ -371,16 +372,14 @@ class StepwiseAdapter:
             self._episode, self._fallback = Episode(self._blank), None
         if stop and not runs_on:
             self._recall = first_recall(self._about)
-            self._window.clear()
+            self._window = deque([0.0], self._window.maxlen)
         return stop and not runs_on
 
     def _spent(self, more: ArrayLike = 0.0) -> np.ndarray:
         """What counts against the limit, with a next step that costs so much `more`."""
-        window = self._window
-        if not window.maxlen:
+        if not self._window:
             return self._episode.spent + more
-        leaving = int(len(window) == window.maxlen)
-        return np.sum([0 * self._episode.spent, *list(window)[leaving:]], axis=0) + more
+        return 0 * self._episode.spent + self._window[-1] - self._window[0] + more
 
     def _conclude_fallback(self) -> Arrays:
         fallback = chosen(self._call("conclude", self._memory), "fallback")

@@ -36,7 +36,7 @@ class Recording:
         arrays = {name: np.array([x[name] for x in self._steps]) for name in self._steps[0]}
         if origin := about.get("obs_origin"):
             arrays |= {name: arrays[name] + np.array(origin) for name in ("obs", "next_obs")}
-        provenance = {name: about[name] for name in _NOTED if about.get(name)} | {"rows": "checked"}
+        provenance = {name: about[name] for name in _NOTED if about.get(name)} | {"rows": "trusted"}
         if names := sorted(about.get("cost_limits", ())):
             provenance["cost_names"] = names
         arrays["terminal"] = arrays["terminated"] | arrays["truncated"]

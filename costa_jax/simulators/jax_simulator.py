@@ -79,6 +79,9 @@ class JaxEnv(UserEnv):
     def observe(self, state: _State) -> Array:
         return state.obs
 
+    def reseed(self, state: _State, keys: Array) -> _State:
+        return state._replace(inner=self._inner.reseed(state.inner, keys))
+
     def for_film(self, state: _State) -> Array:
         return state.obs
 
