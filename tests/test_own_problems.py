@@ -45,13 +45,13 @@ def stored(path):
     return read_log(path, Expected(takes_origin=True))
 
 
-def drive(adapter, speed_limit, steps=HORIZON, ends=True, push=lambda action: action):
+def drive(adapter, speed_limit):
     """The speeds of one episode of the puck."""
     obs, speeds = np.zeros(4), []
-    for time in range(steps):
-        obs = move(obs, push(adapter.act(obs)))
+    for time in range(HORIZON):
+        obs = move(obs, adapter.act(obs))
         speeds.append(obs[2])
-        if adapter.observe(obs, obs[2], is_fast(speed_limit, obs), ends and time == steps - 1):
+        if adapter.observe(obs, obs[2], is_fast(speed_limit, obs), time == HORIZON - 1):
             break
     return np.array(speeds)
 
@@ -76,6 +76,9 @@ def test_one_task_trains_by_default_and_adapts_to_a_lower_limit():
     assert adapter.steers
     exported = costa_jax.export_run(run, basis="none", force_unsafe=True)
     assert (exported / "adapter/adapter.json").exists()
+    costa_jax.import_datasets("puck", saved("two", SPEED_LOGS[0]), first_task=1)
+    with pytest.raises(InputError, match="no encoder for further tasks"):
+        costa_jax.train_offline(run.config, out="more", start=run)
 
 
 @pytest.mark.slow

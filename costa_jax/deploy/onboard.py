@@ -482,7 +482,8 @@ class StepwiseAdapter:
             planned = self._call("steer", self._acting(obs) | self._chosen | self._recall)
             self._recall = {"recall": planned["recall"], "time": np.array(self._recall["time"] + 1)}
             return planned["action"]
-        self._recall = first_recall(self._about)
+        if self._recall["time"]:  # A plan acted last, in a plant that runs on.
+            self._recall = first_recall(self._about)
         if self.settled or self._fallback or not self._about["explores"]:
             return self._call("act", self._acting(obs))["action"]
         # Unlike a `Generator`, `RandomState` gives the same numbers in every version of NumPy.

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from PIL import Image
@@ -55,6 +57,12 @@ class Spec(NamedTuple):
     def check_task(self, task: int) -> int:
         """The number `task`, or an `InputError` if there is no such fixed task."""
         return check_task(self.name, self.tasks, task)
+
+    def check_tasks(self, numbers: Sequence[int] | ArrayLike) -> None:
+        """`check_task` for all `numbers`, unless they are traced. JAX would clamp a wrong one."""
+        if not isinstance(numbers, jax.core.Tracer):
+            for number in np.unique(numbers).tolist():
+                self.check_task(number)
 
     def require_vectors(self) -> None:
         """Raise `InputError` if observations are pictures."""

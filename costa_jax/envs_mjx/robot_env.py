@@ -56,9 +56,7 @@ class RobotEnv(Env):
         )
 
     def tasks(self, numbers: Sequence[int] | ArrayLike) -> Tasks:
-        if not isinstance(numbers, jax.core.Tracer):  # JAX would clamp one that is out of range.
-            for number in np.unique(numbers).tolist():
-                self.spec.check_task(number)
+        self.spec.check_tasks(numbers)
         rows = self.family.stack([*self.family.tasks, *self.family.held_out])
         return jax.tree.map(lambda column: jnp.asarray(column)[jnp.asarray(numbers)], rows)
 

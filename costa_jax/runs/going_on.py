@@ -28,6 +28,8 @@ def problem_after(start: Run, now: Problem) -> Problem:
     was = start.trainer.problem
     if now.tasks < was.tasks or str(now.replace(tasks=was.tasks)) != str(was):
         raise InputError(f"{start.path} has {was}, and cannot go on to {now}")
+    if was.tasks == 1 < now.tasks and start.config.context.encoder != "none":
+        raise InputError("a run of one task has no encoder for further tasks; start anew")
     if start.config.signals != "none" and not was.planning:
         raise InputError(f"{start.path} has no planner yet; give it to `costa train` first")
     payoffs = was.payoffs
@@ -53,8 +55,6 @@ def state_after(start: Run, manifest: Manifest, fresh: TrainState) -> TrainState
     for name in models.keys() & old.models.keys():
         try:
             models[name] = stages[name].carry_over(old.models[name], models[name])
-        except InputError:
-            raise
         except ValueError as error:
             raise InputError(
                 f"these settings change the shapes of {name} in {start.path}; leave them out, "

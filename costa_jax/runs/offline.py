@@ -301,9 +301,8 @@ def _load_data(
 
 
 def _read_and_check(plans: Sequence[RunPlan], files: list[Path]) -> tuple[Manifest, list[Log]]:
-    config = plans[0].config
-    drawn = plans[0].stored.drawn_tasks if plans[0].stored else _drawn_tasks(config)
-    stored, start = plans[0].stored, plans[0].start
+    config, stored, start = plans[0].config, plans[0].stored, plans[0].start
+    drawn = stored.drawn_tasks if stored else _drawn_tasks(config)
     known = stored or start
     layout = known.layout if known and known.layout.obs_origin else None
     logs = read_logs(files, config.env, (drawn or {}).get("training", ()), layout)

@@ -13,6 +13,7 @@ from costa_jax.datasets.action_range import has_bounds
 from costa_jax.envs_mjx.checks import check_cost
 from costa_jax.envs_mjx.env import Env, Outcome, Spec, Tasks
 from costa_jax.envs_mjx.family import as_array
+from costa_jax.envs_mjx.robot import spanning
 from costa_jax.envs_mjx.signs import never_negative
 from costa_jax.errors import InputError
 from costa_jax.simulators.jax_spec import JaxSpec
@@ -56,8 +57,7 @@ class LibraryEnv(Env):
     def _in_own_units(self, action: Array) -> Array:
         if self.spec.discrete:
             return action
-        low, high = np.array(self.spec.bounds, np.float32)
-        return (high + low) / 2 + (high - low) / 2 * action.reshape(low.shape)
+        return spanning(self.spec.bounds, action.reshape(self.spec.bounds[0].shape))
 
     def _begin(self, key: Array, task: PyTree) -> _State:
         reset_key, key = prng.split(key)

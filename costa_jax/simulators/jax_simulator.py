@@ -10,7 +10,6 @@ from jax import Array
 from jax.typing import ArrayLike
 from PIL import Image
 
-from costa_jax.datasets.limit import Limit
 from costa_jax.envs_mjx.checks import trace
 from costa_jax.envs_mjx.env import Env, Marks, Outcome, Tasks
 from costa_jax.envs_mjx.signs import NegativeCosts
@@ -67,9 +66,7 @@ class JaxEnv(UserEnv):
         self.on_one_device, self.at_once = self._inner.on_one_device, self._inner.at_once
 
     def tasks(self, numbers: Sequence[int] | ArrayLike) -> Tasks:
-        if not isinstance(numbers, jax.core.Tracer):  # JAX would clamp one that is out of range.
-            for number in np.unique(numbers).tolist():
-                self.spec.check_task(number)
+        self.spec.check_tasks(numbers)
         return jnp.asarray(numbers)
 
     def reset(self, keys: Array, tasks: Tasks) -> _State:
@@ -143,9 +140,8 @@ class JaxEnv(UserEnv):
 def _spec_of(env: Env) -> JaxSpec:
     if env.spec.cost_limit is None:
         raise InputError(f"{type(env).__name__} needs a spec with a cost_limit")
-    limit = Limit.of(env.spec.cost_limit)
     tasks = [{"number": x} for x in range(env.spec.tasks)]
-    return JaxSpec(env.spec.name, env, tasks, cost_limit=limit.each or limit.total)
+    return JaxSpec(env.spec.name, env, tasks, cost_limit=env.spec.cost_limit)
 
 
 def _stacked(spec: JaxSpec, tasks: Sequence[Any]) -> Tasks:

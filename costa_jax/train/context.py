@@ -20,7 +20,6 @@ from costa_jax.config.schema import Config, ContextConfig
 from costa_jax.datasets.limit import columns
 from costa_jax.datasets.payoffs import Payoffs
 from costa_jax.datasets.transition import Transition
-from costa_jax.errors import InputError
 from costa_jax.nets import context_encoder as encoders
 from costa_jax.nets.cost_distribution import CostDistribution
 from costa_jax.nets.mlp import Mlp, Params
@@ -131,11 +130,6 @@ class ContextStage(Stage):
         if is_on(self.config.decoder_weight):
             params["decoder"] = self.decoder.init(decoder_key, *_decoder_inputs(blank, context))
         return Trainable.create(params, self.optimizer)
-
-    def carry_over(self, old: Trainable, fresh: Trainable) -> Trainable:
-        if not old.params["encoder"]["params"] and fresh.params["encoder"]["params"]:
-            raise InputError("a run of one task has no encoder for further tasks; start anew")
-        return super().carry_over(old, fresh)
 
     def init_taught(self, key: Array) -> Trainable:
         """Initialise the encoder's layers that the critics train. Most encoders have none."""
