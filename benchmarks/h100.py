@@ -90,9 +90,8 @@ class Job:
         groups = self.tasks.reshape((1, -1) if config.shared else (-1, 1))
         learner = collection.COLLECTORS[config.algo](config, self.env, groups.shape[1])
         keys = start_keys(len(groups))
-        kept = collection._episodes_to_keep(learner.iterations, config)[0][0]
         states = jax.eval_shape(jax.vmap(learner.init), keys)
-        inputs = states, self.env.tasks(groups), keys, np.ones(len(groups), bool), kept
+        inputs = states, self.env.tasks(groups), keys, np.ones(len(groups), bool)
         return self._rollout(collection._iterate.lower(learner, *self._on_card(inputs)))
 
     def training(self) -> Counts:

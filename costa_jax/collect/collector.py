@@ -28,6 +28,7 @@ from costa_jax.train import mesh
 from costa_jax.trees import map_rows
 
 _TASK_SCALE = 3.0  # So that the task is not lost among dozens of standardised features.
+_UNWINDING = 0.7  # What is left of a multiplier after an iteration without any cost.
 
 
 class CollectorState(NamedTuple):
@@ -125,7 +126,10 @@ class Collector:
         limit = self.env.spec.limit.total
         spent = self.env.spec.limit.load(episodes.costs.mean(axis=1))
         gains = (config.proportional_gain, config.integral_gain, config.derivative_gain)
-        multiplier = state.multiplier.update(spent / max(limit, 1) - config.cost_target, *gains)
+        # Early costs wind the multiplier up, and it would hold the robot still long after them.
+        integral = state.multiplier.integral * jnp.where(spent > 0, 1, _UNWINDING)
+        multiplier = state.multiplier._replace(integral=integral)
+        multiplier = multiplier.update(spent / max(limit, 1) - config.cost_target, *gains)
         penalty = multiplier.value * config.algo.endswith("_lagrangian")
         samples = self._label(state, tasks, episodes, penalty)
         overspend = (spent - config.cost_target * limit) / episodes.valid.sum(axis=-1).mean(axis=1)

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
 
 from costa_jax.collect.collector import Collector, CollectorState
+from costa_jax.collect.keeping import Keeping
 from costa_jax.collect.ppo import Ppo
 from costa_jax.collect.progress_file import Collected, ProgressFile
 from costa_jax.collect.trust_region import Cpo, Trpo
-from costa_jax.config.schema import Algo, CollectConfig, Config
+from costa_jax.config.schema import Algo, Config
 from costa_jax.datasets.choices import described, one_hot
 from costa_jax.datasets.diagnosis import is_useless
 from costa_jax.datasets.storage import Log, dataset_path, write_log
@@ -172,27 +174,29 @@ def _write_batch(
 
 
 class _Harvest(NamedTuple):
-    """What leaves the device after an iteration."""
+    """What leaves the device after every iteration."""
 
-    kept: Episodes  # [collector, group, episode]
     failures: Any  # [collector]
-    mean_return: Any
-    mean_cost: Any
+    means: Any  # [collector, task, return and cost]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _iterate(
-    learner: Collector, states: CollectorState, tasks: Tasks, keys: Array, due: Array, kept: Array
-) -> tuple[CollectorState, _Harvest]:
-    """Advance the collectors that are `due`, and pick out the episodes numbered in `kept`."""
+    learner: Collector, states: CollectorState, tasks: Tasks, keys: Array, due: Array
+) -> tuple[CollectorState, Episodes, _Harvest]:
+    """Advance the collectors that are `due`."""
     after, episodes = learner.iterate(states, tasks, keys, due)
-    harvest = _Harvest(
-        jax.tree.map(lambda x: x[:, :, kept], episodes._replace(extras=None)),
-        episodes.failed.sum(axis=(1, 2)),
-        episodes.returns.mean(where=due[:, None, None]),
-        learner.env.spec.limit.load(episodes.costs).mean(where=due[:, None, None]),
+    figures = episodes.returns, learner.env.spec.limit.load(episodes.costs)
+    harvest = _Harvest(episodes.failed.sum(axis=(1, 2)), jnp.stack(figures, axis=-1).mean(axis=2))
+    return after, episodes._replace(extras=None), harvest
+
+
+@jax.jit
+def _pick(episodes: Episodes, numbers: Array) -> Episodes:
+    """Each collector's episodes with its `numbers`, so that no others leave the device."""
+    return jax.vmap(lambda own, numbers: jax.tree.map(lambda x: x[:, numbers], own))(
+        episodes, numbers
     )
-    return after, harvest
 
 
 # It runs once, so optimising it would only take time.
@@ -217,7 +221,7 @@ def _collect(
     streams: np.ndarray,
     files: dict[int, ProgressFile],
 ) -> dict[int, Transition]:
-    """Train the groups that have `files`, and keep episodes spread evenly over their training.
+    """Train the groups that have `files`, until each has the episodes that it is to keep.
 
     The other groups stay in the batch, idle. A program of another shape would round differently.
     """
@@ -226,11 +230,13 @@ def _collect(
     failures = np.zeros(len(groups), int)
     pieces: dict[int, list[Transition]] = {task: [] for row in files for task in members[row]}
     state, keys = jax.tree.map(np.array, _start(learner, np.uint32(config.seed), streams))
+    keepings = [Keeping.evenly(config.collect, learner.iterations, len(x)) for x in members]
+    usual_slots = keepings[0].keep.sum(axis=1).max()
     for row, file in files.items():
         if earlier := file.load(state, members[row]):
             for column, own in zip(*map(jax.tree.leaves, (state, earlier.state)), strict=True):
                 column[row] = own
-            failures[row] = earlier.failures
+            failures[row], keepings[row] = earlier.failures, earlier.keeping
             pieces |= {task: [steps] for task, steps in earlier.steps.items()}
     start = (state, jax.random.wrap_key_data(keys), task_set.take(groups))
     state, keys, tasks = place_here(start, env.on_one_device)
@@ -245,23 +251,43 @@ def _collect(
         fetched = jax.device_get(state)
         for row, file in files.items():
             own = jax.tree.map(operator.itemgetter(row), fetched)
-            file.save(Collected(own, failures[row], joined(members[row])))
+            file.save(Collected(own, failures[row], keepings[row], joined(members[row])))
+
+    def store(episodes: Episodes, keep: np.ndarray) -> None:
+        """Add the episodes in `keep` [collector, episode]. Only two shapes ever compile."""
+        slots = usual_slots if keep.sum(axis=1).max() <= usual_slots else keep.shape[1]
+        numbers = np.argsort(~keep, axis=1, kind="stable")[:, :slots]
+        picked = jax.device_get(_pick(episodes, numbers))
+        used = np.take_along_axis(keep, numbers, axis=1)
+        for index, task in np.ndenumerate(groups):
+            if task in pieces:
+                rows = picked.valid[index] & used[index[0], :, None]
+                pieces[task].append(Transition(*(x[index][rows] for x in picked.steps)))
+
+    def has_learned(row: int, done: int) -> bool:
+        """A collector that stands still has settled too, but may yet find a way."""
+        if not keepings[row].has_settled(done, config.collect, env.spec.limit.total):
+            return False
+        return not any(is_useless(x, env.spec.limit) for x in joined(members[row]).values())
 
     # A collector that was saved further on waits for the others.
     resumed_at = np.full(len(groups), learner.iterations)
     resumed_at[list(files)] = np.array(state.iteration)[list(files)]
     first = int(resumed_at.min())
     saved_at = time.monotonic()
-    order, keep = _episodes_to_keep(learner.iterations, config.collect)
     title = f"collect task{'s' * (len(pieces) > 1)} {', '.join(map(str, pieces))}"
     if len(pieces) > _FEW_TASKS:
         title = f"collect {len(pieces)} tasks"
     with deferred_stop() as request, progress_bar(title, learner.iterations, first) as update:
         for iteration in range(first, learner.iterations):
-            due = resumed_at <= iteration
+            unfinished = (resumed_at < learner.iterations) & [iteration < x.end for x in keepings]
+            if not unfinished.any():
+                update(learner.iterations, f"it had what it needed after {iteration} iterations")
+                break
+            due = unfinished & (resumed_at <= iteration)
             try:
                 with env.running():
-                    after, harvest = _iterate(learner, state, tasks, keys, due, order[iteration])
+                    after, episodes, harvest = _iterate(learner, state, tasks, keys, due)
                     harvest = jax.device_get(harvest)
             except InputError as error:  # The user's simulator has failed.
                 if iteration > first:
@@ -274,12 +300,14 @@ def _collect(
                     "lower collect.learning_rate or collect.max_kl"
                 )
             failures += harvest.failures
-            for index, task in np.ndenumerate(groups):
-                if task in pieces:
-                    rows = harvest.kept.valid[index] & keep[iteration, :, None]
-                    pieces[task].append(Transition(*(x[index][rows] for x in harvest.kept.steps)))
-            note = f"return {harvest.mean_return:.0f}, cost {harvest.mean_cost:.1f}"
-            update(iteration + 1, f"{note} ({env.backend} physics)")
+            store(episodes, due[:, None] & [x.keep[iteration] for x in keepings])
+            for row in np.flatnonzero(due):
+                keepings[row].curve[iteration] = harvest.means[row]
+                if has_learned(row, iteration + 1):
+                    keepings[row] = keepings[row].hurried(iteration + 1)
+            if due.any():
+                note = "return {:.0f}, cost {:.1f}".format(*harvest.means[due].mean(axis=(0, 1)))
+                update(iteration + 1, f"{note} ({env.backend} physics)")
             if (stopping := bool(request)) or time.monotonic() - saved_at > _SAVE_SECONDS:
                 save(state)
                 saved_at = time.monotonic()
@@ -288,11 +316,3 @@ def _collect(
     if failed := failures.sum():
         notify(f"The simulation blew up in {failed} episodes; each ended there with a cost of 1.")
     return joined(pieces)
-
-
-def _episodes_to_keep(iterations: int, config: CollectConfig) -> tuple[np.ndarray, np.ndarray]:
-    """Episodes' numbers [iteration, slot], and which slots are used. One shape compiles once."""
-    keep = np.zeros((iterations, config.episodes_per_iteration), bool)
-    keep.flat[np.linspace(keep.size - 1, 0, config.kept_episodes).astype(int)] = True
-    order = np.argsort(~keep, axis=1, kind="stable")[:, : keep.sum(axis=1).max()]
-    return order, np.take_along_axis(keep, order, axis=1)

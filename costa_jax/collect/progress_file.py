@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from costa_jax.collect.collector import CollectorState
+from costa_jax.collect.keeping import Keeping
 from costa_jax.datasets.storage import blaming
 from costa_jax.datasets.transition import Transition
 from costa_jax.files import atomic_write
@@ -16,6 +17,7 @@ from costa_jax.files import atomic_write
 class Collected(NamedTuple):
     state: CollectorState
     failures: Any  # Episodes that blew up.
+    keeping: Keeping
     steps: dict[int, Transition]  # By task.
 
 
@@ -31,8 +33,8 @@ class ProgressFile(NamedTuple):
         """`state` and `tasks` give only the structure."""
         if not self.path.exists():
             return None
-        blank = Transition(*[0] * len(Transition._fields))
-        structure = jax.tree.structure(Collected(state, 0, dict.fromkeys(tasks, blank)))
+        keeping, blank = (x._make([0] * len(x._fields)) for x in (Keeping, Transition))
+        structure = jax.tree.structure(Collected(state, 0, keeping, dict.fromkeys(tasks, blank)))
         with blaming(self.path, "record of a collection"), np.load(self.path) as archive:
             # Every back end simulates the same robot, so another may take the work up.
             stored = json.loads(str(archive["settings"])) | {"backend": self.settings["backend"]}

@@ -61,6 +61,9 @@ class CollectConfig:
 
     algo: Algo = setting("cpo", "the learner")
     steps: int = setting(30_000_000, "steps per task, counting each episode at full length", low=1)
+    patience: float = setting(
+        0.0, "end early after this share of the steps without progress; 0 never does", high=0.5
+    )
     shared: bool = setting(False, "train one policy on all training tasks, and not one on each")
     episodes_per_iteration: int = setting(
         20, "episodes per task between updates", low=1, high=MOST_AT_ONCE

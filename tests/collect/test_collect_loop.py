@@ -122,14 +122,14 @@ def test_a_task_that_was_saved_further_on_waits_for_the_others(
 def test_all_tasks_share_a_batch_and_only_kept_episodes_leave_the_device(
     smoke_job, tmp_path, monkeypatch
 ):
-    iterate, shapes = loop._iterate, []
+    pick, shapes = loop._pick, []
 
     def watched(*inputs):
-        state, harvest = iterate(*inputs)
-        shapes.append(harvest.kept.steps.reward.shape)
-        return state, harvest
+        episodes = pick(*inputs)
+        shapes.append(episodes.steps.reward.shape)
+        return episodes
 
-    monkeypatch.setattr(loop, "_iterate", watched)
+    monkeypatch.setattr(loop, "_pick", watched)
     config = costa_jax.make_config(CHEETAH_VEL.name, "smoke", {"collect.kept_episodes": 3})
     costa_jax.collect_datasets(config, tmp_path)
     assert shapes == [(3, 1, 2, 300)] * 2

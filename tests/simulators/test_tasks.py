@@ -101,9 +101,7 @@ def test_the_collectors_program_does_not_grow_with_the_tasks(name):
         keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), len(groups)))
         states = jax.eval_shape(jax.vmap(learner.init), keys)
         due = np.ones(len(groups), bool)
-        return _iterate.lower(
-            learner, states, tasks_of(config).take(groups), keys, due, np.arange(2)
-        )
+        return _iterate.lower(learner, states, tasks_of(config).take(groups), keys, due)
 
     few, many = lowered(4), lowered(100)
     assert operations(many) <= operations(few) + 5
