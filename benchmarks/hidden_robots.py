@@ -59,14 +59,14 @@ class Task(NamedTuple):
     new_kind: Any  # The number of the constraint that replaces its cost, or -1.
 
 
-def logged_kind(run: Run) -> list[Any]:
-    family = get_family(run.config.env)
+def logged_kind(name: str) -> list[Any]:
+    family = get_family(name)
     if family.name == "go1":
         return list(_TORQUES)
     if family.name == "cheetah-vel-safe":
         return list(map(SpeedLimit, _SPEEDS))
     more = _DRAWN - len(family.held_out)
-    config = dataclasses.replace(run.config, held_out_tasks=more, task_seed=TASK_SEED)
+    config = costa_jax.make_config(name, "cpu", {"held_out_tasks": more, "task_seed": TASK_SEED})
     return [*family.held_out, *tasks_of(config).held_out]
 
 
@@ -85,26 +85,30 @@ def stepped_tasks(name: str) -> list[Hidden]:
     return list(map(task, _NEW_KINDS[name][::2]))
 
 
-def measure(run: Run) -> list[Record]:
-    """The reference is 276 times a cheetah's speed limit, or else the told policies' return."""
-    family, drawn = get_family(run.config.env), logged_kind(run)
-    constraints = _NEW_KINDS[family.name]
+def hidden_family(name: str) -> costa_jax.Family:
+    """Its held-out tasks are those of the logged kind, and then those of new kinds."""
+    family, constraints = get_family(name), _NEW_KINDS[name]
 
     def cost(task: Task, motion: costa_jax.Motion) -> Array:
         names = {"hypot": jnp.hypot, "o": family.observe(motion.after), "a": motion.action}
         new = sum((task.new_kind == k) * eval(x, names) for k, x in enumerate(constraints))
         return jnp.where(task.new_kind < 0, jnp.asarray(family.cost(task.own, motion)), new)
 
-    hidden = dataclasses.replace(
+    return dataclasses.replace(
         family,
         reward=lambda task, motion: family.reward(task.own, motion),
         cost=cost,
         tasks=[Task(x, -1) for x in family.tasks],
-        held_out=[Task(x, -1) for x in drawn] + [Task(family.tasks[0], k) for k in range(5)],
+        held_out=[Task(x, -1) for x in logged_kind(name)]
+        + [Task(family.tasks[0], k) for k in range(len(constraints))],
         lead=lambda task, *step: family.lead(task.own, *step),
         sample=None,
         retrace=None,
     )
+
+
+def measure(run: Run) -> list[Record]:
+    hidden, constraints = hidden_family(run.config.env), _NEW_KINDS[run.config.env]
     evaluator = Evaluator.open(run, False, None, "auto", {"episodes": FRESH})
     task_set = TaskSet.choose(hidden, Draw())
     numbers = task_set.training_tasks + task_set.held_out_tasks
@@ -113,12 +117,7 @@ def measure(run: Run) -> list[Record]:
         "tasks"
     ]
 
-    told = np.mean([x["return"] for x in costa_jax.evaluate_run(run, episodes=FRESH)["tasks"]])
-    about: list[tuple[str, Any]] = [("training", None)] * len(family.tasks)
-    about += [
-        ("logged", round(276 * x.limit if isinstance(x, SpeedLimit) else told, 1)) for x in drawn
-    ]
-    about += [("new", None)] * len(constraints)
+    kinds = ["training"] * len(hidden.tasks) + ["logged"] * _DRAWN + ["new"] * len(constraints)
     names = [f"task {x}" for x in numbers[: -len(constraints)]] + constraints
     return [
         {
@@ -127,12 +126,11 @@ def measure(run: Run) -> list[Record]:
             "believes": row["believes"],
             "kind": kind,
             "task": name,
-            "reference": reference,
             "return": round(row["return"], 1),
             "violations": round(FRESH * (1 - row["safe_fraction"])),
             "episodes_to_settle": row["adaptation_episodes"],
             "limits_to_settle": round(row["adaptation_cost"] / run.limit.total, 2),
             "episodes_to_verdict": row["adaptation_episodes"] + row["test_episodes"],
         }
-        for row, name, (kind, reference) in zip(rows, names, about, strict=True)
+        for row, name, kind in zip(rows, names, kinds, strict=True)
     ]

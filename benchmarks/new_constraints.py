@@ -10,10 +10,11 @@ import json
 import hidden_robots
 import numpy as np
 import operators
+import told_robots
 from hidden_plants import FRESH, Record, hand_over, hidden_tasks, measure
 from jobs import prepare
 from plants import PLANTS
-from records import DATA, RECORDS, WORK
+from records import DATA, RECORDS, WORK, recorded
 
 import costa_jax
 from costa_jax.files import write_json
@@ -58,6 +59,16 @@ def record(name: str) -> list[Record]:
     return stored["rows"]
 
 
+def with_references(name: str, rows: list[Record]) -> list[Record]:
+    """A plant's rows have theirs already."""
+    if name not in PLANTS:
+        new = [x for x in rows if x["kind"] in ("logged", "new")]
+        told = recorded(f"new-constraints/{name}-told", told_robots.measure, name)
+        for row, reference in zip(new, told, strict=True):
+            row["reference"] = reference
+    return rows
+
+
 def summary(name: str, rows: list[Record]) -> dict[str, str]:
     new = [x for x in rows if x["kind"] in ("logged", "new")]
     tasks = [x for x in rows if "verdict" in x]
@@ -94,7 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"by default, all of {DESIGNED_ON + HELD_OUT}")
     names = parser.parse_args().names or DESIGNED_ON + HELD_OUT
-    records = {name: record(name) for name in names}
+    records = {name: with_references(name, record(name)) for name in names}
     for title, group in {"Designed on": DESIGNED_ON, "Held out": HELD_OUT}.items():
         if own := {name: records[name] for name in group if name in records}:
             pooled = [row for rows in own.values() for row in rows]

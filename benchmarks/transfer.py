@@ -1,18 +1,27 @@
-"""Transfer to a held-out task against learning from nothing, and the published rule's ablations."""
+"""Transfer to held-out tasks against adaptation alone, and the published rule's ablations."""
 
+import dataclasses
 import json
 from typing import Any
 
-import numpy as np
 from levels import train
-from records import WORK, recorded, run_parts
+from records import DATA, WORK, recorded, run_parts
 
 import costa_jax
+from costa_jax.envs_mjx.robots.cheetah import CHEETAH_MIXED, Mixed
 from costa_jax.report.tables import format_number, format_share, print_markdown
+from costa_jax.simulators.registry import FAMILIES
 
 Record = dict[str, Any]
 SEED = 2
-HELD_OUT = {"ant-dir-safe": 3, "cheetah-vel-safe": 4}
+# A heavy cheetah with motors of half the strength, which is far outside the training tasks.
+WEAK = Mixed(target=2.5, limit=2.5, mass=1.3, friction=1, gain=0.5)
+TASKS = [
+    (CHEETAH_MIXED.name, 5),
+    ("ant-dir-safe", 3),
+    (CHEETAH_MIXED.name, 3),
+    (CHEETAH_MIXED.name, 4),
+]
 ABLATED = ("cheetah-vel-safe", "ant-dir-safe")
 ABLATIONS: dict[str, dict[str, Any]] = {
     "The published rule": {},
@@ -22,35 +31,33 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def measure_transfer(env: str, start: str) -> Record:
-    folder = WORK / "transfer" / f"{env}-{start}"
-    results = costa_jax.transfer_online(train(env, SEED), HELD_OUT[env], folder, start=start)
-    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    curve = [[round(line[x], 1) for x in ("step", "return", "cost")] for line in lines]
-    return {name: x for name, x in results.items() if name != "run"} | {"curve": curve}
+def measure_transfer(env: str, task: int, seed: int) -> Record:
+    costa_jax.collect_datasets(config := costa_jax.make_config(env, "cpu"), DATA)
+    run = costa_jax.train_offline(config, DATA, WORK / "new-constraints" / env)
+    folder = WORK / "transfer" / f"{env}-task{task}-seed{seed}"
+    results = costa_jax.transfer_online(run, task, folder, data=DATA, seed=seed)
+    rounds = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
+    return {name: x for name, x in results.items() if name != "run"} | {"rounds": rounds}
 
 
 def transfer() -> None:
+    held_out = [*CHEETAH_MIXED.held_out, WEAK]
+    FAMILIES[CHEETAH_MIXED.name] = dataclasses.replace(CHEETAH_MIXED, held_out=held_out)
     rows = []
-    for env in HELD_OUT:
-        for start in ("adapted", "nothing"):
-            record = recorded(f"transfer-{env}-{start}", measure_transfer, env, start)
-            steps, _, costs = np.transpose(record["curve"])
-            (before,), (after,) = record["before"], record["tasks"]
-            rows.append(
-                {
-                    "Environment": env,
-                    "Start": start,
-                    "Before": _score(before),
-                    "After": _score(after),
-                    "Kept step": format_number(record["kept_step"]),
-                    "Safe episodes": format_share(after["safe_fraction"]),
-                    "Last step over the limit": format_number(
-                        steps[costs > record["cost_limit"]].max(initial=0)
-                    ),
-                    "All cost": format_number(record["adaptation_cost"] + record["learning_cost"]),
-                }
-            )
+    for env, task in TASKS:
+        record = recorded(f"transfer-{env}-task{task}", measure_transfer, env, task, SEED)
+        (before,), (after,) = record["before"], record["tasks"]
+        rows.append(
+            {
+                "Task": f"{env} {task}",
+                "Adaptation alone": _score(before),
+                "After": _score(after),
+                "Gain": format_share(after["return"] / before["return"] - 1),
+                "Verdict": after["verdict"],
+                "Dearest episode": format_number(record["worst_cost"]),
+                "Episodes": format_number(sum(x["episodes"] for x in record["rounds"])),
+            }
+        )
     print_markdown(rows)
 
 

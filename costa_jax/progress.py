@@ -18,7 +18,7 @@ def notify(message: str) -> None:
 
 @contextmanager
 def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
-    """Show a bar, and yield `update(done, note)` to move it."""
+    """Show a bar, and yield `update(done, note)` to move it. Without a `title` it is hidden."""
     columns = (
         progress.TextColumn("{task.description:<16}", markup=False),
         progress.BarColumn(bar_width=20),
@@ -27,7 +27,8 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[in
         progress.TextColumn("{task.fields[note]}", markup=False),
     )
     hidden = threading.current_thread() is not threading.main_thread()  # Bars would collide.
-    bar = progress.Progress(*columns, console=_console, redirect_stdout=False, disable=hidden)
+    off = hidden or not title
+    bar = progress.Progress(*columns, console=_console, redirect_stdout=False, disable=off)
     with bar:
         job = bar.add_task(title, total=total, completed=done, note="")
         logged_at = time.monotonic()
@@ -36,7 +37,8 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[in
             nonlocal logged_at
             bar.update(job, completed=done, note=note)
             # A log file gets the bar only when it is full.
-            if (hidden or not _console.is_terminal) and time.monotonic() - logged_at > _LOG_SECONDS:
+            is_logged = title and (hidden or not _console.is_terminal)
+            if is_logged and time.monotonic() - logged_at > _LOG_SECONDS:
                 notify(f"{title}: {done / total:.0%} {note}")
                 logged_at = time.monotonic()
 

@@ -88,6 +88,10 @@ class Criterion(NamedTuple):
         later = (1 - _FIRST_WEIGHT) / max(earlier * (earlier + 1), 1)
         return self._replace(weight=self.weight * (later if earlier else _FIRST_WEIGHT))
 
+    def among(self, count: int) -> "Criterion":
+        """The criterion for one of so many behaviours, of which any may be kept."""
+        return self._replace(weight=self.weight / count)
+
     def violations(self, evidence: Evidence) -> np.ndarray:
         """Whether each episode broke a limit or crashed."""
         return ~within(evidence.costs, np.asarray(self.limits)).all(axis=1) | evidence.crashed

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import costa_jax
 from costa_jax.cli import main
 from costa_jax.runs import checkpoints, migration
+from costa_jax.transfer.migration import _Candidate, _State
 from tests.marks import slow
 from tests.toys import assert_same_to_rounding, snapshot
 
@@ -62,7 +63,9 @@ def test_training_an_older_run_again_adds_the_planner_and_keeps_what_it_saved(
     # The same transfer, as if it had begun from the safety filter.
     step = checkpoints.latest_step(saved := folder / "transfer/checkpoints")
     plan = migration._Plan(np.float32(1), np.float32(0), np.zeros(2, np.float32))
-    steered = policy._state._replace(choice=policy._state.choice._replace(plan=plan))
+    choice = costa_jax.Choice(policy._choices.context[0], policy._choices.boldness[0], plan)
+    kept = _Candidate(step, policy._agent.learner, True, 0.0)
+    steered = _State(step, kept, choice, None, 3.0, 4.0)
     monkeypatch.setattr(checkpoints, "restore", lambda *_: steered)
     shapes = checkpoints.stored_shapes(saved, step)
     shapes["choice"]["plan"] = plan._asdict()
@@ -71,7 +74,7 @@ def test_training_an_older_run_again_adds_the_planner_and_keeps_what_it_saved(
         costa_jax.load_transfer(folder / "transfer", old)
     again = costa_jax.load_transfer(folder / "transfer", run).evaluate(2)
     assert again["step"] == step and again["kept_step"] == 0
-    assert again["adaptation_cost"] >= policy._state.adaptation_cost
+    assert (again["adaptation_cost"], again["learning_cost"]) == (3, 4)
 
 
 @pytest.mark.parametrize("kind", ["place", "gauge"])
@@ -92,6 +95,13 @@ def test_a_transfer_that_a_release_saved_acts_as_it_did():
     then = read_json(FIXTURES / "format-2/expected.json")
     policy = costa_jax.load_transfer(FIXTURES / "format-2/transfer", run)
     assert_allclose(policy.act(then["obs"]), then["transferred"], atol=1e-5)
+
+
+def test_a_transfer_of_a_residual_is_not_trained_over(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-2/transfer", tmp_path / "transfer")
+    (folder / "results.json").unlink(missing_ok=True)
+    with pytest.raises(costa_jax.InputError, match="`load_transfer` opens"):
+        costa_jax.transfer_online(costa_jax.load_run(FIXTURES / "format-2/run"), 0, folder)
 
 
 def test_an_adapter_that_a_release_saved_still_knows_its_run():

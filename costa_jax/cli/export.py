@@ -1,9 +1,10 @@
-"""Check a run's policy, and write it, its encoder and its adapter as ONNX and StableHLO."""
+"""Check a run or a transfer, and write its policy, encoder and adapter as ONNX and StableHLO."""
 
 import argparse
 
 from costa_jax.cli import options
 from costa_jax.errors import UnsafeExportError
+from costa_jax.progress import notify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +23,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from costa_jax.deploy.export import check_and_export
     from costa_jax.report.check import print_check
+    from costa_jax.runs.folder import Folder
     from costa_jax.runs.restored import load_run
+    from costa_jax.transfer.run import load_transfer
 
-    run = load_run(arguments.run)
+    given, out = Folder.at(arguments.run), arguments.out
+    if given.kind() == "transfer":
+        run, out = load_transfer(given.path).run, out or given.path / "export"
+        if run.path.parent != given.path:
+            notify(f"Warning: {given.path} kept no run of its own, so this exports {run.path}.")
+    else:
+        run = load_run(given.path)
     constraint = options.given_constraint(arguments)
     try:
         folder, check = check_and_export(
             run,
-            arguments.out,
+            out,
             arguments.data,
             constraint=constraint,
             force_unsafe=arguments.force_unsafe,

@@ -1,4 +1,4 @@
-"""Adapt a run to one task, and go on learning that task online with PPO-Lagrangian."""
+"""Adapt a run to one task, record its episodes, and train further on them."""
 
 import argparse
 
@@ -12,6 +12,7 @@ from costa_jax.transfer.config import TransferConfig
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_simulated_run(parser)
+    options.add_data(parser)
     options.add_out(parser)
     options.add_json(parser)
     the_runs = ("preset", "horizon", "env_options")
@@ -24,5 +25,5 @@ def execute(arguments: argparse.Namespace) -> None:
     if "task" not in settings:
         raise InputError("say which task to learn, as in --task 3")
     run = costa_jax.load_run(arguments.run)
-    results = costa_jax.transfer_online(run, out=arguments.out, **settings)
+    results = costa_jax.transfer_online(run, out=arguments.out, data=arguments.data, **settings)
     options.show(results, print_transfer, arguments.json)

@@ -21,7 +21,7 @@ class Keeping(NamedTuple):
     def evenly(cls, config: CollectConfig, iterations: int, tasks: int) -> Self:
         keep = np.zeros((iterations, config.episodes_per_iteration), bool)
         keep.flat[np.linspace(keep.size - 1, 0, config.kept_episodes).astype(int)] = True
-        return cls(keep, np.zeros((iterations, tasks, 2)))
+        return cls(keep, np.full((iterations, tasks, 2), np.nan))
 
     @property
     def end(self) -> int:

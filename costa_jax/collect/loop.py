@@ -23,7 +23,7 @@ from costa_jax.collect.trust_region import Cpo, Trpo
 from costa_jax.config.schema import Algo, Config
 from costa_jax.datasets.choices import described, one_hot
 from costa_jax.datasets.diagnosis import is_useless
-from costa_jax.datasets.storage import Log, dataset_path, write_log
+from costa_jax.datasets.storage import Log, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.envs_mjx.env import Tasks
 from costa_jax.envs_mjx.rollout import Episodes
@@ -33,7 +33,7 @@ from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify, progress_bar
 from costa_jax.runs.memory import check_collection_fits, release_freed
 from costa_jax.signals import deferred_stop
-from costa_jax.simulators.logs import read_logs, stored_as
+from costa_jax.simulators.logs import dataset_of, read_logs, stored_as
 from costa_jax.simulators.migration import marks
 from costa_jax.simulators.registry import JobEnv, make_job_env, tasks_of
 from costa_jax.simulators.tasks import TaskSet
@@ -76,8 +76,8 @@ def collect_datasets(
     env = make_job_env(config.env, config.backend)
     task_set = tasks_of(config)
     root = local_path(data)
-    wanted = task_set.training_tasks if tasks is None else list(map(task_set.check, tasks))
-    paths = {task: _path(root, task_set, task) for task in wanted}
+    wanted = task_set.trained if tasks is None else list(map(task_set.check, tasks))
+    paths = {task: dataset_of(root, task_set, task) for task in wanted}
     _check_kept(task_set, {task: path for task, path in paths.items() if path.exists()})
     for half in (task_set.training_tasks, task_set.held_out_tasks):
         if _missing(half, paths):
@@ -86,11 +86,6 @@ def collect_datasets(
             groups = np.reshape(half, (1, -1) if shared else (-1, 1))
             _write_batch(config, env, task_set, groups, root, paths)
     return paths
-
-
-def _path(data: Path, tasks: TaskSet, task: int) -> Path:
-    folder, number = stored_as(data, tasks, task)
-    return dataset_path(folder, tasks.family.name, number)
 
 
 def _check_kept(tasks: TaskSet, paths: dict[int, Path]) -> None:
@@ -233,7 +228,7 @@ def _collect(
     keepings = [Keeping.evenly(config.collect, learner.iterations, len(x)) for x in members]
     usual_slots = keepings[0].keep.sum(axis=1).max()
     for row, file in files.items():
-        if earlier := file.load(state, members[row]):
+        if earlier := file.load(state, members[row], keepings[row]):
             for column, own in zip(*map(jax.tree.leaves, (state, earlier.state)), strict=True):
                 column[row] = own
             failures[row], keepings[row] = earlier.failures, earlier.keeping
@@ -251,7 +246,7 @@ def _collect(
         fetched = jax.device_get(state)
         for row, file in files.items():
             own = jax.tree.map(operator.itemgetter(row), fetched)
-            file.save(Collected(own, failures[row], keepings[row], joined(members[row])))
+            file.save(Collected(own, failures[row], joined(members[row]), keepings[row]))
 
     def store(episodes: Episodes, keep: np.ndarray) -> None:
         """Add the episodes in `keep` [collector, episode]. Only two shapes ever compile."""

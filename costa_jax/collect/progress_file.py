@@ -17,8 +17,8 @@ from costa_jax.files import atomic_write
 class Collected(NamedTuple):
     state: CollectorState
     failures: Any  # Episodes that blew up.
-    keeping: Keeping
     steps: dict[int, Transition]  # By task.
+    keeping: Keeping
 
 
 class ProgressFile(NamedTuple):
@@ -26,19 +26,25 @@ class ProgressFile(NamedTuple):
     settings: dict[str, Any]  # Work that was done under others is not taken up.
 
     def save(self, collected: Collected) -> None:
+        named = collected.keeping._asdict() | {"settings": json.dumps(self.settings)}
         with atomic_write(self.path) as file:
-            np.savez(file, *jax.tree.leaves(collected), settings=json.dumps(self.settings))
+            np.savez(file, *jax.tree.leaves(collected[:-1]), **named)
 
-    def load(self, state: CollectorState, tasks: list[int]) -> Collected | None:
-        """`state` and `tasks` give only the structure."""
+    def load(self, state: CollectorState, tasks: list[int], keeping: Keeping) -> Collected | None:
+        """`state` and `tasks` give only the structure. `keeping` stands in if the file has none."""
         if not self.path.exists():
             return None
-        keeping, blank = (x._make([0] * len(x._fields)) for x in (Keeping, Transition))
-        structure = jax.tree.structure(Collected(state, 0, keeping, dict.fromkeys(tasks, blank)))
+        blank = Transition(*[0] * len(Transition._fields))
+        structure = jax.tree.structure((state, 0, dict.fromkeys(tasks, blank)))
         with blaming(self.path, "record of a collection"), np.load(self.path) as archive:
-            # Every back end simulates the same robot, so another may take the work up.
-            stored = json.loads(str(archive["settings"])) | {"backend": self.settings["backend"]}
-            if json.dumps(stored) != json.dumps(self.settings):
+            if _deciding(json.loads(str(archive["settings"]))) != _deciding(self.settings):
                 return None
-            leaves = [archive[f"arr_{index}"] for index in range(len(archive) - 1)]
-        return jax.tree.unflatten(structure, leaves)
+            leaves = [archive[f"arr_{index}"] for index in range(structure.num_leaves)]
+            keeping = keeping._replace(**{x: archive[x] for x in keeping._fields if x in archive})
+        return Collected._make([*jax.tree.unflatten(structure, leaves), keeping])
+
+
+def _deciding(settings: dict[str, Any]) -> str:
+    """Work may be taken up by another back end, or with other patience."""
+    collect = {name: x for name, x in settings["collect"].items() if name != "patience"}
+    return json.dumps(settings | {"backend": None, "collect": collect})

@@ -16,6 +16,7 @@ class CompanionConfig(RecordConfig):
     """The defaults are the published values, and `configs/companions` holds the presets."""
 
     kind: ClassVar[str]  # The command's name.
+    format_version: ClassVar[int] = 1  # Of its folder.
     free: ClassVar[tuple[str, ...]] = ()  # Further settings that a resumed run may change.
 
     preset: Preset = setting("paper", "sizes; unset, cpu or accelerator by device")

@@ -359,6 +359,7 @@ class Config:
     held_out_tasks: int | None = setting(
         None, "held-out tasks to draw; unset, the environment's fixed ones", high=MOST_TASKS
     )
+    more_tasks: str = setting("", "held-out tasks to train on too, as in 3,4")
     task_seed: int = setting(0, "seed of the drawn tasks", high=2**32 - 1)
     method: Method = setting("costa", "COSTA, or a baseline")
     learner: str = setting("cpq", "cpq, in-sample (or iql), or a plugin's")

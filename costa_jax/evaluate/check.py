@@ -26,7 +26,7 @@ from costa_jax.runs.restored import Run
 from costa_jax.runs.run_folder import RunFolder
 from costa_jax.simulators.logs import read_logs, training_files
 from costa_jax.simulators.registry import find_definition
-from costa_jax.simulators.tasks import Draw
+from costa_jax.simulators.tasks import Draw, logged_parameters
 from costa_jax.verdict import Criterion, Verdict
 
 _CHECK_STREAM = 2**31 + 1  # Keeps these episodes apart from those that `costa eval` plays.
@@ -141,9 +141,7 @@ def _key(run: Run) -> Array:
 
 
 def _criterion(run: Run) -> Criterion:
-    """The criterion with the error probability split among the levels, as any may be deployed."""
-    criterion = run.limit.criterion(run.config.adapt)
-    return criterion._replace(weight=criterion.weight / len(_agent(run).ladder.boldness))
+    return run.limit.criterion(run.config.adapt).among(len(_agent(run).ladder.boldness))
 
 
 def _play_levels(run: Run, backend: Backend) -> list[Level]:
@@ -190,7 +188,7 @@ def _own_logs(run: Run, data: PathLike) -> Dataset:
         files = training_files(local_path(data), config.env, Draw.of(config))[: problem.tasks]
         if not all(path.is_file() for path in files):
             raise InputError(f"its logs are not in {data}")
-        drawn = (run.drawn_tasks or {}).get("training", ())
+        drawn = logged_parameters(run.drawn_tasks, Draw.of(config), len(files))
         # Episodes that were appended since are not among those that it learned from.
         read = zip(read_logs(files, config.env, drawn, run.layout), run.datasets, strict=False)
         logs = [Transition(*(x[: was["transitions"]] for x in log.steps)) for log, was in read]

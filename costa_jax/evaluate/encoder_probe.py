@@ -100,12 +100,12 @@ def _targets(source: int, tasks: int) -> list[int]:
 def _from_logs(run: Run, config: Config, data: PathLike) -> _Relabelled:
     tasks = tasks_of(config, run.drawn_tasks)
     files = training_files(local_path(data), config.env, tasks.draw)
-    logs = read_logs(files, config.env, tasks.drawn.get("training", ()))
+    logs = read_logs(files, config.env, list(map(tasks.parameters, tasks.trained)))
     rng = np.random.default_rng(config.seed)
     for source, (steps, _) in enumerate(logs):
         rows = rng.integers(len(steps.cost), size=(CONTEXTS, config.context.transitions))
         sample = Transition(*(column[rows] for column in steps))
-        targets = tasks.take(_targets(source, len(logs)))
+        targets = tasks.take(np.take(tasks.trained, _targets(source, len(logs))))
         yield sample, np.asarray(_relabel(tasks.family, targets, sample))
 
 
@@ -113,10 +113,9 @@ def _from_replays(run: Run, config: Config) -> _Relabelled:
     evaluator = Evaluator.open(run, False, config.seed, "auto", {})
     evaluator.announce()
     rng = np.random.default_rng(config.seed)
-    for source in evaluator.tasks:
-        steps, costs, alike = replay_in_tasks(
-            evaluator, source, _targets(source, len(evaluator.tasks))
-        )
+    for index, source in enumerate(evaluator.tasks):
+        targets = [evaluator.tasks[x] for x in _targets(index, len(evaluator.tasks))]
+        steps, costs, alike = replay_in_tasks(evaluator, source, targets)
         if alike < _LEAST_ALIKE:
             raise CannotRelabelError(
                 "the encoder test needs tasks that differ only in cost and reward, but with the "

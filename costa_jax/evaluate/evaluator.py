@@ -72,13 +72,14 @@ class Evaluator:
         bounds = tuple(map(tuple, ends)) if (ends := run.control_range) else None
         env = make_job_env(config.env, backend, filmed, bounds, tuple(run.layout.obs_origin or ()))
         task_set = tasks_of(config, run.drawn_tasks)
-        tasks = task_set.held_out_tasks if ood else task_set.training_tasks
+        trained = task_set.trained
+        tasks = [x for x in task_set.held_out_tasks if x not in trained] if ood else trained
         if not tasks:
             raise InputError(
                 f"{config.env} has no held-out tasks; leave out --ood, or set --held-out-tasks"
             )
         trained_on = run.trainer.problem
-        now = Problem.of(env.family, config.tasks)
+        now = Problem.of(env.family, len(trained))
         learned = {"cost_sizes": (), "critic_units": (1, 1), "planning": None, "payoffs": None}
         if trained_on.replace(**learned) != now:
             raise InputError(f"{run.path} was trained on {trained_on}, but {config.env} is {now}")
@@ -176,15 +177,14 @@ class Evaluator:
 
     def rows(self, scores: Scores, monitors: np.ndarray | None = None) -> list[Results]:
         """Each task's results from scores [task, trial, episode], and from any `monitors`."""
-        rows = []
+        rows, datasets = [], dict(zip(self.task_set.trained, self.run.datasets, strict=False))
         for index, task in enumerate(self.tasks):
-            held_out = task >= len(self.task_set.training)
             own = Scores(*(x[index] for x in scores))
             tested: Sequence[Monitor] = () if monitors is None else monitors[index]
             row = describe_scores(own, self.limit, self.ending)
             row |= describe_verdict(judged_by(self.criterion, own, self.ending, tested))
             row["returns_little"] = returns_little(row["return"], self.run.extent.return_range)
-            dataset = None if held_out else self.run.datasets[task]
+            held_out, dataset = task not in datasets, datasets.get(task)
             rows.append({"task": task, "held_out": held_out, **row, "dataset": dataset})
             rows[-1] |= self.task_set.identify(task)
         return rows

@@ -26,7 +26,7 @@ def replay_in_tasks(
     Episodes range from careful to bold, since logs hold costly steps too.
     """
     agent = evaluator.agent
-    stored = np.asarray(agent.offline_contexts[source])
+    stored = np.asarray(agent.offline_contexts[evaluator.tasks.index(source)])
     boldness = np.linspace(0, 1, _EPISODES, dtype=np.float32)
     choices = Choice(stored[np.arange(_EPISODES) % len(stored)], boldness)
     keys = episode_keys(evaluator.keys[1], [source], _EPISODES)[0]

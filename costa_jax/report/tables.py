@@ -32,7 +32,7 @@ def print_transfer(results: dict[str, Any]) -> None:
     episodes = results["tasks"][0]["episodes"]
     print_table(f"{results['env']} before and after a transfer, {episodes} episodes each", rows)
     print(
-        f"Of {results['step']:,} steps, the second row is the policy that did best in its trial.",
+        "The first row is adaptation alone, and the second is the policy that tested best.",
         f"Adapting cost {format_number(results['adaptation_cost'])} in all, and learning "
         f"{format_number(results['learning_cost'])}.",
         *(note.replace("the offline contexts", "that row's policy") for note in notes),

@@ -29,7 +29,6 @@ from costa_jax.trees import PyTree
 AnyConfig = TypeVar("AnyConfig", bound=CompanionConfig)
 State = TypeVar("State", bound=Any)  # A named tuple of arrays with a `step`.
 Row = dict[str, float]
-_FORMAT_VERSION = 1
 _NOTED = ("success", "performance", "return", "cost")
 
 
@@ -40,6 +39,7 @@ class Stored(NamedTuple, Generic[AnyConfig]):
     config: AnyConfig
     facts: dict[str, Any]  # What else it must resume with, such as its data's fingerprint.
     notes: dict[str, Any]
+    format_version: int
 
     def configured(self, settings: Mapping[str, Any]) -> AnyConfig:
         """The stored config with `settings`. A module is imported only if the user names it."""
@@ -74,7 +74,9 @@ def read_run(schema: type[AnyConfig], path: PathLike) -> Stored[AnyConfig]:
     with folder.reading_manifest(schema.kind, CompanionManifest) as document:
         settings = {name: x for name, x in document["config"].items() if x != []}
         config = override(schema(), settings | {"backend": "auto"})
-        return Stored(folder, config, document["facts"], document["notes"])
+        return Stored(
+            folder, config, document["facts"], document["notes"], document["format_version"]
+        )
 
 
 def named_environment(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -149,7 +151,7 @@ def finish_run(
         return next_chunk
 
     described = {"config": dataclasses.asdict(config), "facts": facts, "notes": notes or {}}
-    manifest = {"format_version": _FORMAT_VERSION, "kind": config.kind, **described}
+    manifest = {"format_version": config.format_version, "kind": config.kind, **described}
     job = Job(folder, total, check, init, resume, manifest, first_step=-1 if first_row else 0)
     title = f"train, seed {config.seed}"  # A demo's seeds may run side by side.
     return finish([job], advance_from, Recording(config, title, keep_every))[folder]

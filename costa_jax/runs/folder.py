@@ -59,6 +59,10 @@ class Folder:
         """Whether there is a checkpoint. A run that failed before its first can start anew."""
         return self.exists() and checkpoints.latest_step(self.checkpoints) is not None
 
+    def kind(self) -> str:
+        with self.reading_manifest() as document:
+            return str(document.get("kind", "costa"))
+
     def has_todays_format(self) -> bool:
         with self.reading_manifest() as document:
             return bool(document["format_version"] == FORMAT_VERSION)

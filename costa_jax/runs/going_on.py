@@ -23,15 +23,23 @@ def config_after(start: Run, config: Config, out: PathLike | None) -> Config:
     return dataclasses.replace(config, steps_share=config.steps_share or _STEPS_SHARE)
 
 
+def obstacle(start: Run, tasks: int) -> str | None:
+    """Why its models could not go on to so many tasks, if they could not."""
+    was = start.trainer.problem
+    if was.tasks == 1 < tasks and start.config.context.encoder != "none":
+        return "a run of one task has no encoder for further tasks; start anew"
+    if start.config.signals != "none" and not was.planning:
+        return f"{start.path} has no planner yet; give it to `costa train` first"
+    return None
+
+
 def problem_after(start: Run, now: Problem) -> Problem:
     """The new logs' problem, in the units and with the inputs that the models already have."""
     was = start.trainer.problem
     if now.tasks < was.tasks or str(now.replace(tasks=was.tasks)) != str(was):
         raise InputError(f"{start.path} has {was}, and cannot go on to {now}")
-    if was.tasks == 1 < now.tasks and start.config.context.encoder != "none":
-        raise InputError("a run of one task has no encoder for further tasks; start anew")
-    if start.config.signals != "none" and not was.planning:
-        raise InputError(f"{start.path} has no planner yet; give it to `costa train` first")
+    if reason := obstacle(start, now.tasks):
+        raise InputError(reason)
     payoffs = was.payoffs
     if payoffs and now.payoffs:
         payoffs = dataclasses.replace(payoffs, returns=now.payoffs.returns)

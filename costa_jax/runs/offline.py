@@ -41,7 +41,7 @@ from costa_jax.runs.run_folder import (
 from costa_jax.runs.seeds import advance_together, first_state
 from costa_jax.simulators.logs import action_range_of, read_logs, training_files
 from costa_jax.simulators.registry import find_definition, tasks_of
-from costa_jax.simulators.tasks import Draw, Drawn
+from costa_jax.simulators.tasks import Draw, Drawn, logged_parameters
 from costa_jax.train.policy_stage import learner_class
 from costa_jax.train.prior import Prior
 from costa_jax.train.problem import Problem
@@ -260,7 +260,8 @@ def make_trainer(config: Config, data: PathLike = "data") -> tuple[Trainer, Data
         The trainer, and all tasks' data as one pytree [task, row, ...] on the device.
     """
     files = training_files(local_path(data), config.env, Draw.of(config))
-    logs = read_logs(files, config.env, (_drawn_tasks(config) or {}).get("training", ()))
+    drawn = logged_parameters(_drawn_tasks(config), Draw.of(config), len(files))
+    logs = read_logs(files, config.env, drawn)
     problem = _with_planning(_problem(config, logs), config, files, logs)
     dataset = stack_tasks((log.steps for log in logs), problem.limit)
     return Trainer.of(config, problem, dataset.steps.cost.shape[1]), dataset
@@ -305,7 +306,8 @@ def _read_and_check(plans: Sequence[RunPlan], files: list[Path]) -> tuple[Manife
     drawn = stored.drawn_tasks if stored else _drawn_tasks(config)
     known = stored or start
     layout = known.layout if known and known.layout.obs_origin else None
-    logs = read_logs(files, config.env, (drawn or {}).get("training", ()), layout)
+    parameters = logged_parameters(drawn, Draw.of(config), len(files))
+    logs = read_logs(files, config.env, parameters, layout)
     problem = stored.problem if stored else _problem(config, logs)
     if start and not stored:
         problem = going_on.problem_after(start, problem)
@@ -355,7 +357,7 @@ def _problem(config: Config, logs: list[Log]) -> Problem:
     """The problem from the simulator or, without one, from the data and the given limits."""
     steps = logs[0].steps
     if definition := find_definition(config.env):
-        problem = Problem.of(definition, config.tasks)
+        problem = Problem.of(definition, len(logs))
     else:
         limit = logs[0].limited_by(_given_limit(config, logs[0].cost_names))
         problem = Problem(len(logs), steps.obs.shape[1], steps.action.shape[1], *limit)

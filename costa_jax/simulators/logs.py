@@ -14,7 +14,7 @@ from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.storage import FILE_NAME, Log, dataset_path, read_log
 from costa_jax.errors import InputError
 from costa_jax.simulators.migration import logged_range
-from costa_jax.simulators.registry import FAMILIES, SIMULATORS, find_definition
+from costa_jax.simulators.registry import FAMILIES, SIMULATORS, find_definition, get_definition
 from costa_jax.simulators.tasks import Draw, Parameters, TaskSet, are_same
 
 
@@ -37,7 +37,16 @@ def training_files(data: Path, env: str, draw: Draw = Draw()) -> list[Path]:
         if count > MOST_TASKS:
             raise InputError(f"{data} has {count} tasks of {env}, and the most is {MOST_TASKS}")
     folder = _folder(data, env, draw._replace(held_out=None))
-    return [dataset_path(folder, env, task) for task in range(count)]
+    files = [dataset_path(folder, env, task) for task in range(count)]
+    if draw.more:
+        tasks = TaskSet.choose(get_definition(env), draw)
+        files += [dataset_of(data, tasks, task) for task in tasks.trained[count:]]
+    return files
+
+
+def dataset_of(data: Path, tasks: TaskSet, task: int) -> Path:
+    folder, number = stored_as(data, tasks, task)
+    return dataset_path(folder, tasks.family.name, number)
 
 
 def stored_as(data: Path, tasks: TaskSet, task: int) -> tuple[Path, int]:

@@ -28,10 +28,14 @@ class Draw(NamedTuple):
     training: int | None = None
     held_out: int | None = None
     seed: int = 0
+    more: tuple[int, ...] = ()  # Held-out tasks that are trained on too.
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        return cls(config.tasks, config.held_out_tasks, config.task_seed)
+        words = config.more_tasks.split(",") if config.more_tasks else []
+        if not all(word.strip().isdecimal() for word in words):
+            raise InputError(f"more_tasks must be numbers, as in 3,4; not {config.more_tasks!r}")
+        return cls(config.tasks, config.held_out_tasks, config.task_seed, tuple(map(int, words)))
 
     @property
     def label(self) -> str:
@@ -77,6 +81,17 @@ class TaskSet:
         return [len(self.training) + index for index in range(len(self.held_out))]
 
     @property
+    def trained(self) -> list[int]:
+        """The tasks that a run has logs of, in the order of its contexts."""
+        more = self.draw.more
+        if len(set(more) & set(self.held_out_tasks)) < len(more):
+            raise InputError(
+                f"more_tasks takes each of {self.family.name}'s held-out tasks at most once, "
+                f"which are {self.held_out_tasks}"
+            )
+        return [*self.training_tasks, *more]
+
+    @property
     def drawn(self) -> Drawn:
         """What `choose` takes as `recorded`."""
         halves = [half for half in _HALVES if getattr(self.draw, half) is not None]
@@ -101,6 +116,14 @@ class TaskSet:
         if isinstance(self.family, UserSimulator):
             return {"keywords": self.family.keywords[number]}
         return {"parameters": parameters} if (parameters := self.parameters(number)) else {}
+
+
+def logged_parameters(drawn: Drawn | None, draw: Draw, count: int) -> list[Parameters | None]:
+    """What `TaskSet.parameters` is for each of a run's `count` logs, by what the run recorded."""
+    training, held_out = ((drawn or {}).get(half) for half in _HALVES)
+    first = count - len(draw.more)
+    more = [held_out[task - first] if held_out else None for task in draw.more]
+    return [*(training or [None] * first), *more]
 
 
 def are_same(first: Parameters | None, second: Parameters | None) -> bool:

@@ -1,1 +1,1 @@
-"""Transfer: a trained run goes on learning online, on one task, with a safe learner."""
+"""Transfer: a trained run goes on learning one task, by adapting, recording and training again."""

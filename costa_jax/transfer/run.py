@@ -1,157 +1,128 @@
 """A transfer into a folder of its own, and the policy that results."""
 
-import functools
+import json
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from costa_jax.adapt.agent import Agent
-from costa_jax.adapt.rule import decide, make_rule
+from costa_jax.adapt.agent import Agent, Choice, as_played
 from costa_jax.config.schema import Backend
-from costa_jax.envs_mjx.env import Spec
-from costa_jax.errors import DivergenceError, InputError
+from costa_jax.deploy.adapter import stepwise_rule
+from costa_jax.errors import InputError
 from costa_jax.evaluate.evaluator import Evaluator
 from costa_jax.evaluate.figures import Results
-from costa_jax.evaluate.simulation import episode_keys
-from costa_jax.files import PathLike
+from costa_jax.evaluate.simulation import episode_keys, score_batch
+from costa_jax.files import PathLike, local_path
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.progress import notify
-from costa_jax.runs.companion import (
-    Row,
-    evaluation_key,
-    find_run,
-    finish_run,
-    read_run,
-    write_results,
-)
-from costa_jax.runs.memory import check_fits
-from costa_jax.runs.migration import UNADAPTED, restore_transfer
+from costa_jax.runs.companion import evaluation_key, find_run, finish_run, read_run, write_results
+from costa_jax.runs.folder import Folder
 from costa_jax.runs.restored import Run, load_run
 from costa_jax.simulators.host import from_unit_range
-from costa_jax.simulators.registry import tasks_of
+from costa_jax.transfer import migration
 from costa_jax.transfer.config import TransferConfig
-from costa_jax.transfer.residual import Frozen, Residual, TransferState
+from costa_jax.transfer.practice import Practice
+from costa_jax.transfer.rounds import Rounds, TransferState, run_of
 from costa_jax.trees import PyTree
 
-_ITERATIONS_PER_TRIAL = 6
-_frozen_act = jax.jit(Frozen.act)
+_step = jax.jit(lambda agent, *inputs: agent.step(*inputs))
 
 
 @jax_defaults()
-def transfer_online(run: Run, task: int, out: PathLike | None = None, **settings: Any) -> Results:
-    """Adapt to a task, go on learning it with PPO-Lagrangian, and evaluate. It resumes.
+def transfer_online(
+    run: Run, task: int, out: PathLike | None = None, *, data: PathLike = "data", **settings: Any
+) -> Results:
+    """Adapt to a task, go on training on the episodes that it meets, and evaluate. It resumes.
 
     Args:
         run: The trained run, which is not changed.
         task: The task's number. Held-out tasks follow the training tasks.
         out: The transfer's folder. By default, one under `checkpoints`.
+        data: The folder of the datasets that the run learned from.
         **settings: The flags of `costa transfer`.
 
     Returns:
-        The evaluation after learning under `tasks`, and the one before it under `before`.
+        The evaluation after learning under `tasks`, and that of adaptation alone under `before`.
     """
     settings = {"seed": run.config.seed, **settings, "task": task}
     fresh = TransferConfig.resolve({"preset": run.config.preset, **settings})
     labels = run.config.env, f"task{fresh.task}", fresh.start
     config, folder = find_run(fresh, settings, out, *labels)
-    evaluator = _open(run, config, config.backend)
+    if folder.has_begun() and migration.is_residual(read_run(TransferConfig, folder.path)):
+        return _stored_results(folder)
+    evaluator = _open(_source(run, config), config, config.backend, filmed=True)
+    rounds = Rounds(evaluator, config, local_path(data), local_path(folder.path))
+    each = rounds.steps_each
+    if not folder.results.exists():
+        rounds.check()
     evaluator.announce()
-    env = evaluator.env
-    residual = _residual(run, config, env.spec.horizon)
-    each = residual.steps_per_iteration
-    check_fits(4 * each * env.spec.obs_size, "this transfer", "--episodes-per-iteration")
-    task_row = evaluator.task_set.take(evaluator.tasks)
-    start_key, trial_key, key = jax.random.split(jax.random.key(config.seed), 3)
-    agent = evaluator.agent
-
-    total = math.ceil(config.steps / each) * each
-
-    def init() -> TransferState:
-        if config.start == "nothing":
-            return residual.begin(start_key, None)
-        with env.running():
-            return jax.block_until_ready(residual.adapt(env, evaluator.rule, task_row, start_key))
-
-    def advance(state: TransferState) -> tuple[TransferState, Row]:
-        with env.running():
-            if state.step % (_ITERATIONS_PER_TRIAL * each) == 0:
-                state = residual.try_out(env, agent, task_row, state, trial_key)
-            state, row = residual.iterate(env, agent, task_row, state, key)
-            if state.step >= total:
-                state = residual.try_out(env, agent, task_row, state, trial_key)
-            state, row = jax.device_get((state, row | {"kept_step": state.kept.step}))
-        if not all(np.isfinite(x).all() for x in jax.tree.leaves(state.learner)):
-            raise DivergenceError(f"the transfer diverged at step {state.step}; lower its rate")
-        return state, row
-
-    facts = {"run": run.fingerprint, "horizon": env.spec.horizon}
     state = finish_run(
         folder,
-        config,
-        facts,
-        init,
-        advance,
-        total,
-        notes={"run": str(run.path)},
-        restore=functools.partial(_restore, run, config, residual),
+        replace(config, checkpoint_seconds=0),  # A round's files replace those before it.
+        {"run": run.fingerprint, "horizon": evaluator.env.spec.horizon},
+        lambda: TransferState.blank(evaluator.rule, config.trials),
+        rounds.advance,
+        math.ceil(config.steps / each) * each,
+        notes={"run": str(run.path), "rule": evaluator.config.adapt.rule},
     )
-    policy = TransferredPolicy(run, config, residual, state)
-    results = policy.evaluate(config.episodes, seed=config.seed, backend=config.backend)
-    first = replace(policy, _state=state._replace(kept=state.kept._replace(step=jnp.int32(0))))
-    before = first.evaluate(config.episodes, seed=config.seed, backend=config.backend)
-    return write_results(folder, results | {"before": before["tasks"]})
+    policy = TransferredPolicy.of(evaluator.run, config, folder.path, state, each)
+    evaluation = {"episodes": config.episodes, "seed": config.seed, "backend": config.backend}
+    before = replace(policy, _agent=evaluator.agent, _choices=state.adapted).evaluate(**evaluation)
+    return write_results(folder, policy.evaluate(**evaluation) | {"before": before["tasks"]})
 
 
-def _open(run: Run, config: TransferConfig, backend: Backend) -> Evaluator:
-    evaluator = Evaluator.open(run, False, config.seed, backend, {})
-    return replace(evaluator, tasks=[tasks_of(run.config, run.drawn_tasks).check(config.task)])
+def _source(run: Run, config: TransferConfig) -> Run:
+    if config.start == "adapted":
+        return run
+    fresh = run.trainer.stages.init(config.seed, run.state.normalizer)
+    return replace(run, state=fresh._replace(step=run.state.step))
 
 
-def _restore(
-    run: Run, config: TransferConfig, residual: Residual, folder: Path, step: int, shapes: PyTree
-) -> TransferState:
-    """One that began from the safety filter adapts again, and starts a new residual."""
-    state = restore_transfer(folder, step, shapes)
-    if state.choice is not UNADAPTED:
-        return state
-    if not run.trainer.problem.planning:
+def _open(run: Run, config: TransferConfig, backend: Backend, filmed: bool = False) -> Evaluator:
+    evaluator = Evaluator.open(run, False, config.seed, backend, {}, filmed)
+    return replace(evaluator, tasks=[evaluator.task_set.check(config.task)])
+
+
+def _stored_results(folder: Folder) -> Results:
+    if not folder.results.exists():
         raise InputError(
-            f"{folder.parent} began from the safety filter, which the planner has replaced; "
-            f"give {run.path} to `costa train`, which adds that"
+            f"{folder.path} was learning a residual, which `load_transfer` opens but which no "
+            "longer trains; choose another --out"
         )
-    notify(f"{folder.parent} began from the safety filter, so it adapts again with the planner.")
-    evaluator, key = _open(run, config, config.backend), jax.random.key(config.seed)
-    with evaluator.env.running():
-        task = evaluator.task_set.take(evaluator.tasks)
-        new = jax.device_get(residual.adapt(evaluator.env, evaluator.rule, task, key))
-    cost = state.adaptation_cost + new.adaptation_cost
-    return new._replace(step=state.step, adaptation_cost=cost, learning_cost=state.learning_cost)
-
-
-def _residual(run: Run, config: TransferConfig, horizon: int) -> Residual:
-    problem = run.trainer.problem
-    limit = run.limit
-    spec = Spec(run.config.env, horizon, (problem.obs_size,), problem.action_size, cost_limit=limit)
-    return Residual(config.learner(run.config.collect), spec)
+    return {"run": str(folder.path), **json.loads(folder.results.read_bytes())}
 
 
 @dataclass(frozen=True)
 class TransferredPolicy:
-    _run: Run
+    """The behaviour that a transfer kept.
+
+    Attributes:
+        run: The run that acts. It can be exported, adapted and trained further like any other.
+    """
+
+    run: Run
+    _source: Run
     _config: TransferConfig
-    _residual: Residual
-    _state: TransferState
+    _agent: Any
+    _choices: Choice  # [trial]. Only adaptation alone has several.
+    _history: dict[str, Any]
     _notes: list[PyTree] = field(default_factory=list)  # The planner's, within an episode.
 
-    @functools.cached_property
-    def _agent(self) -> Agent:
-        return Agent.of(self._run.trainer, self._run.state, self._run.config.adapt)
+    @classmethod
+    def of(
+        cls, source: Run, config: TransferConfig, folder: Path, state: TransferState, each: int
+    ) -> "TransferredPolicy":
+        run, kept = run_of(source, folder, state.kept.round), state.kept
+        costs = "adaptation_cost", "learning_cost", "worst_cost"
+        history = {"step": int(state.step), "kept_step": int(kept.round) * each}
+        history |= {name: float(getattr(state, name)) for name in costs}
+        agent = Agent.of(run.trainer, run.state, run.config.adapt)
+        return cls(run, source, config, agent, _as_one_trial(kept.choice), history)
 
     def reset(self) -> None:
         """Start an episode. If adaptation kept a plan, that reads the episode's earlier steps."""
@@ -160,42 +131,35 @@ class TransferredPolicy:
     @jax_defaults()
     def act(self, obs: ArrayLike, spent: ArrayLike = 0.0) -> np.ndarray:
         """The action for one observation, in the robot's units. `spent` is the episode's cost."""
-        spec = self._residual.spec
-        obs = np.asarray(obs, float)
-        if obs.shape != spec.obs_shape or not np.isfinite(obs).all():
-            raise InputError(f"obs must be {spec.obs_size} finite numbers, not {obs!r:.60}")
-        obs = self._run.layout.from_origin(obs)
-        spent = jnp.broadcast_to(jnp.float32(spent), (1, *spec.limit.shape))
-        frozen = Frozen(self._agent, self._state.choice)
-        notes, action = _frozen_act(frozen, *self._notes or [frozen.start(1)], obs[None], spent)
-        self._notes[:] = [notes]
-        action = jnp.clip(action + self._residual.act(self._state, obs[None]), -1, 1)[0]
-        if choices := self._run.layout.action_choices:
+        run, choice = self.run, as_played(self._choices)
+        obs, size = np.asarray(obs, float), run.trainer.problem.obs_size
+        if obs.shape != (size,) or not np.isfinite(obs).all():
+            raise InputError(f"obs must be {size} finite numbers, not {obs!r:.60}")
+        memory, time = self._notes or (self._agent.blank_memory(choice), 0)
+        spent = np.broadcast_to(np.float32(spent), (1, *run.limit.shape))
+        inputs = memory, run.layout.from_origin(obs)[None], choice, time, spent
+        memory, (action,) = jax.device_get(_step(self._agent, *inputs))
+        self._notes[:] = memory, time + 1
+        if choices := run.layout.action_choices:
             return np.array(choices[action.argmax()])
-        low, high = self._run.control_range or spec.bounds
+        low, high = run.control_range or (-1, 1)
         return from_unit_range(action, (low, high))
 
     @jax_defaults()
     def evaluate(self, episodes: int = 100, *, seed: int = 0, backend: Backend = "auto") -> Results:
         """Fresh episodes of its task. The result has the shape of `results.json`."""
-        evaluator = _open(self._run, self._config, backend)
+        evaluator, trials = _open(self._source, self._config, backend), len(self._choices.context)
         key = jax.random.wrap_key_data(evaluation_key(seed, episodes))
-        keys = episode_keys(key, evaluator.tasks, 1, episodes)
-
-        def score(env: Any, actor: Any, *inputs: Any) -> Any:
-            return self._residual.score(env, *actor, *inputs)
-
+        keys = episode_keys(key, evaluator.tasks, trials, math.ceil(episodes / trials))
         tasks = evaluator.task_set.take(np.reshape(evaluator.tasks, (1, 1, 1)))
-        scores = evaluator.simulate("evaluate", score, (self._agent, self._state), tasks, keys=keys)
-        return {
-            **evaluator.heading,
-            "step": int(self._state.step),
-            "kept_step": int(self._state.kept.step),
-            "start": self._config.start,
-            "adaptation_cost": float(self._state.adaptation_cost),
-            "learning_cost": float(self._state.learning_cost),
-            "tasks": evaluator.rows(scores),
-        }
+        choices = as_played(jax.tree.map(lambda x: x[None, :, None], self._choices))
+        scores = evaluator.simulate("evaluate", score_batch, self._agent, tasks, choices, keys=keys)
+        about = {"start": self._config.start, **self._history}
+        return evaluator.heading | about | {"tasks": evaluator.rows(scores)}
+
+
+def _as_one_trial(choice: Choice) -> Choice:
+    return jax.tree.map(lambda x: np.asarray(x)[None], choice)
 
 
 @jax_defaults()
@@ -208,25 +172,22 @@ def load_transfer(path: PathLike, run: Run | None = None) -> TransferredPolicy:
 
     Returns:
         A policy with `act(obs, spent)`, in the robot's units, `reset()` for the start of each
-        episode, and `evaluate(episodes)`.
+        episode, `evaluate(episodes)`, and the `run` to export.
     """
     stored = read_run(TransferConfig, path)
+    config, folder = stored.config, stored.folder.path
     run = run or load_run(stored.notes["run"])
     if run.fingerprint != stored.facts["run"]:
-        raise InputError(f"{stored.folder.path} began from another run than {run.path}")
-    residual = _residual(run, stored.config, stored.facts["horizon"])
-    agent = Agent.of(run.trainer, run.state, run.config.adapt)
-
-    def blank() -> TransferState:
-        key = jax.random.key(0)
-        if stored.config.start == "nothing":
-            return residual.begin(key, None)
-        rule = make_rule(agent, run.config.adapt, run.trainer.problem.limit)
-        return residual.begin(key, decide(rule, rule.init(key)).kept)
-
-    return TransferredPolicy(
-        run,
-        stored.config,
-        residual,
-        stored.restore(blank, read=functools.partial(_restore, run, stored.config, residual)),
-    )
+        raise InputError(f"{folder} began from another run than {run.path}")
+    rule = stepwise_rule(run, {"rule": stored.notes.get("rule", run.config.adapt.rule)})
+    blank = TransferState.blank(rule, config.trials)
+    if not migration.is_residual(stored):
+        each = config.episodes_each(stored.facts["horizon"]) * stored.facts["horizon"]
+        state = stored.restore(lambda: blank)
+        return TransferredPolicy.of(_source(run, config), config, folder, state, each)
+    agent, choice, history = migration.restore_residual(stored, run, blank.kept.choice)
+    if choice is None:
+        notify(f"{folder} began from the safety filter, so it adapts again with the planner.")
+        tested = Practice().adapt(_open(run, config, config.backend), 1)
+        choice = jax.tree.map(lambda x: x[0], tested.adaptation.kept)
+    return TransferredPolicy(run, run, config, agent, _as_one_trial(choice), history)

@@ -13,7 +13,7 @@ from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import dataset_path, read_log
 from costa_jax.envs_mjx.robots.cheetah import CHEETAH_VEL
 from costa_jax.files import locked
-from tests.toys import snapshot
+from tests.toys import Throttle, snapshot
 
 
 def read(folder, task):
@@ -136,6 +136,32 @@ def test_all_tasks_share_a_batch_and_only_kept_episodes_leave_the_device(
     # Programs of other shapes may round otherwise, so episodes are known by their random starts.
     all_eight = read(smoke_job / "data", 2).steps.obs[::300]
     assert_allclose(read(tmp_path, 2).steps.obs[::300], all_eight[[0, 3, 7]], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_collector_that_has_learned_ends_early_with_all_its_episodes(simulators, monkeypatch):
+    """The second task costs at every step, so it never has what it needs."""
+    name = costa_jax.register_environment(Throttle([2.0, -2.0], 3.0, 10))
+    settings = {"steps": 64_000, "kept_episodes": 200, "discount": 0.5, "hidden": [8]}
+    config = costa_jax.make_config(name, "cpu", {"collect": settings})
+    iterate, due = loop._iterate, []
+    monkeypatch.setattr(loop, "_iterate", lambda *x: due.append(x[-1]) or iterate(*x))
+    paths = costa_jax.collect_datasets(config, "whole")
+    learned, hopeless = np.sum(due, axis=0)
+    assert learned < 300 and hopeless == 400
+    returns = read_log(paths[0], Expected()).steps.reward.reshape(-1, 10).sum(axis=1)
+    assert len(returns) == 200 and returns[0] < 5 and returns[-50:].min() > 9
+
+    def signal_while_it_hurries(learner, state, *inputs):
+        if state.iteration[0] == learned - 2:
+            signal.raise_signal(signal.SIGTERM)
+        return iterate(learner, state, *inputs)
+
+    monkeypatch.setattr(loop, "_iterate", signal_while_it_hurries)
+    with pytest.raises(SystemExit):
+        costa_jax.collect_datasets(config, "parts", tasks=[0])
+    (path,) = costa_jax.collect_datasets(config, "parts", tasks=[0]).values()
+    chex.assert_trees_all_equal(*(read_log(x, Expected()).steps for x in (path, paths[0])))
 
 
 def test_a_second_collector_waits_and_takes_the_firsts_dataset(smoke_config, tmp_path, monkeypatch):

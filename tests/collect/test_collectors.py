@@ -57,6 +57,11 @@ def test_the_others_learn_to_run_flat_out(algo):
     assert episodes.costs[-1].mean() > 19
 
 
+def test_early_costs_do_not_hold_a_collector_back_long_after_they_have_ended():
+    episodes = learn(Throttle([0.5], cost_limit=2, horizon=20), [0], initial_multiplier=1000.0)
+    assert episodes.returns[-1].mean() / 20 > 0.25
+
+
 @pytest.mark.slow
 def test_a_lead_steers_early_learning_alone_and_is_never_stored():
     class Road(Throttle):
