@@ -23,10 +23,13 @@ from costa_jax import prng
 from costa_jax.datasets.episodes import EpisodeTable
 from costa_jax.datasets.limit import columns
 from costa_jax.datasets.normalizer import standard_scores
+from costa_jax.datasets.storage import Log
 from costa_jax.datasets.transition import Transition
+from costa_jax.errors import InputError
 from costa_jax.jax_defaults import jax_defaults
 from costa_jax.nets.mlp import Mlp, Params
 from costa_jax.optimize import Adam, Trainable
+from costa_jax.progress import notify
 
 MOST_GROUPS = 8
 _LEAST_EPISODES = 15  # With a cost, in each group.
@@ -58,10 +61,31 @@ class _Grouping(NamedTuple):
     surplus: np.ndarray  # [episode]; its costly steps, less those that its group's model expects.
 
 
+def split_log(names: list[str], logs: list[Log], count: int | None) -> tuple[list[str], list[Log]]:
+    """One log as a log for each group, with its name."""
+    if count == 1:
+        return names, logs
+    if len(logs) != 1:
+        raise InputError(f"--groups splits one log, but there are {len(logs)}")
+    (name,), (log,) = names, logs
+    groups = find_groups(log.steps, count)
+    sizes = np.bincount(groups)
+    if len(sizes) < (count or 1):
+        raise InputError(f"the episodes of {name} fall into {len(sizes)} groups, not {count}")
+    if len(sizes) == 1:
+        return names, logs
+    notify(f"The episodes of {name} charge in {len(sizes)} ways; to keep one task, set --groups 1.")
+    rows = groups.repeat(EpisodeTable.of(log.steps).lengths) == np.c_[: len(sizes)]
+    parts = [log._replace(steps=Transition(*(x[own] for x in log.steps))) for own in rows]
+    return [f"{name} (a group of {size:,} episodes)" for size in sizes], parts
+
+
 @jax_defaults()
 def find_groups(steps: Transition, count: int | None = None) -> np.ndarray:
     """Each episode's group [episode], from 0. Without a `count`, it finds how many there are."""
     table = EpisodeTable.of(steps)
+    if not count and np.count_nonzero(table.costs) < 2 * _LEAST_EPISODES:
+        return 0 * table.starts
     sample = _sample(steps, table)
     has_cost = (sample.valid & sample.costly.any(axis=-1)).any(axis=1)
     most = count or min(has_cost.sum() // _LEAST_EPISODES, MOST_GROUPS)

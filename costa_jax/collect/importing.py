@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from costa_jax.collect.fleet import MOST_GROUPS, find_groups
+from costa_jax.collect.fleet import MOST_GROUPS, split_log
 from costa_jax.config.loading import check_environment_name
 from costa_jax.config.schema import MOST_TASKS
 from costa_jax.datasets.action_range import Bounds, scale_actions
@@ -19,12 +19,12 @@ from costa_jax.datasets.exchange import Costs, Paths, Reading, as_paths
 from costa_jax.datasets.limit import Limit
 from costa_jax.datasets.names import listed
 from costa_jax.datasets.storage import Log, dataset_path, write_log
-from costa_jax.datasets.transition import Transition, concatenate
+from costa_jax.datasets.transition import concatenate
 from costa_jax.datasets.units import check_same_units
 from costa_jax.errors import InputError
 from costa_jax.files import PathLike, local_path
 from costa_jax.progress import notify
-from costa_jax.simulators.logs import action_range_of, expected_of, read_logs
+from costa_jax.simulators.logs import check_imported_alike, expected_of, read_logs
 from costa_jax.simulators.migration import marks
 from costa_jax.simulators.registry import FAMILIES, SIMULATORS, find_definition
 from costa_jax.simulators.tasks import Definition
@@ -121,10 +121,10 @@ def import_datasets(
             logs.append(_with_window(log, cost_window, definition))
     is_only = len(logs) == 1 and not (definition or append or first_task)
     if groups or (is_only and not dataset_path(local_path(data), env, 1).exists()):
-        names, logs = _grouped(names, logs, groups)
+        names, logs = split_log(names, logs, groups)
     paths = _paths(data, env, first_task, len(logs), append)
     if logs:
-        action_range_of(names, logs, env)
+        check_imported_alike(names, logs, env)
         check_same_units(names, logs)
     if append:
         logs = [_appended(env, *x) for x in zip(paths.values(), names, logs, strict=True)]
@@ -157,28 +157,10 @@ def _with_window(log: Log, window: int | None, definition: Definition | None) ->
     return Log(steps, log.provenance | ({"cost_window": window} if window else {}))
 
 
-def _grouped(names: list[str], logs: list[Log], count: int | None) -> tuple[list[str], list[Log]]:
-    if count == 1:
-        return names, logs
-    if len(logs) != 1:
-        raise InputError(f"--groups splits one log, but there are {len(logs)}")
-    (name,), (log,) = names, logs
-    groups = find_groups(log.steps, count)
-    sizes = np.bincount(groups)
-    if len(sizes) < (count or 1):
-        raise InputError(f"the episodes of {name} fall into {len(sizes)} groups, not {count}")
-    if len(sizes) == 1:
-        return names, logs
-    notify(f"The episodes of {name} charge in {len(sizes)} ways; to keep one task, set --groups 1.")
-    rows = groups.repeat(EpisodeTable.of(log.steps).lengths) == np.c_[: len(sizes)]
-    parts = [log._replace(steps=Transition(*(x[own] for x in log.steps))) for own in rows]
-    return [f"{name} (a group of {size:,} episodes)" for size in sizes], parts
-
-
 def _appended(env: str, path: Path, name: str, log: Log) -> Log:
     """The dataset at `path`, followed by the episodes of `log`."""
     (old,) = read_logs([path], env)
-    action_range_of([path, name], [old, log], env)
+    check_imported_alike([path, name], [old, log], env)
     both = concatenate([old.as_logged, log.as_logged])
     table, count = EpisodeTable.of(both), len(EpisodeTable.of(old.steps).starts)
     last = table.starts + table.lengths - 1

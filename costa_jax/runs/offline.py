@@ -39,7 +39,12 @@ from costa_jax.runs.run_folder import (
     training_settings,
 )
 from costa_jax.runs.seeds import advance_together, first_state
-from costa_jax.simulators.logs import action_range_of, read_logs, training_files
+from costa_jax.simulators.logs import (
+    action_range_of,
+    check_imported_alike,
+    read_logs,
+    training_files,
+)
 from costa_jax.simulators.registry import find_definition, tasks_of
 from costa_jax.simulators.tasks import Draw, Drawn, logged_parameters
 from costa_jax.train.policy_stage import learner_class
@@ -308,6 +313,8 @@ def _read_and_check(plans: Sequence[RunPlan], files: list[Path]) -> tuple[Manife
     layout = known.layout if known and known.layout.obs_origin else None
     parameters = logged_parameters(drawn, Draw.of(config), len(files))
     logs = read_logs(files, config.env, parameters, layout)
+    if not stored:
+        check_imported_alike(files, logs, config.env)
     problem = stored.problem if stored else _problem(config, logs)
     if start and not stored:
         problem = going_on.problem_after(start, problem)

@@ -97,17 +97,8 @@ def _is_from_task(log: Log, env: str, parameters: Parameters | None) -> bool:
     return env not in FAMILIES or are_same(log.provenance.get("parameters"), parameters)
 
 
-def action_range_of(
-    files: Sequence[Path | str], logs: Sequence[Log], env: str
-) -> list[list[float]]:
-    """What the actions -1 and 1 are in the robot's own units: [2, action].
-
-    It refuses logs that differ in that, in their discrete choices or in their cost window.
-    """
-
-    def own(log: Log) -> Any:
-        return logged_range(FAMILIES[env], log.provenance) if env in FAMILIES else (-1, 1)
-
+def check_imported_alike(files: Sequence[Path | str], logs: Sequence[Log], env: str) -> None:
+    """Refuse logs that differ in their discrete choices, cost window or action range."""
     for name in ("action_choices", "cost_window"):
         for path, log in zip(files, logs, strict=True):
             if (theirs := log.provenance.get(name)) != (first := logs[0].provenance.get(name)):
@@ -115,6 +106,17 @@ def action_range_of(
                     f"{path} has the {name} {theirs}, but {files[0]} has {first}; import both "
                     f"with one --{name.replace('_', '-')}"
                 )
+    action_range_of(files, logs, env)
+
+
+def action_range_of(
+    files: Sequence[Path | str], logs: Sequence[Log], env: str
+) -> list[list[float]]:
+    """What the actions -1 and 1 are in the robot's own units: [2, action]. All logs must agree."""
+
+    def own(log: Log) -> Any:
+        return logged_range(FAMILIES[env], log.provenance) if env in FAMILIES else (-1, 1)
+
     size = logs[0].steps.action.shape[1]
     ranges = [
         np.array([np.broadcast_to(np.ravel(end), size) for end in ends], float)
