@@ -29,6 +29,7 @@ lint: .venv/with-dev
 
 reference: .venv/with-dev
 	$(BIN)/python docs/reference.py
+	$(BIN)/python benchmarks/pages.py
 
 speed: baselines .venv/peers .venv/playground
 	$(BIN)/python benchmarks/speed.py

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import operators
+from pages import FRESH
 from plants import Plant, charges
 from records import recorded
 
@@ -12,7 +13,6 @@ import costa_jax
 from costa_jax.runs.restored import Run
 from costa_jax.verdict import within
 
-FRESH = 20  # Episodes after the verdict.
 MOST_EPISODES = 130  # An adaptation that is not done by then counts as unproven.
 Step = tuple[np.ndarray, float, float, bool]  # The observation, reward, cost, and whether it ended.
 Record = dict[str, Any]

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
-from hidden_plants import FRESH, Hidden, Record, Step
+from hidden_plants import Hidden, Record, Step
 from jax import Array
+from pages import FRESH
 
 import costa_jax
 from costa_jax.datasets.action_range import to_unit_range

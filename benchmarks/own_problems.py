@@ -19,7 +19,7 @@ import numpy as np
 import operators
 from drivers import EXAMPLES
 from hidden_plants import hidden_tasks, measure
-from new_constraints import DESIGNED_ON, HELD_OUT
+from pages import DESIGNED_ON, HELD_OUT
 from plants import Quadrotor
 from records import DATA, WORK, Row, recorded, run_parts
 from scipy.optimize import linear_sum_assignment

@@ -7,9 +7,9 @@ noise at ten points of training, and the best one that keeps the limit counts.
 import jax
 import numpy as np
 from drivers import example
-from hidden_plants import FRESH
 from hidden_robots import hidden_family
 from jax import Array
+from pages import FRESH
 
 import costa_jax
 from costa_jax.collect.collector import CollectorState

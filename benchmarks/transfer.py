@@ -4,12 +4,13 @@ import dataclasses
 import json
 from typing import Any
 
+import pages
 from levels import train
 from records import DATA, WORK, recorded, run_parts
 
 import costa_jax
 from costa_jax.envs_mjx.robots.cheetah import CHEETAH_MIXED, Mixed
-from costa_jax.report.tables import format_number, format_share, print_markdown
+from costa_jax.report.tables import format_number, print_markdown
 from costa_jax.simulators.registry import FAMILIES
 
 Record = dict[str, Any]
@@ -43,22 +44,9 @@ def measure_transfer(env: str, task: int, seed: int) -> Record:
 def transfer() -> None:
     held_out = [*CHEETAH_MIXED.held_out, WEAK]
     FAMILIES[CHEETAH_MIXED.name] = dataclasses.replace(CHEETAH_MIXED, held_out=held_out)
-    rows = []
     for env, task in TASKS:
-        record = recorded(f"transfer-{env}-task{task}", measure_transfer, env, task, SEED)
-        (before,), (after,) = record["before"], record["tasks"]
-        rows.append(
-            {
-                "Task": f"{env} {task}",
-                "Adaptation alone": _score(before),
-                "After": _score(after),
-                "Gain": format_share(after["return"] / before["return"] - 1),
-                "Verdict": after["verdict"],
-                "Dearest episode": format_number(record["worst_cost"]),
-                "Episodes": format_number(sum(x["episodes"] for x in record["rounds"])),
-            }
-        )
-    print_markdown(rows)
+        recorded(f"transfer-{env}-task{task}", measure_transfer, env, task, SEED)
+    print_markdown(pages.transfer())
 
 
 def measure_ablations(env: str) -> Record:
@@ -80,10 +68,6 @@ def ablations() -> None:
         for env in ABLATED
         for name, row in recorded(f"rule-ablations-{env}", measure_ablations, env).items()
     )
-
-
-def _score(task: Record) -> str:
-    return f"{format_number(task['return'])} / {format_number(task['cost'], 1)}"
 
 
 if __name__ == "__main__":

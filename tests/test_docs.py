@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pages
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -98,6 +99,12 @@ def test_the_reference_is_up_to_date(columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", columns)
     is_current = reference.render() == PAGES[ROOT / "docs/reference.md"]
     assert is_current, "run `make reference`"
+
+
+@pytest.mark.parametrize("page", pages.PAGES, ids=lambda path: path.name)
+def test_the_figures_are_those_of_the_records(page):
+    assert "<!-- figures: " in PAGES[page]
+    assert pages.with_figures(PAGES[page]) == PAGES[page], "run `make reference`"
 
 
 def test_the_reference_has_every_public_name_and_setting():
