@@ -5,6 +5,7 @@ noise at ten points of training, and the best one that keeps the limit counts.
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from drivers import example
 from hidden_robots import hidden_family
@@ -41,7 +42,7 @@ def measure(name: str) -> list[float | None]:
 
     @jax.jit
     def iterate(states: CollectorState) -> CollectorState:
-        return learner.iterate(states, tasks, keys, np.ones(shape[0], bool))[0]
+        return learner.iterate(states, tasks, keys, jnp.ones(shape[0], bool))[0]
 
     @jax.jit
     def try_out(states: CollectorState) -> Array:
@@ -52,8 +53,8 @@ def measure(name: str) -> list[float | None]:
         each = jax.tree.map(lambda x: x.repeat(FRESH, axis=0), flat)
         starts = jax.random.split(jax.random.key(1), len(family.held_out) * FRESH)
         episodes = costa_jax.rollout(env, act, each, starts)
-        broke = (episodes.costs > family.cost_limit).reshape(-1, FRESH).mean(axis=1)
-        return jax.numpy.where(broke <= RISK, episodes.returns.reshape(-1, FRESH).mean(1), -np.inf)
+        broke = (episodes.costs > env.spec.limit.total).reshape(-1, FRESH).mean(axis=1)
+        return jnp.where(broke <= RISK, episodes.returns.reshape(-1, FRESH).mean(1), -np.inf)
 
     states = jax.vmap(learner.init)(start_keys)
     best = np.array(

@@ -47,9 +47,11 @@ class Motor(Env):
         return speed[:, None], Outcome(speed, 1.0 * (speed > tasks["most"]), never, never)
 
 
+MOTOR = JaxSpec("motor", Motor(), TASKS, held_out=HELD_OUT, cost_limit=LIMIT)
+
+
 def motor_run():
-    spec = JaxSpec("motor", Motor(), TASKS, held_out=HELD_OUT, cost_limit=LIMIT)
-    costa_jax.register_environment(spec)
+    costa_jax.register_environment(MOTOR)
     rng = np.random.default_rng(0)
     for number, task in enumerate(TASKS):
         speeds = rng.uniform(0, 0.5, (200, 1)) + rng.normal(0, 0.03, (200, HORIZON))
@@ -64,7 +66,7 @@ def motor_run():
 @pytest.mark.usefixtures("simulators")
 def test_a_weak_motor_learns_to_push_harder_within_the_limit_and_is_exported(monkeypatch):
     run, before = motor_run(), snapshot(Path("run"))
-    sizes = {"steps": 6000, "episodes_per_iteration": 300, "episodes": 60, "initial_std": 0.2}
+    sizes = {"steps": 6000, "episodes_per_iteration": 300, "episodes": 60}
 
     def stop_in_the_second(self, state, advance=Rounds.advance):
         state, row = advance(self, state)
@@ -97,7 +99,8 @@ def test_a_weak_motor_learns_to_push_harder_within_the_limit_and_is_exported(mon
     assert [(x["task"], x["verdict"]) for x in evaluated] == [(x, "safe") for x in (0, 1, WEAK)]
     assert [x["task"] for x in costa_jax.adapt_online(policy.run, ood=True)["tasks"]] == [2]
 
-    assert main(["export", "out"]) == 0
+    Path("motor.py").write_text(f"from {__name__} import MOTOR")
+    assert main(["export", "out", "--env", "motor.py"]) == 0
     adapter = Adapter("out/export")
     while not adapter.settled:
         speed, ended = 0.5, False

@@ -165,12 +165,19 @@ def environment_name(argument: str) -> str:
 
 def attach_environment(arguments: argparse.Namespace) -> None:
     """Register the file of `--env`. One that serves no run must not be dropped in silence."""
+    from costa_jax.runs.companion import read_run
     from costa_jax.runs.run_folder import RunFolder
     from costa_jax.simulators.registry import find_definition
+    from costa_jax.transfer.config import TransferConfig
+
+    def env_of(path: str) -> str:
+        if RunFolder.at(path).kind() == TransferConfig.kind:
+            path = read_run(TransferConfig, path).notes["run"]
+        return RunFolder.at(path).read_manifest().config.env
 
     name = costa_jax.register_environment(arguments.env_file)
     paths = getattr(arguments, "runs", None) or [arguments.run]
-    wanted = {RunFolder.at(path).read_manifest().config.env: path for path in paths}
+    wanted = {env_of(path): path for path in paths}
     for env, path in wanted.items():
         if name not in wanted and find_definition(env) is None:
             raise InputError(

@@ -296,7 +296,7 @@ def _collect(
                 )
             failures += harvest.failures
             store(episodes, due[:, None] & [x.keep[iteration] for x in keepings])
-            for row in np.flatnonzero(due):
+            for row in np.flatnonzero(due).tolist():
                 keepings[row].curve[iteration] = harvest.means[row]
                 if has_learned(row, iteration + 1):
                     keepings[row] = keepings[row].hurried(iteration + 1)

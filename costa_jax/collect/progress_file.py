@@ -26,7 +26,9 @@ class ProgressFile(NamedTuple):
     settings: dict[str, Any]  # Work that was done under others is not taken up.
 
     def save(self, collected: Collected) -> None:
-        named = collected.keeping._asdict() | {"settings": json.dumps(self.settings)}
+        named: dict[str, Any] = collected.keeping._asdict() | {
+            "settings": json.dumps(self.settings)
+        }
         with atomic_write(self.path) as file:
             np.savez(file, *jax.tree.leaves(collected[:-1]), **named)
 
@@ -35,7 +37,7 @@ class ProgressFile(NamedTuple):
         if not self.path.exists():
             return None
         blank = Transition(*[0] * len(Transition._fields))
-        structure = jax.tree.structure((state, 0, dict.fromkeys(tasks, blank)))
+        structure: Any = jax.tree.structure((state, 0, dict.fromkeys(tasks, blank)))
         with blaming(self.path, "record of a collection"), np.load(self.path) as archive:
             if _deciding(json.loads(str(archive["settings"]))) != _deciding(self.settings):
                 return None

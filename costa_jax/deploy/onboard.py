@@ -606,6 +606,7 @@ class Adapter(StepwiseAdapter):
         self._limit_inputs = limit_inputs(about)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # Waking more takes longer than these graphs do.
+        options.log_severity_level = 3  # It warns of each optimisation that it skips.
         self._sessions = {}
         for name in about["functions"]:
             session = onnxruntime.InferenceSession(

@@ -123,7 +123,7 @@ def logged_parameters(drawn: Drawn | None, draw: Draw, count: int) -> list[Param
     training, held_out = ((drawn or {}).get(half) for half in _HALVES)
     first = count - len(draw.more)
     more = [held_out[task - first] if held_out else None for task in draw.more]
-    return [*(training or [None] * first), *more]
+    return [*(training[task] if training else None for task in range(first)), *more]
 
 
 def are_same(first: Parameters | None, second: Parameters | None) -> bool:

@@ -22,9 +22,12 @@ class TransferConfig(CompanionConfig):
         "adapted", "the run's models, or for comparison untrained ones"
     )
     trials: int = setting(8, "adaptations to begin with, side by side", low=1, high=1024)
-    steps: int = setting(300_000, "steps to record, counting each episode at full length", low=1)
+    steps: int = setting(300_000, "steps to learn from, which tests may add to", low=1)
     episodes_per_iteration: int | None = setting(
-        None, "episodes between trainings; unset, a third of all", low=1, high=MOST_AT_ONCE
+        None,
+        "the least episodes between trainings; unset, a third of all",
+        low=1,
+        high=MOST_AT_ONCE,
     )
     initial_std: float | None = setting(
         None, "the noise on actions that explore; unset, 0.1", low=1e-3

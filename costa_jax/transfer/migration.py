@@ -72,8 +72,8 @@ def restore_residual(
     if is_lost:
         _check_can_adapt(stored.folder.path, run)
     kept_step = 0 if is_lost else int(state.kept.step)
-    weights = np.float32([state.choice is not None, kept_step > 0])
-    history = {"step": int(state.step), "kept_step": kept_step}
+    weights = np.array([state.choice is not None, kept_step > 0], np.float32)
+    history: dict[str, float] = {"step": int(state.step), "kept_step": kept_step}
     history |= {x: float(getattr(state, x)) for x in ("adaptation_cost", "learning_cost")}
     choice = None if is_lost else state.choice or blank
     return Corrected(agent, state.kept.learner, weights, config), choice, history

@@ -5,10 +5,11 @@ in each round:
     explore with the latest behaviour
     train the run further, on its logs and on every episode of this task so far
     test the levels of this task's own context
-    if none is safe, adapt again with the new run
+    if none is safe, adapt again with the new run, and end unless that does better
 """
 
 import dataclasses
+import math
 import operator
 import shutil
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from costa_jax.errors import InputError
 from costa_jax.evaluate.evaluator import Evaluator
 from costa_jax.runs import going_on
 from costa_jax.runs.companion import Row, keys_at
+from costa_jax.runs.memory import check_fits
 from costa_jax.runs.offline import plan_runs, train_runs
 from costa_jax.runs.restored import Run, load_run
 from costa_jax.simulators.logs import read_logs, training_files
@@ -69,11 +71,7 @@ class TransferState(NamedTuple):
 
 
 def run_of(source: Run, folder: Path, round: AnyArray) -> Run:
-    """A round's run, which keeps the limit that the `source` has now."""
-    if not round:
-        return source
-    run = load_run(folder / f"round{round}")
-    return run.with_config(dataclasses.replace(run.config, adapt=source.config.adapt))
+    return load_run(folder / f"round{round}") if round else source
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,8 @@ class Rounds:
 
     def check(self) -> None:
         """Refuse what would otherwise fail only after the first episodes."""
-        self._run_config  # noqa: B018
+        floats = 4 * self.total_steps * self.evaluator.env.spec.obs_size
+        check_fits(floats, "this transfer", "--steps or --episodes-per-iteration")
         for path in self._logged_files.values():
             if not path.is_file():
                 raise InputError(
@@ -95,6 +94,10 @@ class Rounds:
     @property
     def steps_each(self) -> int:
         return self._episodes_each * self.evaluator.env.spec.horizon
+
+    @property
+    def total_steps(self) -> int:
+        return math.ceil(self.config.steps / self.steps_each) * self.steps_each
 
     def advance(self, state: TransferState) -> tuple[TransferState, Row]:
         """One round. If it is interrupted, it is played again from its start."""
@@ -123,8 +126,9 @@ class Rounds:
         self._write(number, earlier + practice.steps)
         self._episodes(number - 2).unlink(missing_ok=True)
 
+        goes_on = level.verdict == "safe" or latest.beats(state.kept) or not state.kept.safe
         state = state._replace(
-            step=np.int32(number * self.steps_each),
+            step=np.int32(number * self.steps_each if goes_on else self.total_steps),
             untaught=np.int32(len(practice.costs) - taught),
             latest=latest,
             kept=latest if latest.beats(state.kept) else state.kept,
@@ -141,7 +145,10 @@ class Rounds:
 
     def _adapt(self, practice: Practice, run: Run, number: int) -> tuple[Choice, Behaviour]:
         """Each trial's choice, and the safe one that returns most or else the cheapest."""
-        tested = practice.adapt(self._evaluator(run), self.config.trials)
+        evaluator = self._evaluator(run)
+        # Another seed, or the test would replay the starts that the run has learned from.
+        config = dataclasses.replace(evaluator.config, seed=(self.config.seed + number) % 2**32)
+        tested = practice.adapt(dataclasses.replace(evaluator, config=config), self.config.trials)
         earned = np.array([x.mean_return or 0 for x in tested.monitors], np.float32)
         if tested.found_safe.any():
             best = np.where(tested.found_safe, earned, -np.inf).argmax()

@@ -57,7 +57,6 @@ def transfer_online(
         return _stored_results(folder)
     evaluator = _open(_source(run, config), config, config.backend, filmed=True)
     rounds = Rounds(evaluator, config, local_path(data), local_path(folder.path))
-    each = rounds.steps_each
     if not folder.results.exists():
         rounds.check()
     evaluator.announce()
@@ -67,11 +66,15 @@ def transfer_online(
         {"run": run.fingerprint, "horizon": evaluator.env.spec.horizon},
         lambda: TransferState.blank(evaluator.rule, config.trials),
         rounds.advance,
-        math.ceil(config.steps / each) * each,
+        rounds.total_steps,
         notes={"run": str(run.path), "rule": evaluator.config.adapt.rule},
     )
-    policy = TransferredPolicy.of(evaluator.run, config, folder.path, state, each)
-    evaluation = {"episodes": config.episodes, "seed": config.seed, "backend": config.backend}
+    policy = TransferredPolicy.of(evaluator.run, config, folder.path, state, rounds.steps_each)
+    evaluation: dict[str, Any] = {
+        "episodes": config.episodes,
+        "seed": config.seed,
+        "backend": config.backend,
+    }
     before = replace(policy, _agent=evaluator.agent, _choices=state.adapted).evaluate(**evaluation)
     return write_results(folder, policy.evaluate(**evaluation) | {"before": before["tasks"]})
 
@@ -119,7 +122,7 @@ class TransferredPolicy:
     ) -> "TransferredPolicy":
         run, kept = run_of(source, folder, state.kept.round), state.kept
         costs = "adaptation_cost", "learning_cost", "worst_cost"
-        history = {"step": int(state.step), "kept_step": int(kept.round) * each}
+        history: dict[str, float] = {"step": int(state.step), "kept_step": int(kept.round) * each}
         history |= {name: float(getattr(state, name)) for name in costs}
         agent = Agent.of(run.trainer, run.state, run.config.adapt)
         return cls(run, source, config, agent, _as_one_trial(kept.choice), history)
@@ -136,7 +139,7 @@ class TransferredPolicy:
         if obs.shape != (size,) or not np.isfinite(obs).all():
             raise InputError(f"obs must be {size} finite numbers, not {obs!r:.60}")
         memory, time = self._notes or (self._agent.blank_memory(choice), 0)
-        spent = np.broadcast_to(np.float32(spent), (1, *run.limit.shape))
+        spent = np.broadcast_to(np.asarray(spent, np.float32), (1, *run.limit.shape))
         inputs = memory, run.layout.from_origin(obs)[None], choice, time, spent
         memory, (action,) = jax.device_get(_step(self._agent, *inputs))
         self._notes[:] = memory, time + 1
