@@ -46,6 +46,7 @@ CHEETAH = "cheetah-walk-safe"
 ANT = "ant-dir-safe"
 LOSS_TOLERANCE = 2e-3
 _JOINT = ("cvae", "cost_model", "context", "policy")
+_READS_CVAE = {"cpq.ood_term": True}
 
 
 def _rates(measure: str, case: str, ours: Row, other: Row, rate: str = "per_second") -> Row:
@@ -72,7 +73,7 @@ def largest_loss_error(config: Config, compiled: bool = False) -> float:
 
 
 def against_pytorch(env: str, preset: Preset, repeats: int) -> Iterator[Row]:
-    config = make_config(env, preset, PUBLISHED_ENCODER)
+    config = make_config(env, preset, PUBLISHED_ENCODER | _READS_CVAE)
     on_gpu = jax.default_backend() == "gpu"
     with torch.device("cuda") if on_gpu else nullcontext():
         torch.set_float32_matmul_precision("highest")
@@ -188,7 +189,7 @@ def against_sb3(preset: Preset, repeats: int) -> Iterator[Row]:
 
 
 def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:
-    trainer, data = _joint(make_config(CHEETAH, preset))
+    trainer, data = _joint(make_config(CHEETAH, preset, _READS_CVAE))
     alone = workloads.training(trainer, data)
     works = {
         "together": workloads.training(trainer, data, 16),

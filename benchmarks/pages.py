@@ -160,6 +160,23 @@ def baselines() -> Iterator[Cells]:
         yield {"Method": name} | {x.capitalize(): cell(figures) for x, figures in record.items()}
 
 
+def paper() -> Iterator[Cells]:
+    for env, held_out, published in [
+        ("cheetah-vel", False, "696 / 0.84"),
+        ("cheetah-vel", True, "412 / 0.32"),
+        ("cheetah-walk", False, ""),
+    ]:
+        rows = [x for x in read(f"paper-{env}-safe")[0] if x["held_out"] == held_out]
+        earned, cost = np.mean([(x["return"], x["normalized_cost"]) for x in rows], axis=0)
+        logged = [x["dataset"]["safe_mean_return"] for x in rows if x["dataset"]]
+        yield {
+            "Tasks": env + ", held out" * held_out,
+            "Ours": f"{earned:.0f} / {_missed(f'{cost:.2f}', cost > 1)}",
+            "Logs' safe mean": f"{np.mean(logged):.0f}" if logged else "",
+            "Published": published,
+        }
+
+
 def simulators() -> Iterator[Cells]:
     for name in ("ball-circle", "car-circle", "swimmer-velocity"):
         (rows,) = seeds = read(f"default/{name}-seed0")
