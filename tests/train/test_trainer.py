@@ -43,11 +43,13 @@ def test_longer_logs_get_more_steps_unless_the_user_has_named_them(rows, setting
 def test_the_published_schedule():
     trainer = Trainer.of(make_config("ant-dir-safe", "paper"), Problem(3, 29, 8, 25.0), 512_000)
     assert trainer.schedule.windows == {
-        "cvae": (0, 100_000),
         "cost_model": (0, 20_000),
         "context": (20_000, 10_000),
-        "policy": (100_000, 100_000),
+        "policy": (30_000, 100_000),
     }
+    with_cvae = make_config("ant-dir-safe", "paper", {"cpq.ood_term": True})
+    windows = Trainer.of(with_cvae, Problem(3, 29, 8, 25.0), 512_000).schedule.windows
+    assert (windows["cvae"], windows["policy"]) == ((0, 100_000), (100_000, 100_000))
 
 
 @pytest.mark.slow
