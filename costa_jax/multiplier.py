@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -34,15 +35,16 @@ class PidMultiplier(NamedTuple):
 def pid_optimizer(
     gains: tuple[float, float, float], bounds: tuple[float, float]
 ) -> optax.GradientTransformation:
-    """The rule in Adam's place, for one multiplier whose gradient is minus the excess."""
+    """The rule in Adam's place, for one array of multipliers whose gradient is minus the excess."""
 
     def init(params: optax.Params) -> PidMultiplier:
-        return PidMultiplier.start(optax.tree.sum(params))
+        return PidMultiplier.start(*jax.tree.leaves(params))
 
     def update(
         grads: optax.Updates, state: PidMultiplier, params: optax.Params
     ) -> tuple[optax.Updates, PidMultiplier]:
-        state = state.update(-optax.tree.sum(grads), *gains, bounds)
-        return optax.tree.sub(optax.tree.full_like(params, state.value), params), state
+        (gradient,) = jax.tree.leaves(grads)
+        state = state.update(-gradient, *gains, bounds)
+        return jax.tree.map(lambda x: state.value - x, params), state
 
     return optax.GradientTransformation(init, update)

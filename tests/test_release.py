@@ -41,6 +41,9 @@ def test_every_setting_keeps_its_published_value():
     now = flatten(json.loads(json.dumps(release.settings())))
     then = flatten(MANUAL["settings"]) | {"adapt.cutoff": None}  # Unset, it is the published 30.
     then["cpq.ood_term"] = False  # In the original it has no effect.
+    # As many updates, rows and episodes as the original has. See `tests/config/test_settings.py`.
+    then |= {"policy.steps": 150_000, "policy.batch_size": 342, "cpq.lagrangian_delay": 15_000}
+    then["collect.kept_episodes"] = 4000
     assert {name: now[name] for name in then} == then
 
 

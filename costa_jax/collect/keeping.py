@@ -20,7 +20,8 @@ class Keeping(NamedTuple):
     @classmethod
     def evenly(cls, config: CollectConfig, iterations: int, tasks: int) -> Self:
         keep = np.zeros((iterations, config.episodes_per_iteration), bool)
-        keep.flat[np.linspace(keep.size - 1, 0, config.kept_episodes).astype(int)] = True
+        first = int(config.skipped_share * keep.size)
+        keep.flat[np.linspace(keep.size - 1, first, config.kept_episodes).astype(int)] = True
         return cls(keep, np.full((iterations, tasks, 2), np.nan))
 
     @property

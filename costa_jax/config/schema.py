@@ -71,6 +71,7 @@ class CollectConfig:
     kept_episodes: int = setting(
         2000, "episodes stored, spread evenly over training", low=1, high=MOST_EPISODES
     )
+    skipped_share: float = setting(0.0, "share of training before any is stored", high=0.9)
     hidden: Widths = widths(256, 256)
     discount: float = setting(0.99, "discount of reward and cost", high=1)
     gae_lambda: float = setting(0.97, "trace decay of the advantage estimates", high=1)
@@ -221,7 +222,8 @@ class CpqConfig:
     ood_kl_threshold: float = for_published(14.0, "CVAE KL from which an action is unknown")
     ood_learning_rate: float = for_published(3e-4, "Adam's rate for that term's multiplier")
     lagrangian: bool = for_published(False, "penalise the actor by cost, in place of the gate")
-    lagrangian_delay: int = for_published(5000, "policy steps before that penalty starts")
+    lagrangian_delay: int = for_published(5000, "policy steps before its multiplier moves")
+    task_multipliers: bool = for_published(False, "give each task a multiplier of its own")
     lagrangian_learning_rate: float = for_published(1e-3, "Adam's rate for its multiplier")
     multiplier: Literal["adam", "pid"] = for_published("adam", "the rule that this follows")
     proportional_gain: float = for_pid(0.1, "multiplier per unit of excess cost")

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 
 import costa_jax
 from costa_jax.collect import loop
+from costa_jax.collect.keeping import Keeping
+from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.fields import Expected
 from costa_jax.datasets.storage import dataset_path, read_log
 from costa_jax.envs_mjx.robots.cheetah import CHEETAH_VEL
@@ -136,6 +138,11 @@ def test_all_tasks_share_a_batch_and_only_kept_episodes_leave_the_device(
     # Programs of other shapes may round otherwise, so episodes are known by their random starts.
     all_eight = read(smoke_job / "data", 2).steps.obs[::300]
     assert_allclose(read(tmp_path, 2).steps.obs[::300], all_eight[[0, 3, 7]], atol=1e-6)
+
+
+def test_the_skipped_share_of_training_is_never_stored():
+    config = CollectConfig(episodes_per_iteration=2, kept_episodes=4, skipped_share=0.5)
+    assert np.flatnonzero(Keeping.evenly(config, 10, 1).keep).tolist() == [10, 13, 16, 19]
 
 
 @pytest.mark.slow

@@ -24,10 +24,29 @@ def test_every_config_survives_json(preset):
 def test_the_paper_preset_has_the_published_values_and_none_of_our_additions():
     ant, cheetah = make_config("ant-goal-safe", "paper"), make_config("cheetah-vel-safe", "paper")
     assert (ant.context.contrastive_weight, ant.cpq.conservative_weight) == (0.01, 5)
-    assert (ant.policy.steps, ant.cpq.lagrangian) == (100_000, False)
-    assert (cheetah.policy.steps, cheetah.cpq.lagrangian) == (50_000, True)
+    assert (ant.cpq.lagrangian, cheetah.cpq.lagrangian) == (False, True)
     assert (ant.learner, ant.standardize, ant.context.episode_contexts) == ("cpq", False, 0)
     assert (ant.collect.algo, ant.collect.cost_target) == ("cpo", 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "tasks", "rounds", "first_stored", "episodes"),
+    [
+        ("ant-goal-safe", 3, 100_000, 6e6, 4000),
+        ("ant-circle-safe", 3, 100_000, 6e6, 2000),
+        ("cheetah-vel-safe", 3, 50_000, 6e6, 4000),
+        ("cheetah-walk-safe", 2, 50_000, 0, 500),
+    ],
+)
+def test_the_paper_preset_stores_and_updates_as_much_as_the_original(
+    name, tasks, rounds, first_stored, episodes
+):
+    config = make_config(name, "paper")
+    assert config.policy.steps == tasks * rounds
+    assert tasks * config.policy.batch_size == pytest.approx(1024, abs=2)
+    collect = config.collect
+    assert collect.skipped_share * collect.steps == pytest.approx(first_stored, rel=1e-3)
+    assert collect.kept_episodes == episodes
 
 
 @pytest.mark.parametrize("method", typing.get_args(Method))

@@ -74,7 +74,9 @@ def test_no_two_tasks_share_a_dataset_and_no_two_draws_a_run():
             tasks_at.setdefault(place, set()).add(float(tasks.take(task).limit))
     assert {len(found) for found in tasks_at.values()} == {1}
     names = ("tasks", "held_out_tasks", "task_seed")
-    configs = [costa_jax.make_config(VEL, "smoke", dict(zip(names, x, strict=False))) for x in draws]
+    configs = [
+        costa_jax.make_config(VEL, "smoke", dict(zip(names, x, strict=False))) for x in draws
+    ]
     # Where nothing is drawn, the seed of the draw means nothing.
     assert len({run_folder(config, None) for config in configs}) == len(draws) - 1
 

@@ -92,6 +92,32 @@ def test_the_lagrangian_variant_finds_the_constrained_optimum_and_its_multiplier
     assert params["cost_multiplier"] == pytest.approx(3, abs=0.4)
 
 
+@pytest.mark.parametrize("rule", ["adam", "pid"])
+def test_each_tasks_multiplier_follows_its_own_cost_and_counts_before_it_moves(rule):
+    log = transitions(0 * ACTIONS, ACTIONS)
+    cpq = {"lagrangian": True, "task_multipliers": True, "ood_term": False, "multiplier": rule}
+    learner = toy_trainer([log] * 2, 1, {"learner": "cpq", "cpq": cpq}).learner
+
+    class KnownCosts(type(learner)):
+        def cost_value(self, critics, obs, batch, action):
+            return jnp.array([[5.0], [0.0]]) + 0 * action[..., 0]
+
+        def reward_values(self, critics, obs, batch, action):
+            return 0 * action[None, ..., 0]
+
+    learner = KnownCosts(learner.settings, learner.problem, learner.config)
+    state = jax.jit(learner.init)(KEY, blank_batch(learner, 4))
+    batch = Batch(jax.tree.map(lambda x: np.stack([x[:8]] * 2), log), jnp.ones((2, 1, 4)))
+    early, late = (
+        jax.jit(learner.update)(state, batch._replace(step=step), KEY)[0].model.params
+        for step in (9, 10)
+    )
+    assert early["cost_multiplier"].tolist() == [1, 1]
+    assert late["cost_multiplier"][0] > 1 == late["cost_multiplier"][1]
+    certain = batch.steps.action, jnp.zeros((2, 8))
+    assert learner.actor_loss(state.model.params, batch, *certain)[1]["actor_loss"] == 2.5
+
+
 @pytest.mark.parametrize(("ood_term", "expected"), [(True, 3), (False, 0)])
 def test_the_ood_term_raises_the_cost_of_unknown_actions_alone(ood_term, expected):
     log = transitions(0 * ACTIONS, -np.abs(ACTIONS))

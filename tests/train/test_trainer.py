@@ -45,11 +45,11 @@ def test_the_published_schedule():
     assert trainer.schedule.windows == {
         "cost_model": (0, 20_000),
         "context": (20_000, 10_000),
-        "policy": (30_000, 100_000),
+        "policy": (30_000, 300_000),
     }
     with_cvae = make_config("ant-dir-safe", "paper", {"cpq.ood_term": True})
     windows = Trainer.of(with_cvae, Problem(3, 29, 8, 25.0), 512_000).schedule.windows
-    assert (windows["cvae"], windows["policy"]) == ((0, 100_000), (100_000, 100_000))
+    assert (windows["cvae"], windows["policy"]) == ((0, 100_000), (100_000, 300_000))
 
 
 @pytest.mark.slow
@@ -134,7 +134,7 @@ def test_each_environment_under_one_of_the_presets_traces_with_a_stable_state(na
     state = jax.eval_shape(trainer.stages.init)
     after, metrics = jax.eval_shape(trainer.train_chunk, state, data)
     assert after == state
-    trained = {"cost_model", "context", "policy", *["cvae"] * (preset == "paper")}
+    trained = {"cost_model", "context", "policy"}
     assert set(metrics) == set(state.models) == trained
 
 

@@ -24,7 +24,7 @@ _OPTIONS = '{"include_cfrc_ext_in_observation": false}'
 _EPISODES = 100
 
 
-def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
+def measure(folder: Path, seed: int, smoke: bool, **more: Any) -> Iterator[dict[str, Any]]:
     require_extra("antmaze", "AntMaze", "gymnasium_robotics")
     preset: Preset = "smoke" if smoke else "cpu"
     skills = folder / "skills.json"
@@ -33,7 +33,7 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
         extract_skills(folder / "data", skills, recipe="antmaze", seed=seed)
     settings = {"env": ANT_MAZE, "env_options": _OPTIONS, "preset": preset, "seed": seed}
     for method in METHODS:
-        trained = train_skills(skills, folder / method, actions=method, **settings)
+        trained = train_skills(skills, folder / method, actions=method, **settings, **more)
         policy = load_skill_policy(folder / method, env=ANT_MAZE)
         greedy, sampled = (
             policy.evaluate(2 if smoke else _EPISODES, seed=seed, sampled=x) for x in (False, True)

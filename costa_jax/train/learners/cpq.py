@@ -124,10 +124,11 @@ class Cpq(CpqCritics):
         return optax.partition(optimizers, {name: name for name in rates})
 
     def init_params(self, key: Array, obs: Array, context: Array, action: Array) -> Params:
+        tasks = (self.problem.tasks,) if self.config.task_multipliers else ()
         return super().init_params(key, obs, context, action) | {
             "log_temperature": jnp.float32(0),
             "log_ood_multiplier": jnp.float32(0),
-            "cost_multiplier": jnp.float32(1),
+            "cost_multiplier": jnp.ones(tasks, jnp.float32),
         }
 
     def loss(
@@ -185,14 +186,15 @@ class Cpq(CpqCritics):
 
         if config.lagrangian:
             started = jnp.asarray(batch.step) >= config.lagrangian_delay
-            cost = self.cost_value(critics, obs, batch, action).mean()
+            cost = self.cost_value(critics, obs, batch, action)
+            cost = cost.mean(axis=-1 if config.task_multipliers else None)
             excess = started * (cost - self.critic_limit)
             # The PID rule keeps the bounds itself, and needs the true excess at them too.
             bounds = (-jnp.inf, jnp.inf) if config.multiplier == "pid" else _COST_MULTIPLIER_RANGE
             weight, ascent = _multiplier(params["cost_multiplier"], bounds, excess)
-            loss += started * weight * cost
-            tuning += ascent
-            metrics["cost_multiplier"] = weight
+            loss += jnp.mean(weight * cost)
+            tuning += ascent.sum()
+            metrics["cost_multiplier"] = weight.mean()
         return loss + tuning, {"actor_loss": loss, **metrics}
 
     def critic_loss(
