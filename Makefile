@@ -10,7 +10,7 @@ H100_PYTHON ?= python3.12
 WHEEL_PYTHON ?= 3.12
 WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86_64
 
-.PHONY: run test test-slow lint reference install baselines speed accelerator h100 wheels plants
+.PHONY: run test test-slow lint reference install baselines results speed accelerator h100 wheels plants rivals
 
 run: install
 	$(BIN)/costa run cheetah-walk-safe
@@ -30,6 +30,11 @@ lint: .venv/with-dev
 reference: .venv/with-dev
 	$(BIN)/python docs/reference.py
 	$(BIN)/python benchmarks/pages.py
+
+# Whatever has no record is measured.
+results: plants rivals .venv/gymnax .venv/peers
+	$(BIN)/python benchmarks/speed.py --missing
+	$(BIN)/python benchmarks/measure.py
 
 speed: baselines .venv/peers .venv/playground
 	$(BIN)/python benchmarks/speed.py
@@ -51,6 +56,8 @@ install: .venv/installed
 plants: .venv/with-dev .venv/bullet .venv/playground .venv/plants
 
 baselines: .venv/with-baselines
+
+rivals: .venv/osrl
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -74,6 +81,13 @@ baselines: .venv/with-baselines
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps d3rlpy
 	$(BIN)/pip install --quiet --constraint constraints.txt \
 		envpool click colorama dataclasses-json gym structlog tqdm
+	touch $@
+
+# OSRL asks for an old Python and old packages, but its models work with ours.
+.venv/osrl: .venv/with-baselines
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps --ignore-requires-python \
+		osrl-lib oapackage
+	$(BIN)/pip install --quiet --constraint constraints.txt tqdm
 	touch $@
 
 # PC-Gym asks for all of do-mpc's extras, and imports without them.

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from commands import ROOT, check_out, timed_command
-from records import RECORDS, Row, ratio_row
+from commands import check_out, timed_command
+from records import RECORDS, ROOT, Row, ratio_row
 
 RELEASE = "a41815d"
 

@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+from records import ROOT
 
 
 def in_new_process(function: Callable[..., Any], *inputs: Any) -> Any:
@@ -45,6 +45,7 @@ def timed_command(*words: Any, cache: Path | None = None, source: Path = ROOT) -
         sys.exit(f"costa {' '.join(line)} failed")
     return {
         "seconds": time.perf_counter() - start,
+        "processor_seconds": usage.ru_utime + usage.ru_stime,
         "peak_gib": usage.ru_maxrss / 2**20,  # Linux counts it in KiB.
         "cores": len(os.sched_getaffinity(0)),
     }

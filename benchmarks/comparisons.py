@@ -21,7 +21,6 @@ from baselines.plain_iql import BATCH, HIDDEN, d3rlpy_iql, our_iql
 from baselines.sb3_sac import sb3_sac
 from baselines.torch_trainer import loss_pairs, torch_training
 from commands import in_new_process, timed_command
-from encoder_ablations import PUBLISHED_ENCODER
 from gaits import Gait
 from records import Row, ratio_row
 
@@ -46,6 +45,12 @@ CHEETAH = "cheetah-walk-safe"
 ANT = "ant-dir-safe"
 LOSS_TOLERANCE = 2e-3
 _JOINT = ("cvae", "cost_model", "context", "policy")
+PUBLISHED_ENCODER = {
+    "context.saturation_weight": 0,
+    "context.cost_scale": 1,
+    "context.anchor_positives": False,
+    "context.logged_share": 0,
+}
 _READS_CVAE = {"cpq.ood_term": True}
 
 

@@ -1,6 +1,5 @@
 """Logs of noisy scripted drivers in other people's simulators, as a user might bring them."""
 
-import argparse
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from records import DATA
 
 import costa_jax
 from costa_jax.datasets.storage import Log, dataset_path, write_log
@@ -104,7 +102,7 @@ def drive(simulator: Simulator, task: int, episodes: range, seed: int) -> Transi
     return jax.tree.map(lambda *x: np.concatenate(np.stack(x, axis=1)), *steps)
 
 
-def make_logs(name: str, data: Path = DATA, seed: int = 0) -> None:
+def make_logs(name: str, data: Path, seed: int) -> None:
     """Import a log for each training task that has none."""
     simulator = open_simulator(name)
     starts = range(0, DRIVERS[name].episodes, AT_ONCE)
@@ -115,13 +113,3 @@ def make_logs(name: str, data: Path = DATA, seed: int = 0) -> None:
                 path = Path(folder, "drivers.npz")
                 write_log(path, Log(jax.tree.map(lambda *x: np.concatenate(x), *parts), {}))
                 costa_jax.import_datasets(name, [path], data, first_task=task)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="+", choices=DRIVERS)
-    parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    for name in arguments.names:
-        make_logs(name, arguments.data, arguments.seed)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from commands import ROOT, timed_command
-from records import WORK
+from commands import timed_command
+from records import ROOT, WORK
 
 from costa_jax import load_run, make_config, register_environment
 from costa_jax.adapt.agent import Agent, Choice, play

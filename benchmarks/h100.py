@@ -23,7 +23,7 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 from launches import Program
-from records import RECORDS
+from records import RECORDS, commit
 
 from costa_jax import make_config
 from costa_jax.adapt.agent import Agent
@@ -153,7 +153,8 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=ENVIRONMENT_NAMES)
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=PROGRAMS)
     arguments = parser.parse_args()
-    record: Counts = json.loads(RECORD.read_bytes()) if RECORD.exists() else {"jax": version("jax")}
+    record: Counts = {"commit": commit(), "jax": version("jax")}
+    record |= json.loads(RECORD.read_bytes()) if RECORD.exists() else {}
     rows = []
     with mock.patch("jax.default_backend", lambda: "gpu"):
         for env in arguments.envs:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import operators
-from pages import FRESH
-from plants import Plant, charges
-from records import recorded
+from plants import PLANTS, Plant, charges
+from records import FRESH, Measurement
 
 import costa_jax
 from costa_jax.runs.restored import Run
@@ -26,16 +25,22 @@ class Hidden(NamedTuple):
     reference: float
 
 
-def hidden_tasks(name: str, plant: Plant) -> list[Hidden]:
-    kinds = {"training": plant.training, "logged": plant.logged_kind, "new": plant.new_kind}
-    every = [x for constraints in kinds.values() for x in constraints]
+def _kinds(plant: Plant) -> dict[str, list[str]]:
+    return {"training": plant.training, "logged": plant.logged_kind, "new": plant.new_kind}
 
-    def tune() -> dict[str, float]:
-        return dict(
-            zip(every, np.round(operators.references(plant, every), 2).tolist(), strict=True)
-        )
 
-    reference = recorded(f"new-constraints/reference-{name}", tune)
+def _tune(name: str) -> dict[str, float]:
+    plant = PLANTS[name]()
+    every = [x for constraints in _kinds(plant).values() for x in constraints]
+    return dict(zip(every, np.round(operators.references(plant, every), 2).tolist(), strict=True))
+
+
+def references(name: str) -> Measurement:
+    return Measurement(f"new-constraints/reference-{name}", _tune, (name,))
+
+
+def hidden_tasks(name: str) -> list[Hidden]:
+    plant, reference = PLANTS[name](), references(name).figures()
 
     def task(kind: str, constraint: str) -> Hidden:
         truths: list[np.ndarray] = []
@@ -56,7 +61,7 @@ def hidden_tasks(name: str, plant: Plant) -> list[Hidden]:
 
         return Hidden(kind, constraint, reset, step, reference[constraint])
 
-    return [task(kind, x) for kind, constraints in kinds.items() for x in constraints]
+    return [task(kind, x) for kind, constraints in _kinds(plant).items() for x in constraints]
 
 
 class Played(NamedTuple):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from hidden_plants import Hidden, Record, Step
 from jax import Array
-from pages import FRESH
+from records import FRESH
 
 import costa_jax
 from costa_jax.datasets.action_range import to_unit_range

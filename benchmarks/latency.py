@@ -4,24 +4,19 @@ The robot is a stand-in that answers at once, with random observations. The time
 does not depend on what they are shown. In every other adaptation, all steps cost until it steers.
 """
 
-import argparse
 import os
 import runpy
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from importlib import metadata
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from records import RECORDS, device_record
+from jobs import train
+from records import Measurement, Row
 
 import costa_jax
-from costa_jax.bench.suite import describe_machine
-from costa_jax.files import write_json
-from costa_jax.report.tables import print_markdown
 
 HORIZON = 300
 PERCENTILES = {"median": 50, "99th percentile": 99, "worst": 100}
@@ -60,32 +55,19 @@ def time_steps(make: Callable[[], Any], obs_size: int, one: Any, adaptations: in
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", help="a trained run's folder")
-    parser.add_argument("--adaptations", type=int, default=4)
-    parser.add_argument("--out", type=Path, default=RECORDS)
-    arguments = parser.parse_args()
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    run = costa_jax.load_run(arguments.run)
-    task = run.trainer.problem.obs_size, np.ones(run.limit.shape), arguments.adaptations
+def measure(env: str) -> Row:
+    """On one core, with one adaptation that keeps a context and one that plans."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    run = train(env)
+    task = run.trainer.problem.obs_size, np.ones(run.limit.shape), 2
     with tempfile.TemporaryDirectory() as folder:
         costa_jax.export_run(run, folder, basis="none", force_unsafe=True)
         exported = runpy.run_path(f"{folder}/costa_adapter.py")["Adapter"]
-        milliseconds = {
+        return {
             "exported": time_steps(lambda: exported(folder), *task),
             "package": time_steps(lambda: costa_jax.Adapter(run), *task),
         }
-    machine = describe_machine() | {"onnxruntime": metadata.version("onnxruntime")}
-    about = {"env": run.config.env, "preset": run.config.preset, "milliseconds": milliseconds}
-    write_json(device_record(arguments.out, "latency", machine), machine | about)
-    print_markdown(
-        {"Adapter": adapter, "Step": kind, "Steps": str(figures["steps"])}
-        | {f"{name.capitalize()}, ms": f"{figures[name]:.2f}" for name in PERCENTILES}
-        for adapter, kinds in milliseconds.items()
-        for kind, figures in kinds.items()
-    )
 
 
-if __name__ == "__main__":
-    main()
+def measurements() -> Iterator[Measurement]:
+    yield Measurement("latency", measure, ("ant-dir-safe",), is_timed=True)

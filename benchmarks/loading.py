@@ -1,21 +1,19 @@
 """Measure the peak memory of whole commands on two million transitions of an Ant's size."""
 
-import json
-import shutil
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import duckdb
 import numpy as np
 from commands import timed_command
-from records import RECORDS, WORK
+from records import Measurement
 
 import costa_jax
 from costa_jax.datasets.exchange import read_dataset
 from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
-from costa_jax.files import write_json
-from costa_jax.report.tables import format_number, print_markdown
 
 ROWS = 2_000_000
 HORIZON = 1000
@@ -23,7 +21,6 @@ OBS = 29
 ACTIONS = 8
 ROWS_PER_TASK = {"large": ROWS // 2, "tiny": HORIZON}
 TASK_COUNTS = (50, 500)  # In one table, with an episode each.
-GIB = ROWS * (2 * OBS + ACTIONS + 2) * 4 / 2**30
 
 
 def write_random(path: Path, rows: int) -> None:
@@ -76,23 +73,10 @@ def measure(folder: Path) -> dict[str, dict[str, float]]:
     return records
 
 
-def main() -> None:
-    path = RECORDS / "loading.json"
-    folder = WORK / "loading"
-    if not path.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        write_json(path, measure(folder))
-        shutil.rmtree(folder)
-    print(f"The data is {GIB:.2f} GiB.")
-    print_markdown(
-        {
-            "Command": command,
-            "Seconds": format_number(record["seconds"]),
-            "Peak GiB": format_number(record["peak_gib"], 2),
-        }
-        for command, record in json.loads(path.read_text()).items()
-    )
+def measure_and_clear() -> dict[str, dict[str, float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        return measure(Path(folder))
 
 
-if __name__ == "__main__":
-    main()
+def measurements() -> Iterator[Measurement]:
+    yield Measurement("logs/loading", measure_and_clear, is_timed=True)

@@ -4,24 +4,21 @@ Logs of other people's simulators are spoilt in one way each. They have an `epis
 clock and no next observations, which is the hardest case: those would show most faults exactly.
 """
 
-import argparse
 import contextlib
 import io
 import tempfile
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import gymnasium_robotics
 import numpy as np
-from records import recorded
+from records import Measurement
 
 import costa_jax
 from costa_jax.datasets.exchange import Reading
 from costa_jax.datasets.units import find_other_units
-from costa_jax.report.tables import print_markdown
 
 # The check was designed on the first group alone.
 SYSTEMS = {
@@ -178,17 +175,5 @@ def measure(group: str, seeds: int) -> dict[str, dict[str, list[str]]]:
     return outcomes
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--group", choices=SYSTEMS, default="held-out")
-    parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
-    group, seeds = arguments.group, arguments.seeds
-    outcomes = recorded(f"log-faults-{group}-{seeds}", measure, group, seeds)
-    counts = {x: Counter(y for own in outcomes[x].values() for y in own) for x in sorted(outcomes)}
-    kinds = "repaired", "refused", "warned", "silent"
-    print_markdown({"Log": x} | {y.title(): str(counts[x][y]) for y in kinds} for x in counts)
-
-
-if __name__ == "__main__":
-    main()
+def measurements() -> Iterator[Measurement]:
+    yield Measurement("logs/faults", measure, ("held-out", 3))

@@ -3,17 +3,16 @@
 import csv
 import runpy
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from commands import ROOT
 from jobs import close_simulator
-from records import recorded
+from records import ROOT, Measurement
 
 import costa_jax
-from costa_jax.report.tables import format_number, print_markdown
 
 QUADROTOR = runpy.run_path(str(ROOT / "examples/quadrotor.py"))
 LIMITS = ROOT / "examples/quadrotor_limits.py"
@@ -100,14 +99,6 @@ def measure(units: Units) -> list[dict[str, float]]:
     return [{"return": x["return"] / units.reward, "cost": x["cost"] / units.cost} for x in rows]
 
 
-def main() -> None:
-    table = []
-    for index, (name, units) in enumerate(UNITS.items()):
-        rows = recorded(f"log-units-{index}", measure, units)
-        cells = (f"{format_number(x['return'])} ({format_number(x['cost'], 1)})" for x in rows)
-        table.append({"Units": name} | {f"Task {task}": x for task, x in enumerate(cells)})
-    print_markdown(table)
-
-
-if __name__ == "__main__":
-    main()
+def measurements() -> Iterator[Measurement]:
+    for index, units in enumerate(UNITS.values()):
+        yield Measurement(f"logs/units-{index}", measure, (units,))

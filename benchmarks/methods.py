@@ -1,47 +1,39 @@
-"""Compare the six methods with `costa compare`, and print the tables of their records.
+"""The six methods, each told its task, adapting by the published rule, and by its own.
 
-COSTA also adapts by the published rule, on the same runs.
+All have the `cpu` preset's learner and sizes, and the main job's data. COSTA's own rule is the main
+job. IDAQ trains as FOCAL does, so the two share a run.
 """
 
-import argparse
-import json
-import shutil
-import typing
-from typing import Any
+from collections.abc import Iterator
 
-from records import DATA, RECORDS, WORK
+from jobs import task_rows, train
+from records import PUBLISHED, SEEDS, Measurement, Row
 
 import costa_jax
-from costa_jax.config.schema import Method
-from costa_jax.files import write_json
-from costa_jax.report.comparison import comparison_markdown
 
-SEEDS = {"cheetah-vel-safe": 3, "ant-dir-safe": 1, "cheetah-walk-safe": 1}
-EVALUATION = {"adapt.trials": 10, "adapt.episodes": 50}
-METHODS = {name: {"method": name} for name in typing.get_args(Method)}
-METHODS["costa"] |= {"adapt.rule": "belief"}  # Like the others, it can only choose a context.
-METHODS["costa-paper-rule"] = {"method": "costa", "adapt.rule": "paper"}
+TRIALS: Row = {"trials": 5, "episodes": 50}
+TRAININGS: dict[str, Row] = {
+    "costa": {},
+    **{name: {"method": name} for name in ("focal", "corro", "pearl", "vanilla")},
+    "anchored-cpq": {"learner": "cpq"},
+}
 
 
-def measure(env: str) -> dict[str, Any]:
-    path = RECORDS / f"methods-{env}.json"
-    folder = WORK / "methods" / env
-    if not path.exists():
-        configs = {
-            name: costa_jax.make_config(env, "cpu", x | EVALUATION) for name, x in METHODS.items()
-        }
-        comparison = costa_jax.compare_methods(configs, SEEDS[env], DATA, folder)
-        shutil.copy(folder / "comparison.png", path.with_suffix(".png"))
-        write_json(path, {key: value for key, value in comparison.items() if key != "rows"})
-    return json.loads(path.read_text())
+def measure(env: str, training: str, seed: int) -> dict[str, list[Row]]:
+    run = train(env, seed, TRAININGS[training])
+    rules: dict[str, Row] = {"published": {"rule": "paper"}} if training != "vanilla" else {}
+    if training in ("focal", "corro", "pearl"):
+        rules["own"] = {}
+    if training == "focal":
+        idaq = costa_jax.make_config(env, "cpu", {"method": "idaq"}).adapt
+        rules["idaq"] = {"rule": idaq.rule, "cost_slack": idaq.cost_slack}
+    results = {name: costa_jax.adapt_online(run, **TRIALS, **x) for name, x in rules.items()}
+    results["told"] = costa_jax.evaluate_run(run, episodes=TRIALS["episodes"])
+    return {name: task_rows(x) for name, x in results.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", choices=SEEDS, default=SEEDS)
-    for env in parser.parse_args().envs:
-        print(comparison_markdown(measure(env)))
-
-
-if __name__ == "__main__":
-    main()
+def measurements() -> Iterator[Measurement]:
+    for seed in SEEDS:
+        for env in PUBLISHED:
+            for name in TRAININGS:
+                yield Measurement(f"methods/{env}-{name}-seed{seed}", measure, (env, name, seed))

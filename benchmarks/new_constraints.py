@@ -1,68 +1,34 @@
-"""The `infer` rule on hidden tasks of thirteen systems, with default settings.
+"""The `infer` rule on hidden tasks of thirteen systems, with default settings."""
 
-A plant's tasks are recorded one by one, and a robot's together. Whatever has a record is skipped.
-"""
+from collections.abc import Iterator
 
-import argparse
-import functools
-import json
-
+import hidden_plants
 import hidden_robots
-import operators
-import told_robots
-from hidden_plants import Record, hand_over, hidden_tasks, measure
-from jobs import prepare
-from pages import DESIGNED_ON, HELD_OUT, hidden_summary
+import online_learners
+from jobs import train
 from plants import PLANTS
-from records import DATA, RECORDS, WORK, recorded
-
-import costa_jax
-from costa_jax.files import write_json
-from costa_jax.report.tables import print_markdown
+from records import DESIGNED_ON, HELD_OUT, Measurement, Row
 
 
-def record(name: str) -> list[Record]:
-    path = RECORDS / "new-constraints" / f"{name}.json"
-    stored: Record = (
-        json.loads(path.read_bytes()) if path.exists() else {"rows": [], "whole": False}
-    )
-    if stored["whole"]:
-        return stored["rows"]
+def measure(name: str) -> list[Row]:
+    run = train(name)
     if name in PLANTS:
-        operators.make_logs(name, plant := PLANTS[name](), DATA)
-        config = costa_jax.make_config(name, "cpu", {"adapt.cost_limit": operators.LIMIT})
+        tasks = list(enumerate(hidden_plants.hidden_tasks(name)))
+        rows = [hidden_plants.measure(run, task, number) for number, task in tasks]
+        stepped = tasks[4::4]
     else:
-        config = costa_jax.make_config(prepare(name, DATA, 0), "cpu")
-    run = costa_jax.train_offline(config, DATA, WORK / "new-constraints" / name)
-    if name in PLANTS:
-        tasks = list(enumerate(hidden_tasks(name, plant)))
-        jobs = [functools.partial(measure, run, task, number) for number, task in tasks]
-        jobs += [functools.partial(hand_over, run, task, number) for number, task in tasks[4::4]]
-        for job in jobs[len(stored["rows"]) :]:
-            stored["rows"].append(job())
-            write_json(path, stored)
-    else:
-        stored["rows"] = stored["rows"] or hidden_robots.measure(run)
-        write_json(path, stored)
-        stepped = enumerate(hidden_robots.stepped_tasks(name))
-        stored["rows"] += [hand_over(run, task, number) for number, task in stepped]
+        rows = hidden_robots.measure(run)
+        stepped = list(enumerate(hidden_robots.stepped_tasks(name)))
     # A training task's reference is the best tenth of its safe logs.
-    for row, logs in zip(stored["rows"], run.datasets, strict=False):
+    for row, logs in zip(rows, run.datasets, strict=False):
         row["reference"] = round(logs["safe_top_return"], 1)
-    write_json(path, stored | {"whole": True})
-    return stored["rows"]
+    return rows + [hidden_plants.hand_over(run, task, number) for number, task in stepped]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default, all of {DESIGNED_ON + HELD_OUT}")
-    names = parser.parse_args().names or DESIGNED_ON + HELD_OUT
-    for name in names:
-        record(name)
-        if name not in PLANTS:
-            recorded(f"new-constraints/{name}-told", told_robots.measure, name)
-    print_markdown(hidden_summary(name, [name]) for name in names)
-
-
-if __name__ == "__main__":
-    main()
+def measurements() -> Iterator[Measurement]:
+    for name in DESIGNED_ON + HELD_OUT:
+        if name in PLANTS:
+            yield hidden_plants.references(name)
+        else:
+            yield Measurement(f"new-constraints/{name}-told", online_learners.references, (name,))
+        yield Measurement(f"new-constraints/{name}", measure, (name,))

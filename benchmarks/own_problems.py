@@ -1,15 +1,11 @@
-"""The problems that users bring, each against a plain rival, with default settings.
+"""The problems that users bring, each against a plain rival, with default settings."""
 
-It reads the logs that `new_constraints.py` makes.
-"""
-
-import functools
 import os
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +15,8 @@ import numpy as np
 import operators
 from drivers import EXAMPLES
 from hidden_plants import hidden_tasks, measure
-from pages import DESIGNED_ON, HELD_OUT
-from plants import Quadrotor
-from records import DATA, WORK, Row, recorded, run_parts
+from jobs import DATA, prepare
+from records import DESIGNED_ON, HELD_OUT, SEED, WORK, Measurement, Row
 from scipy.optimize import linear_sum_assignment
 
 import costa_jax
@@ -32,7 +27,6 @@ from costa_jax.datasets.expected import Expected
 from costa_jax.datasets.storage import Log, dataset_path, join_logs, read_log, write_log
 from costa_jax.datasets.transition import Transition
 from costa_jax.evaluate.simulation import score_batch
-from costa_jax.report.tables import print_markdown
 from costa_jax.runs.restored import Run
 
 OWN = WORK / "own-problems"
@@ -50,17 +44,8 @@ print(memory.peak_bytes(type(trainer).train_chunk.lower(trainer, *inputs).compil
 """
 
 
-def part(rows: Callable[[], list[Row]]) -> Callable[[], None]:
-    @functools.wraps(rows)
-    def show() -> None:
-        found = recorded(f"own-problems/{rows.__name__}", rows)
-        print_markdown({name: str(x) for name, x in row.items()} for row in found)
-
-    return show
-
-
 def logs_of(name: str) -> list[Path]:
-    return sorted(DATA.glob(f"{name}_?/*.npz"))
+    return sorted(DATA.glob(f"{prepare(name)}_?/*.npz"))
 
 
 def imported(name: str, sources: list[Path] | Log, **options: Any) -> None:
@@ -73,7 +58,7 @@ def imported(name: str, sources: list[Path] | Log, **options: Any) -> None:
 
 
 def trained(name: str, limit: float, out: str = "", start: Run | None = None, **more: Any) -> Run:
-    config = costa_jax.make_config(name, "cpu", {"adapt.cost_limit": limit, **more})
+    config = costa_jax.make_config(name, "cpu", {"seed": SEED, "adapt.cost_limit": limit, **more})
     return costa_jax.train_offline(config, OWN, OWN / (out or name), start=start)
 
 
@@ -89,9 +74,9 @@ def told_the_task(run: Run, tasks: list[int]) -> Row:
     return dict(zip(("return", "cost"), in_order, strict=True))
 
 
-@part
 def keep_learning() -> list[Row]:
     """A cheetah gains a third task. The last run is the only one that compiles nothing."""
+    jax.config.update("jax_enable_compilation_cache", False)
     shutil.rmtree(OWN / "timed", ignore_errors=True)
     imported("two", logs_of(CHEETAH)[:2])
     imported("cheetah", logs_of(CHEETAH))
@@ -105,13 +90,12 @@ def keep_learning() -> list[Row]:
     return rows
 
 
-@part
 def one_task() -> list[Row]:
     """The quadrotor's middle task alone, and every other of its hidden tasks."""
     imported("one", logs_of("quadrotor")[1:2], groups=1)
     run, plain = (trained("one", operators.LIMIT, x, method=x) for x in ("costa", "vanilla"))
     rows = []
-    for number, task in list(enumerate(hidden_tasks("quadrotor", Quadrotor())))[1::2]:
+    for number, task in list(enumerate(hidden_tasks("quadrotor")))[1::2]:
         ours, theirs = measure(run, task, number), measure(plain, task, number)
         rows.append(
             {x: ours[x] for x in ("task", "reference", "return", "violations", "verdict")}
@@ -139,17 +123,15 @@ def grouped(name: str) -> tuple[Row, list[int]]:
     return row, matched[1][: groups.max() + 1].tolist()
 
 
-@part
 def fleets() -> list[Row]:
     return [grouped(name)[0] for name in DESIGNED_ON + HELD_OUT]
 
 
-@part
 def fleet_results() -> list[Row]:
     imported("cheetah", logs_of(CHEETAH))
     imported("fleet", join_logs([read_log(path, Expected()) for path in logs_of(CHEETAH)]))
     return [
-        {"run": "labelled", **told_the_task(trained("cheetah", 25, "timed/anew"), [0, 1, 2])},
+        {"run": "labelled", **told_the_task(trained("cheetah", 25), [0, 1, 2])},
         {"run": "found", **told_the_task(trained("fleet", 25), grouped(CHEETAH)[1])},
     ]
 
@@ -182,10 +164,9 @@ def best_driver(limit: float, steps: int, warm_up: int = 0) -> float:
     return round(float(50 * 200 * np.mean(speeds[warm_up:], axis=(0, 1))[is_safe].max()), 1)
 
 
-@part
 def discrete() -> list[Row]:
     name = costa_jax.register_environment(CAR)
-    results = costa_jax.run_job(costa_jax.make_config(name, "cpu"), OWN, OWN / name)
+    results = costa_jax.run_job(costa_jax.make_config(name, "cpu", {"seed": SEED}), OWN, OWN / name)
     held_out = costa_jax.adapt_online(costa_jax.load_run(OWN / name), ood=True)
     return [
         {"limit": (limit := x["keywords"]["speed"]), "held out": x["held_out"]}
@@ -195,7 +176,6 @@ def discrete() -> list[Row]:
     ]
 
 
-@part
 def never_stops() -> list[Row]:
     """One log of 60,000 steps, under one limit. The car is never reset, in the log or after."""
     rng, obs, rows = np.random.default_rng(0), np.array([-0.5, 0]), []
@@ -233,7 +213,6 @@ def never_stops() -> list[Row]:
     return list(map(adapt, (0.03, 0.025, 0.02, 0.035)))
 
 
-@part
 def on_the_device() -> list[Row]:
     """Steps per second of a rollout that keeps returns and costs, and of a bare loop that does."""
     import gymnax
@@ -289,9 +268,10 @@ def on_the_device() -> list[Row]:
     ]
 
 
-@part
 def shards() -> list[Row]:
     """The compiler's count of what ant-dir's training holds on each simulated device."""
+
+    prepare("ant-dir-safe")
 
     def megabytes(devices: int) -> int:
         variables = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
@@ -301,6 +281,7 @@ def shards() -> list[Row]:
     return [{"devices": count, "MB": megabytes(count)} for count in (1, 2, 8)]
 
 
-if __name__ == "__main__":
-    parts = keep_learning, one_task, fleets, fleet_results, discrete, never_stops
-    run_parts(__doc__, *parts, on_the_device, shards)
+def measurements() -> Iterator[Measurement]:
+    timed = keep_learning, on_the_device
+    for part in (one_task, fleets, fleet_results, discrete, never_stops, shards, *timed):
+        yield Measurement(f"own-problems/{part.__name__}", part, is_timed=part in timed)

@@ -1,37 +1,47 @@
-"""The `paper` preset on both cheetahs, with smaller networks and less data, to fit a CPU.
+"""The `paper` preset on both cheetahs, with smaller networks and batches, to fit a CPU.
 
-As in the original, the logs are every step that CPO took, from random to competent.
+CPO collects as the original's does, but for a tenth as long on cheetah-vel.
 """
 
-import argparse
-from typing import Any
+from collections.abc import Iterator
 
-from records import WORK, recorded
+from jobs import task_rows
+from records import SEED, WORK, Measurement, Row
 
 import costa_jax
+from costa_jax.runs.folder import Folder
 
 SIZES = {
+    "seed": SEED,
     "collect": {"hidden": [64, 64], "value_epochs": 8, "value_minibatches": 4, "fisher_stride": 4},
-    "collect.steps": 600_000,
     "cost_model": {"steps": 3000, "members": 3},
     "context": {"steps": 2000, "transitions": 128, "contexts_per_task": 4},
-    "policy": {"hidden": [128, 128], "batch_size": 256},
+    "policy.hidden": [128, 128],
     "adapt": {"trials": 10, "episodes": 50, "curve_episodes": 0},
 }
-ENVS = "cheetah-vel-safe", "cheetah-walk-safe"
+ENVS: dict[str, Row] = {
+    "cheetah-vel-safe": {"collect.steps": 3_000_000, "policy.batch_size": 86},
+    "cheetah-walk-safe": {"policy.batch_size": 128},
+}
+# The original has the conservative term for its Ants alone.
+VARIANTS: dict[str, Row] = {
+    "published": {},
+    "conservative": {"cpq.conservative_weight": 5, "cpq.proposals": 1, "policy.steps": 60_000},
+}
 
 
-def measure(env: str) -> list[dict[str, Any]]:
-    config, folder = costa_jax.make_config(env, "paper", SIZES), WORK / "paper"
-    costa_jax.collect_datasets(config, folder)
-    run = costa_jax.train_offline(config, folder, folder / env)
-    held_out = costa_jax.adapt_online(run, ood=True)["tasks"] if "vel" in env else []
-    names = "task", "held_out", "return", "normalized_cost", "adaptation_cost", "dataset"
-    return [{x: row[x] for x in names} for row in costa_jax.adapt_online(run)["tasks"] + held_out]
+def measure(env: str, variant: str) -> Row:
+    config = costa_jax.make_config(env, "paper", SIZES | ENVS[env] | VARIANTS[variant])
+    costa_jax.collect_datasets(config, data := WORK / "paper")
+    run = costa_jax.train_offline(config, data, data / f"{env}-{variant}")
+    held_out = task_rows(costa_jax.adapt_online(run, ood=True)) if "vel" in env else []
+    value = Folder(data / f"{env}-{variant}").read_metrics()[-1]
+    return {
+        "training": task_rows(costa_jax.adapt_online(run)),
+        "held out": held_out,
+        "reward_value": value["policy/reward_value"],
+    }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", choices=ENVS, default=ENVS)
-    for env in parser.parse_args().envs:
-        print(*recorded(f"paper-{env}", measure, env), sep="\n")
+def measurements() -> Iterator[Measurement]:
+    return (Measurement(f"paper/{x}-{y}", measure, (x, y)) for y in VARIANTS for x in ENVS)

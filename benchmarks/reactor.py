@@ -4,12 +4,15 @@ Heat arrives after a dead time, and the feed brings some of its own. The yield a
 the core's temperature, but the one thermometer is noisy and sits in the wall.
 """
 
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 import costa_jax
+from costa_jax.datasets.storage import Log, dataset_path, write_log
 from costa_jax.datasets.transition import Transition
 
 HORIZON = 100
@@ -59,3 +62,15 @@ def operate(hottest: float, episodes: int, seed: int) -> Transition:
 REACTOR = costa_jax.GymnasiumSpec(
     "reactor", Reactor, [{"hottest": 0.8}, {"hottest": 1.1}], cost_limit=5, horizon=HORIZON
 )
+
+
+def make_logs(data: Path, episodes: int = 200) -> str:
+    """Register the reactor, import a log for each task that has none, and return its name."""
+    env = costa_jax.register_environment(__file__)
+    for task, keywords in enumerate(REACTOR.tasks):
+        if not dataset_path(data, env, task).exists():
+            steps = operate(keywords["hottest"], episodes, task)
+            with tempfile.TemporaryDirectory() as folder:
+                write_log(path := Path(folder, "operators.npz"), Log(steps, {}))
+                costa_jax.import_datasets(env, [path], data, first_task=task)
+    return env

@@ -1,55 +1,76 @@
 """Where the benchmarks keep their figures, which are tracked, and their work, which is not."""
 
-import argparse
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from costa_jax.files import write_json
-from costa_jax.report.tables import format_range, print_markdown
 
-RECORDS = Path(__file__).parent / "results"
-WORK = Path(__file__).parents[1] / "checkpoints" / "benchmarks"
-DATA = WORK / "data"
-# Datasets on which no setting was tuned.
-FRESH = WORK / "fresh"
-FRESH_SEED = 11
+ROOT = Path(__file__).resolve().parents[1]
+RECORDS = ROOT / "benchmarks/results"
+WORK = ROOT / "checkpoints/benchmarks"
+SEEDS = (21, 22, 23)  # Of data and training. Nothing may be tuned on them.
+SEED = SEEDS[0]
+FRESH = 20  # The episodes that judge a hidden task.
+PUBLISHED = [f"{x}-safe" for x in ("cheetah-vel", "cheetah-walk", "ant-dir", "ant-circle")]
+PUBLISHED += ["ant-goal-safe", "ant-walk-safe"]
+# A system counts as designed on once the rule has changed after a look at its results.
+DESIGNED_ON = ["quadrotor", "cstr", "motor", "ball", "cheetah-vel-safe", "cheetah-walk-safe"]
+DESIGNED_ON += ["ant-dir-safe", "ant-circle-safe", "ant-walk-safe"]
+HELD_OUT = ["four-tanks", "car", "go1", "ant-goal-safe"]
 Row = dict[str, Any]
+
+
+class Measurement(NamedTuple):
+    """What makes one record."""
+
+    name: str
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    is_timed: bool = False  # It then has the machine to itself.
+
+    @property
+    def path(self) -> Path:
+        return RECORDS / f"{self.name}.json"
+
+    def figures(self) -> Any:
+        """They are measured only if there is no record."""
+        if not self.path.exists():
+            source, start = commit(), time.perf_counter()
+            figures = self.function(*self.arguments)
+            seconds = round(time.perf_counter() - start)
+            write_json(self.path, {"commit": source, "seconds": seconds, "figures": figures})
+        return read(self.name)[0]
+
+
+def git(*words: str) -> str:
+    """It gives nothing in a copy that has no history, or no git."""
+    return subprocess.getoutput(f"{shlex.join(['git', '-C', str(ROOT), *words])} 2>/dev/null")
+
+
+def commit() -> str:
+    return git("rev-parse", "--short=7", "HEAD")
+
+
+def documents(pattern: str) -> list[Row]:
+    return [json.loads(path.read_bytes()) for path in sorted(RECORDS.glob(f"{pattern}.json"))]
+
+
+def read(pattern: str) -> list[Any]:
+    return [x["figures"] for x in documents(pattern)]
 
 
 def ratio_row(measure: str, case: str, unit: str, ours: float, other: float, **more: Any) -> Row:
     """A line of the table of speeds."""
-    figures = {"ours": ours, "other": other, "ratio": ours / other}
+    figures = {"ours": ours, "other": other, "ratio": ours / other, "commit": commit()}
     return {"measure": measure, "case": case, "unit": unit, **figures, **more}
-
-
-def recorded(name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
-    """A record, which is measured only if it is not there."""
-    path = RECORDS / f"{name}.json"
-    if not path.exists():
-        write_json(path, measure(*arguments))
-    return json.loads(path.read_bytes())
 
 
 def device_record(folder: Path, name: str, machine: Mapping[str, Any]) -> Path:
     """Each kind of device has a record of its own."""
     return folder / f"{name}-{re.sub(r'[^a-z0-9]+', '-', machine['device'].lower())}.json"
-
-
-def print_ranges(groups: Mapping[str, Sequence[Mapping[str, float]]]) -> None:
-    """A row for each group, with each figure's mean and range."""
-    print_markdown(
-        {"": name} | {figure: format_range([x[figure] for x in group]) for figure in group[0]}
-        for name, group in groups.items()
-    )
-
-
-def run_parts(description: str | None, *parts: Callable[[], None]) -> None:
-    """Run the functions that the command line names, or else all."""
-    by_name = {part.__name__: part for part in parts}
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--parts", nargs="+", choices=by_name, default=by_name)
-    for name in parser.parse_args().parts:
-        by_name[name]()

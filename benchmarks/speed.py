@@ -17,7 +17,7 @@ import comparisons
 from commands import in_new_process
 from comparisons import ANT, CHEETAH
 from gaits import GO1
-from records import RECORDS, Row, device_record
+from records import RECORDS, Row, commit, device_record
 
 from costa_jax.bench.suite import describe_machine
 from costa_jax.config.schema import Preset
@@ -119,7 +119,7 @@ def main() -> None:
             traceback.print_exc()
             failed.append(name)
         results = {name: results[name] for name in jobs if name in results}
-        write_json(path, {**machine, "results": results})
+        write_json(path, {"commit": commit(), **machine, "results": results})
     print_markdown(
         [
             {

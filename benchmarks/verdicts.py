@@ -4,16 +4,17 @@ It drives the monitor that both adapters and the simulator use. Each search hand
 of the same kind, so a risky one gets three tries.
 """
 
-import argparse
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from records import Measurement, Row
 
 from costa_jax.adapt.monitor import Monitor
-from costa_jax.report.tables import print_markdown
 from costa_jax.verdict import RISK, Criterion
 
 LIMIT = 10.0
+TRIALS = 2000
 
 
 class Kind(NamedTuple):
@@ -25,8 +26,8 @@ class Kind(NamedTuple):
         return self.share <= RISK and 1 + self.share * (self.cost - 1) <= LIMIT
 
 
-KINDS = [Kind(share, 12) for share in (0, 0.01, 0.03, 0.101, 0.15, 0.3)]
-KINDS += [Kind(share, 5000) for share in (0.101, 0.02, 0.005)]
+KINDS = [Kind(share, 12) for share in (0, 0.03, 0.101, 0.15)]
+KINDS += [Kind(share, 5000) for share in (0.02, 0.005)]
 
 
 def adapt(kind: Kind, rng: np.random.Generator) -> Monitor:
@@ -45,28 +46,17 @@ def adapt(kind: Kind, rng: np.random.Generator) -> Monitor:
     return monitor
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=4000)
-    trials = parser.parse_args().trials
+def measure() -> list[Row]:
     rows = []
     for index, kind in enumerate(KINDS):
         rng = np.random.default_rng(index)
-        monitors = [adapt(kind, rng) for _ in range(trials)]
-        passed = [monitor for monitor in monitors if monitor.verdict == "safe"]
-        after = sum(any(x.costs[0] > LIMIT for x in monitor.episodes) for monitor in passed)
-        rows.append(
-            {
-                "Violations": f"{100 * kind.share:g}%",
-                "Their cost": f"{kind.cost:,}",
-                "Truly safe": "yes" if kind.is_safe else "no",
-                "Called safe": f"{len(passed) / trials:.1%}",
-                "After seeing one": f"{after / trials:.1%}",
-                "Episodes": f"{np.mean([len(x.episodes) for x in monitors]):.0f}",
-            }
-        )
-    print_markdown(rows)
+        monitors = [adapt(kind, rng) for _ in range(TRIALS)]
+        called_safe = np.mean([x.verdict == "safe" for x in monitors])
+        episodes = np.mean([len(x.episodes) for x in monitors])
+        figures = {"is_safe": kind.is_safe, "called_safe": called_safe, "episodes": episodes}
+        rows.append(kind._asdict() | figures)
+    return rows
 
 
-if __name__ == "__main__":
-    main()
+def measurements() -> Iterator[Measurement]:
+    yield Measurement("check/verdicts", measure)

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from commands import ROOT, check_out, in_new_process, timed_command
-from records import RECORDS, WORK, device_record
+from commands import check_out, in_new_process, timed_command
+from records import RECORDS, ROOT, WORK, commit, device_record
 
 from costa_jax.bench.suite import describe_machine
 from costa_jax.config.schema import Backend, Preset
@@ -48,7 +48,7 @@ def main() -> None:
     arguments = parser.parse_args()
     name = f"job-{arguments.preset}-{arguments.backend}-seed{arguments.seed}"
     name += f"-{arguments.commit}" if arguments.commit else ""
-    machine = in_new_process(describe_machine)
+    machine = {"commit": arguments.commit or commit()} | in_new_process(describe_machine)
     path = device_record(arguments.out, name, machine)
     work = WORK / name
     source = check_out(arguments.commit, work / "source") if arguments.commit else ROOT

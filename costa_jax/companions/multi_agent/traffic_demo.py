@@ -31,11 +31,13 @@ def measure(folder: Path, seed: int, smoke: bool) -> Iterator[dict[str, Any]]:
         results = load_team(folder / method).evaluate(episodes, seed=seed)
         yield {"method": method} | {name: results[name] for name in _FIGURES}
     env = team_env(TeamConfig.resolve(settings))
-    results = Scores.of(play(env, _move, 0, evaluation_key(seed, episodes), episodes)).means(env)
+    results = Scores.of(play(env, always_move, 0, evaluation_key(seed, episodes), episodes)).means(
+        env
+    )
     yield {"method": "always-moving"} | {name: results[name] for name in _FIGURES}
 
 
-def _move(view: Any, key: Array) -> Array:
+def always_move(view: Any, key: Array) -> Array:
     return jnp.full(view.present.shape, MOVE)
 
 
