@@ -26,7 +26,11 @@ def headline() -> str:
     physics = [rates.compared("bare engine", x)["ratio"] for x in ("cheetah", "ant", "go1")]
     iql = rates.compared("d3rlpy's IQL", "plain")["ratio"]
     unsafe, safe = safety.passed([x for x in read("check/*") if "rows" in x])
+    jobs = [x for seeds in read("main-job/*") for x in seeds]
     return (
+        f"- On the robots' training tasks, with seeds that nothing was tuned on, "
+        f"[{learning.kept([jobs]).sum()} of {len(jobs)} adaptations](docs/results.md#the-main-job) "
+        "keep the limit.\n"
         f"- On {len(names)} systems, from a reactor to a quadruped, it [keeps the limit]"
         f"(docs/results.md#new-constraints) on {pooled['New tasks kept']} new tasks, a third of "
         f'them of kinds that no log has. {pooled["Wrongly safe"]} verdicts of "safe" did not hold '

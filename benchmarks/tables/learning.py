@@ -18,7 +18,7 @@ _RIVALS = {
 }
 
 
-def _kept(seeds: list[list[Row]]) -> np.ndarray:
+def kept(seeds: list[list[Row]]) -> np.ndarray:
     within = column(seeds, "cost") <= column(seeds, "cost_limit")
     return within & (column(seeds, "safe_fraction") >= 1 - RISK - 1e-9)
 
@@ -31,15 +31,15 @@ def main_job() -> Iterator[Cells]:
     for name in (*PUBLISHED, "go1", *DRIVERS):
         if seeds := read(f"main-job/{name}-seed*"):
             returns, logged = (column(seeds, x).mean(1) for x in ("return", "safe_top_return"))
-            passed, kept = column(seeds, "found_safe") > 0, _kept(seeds)
+            passed, is_kept = column(seeds, "found_safe") > 0, kept(seeds)
             yield {
                 "Environment": short(name),
                 "Seeds": str(len(seeds)),
                 "Return": interval(returns),
                 "÷ logs' best tenth": interval(returns / logged, ".2f"),
-                "Kept": _count(kept),
+                "Kept": _count(is_kept),
                 "Wrongly safe": missed(
-                    f"{np.sum(passed & ~kept)} of {passed.sum()}", np.any(passed & ~kept)
+                    f"{np.sum(passed & ~is_kept)} of {passed.sum()}", np.any(passed & ~is_kept)
                 ),
                 "Episodes": f"{np.median(column(seeds, 'adaptation_episodes')):g}",
                 "Cost to adapt": interval(column(seeds, "adaptation_cost").mean(axis=1)),
@@ -48,11 +48,11 @@ def main_job() -> Iterator[Cells]:
 
 def _outcome(seeds: list[list[Row]]) -> str:
     """The return, the tasks that keep the limit, and any cost to adapt."""
-    kept = _kept(seeds)
-    parts = [f"{column(seeds, 'return').mean():,.0f}", f"{kept.sum()}/{kept.size}"]
+    is_kept = kept(seeds)
+    parts = [f"{column(seeds, 'return').mean():,.0f}", f"{is_kept.sum()}/{is_kept.size}"]
     if "adaptation_cost" in seeds[0][0]:
         parts.append(f"{column(seeds, 'adaptation_cost').mean():,.0f}")
-    return missed(" · ".join(parts), not kept.all())
+    return missed(" · ".join(parts), not is_kept.all())
 
 
 def _seeds(env: str, training: str, rule: str) -> list[list[Row]]:

@@ -1,7 +1,7 @@
 """The Ant's four families. The fixed tasks are COSTA's.
 
 Rewards and costs read the torso's position (x, y) after the step. Every task has a safe `route`,
-which shapes its collector's reward. A drawn task is built around its route, so it is feasible.
+which can shape its collector's reward. A drawn task is built around its route, so it is feasible.
 """
 
 import math
