@@ -212,10 +212,14 @@ def resolve_run(
     config = configure(stored, settings)
     wanted = as_settings(config)
     for name, value in as_settings(stored).items():
-        if name in settings and name.startswith(unread) and (asked := wanted[name]) != value:
+        if name not in settings or wanted[name] == value:
+            continue
+        cause = f"the run in {folder.path} has {name} = {value}, not {wanted[name]}"
+        if name.startswith("collect."):
+            raise InputError(f"{cause}; to collect anew, choose another --data and --out")
+        if name.startswith(unread):
             raise InputError(
-                f"the run in {folder.path} has {name} = {value}, not {asked}; give that to "
-                "`costa adapt`, `eval` or `export`, or choose another --out"
+                f"{cause}; give that to `costa adapt`, `eval` or `export`, or choose another --out"
             )
     return refuse_unread_flags(arguments, config)
 

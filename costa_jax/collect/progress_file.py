@@ -1,5 +1,6 @@
 """A collector's work so far, in a file from which it resumes."""
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from costa_jax.collect.collector import CollectorState
 from costa_jax.collect.keeping import Keeping
+from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.storage import blaming
 from costa_jax.datasets.transition import Transition
 from costa_jax.files import atomic_write
@@ -47,6 +49,9 @@ class ProgressFile(NamedTuple):
 
 
 def _deciding(settings: dict[str, Any]) -> str:
-    """Work may be taken up by another back end, or with other patience."""
-    collect = {name: x for name, x in settings["collect"].items() if name != "patience"}
+    """Work may be taken up by another back end, or with other patience.
+
+    A setting that is newer than the file had its default.
+    """
+    collect = dataclasses.asdict(CollectConfig()) | settings["collect"] | {"patience": None}
     return json.dumps(settings | {"backend": None, "collect": collect})

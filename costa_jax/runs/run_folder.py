@@ -31,8 +31,8 @@ from costa_jax.train.trainer import Trainer
 
 Document = dict[str, Any]
 ActionRange = list[list[float]]  # What the actions -1 and 1 are in the robot's units: [2, action].
-# These do not decide the trained parameters, so a resumed run may change them.
-_FREE_SETTINGS = ("backend", "collect.patience", "loop.", "adapt.", "check.")
+# Given the data, these do not decide the trained parameters, so a resumed run may change them.
+_FREE_SETTINGS = ("backend", "collect.", "loop.", "adapt.", "check.")
 
 
 class Manifest(NamedTuple):
