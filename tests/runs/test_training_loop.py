@@ -79,6 +79,12 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_state(smoke_config, worksp
     chex.assert_tree_all_finite(run.state)
 
 
+def test_a_run_resumes_on_its_data_whatever_would_be_collected_now(smoke_config, workspace):
+    shutil.rmtree(shutil.copytree("run", workspace / "begun") / "checkpoints/40")
+    costa_jax.train_offline(override(smoke_config, {"collect.steps": 999_000}), out="begun")
+    assert_same_as_unbroken("begun")
+
+
 def test_metrics_hold_only_the_stages_that_ran(smoke_job):
     rows = map(json.loads, (smoke_job / "run/metrics.jsonl").read_text().splitlines())
     stages = {row.pop("step"): {name.split("/")[0] for name in row} for row in rows}
