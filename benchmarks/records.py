@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from costa_jax.files import write_json
+from costa_jax.kernels.machine_code import processor
 
 ROOT = Path(__file__).resolve().parents[1]
 RECORDS = ROOT / "benchmarks/results"
@@ -41,10 +42,11 @@ class Measurement(NamedTuple):
     def figures(self) -> Any:
         """They are measured only if there is no record."""
         if not self.path.exists():
-            source, start = commit(), time.perf_counter()
+            origin = {"commit": commit(), "processor": processor().name}
+            start = time.perf_counter()
             figures = self.function(*self.arguments)
             seconds = round(time.perf_counter() - start)
-            write_json(self.path, {"commit": source, "seconds": seconds, "figures": figures})
+            write_json(self.path, origin | {"seconds": seconds, "figures": figures})
         return read(self.name)[0]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from drivers import DRIVERS
-from records import PUBLISHED, SEED, Row, read
+from records import PUBLISHED, SEED, SEEDS, Row, read
 
 from costa_jax.verdict import RISK
 from tables.cells import Cells, column, each, interval, missed, short
@@ -57,10 +57,10 @@ def _outcome(seeds: list[list[Row]]) -> str:
 
 def _seeds(env: str, training: str, rule: str) -> list[list[Row]]:
     """COSTA's own rule is the main job, on the seeds that the other rules have."""
-    paths = f"methods/{env}-{training}-seed*"
     if (training, rule) == ("costa", "own"):
-        return read(f"main-job/{env}-seed*")[: len(read(paths))]
-    return [x[rule] for x in read(paths)]
+        paired = [x for x in SEEDS if read(f"methods/{env}-costa-seed{x}")]
+        return [rows for x in paired for rows in read(f"main-job/{env}-seed{x}")]
+    return [x[rule] for x in read(f"methods/{env}-{training}-seed*")]
 
 
 def methods() -> Iterator[Cells]:
