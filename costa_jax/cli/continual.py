@@ -6,6 +6,7 @@ from typing import Any
 import costa_jax
 from costa_jax.cli import companions, options
 from costa_jax.companions.continual.config import ContinualConfig
+from costa_jax.files import local_path
 from costa_jax.progress import notify
 from costa_jax.report.tables import print_continual, print_figures, print_rows
 
@@ -48,4 +49,5 @@ def _report(arguments: argparse.Namespace) -> None:
         arguments.runs, arguments.out, reference_returns=arguments.reference_returns
     )
     options.show(results, print_continual, arguments.json)
-    notify(f"Wrote continual.json and continual.png in {arguments.out}.")
+    stem = local_path(arguments.out) / "continual"
+    notify(f"Wrote {stem}.json and {stem}.png.")
