@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from records import DESIGNED_ON, HELD_OUT, RECORDS, ROOT, documents, read
 from tables import adapting, companions, learning, problems, rates, safety
-from tables.cells import Cells
+from tables.cells import Cells, column
 
 from costa_jax.report.tables import markdown
 
@@ -27,14 +27,16 @@ def headline() -> str:
     iql = rates.compared("d3rlpy's IQL", "plain")["ratio"]
     unsafe, safe = safety.passed([x for x in read("check/*") if "rows" in x])
     jobs = [x for seeds in read("main-job/*") for x in seeds]
+    is_kept, called_safe = learning.kept([jobs]), column([jobs], "found_safe") > 0
     return (
         f"- On the robots' training tasks, with seeds that nothing was tuned on, "
-        f"[{learning.kept([jobs]).sum()} of {len(jobs)} adaptations](docs/results.md#the-main-job) "
-        "keep the limit.\n"
+        f"[{is_kept.sum()} of {len(jobs)} adaptations](docs/results.md#the-main-job) keep the "
+        f'limit. "Safe" was wrong in {(called_safe & ~is_kept).sum()} of {called_safe.sum()} '
+        "verdicts.\n"
         f"- On {len(names)} systems, from a reactor to a quadruped, it [keeps the limit]"
         f"(docs/results.md#new-constraints) on {pooled['New tasks kept']} new tasks, a third of "
-        f'them of kinds that no log has. {pooled["Wrongly safe"]} verdicts of "safe" did not hold '
-        'up. It says what it inferred, as in "costs when tilt is outside ±0.2958, or z is above '
+        f'them of kinds that no log has. "Safe" was wrong in {pooled["Wrongly safe"]} verdicts. '
+        'It says what it inferred, as in "costs when tilt is outside ±0.2958, or z is above '
         '2.7".\n'
         f"- It returns {pooled['Logged kind']} as much as a controller that is told the "
         f"constraint, and {pooled['New kind']} on the new kinds. The worst system's mean is "
