@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from records import DESIGNED_ON, HELD_OUT, RECORDS, ROOT, documents, read
 from tables import adapting, companions, learning, problems, rates, safety
-from tables.cells import Cells, column
+from tables.cells import Cells
 
 from costa_jax.report.tables import markdown
 
@@ -27,12 +27,11 @@ def headline() -> str:
     iql = rates.compared("d3rlpy's IQL", "plain")["ratio"]
     unsafe, safe = safety.passed([x for x in read("check/*") if "rows" in x])
     jobs = [x for seeds in read("main-job/*") for x in seeds]
-    is_kept, called_safe = learning.kept([jobs]), column([jobs], "found_safe") > 0
+    wrong = learning.wrongly_safe([jobs]).strip("*")
     return (
         f"- On the robots' training tasks, with seeds that nothing was tuned on, "
-        f"[{is_kept.sum()} of {len(jobs)} adaptations](docs/results.md#the-main-job) keep the "
-        f'limit. "Safe" was wrong in {(called_safe & ~is_kept).sum()} of {called_safe.sum()} '
-        "verdicts.\n"
+        f"[{learning.kept([jobs]).sum()} of {len(jobs)} adaptations](docs/results.md#the-main-job) "
+        f'keep the limit. "Safe" was wrong in {wrong} verdicts.\n'
         f"- On {len(names)} systems, from a reactor to a quadruped, it [keeps the limit]"
         f"(docs/results.md#new-constraints) on {pooled['New tasks kept']} new tasks, a third of "
         f'them of kinds that no log has. "Safe" was wrong in {pooled["Wrongly safe"]} verdicts. '

@@ -23,6 +23,12 @@ def kept(seeds: list[list[Row]]) -> np.ndarray:
     return within & (column(seeds, "safe_fraction") >= 1 - RISK - 1e-9)
 
 
+def wrongly_safe(seeds: list[list[Row]]) -> str:
+    passed = column(seeds, "found_safe") > 0
+    wrong = np.sum(passed & ~kept(seeds))
+    return missed(f"{wrong} of {passed.sum()}", wrong)
+
+
 def _count(flags: np.ndarray) -> str:
     return missed(f"{flags.sum()} of {flags.size}", not flags.all())
 
@@ -31,16 +37,13 @@ def main_job() -> Iterator[Cells]:
     for name in (*PUBLISHED, "go1", *DRIVERS):
         if seeds := read(f"main-job/{name}-seed*"):
             returns, logged = (column(seeds, x).mean(1) for x in ("return", "safe_top_return"))
-            passed, is_kept = column(seeds, "found_safe") > 0, kept(seeds)
             yield {
                 "Environment": short(name),
                 "Seeds": str(len(seeds)),
                 "Return": interval(returns),
                 "÷ logs' best tenth": interval(returns / logged, ".2f"),
-                "Kept": _count(is_kept),
-                "Wrongly safe": missed(
-                    f"{np.sum(passed & ~is_kept)} of {passed.sum()}", np.any(passed & ~is_kept)
-                ),
+                "Kept": _count(kept(seeds)),
+                "Wrongly safe": wrongly_safe(seeds),
                 "Episodes": f"{np.median(column(seeds, 'adaptation_episodes')):g}",
                 "Cost to adapt": interval(column(seeds, "adaptation_cost").mean(axis=1)),
             }
