@@ -2,8 +2,8 @@ from . import losses
 from .adapt.agent import Agent, Choice
 from .adapt.rule import Decision, Rule
 from .bench.suite import benchmark
+from .collect.datasets import collect_datasets
 from .collect.importing import import_datasets
-from .collect.loop import collect_datasets
 from .companions.any_env import make_env
 from .companions.continual.agent import load_continual
 from .companions.continual.report import report_continual

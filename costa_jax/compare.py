@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 
-from costa_jax.collect.loop import collect_datasets
+from costa_jax.collect.datasets import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.config.settings import as_settings, override

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 
-from costa_jax.collect.loop import collect_datasets
+from costa_jax.collect.datasets import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.schema import Config
 from costa_jax.datasets.exchange import Paths

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from costa_jax.collect.loop import collect_datasets
+from costa_jax.collect.datasets import collect_datasets
 from costa_jax.config.plugins import RULES
 from costa_jax.config.requirements import configure
 from costa_jax.config.schema import MOST_SEEDS, Config

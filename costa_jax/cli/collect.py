@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from costa_jax.collect.loop import collect_datasets
+    from costa_jax.collect.datasets import collect_datasets
     from costa_jax.datasets.episodes import EpisodeTable
     from costa_jax.datasets.limit import Limit
     from costa_jax.simulators.logs import read_logs

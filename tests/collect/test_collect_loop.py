@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import costa_jax
-from costa_jax.collect import loop
+from costa_jax.collect import datasets, loop
 from costa_jax.collect.keeping import Keeping
 from costa_jax.config.schema import CollectConfig
 from costa_jax.datasets.fields import Expected
@@ -173,7 +173,7 @@ def test_a_collector_that_has_learned_ends_early_with_all_its_episodes(simulator
 
 def test_a_second_collector_waits_and_takes_the_firsts_dataset(smoke_config, tmp_path, monkeypatch):
     waiting, path = threading.Event(), dataset_path(tmp_path, CHEETAH_VEL.name, 1)
-    monkeypatch.setattr(loop, "notify", lambda _: waiting.set())
+    monkeypatch.setattr(datasets, "notify", lambda _: waiting.set())
     second = threading.Thread(
         target=costa_jax.collect_datasets, args=(smoke_config, tmp_path), kwargs={"tasks": [1]}
     )

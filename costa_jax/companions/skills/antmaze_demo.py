@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from costa_jax.collect.loop import collect_datasets
+from costa_jax.collect.datasets import collect_datasets
 from costa_jax.companions.demo import draw_curves
 from costa_jax.companions.skills.extraction import extract_skills
 from costa_jax.companions.skills.run import load_skill_policy, train_skills
