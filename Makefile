@@ -6,6 +6,8 @@ DEVICE ?= cuda
 DEVICE_EXTRA := $(DEVICE:cuda=cuda13)
 # JAX 0.11, with which `make h100` compiles, needs 3.12.
 H100_PYTHON ?= python3.12
+# Safety-Gymnasium pins old libraries, which need 3.10.
+OLD_PYTHON ?= python3.10
 # The Python and the system that `make wheels` gathers for.
 WHEEL_PYTHON ?= 3.12
 WHEEL_PLATFORMS ?= manylinux_2_28_x86_64 manylinux_2_27_x86_64 manylinux2014_x86_64
@@ -32,7 +34,7 @@ reference: .venv/with-dev
 	$(BIN)/python benchmarks/pages.py
 
 # Whatever has no record is measured.
-results: plants rivals .venv/gymnax .venv/peers
+results: plants rivals .venv/gymnax .venv/peers .venv/safety-gymnasium/installed
 	$(BIN)/python benchmarks/speed.py --missing
 	$(BIN)/python benchmarks/measure.py
 
@@ -69,6 +71,11 @@ rivals: .venv/osrl
 	$(H100_PYTHON) -m venv .venv/h100
 	.venv/h100/bin/pip install --quiet --editable . nvidia-cuda-nvcc nvidia-nvvm \
 		jax==0.11.2 jax-cuda13-pjrt==0.11.2 jax-cuda13-plugin==0.11.2
+	touch $@
+
+.venv/safety-gymnasium/installed:
+	$(OLD_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet safety-gymnasium==1.0.0
 	touch $@
 
 # It asks for an old Gymnasium, but works with ours.

@@ -15,7 +15,7 @@ from fnmatch import fnmatch
 
 import pages
 from commands import in_new_process
-from records import WORK, Measurement, git
+from records import ROOT, WORK, Measurement, git
 
 BENCHMARKS = [
     *("main_job", "new_constraints", "methods", "rivals", "paper", "collection", "companions"),
@@ -79,6 +79,8 @@ def main() -> None:
         for measurement in missing:
             measurement.path.unlink(missing_ok=True)
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(WORK / "cache"))
+    old_python = ROOT / ".venv/safety-gymnasium/bin/python"
+    os.environ.setdefault("SAFETY_GYMNASIUM_PYTHON", str(old_python))
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if failed := measure_all(missing):
         sys.exit(f"failed: {', '.join(failed)}")
