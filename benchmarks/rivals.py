@@ -25,7 +25,10 @@ from costa_jax.simulators.registry import get_family
 
 ENVS = "cheetah-walk-safe", "cheetah-vel-safe", "ant-dir-safe"
 RIVALS = "bc-safe", "bc-best", "caps", "cdt", "cpq"
-FIRST_SECONDS, MOST_SECONDS = 4, 256
+FIRST_SECONDS = 4
+MOST_SECONDS = 2048  # About the 100,000 updates that OSRL gives its CPQ.
+# One that has not yet passed the logs' mean may only be slow to begin, so it has at least this.
+_SECONDS_TO_BEGIN = 512
 _LEAST_GAIN = 0.02
 
 
@@ -83,9 +86,9 @@ def measure_rival(env: str, name: str, task: int) -> list[Row]:
         when = {"seconds": seconds, "updates": updates}
         points += [when | {"policy": x} | score(policy) for x, policy in rival.policies.items()]
         best.append(max((x["return"] for x in points if x["cost"] <= logs.limit), default=0))
-        # One that has not yet passed the logs' mean may only be slow to begin.
+        has_stalled = len(best) > 2 and best[-1] - best[-3] <= _LEAST_GAIN * abs(best[-3])
         has_begun = best[-1] > steps.reward.sum() / steps.done.sum()
-        if has_begun and len(best) > 2 and best[-1] <= (1 + _LEAST_GAIN) * best[-3]:
+        if has_stalled and (has_begun or seconds >= _SECONDS_TO_BEGIN):
             break
     return points
 
