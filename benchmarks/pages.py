@@ -27,6 +27,7 @@ def headline() -> str:
     iql = rates.compared("d3rlpy's IQL", "plain")["ratio"]
     unsafe, safe = safety.passed([x for x in read("check/*") if "rows" in x])
     jobs = [x for seeds in read("main-job/*") for x in seeds]
+    example = next(x for x in adapting.hidden_tasks(["quadrotor"]) if x["kind"] == "logged")
     wrong = learning.wrongly_safe([jobs]).strip("*")
     return (
         f"- On the robots' training tasks, with seeds that nothing was tuned on, "
@@ -35,8 +36,7 @@ def headline() -> str:
         f"- On {len(names)} systems, from a reactor to a quadruped, it [keeps the limit]"
         f"(docs/results.md#new-constraints) on {pooled['New tasks kept']} new tasks, a third of "
         f'them of kinds that no log has. "Safe" was wrong in {pooled["Wrongly safe"]} verdicts. '
-        'It says what it inferred, as in "costs when tilt is outside ±0.2958, or z is above '
-        '2.7".\n'
+        f'It says what it inferred, as in "{example["believes"]}".\n'
         f"- It returns {pooled['Logged kind']} as much as a controller that is told the "
         f"constraint, and {pooled['New kind']} on the new kinds. The worst system's mean is "
         f"{least:.0%}.\n"

@@ -39,6 +39,7 @@ def main_job() -> Iterator[Cells]:
             returns, logged = (column(seeds, x).mean(1) for x in ("return", "safe_top_return"))
             yield {
                 "Environment": short(name),
+                "Limit": f"{seeds[0][0]['cost_limit']:g}",
                 "Seeds": str(len(seeds)),
                 "Return": interval(returns),
                 "÷ logs' best tenth": interval(returns / logged, ".2f"),
