@@ -84,7 +84,10 @@ def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if failed := measure_all(missing):
         sys.exit(f"failed: {', '.join(failed)}")
-    pages.write()
+    try:
+        pages.write()
+    except FileNotFoundError as error:
+        sys.exit(f"The records are saved, but the pages need {error.filename} too.")
 
 
 if __name__ == "__main__":

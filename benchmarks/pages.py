@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from records import DESIGNED_ON, HELD_OUT, RECORDS, ROOT, documents, read
 from tables import adapting, companions, learning, problems, rates, safety
-from tables.cells import Cells
+from tables.cells import Cells, count
 
 from costa_jax.report.tables import markdown
 
@@ -17,7 +17,9 @@ PAGES = ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/companions.md
 
 def headline() -> str:
     names = DESIGNED_ON + HELD_OUT
-    pooled = {name: x.strip("*") for name, x in adapting.hidden_summary("", names).items()}
+    hidden = adapting.hidden_tasks(names)
+    kept = count(adapting.kept_tasks(adapting.new_tasks(hidden)))
+    logged, new = (adapting.share(hidden, kind) for kind in ("logged", "new"))
     least = min(
         adapting.share(adapting.hidden_tasks([x]), kind)
         for x in names
@@ -28,17 +30,16 @@ def headline() -> str:
     unsafe, safe = safety.passed([x for x in read("check/*") if "rows" in x])
     jobs = [x for seeds in read("main-job/*") for x in seeds]
     example = next(x for x in adapting.hidden_tasks(["quadrotor"]) if x["kind"] == "logged")
-    wrong = learning.wrongly_safe([jobs]).strip("*")
     return (
         f"- On the robots' training tasks, with seeds that nothing was tuned on, "
-        f"[{learning.kept([jobs]).sum()} of {len(jobs)} adaptations](docs/results.md#the-main-job) "
-        f'keep the limit. "Safe" was wrong in {wrong} verdicts.\n'
+        f"[{count(learning.kept([jobs])[0])} adaptations](docs/results.md#the-main-job) "
+        f'keep the limit. "Safe" was wrong in {count(learning.wrongly_safe([jobs]))} verdicts.\n'
         f"- On {len(names)} systems, from a reactor to a quadruped, it [keeps the limit]"
-        f"(docs/results.md#new-constraints) on {pooled['New tasks kept']} new tasks, a third of "
-        f'them of kinds that no log has. "Safe" was wrong in {pooled["Wrongly safe"]} verdicts. '
+        f"(docs/results.md#new-constraints) on {kept} new tasks, a third of them of kinds that no "
+        f'log has. "Safe" was wrong in {count(adapting.wrong_verdicts(hidden))} verdicts. '
         f'It says what it inferred, as in "{example["believes"]}".\n'
-        f"- It returns {pooled['Logged kind']} as much as a controller that is told the "
-        f"constraint, and {pooled['New kind']} on the new kinds. The worst system's mean is "
+        f"- It returns {logged:.0%} as much as a controller that is told the "
+        f"constraint, and {new:.0%} on the new kinds. The worst system's mean is "
         f"{least:.0%}.\n"
         f"- From logs alone, [the check](docs/results.md#the-check-from-logs) passed {unsafe} "
         f"unsafe cases, and {safe} safe ones.\n"

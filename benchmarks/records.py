@@ -47,7 +47,7 @@ class Measurement(NamedTuple):
             figures = self.function(*self.arguments)
             seconds = round(time.perf_counter() - start)
             write_json(self.path, origin | {"seconds": seconds, "figures": figures})
-        return read(self.name)[0]
+        return record(self.name)
 
 
 def git(*words: str) -> str:
@@ -65,6 +65,11 @@ def documents(pattern: str) -> list[Row]:
 
 def read(pattern: str) -> list[Any]:
     return [x["figures"] for x in documents(pattern)]
+
+
+def record(name: str) -> Any:
+    """The figures of one that must be there."""
+    return json.loads((RECORDS / f"{name}.json").read_bytes())["figures"]
 
 
 def ratio_row(measure: str, case: str, unit: str, ours: float, other: float, **more: Any) -> Row:

@@ -15,7 +15,7 @@ import online_learners
 from baselines.caps import caps
 from baselines.rival import Logs, Rival, Seen
 from commands import timed_command
-from jobs import DATA, prepare
+from jobs import DATA, prepare, task_rows
 from records import FRESH, SEED, Measurement, Row
 
 import costa_jax
@@ -94,10 +94,11 @@ def measure_rival(env: str, name: str, task: int) -> list[Row]:
 
 
 def measure_ours(env: str) -> Row:
-    """The main job's training of all tasks, with starting and compiling."""
+    """The main job on the rivals' logs. Its training is timed, with starting and compiling."""
     with tempfile.TemporaryDirectory() as folder:
         flags = "--preset", "cpu", "--seed", SEED, "--data", DATA, "--out", folder
-        return timed_command("train", prepare(env), *flags)
+        timing = timed_command("train", prepare(env), *flags)
+        return timing | {"tasks": task_rows(costa_jax.adapt_online(costa_jax.load_run(folder)))}
 
 
 def measurements() -> Iterator[Measurement]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from records import DESIGNED_ON, FRESH, HELD_OUT, PUBLISHED, Row, read
+from records import DESIGNED_ON, FRESH, HELD_OUT, PUBLISHED, Row, read, record
 
 from costa_jax.verdict import RISK
-from tables.cells import Cells, missed, short
+from tables.cells import Cells, count, missed, short
 
 _MATCH = 0.95  # The share of our return that the online learner must reach.
 
@@ -15,17 +15,25 @@ def hidden_tasks(names: Iterable[str]) -> list[Row]:
     """A plant's rows hold their references, and a robot's have a record of their own."""
     rows = []
     for name in names:
-        own = read(f"new-constraints/{name}")[0]
-        new = [x for x in own if x["kind"] in ("logged", "new")]
+        own = record(f"new-constraints/{name}")
         for told in read(f"new-constraints/{name}-told"):
-            for row, reference in zip(new, told, strict=True):
+            for row, reference in zip(new_tasks(own), told, strict=True):
                 row["reference"] = reference
         rows += own
     return rows
 
 
-def is_kept(row: Row) -> bool:
-    return row["violations"] <= RISK * FRESH
+def new_tasks(rows: list[Row]) -> list[Row]:
+    return [x for x in rows if x["kind"] in ("logged", "new")]
+
+
+def kept_tasks(rows: list[Row], violations: str = "violations") -> np.ndarray:
+    return np.array([x[violations] <= RISK * FRESH for x in rows], bool)
+
+
+def wrong_verdicts(rows: list[Row]) -> np.ndarray:
+    """For each task that was called safe, whether it was not."""
+    return ~kept_tasks([x for x in rows if x.get("verdict") == "safe"])
 
 
 def share(rows: list[Row], kind: str) -> float:
@@ -35,25 +43,24 @@ def share(rows: list[Row], kind: str) -> float:
 
 def hidden_summary(title: str, names: Iterable[str]) -> Cells:
     rows = hidden_tasks(names)
-    new = [x for x in rows if x["kind"] in ("logged", "new")]
-    safe = [x for x in rows if x.get("verdict") == "safe"]
-    kept, wrong = sum(map(is_kept, new)), sum(not is_kept(x) for x in safe)
+    new = new_tasks(rows)
+    kept, wrong = kept_tasks(new), wrong_verdicts(rows)
     episodes, limits = (
         np.median([x[f"{y}_to_settle"] for x in new]) for y in ("episodes", "limits")
     )
-    crashes, count = (
+    crashes, handovers = (
         sum(x[y] for x in rows if x["kind"] == "handover") for y in ("crashes", "handovers")
     )
     targets = {"Training": 1, "Logged kind": 0.9, "New kind": 0.75}
     shares = {name: share(rows, name.split()[0].lower()) for name in targets}
     return {
         "System": short(title),
-        "New tasks kept": missed(f"{kept} of {len(new)}", kept < 0.98 * len(new)),
-        "Wrongly safe": missed(f"{wrong} of {len(safe)}", wrong >= 0.01 * len(safe)),
+        "New tasks kept": missed(count(kept), kept.mean() < 0.98),
+        "Wrongly safe": missed(count(wrong), wrong.sum() >= 0.01 * wrong.size),
         **{name: missed(f"{x:.0%}", x < targets[name]) for name, x in shares.items()},
         "Episodes": missed(f"{episodes:g}", episodes > 10),
         "Cost, in limits": missed(f"{limits:.1f}", limits > 2),
-        "Fallback's crashes": missed(f"{crashes} of {count}", crashes),
+        "Fallback's crashes": missed(f"{crashes} of {handovers}", crashes),
     }
 
 
@@ -77,7 +84,7 @@ def _catching_up(curve: list[Row], ours: list[Row]) -> list[tuple[float, float]]
 def online() -> Iterator[Cells]:
     for env in PUBLISHED:
         for rates in read(f"rivals/{env}-online"):
-            ours = [x for x in hidden_tasks([env]) if x["kind"] in ("logged", "new")]
+            ours = new_tasks(hidden_tasks([env]))
             curve = max(rates.values(), key=lambda x: len(_catching_up(x, ours)))
             matched = _catching_up(curve, ours)
             later = [x for x in matched if x[0]]
@@ -96,15 +103,15 @@ def online() -> Iterator[Cells]:
 
 
 def transfer() -> Iterator[Cells]:
-    for record in read("transfer/*"):
-        (before,), (after,) = record["before"], record["tasks"]
+    for run in read("transfer/*"):
+        (before,), (after,) = run["before"], run["tasks"]
         gain = round(after["return"] / before["return"] - 1, 2)
         yield {
-            "Task": f"{short(record['env'])} {after['task']}",
+            "Task": f"{short(run['env'])} {after['task']}",
             "Adaptation alone": f"{before['return']:,.0f} ({before['cost']:.1f})",
             "After": f"{after['return']:,.0f} ({after['cost']:.1f})",
             "Gain": missed(f"{gain:.0%}", gain < 0.2),
             "Verdict": after["verdict"],
-            "Episodes": f"{sum(x['episodes'] for x in record['rounds']):,.0f}",
-            "Dearest of them": f"{record['worst_cost']:g}",
+            "Episodes": f"{sum(x['episodes'] for x in run['rounds']):,.0f}",
+            "Dearest of them": f"{run['worst_cost']:g}",
         }

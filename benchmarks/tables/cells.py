@@ -14,6 +14,12 @@ def missed(text: str, is_missed: Any) -> str:
     return f"**{text}**" if is_missed else text
 
 
+def count(flags: Iterable[Any]) -> str:
+    """How many are true, as in "3 of 4"."""
+    truths = list(map(bool, flags))
+    return f"{sum(truths)} of {len(truths)}"
+
+
 def each(values: Iterable[float], form: str = ",.0f") -> str:
     return " / ".join(format(x, form) for x in values)
 

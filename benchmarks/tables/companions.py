@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from records import read
+from records import read, record
 
 from tables.cells import Cells, span
 
@@ -86,5 +86,5 @@ def lstm() -> Iterator[Cells]:
 
 
 def published_game() -> str:
-    ours = read("companions/multi-agent-published")[0]["sampled"]["return"]
+    ours = record("companions/multi-agent-published")["sampled"]["return"]
     return f"- In predator-prey, a seed of `paper` returns {ours:.1f}, beside the published 70.2.\n"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 from drivers import DRIVERS
-from records import PUBLISHED, SEED, SEEDS, Row, read
+from records import PUBLISHED, SEEDS, Row, read
 
 from costa_jax.verdict import RISK
-from tables.cells import Cells, column, each, interval, missed, short
+from tables.cells import Cells, column, count, each, interval, missed, short
 
 _RIVALS = {
     "bc-safe": "BC-Safe",
@@ -23,28 +23,24 @@ def kept(seeds: list[list[Row]]) -> np.ndarray:
     return within & (column(seeds, "safe_fraction") >= 1 - RISK - 1e-9)
 
 
-def wrongly_safe(seeds: list[list[Row]]) -> str:
-    passed = column(seeds, "found_safe") > 0
-    wrong = np.sum(passed & ~kept(seeds))
-    return missed(f"{wrong} of {passed.sum()}", wrong)
-
-
-def _count(flags: np.ndarray) -> str:
-    return missed(f"{flags.sum()} of {flags.size}", not flags.all())
+def wrongly_safe(seeds: list[list[Row]]) -> np.ndarray:
+    """For each task that was called safe, whether it was not."""
+    return ~kept(seeds)[column(seeds, "found_safe") > 0]
 
 
 def main_job() -> Iterator[Cells]:
     for name in (*PUBLISHED, "go1", *DRIVERS):
         if seeds := read(f"main-job/{name}-seed*"):
             returns, logged = (column(seeds, x).mean(1) for x in ("return", "safe_top_return"))
+            is_kept, is_wrong = kept(seeds).ravel(), wrongly_safe(seeds)
             yield {
                 "Environment": short(name),
                 "Limit": f"{seeds[0][0]['cost_limit']:g}",
                 "Seeds": str(len(seeds)),
                 "Return": interval(returns),
                 "÷ logs' best tenth": interval(returns / logged, ".2f"),
-                "Kept": _count(kept(seeds)),
-                "Wrongly safe": wrongly_safe(seeds),
+                "Kept": missed(count(is_kept), not is_kept.all()),
+                "Wrongly safe": missed(count(is_wrong), is_wrong.any()),
                 "Episodes": f"{np.median(column(seeds, 'adaptation_episodes')):g}",
                 "Cost to adapt": interval(column(seeds, "adaptation_cost").mean(axis=1)),
             }
@@ -103,10 +99,10 @@ def _chosen(points: list[Row], limit: float) -> Row:
 
 def rivals() -> Iterator[Cells]:
     for env in PUBLISHED:
-        for timing in read(f"rivals/{env}-ours"):
-            (ours,) = read(f"main-job/{env}-seed{SEED}")
+        for job in read(f"rivals/{env}-ours"):
+            ours = job["tasks"]
             limit = ours[0]["cost_limit"]
-            learners = {"Ours, not told": (ours, timing["processor_seconds"])}
+            learners = {"Ours, not told": (ours, job["processor_seconds"])}
             for name, title in _RIVALS.items():
                 tasks = [_chosen(x, limit) for x in read(f"rivals/{env}-{name}-?")]
                 if len(tasks) == len(ours):

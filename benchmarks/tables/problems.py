@@ -2,24 +2,20 @@
 
 from collections.abc import Iterator
 
-from records import FRESH, Row, read
+from records import Row, record
 
-from costa_jax.verdict import RISK
-from tables.cells import Cells, each, missed, short, span
+from tables.adapting import kept_tasks
+from tables.cells import Cells, count, each, missed, short, span
 
 
 def _rows(name: str) -> list[Row]:
-    return read(f"own-problems/{name}")[0]
-
-
-def _count(rows: list[Row], name: str) -> str:
-    return f"{sum(x[name] <= RISK * FRESH for x in rows)} of {len(rows)}"
+    return record(f"own-problems/{name}")
 
 
 def _against_driver(title: str, rows: list[Row]) -> tuple[str, str, str]:
-    safe = sum(x["verdict"] == "safe" for x in rows)
+    safe = count(x["verdict"] == "safe" for x in rows)
     ours, driver = (span([x[name] for x in rows]) for name in ("return", "driver"))
-    return title, f"{safe} of {len(rows)} safe, at {ours}", f"A driver who is told: {driver}"
+    return title, f"{safe} safe, at {ours}", f"A driver who is told: {driver}"
 
 
 def own_problems() -> Iterator[Cells]:
@@ -30,8 +26,8 @@ def own_problems() -> Iterator[Cells]:
     for row in [
         (
             "One of the quadrotor's tasks alone, then hidden ones",
-            f"{_count(alone, 'violations')} kept, at {shares} of the reference",
-            "`--method vanilla`: " + _count(alone, "vanilla's violations"),
+            f"{count(kept_tasks(alone))} kept, at {shares} of the reference",
+            "`--method vanilla`: " + count(kept_tasks(alone, "vanilla's violations")),
         ),
         _against_driver("Discrete actions: gymnax's mountain car", _rows("discrete")),
         _against_driver("That car never stopping, at 5 costly steps in 200", _rows("never_stops")),

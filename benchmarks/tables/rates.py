@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from records import Row, documents, read
+from records import Row, documents, record
 
 from tables.cells import Cells, missed, short
 
@@ -62,7 +62,7 @@ def whole_jobs() -> Iterator[Cells]:
 
 
 def latency() -> Iterator[Cells]:
-    (adapters,) = read("latency")
+    adapters = record("latency")
     for title, kind, figure in [
         ("A step with a context, median", "once done", "median"),
         ("A step of a plan, median", "once done, steering", "median"),
@@ -75,7 +75,7 @@ def latency() -> Iterator[Cells]:
 
 
 def loading() -> Iterator[Cells]:
-    for command, timing in read("logs/loading")[0].items():
+    for command, timing in record("logs/loading").items():
         if command.startswith("data"):
             figures = f"{timing['seconds']:.0f}", f"{timing['peak_gib']:.2f}"
             yield dict(

@@ -4,28 +4,30 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-from records import Row, read
+from records import PUBLISHED, Row, record
 
 from costa_jax.verdict import RISK
-from tables.cells import Cells, each, missed
+from tables.cells import Cells, count, each, missed, short
 
 
 def passed(records: list[Row]) -> tuple[str, str]:
     """Of the truly unsafe cases, and of the safe ones."""
-    cases = [(row, record["cost_limit"]) for record in records for row in record["rows"]]
+    cases = [(row, x["cost_limit"]) for x in records for row in x["rows"]]
     safe = np.array([x["true_cost"] <= y and x["true_safe_fraction"] >= 1 - RISK for x, y in cases])
     called = np.array([x["verdict"] == "safe" for x, _ in cases])
-    return f"{called[~safe].sum()} of {np.sum(~safe)}", f"{called[safe].sum()} of {safe.sum()}"
+    return count(called[~safe]), count(called[safe])
 
 
 def check() -> Iterator[Cells]:
-    names = "cheetah-walk", "ball-circle", "car-circle", "rover", "cheetah-vel", "ant", "go1"
-    for name in (*names, "reactor"):
-        records = read(f"check/{name}*")
+    alone = "cheetah-walk-safe", "ball-circle", "car-circle", "rover", "cheetah-vel-safe", "go1"
+    groups = {short(x): [x] for x in (*alone, "reactor")}
+    groups["The four Ants"] = [x for x in PUBLISHED if x.startswith("ant")]
+    for title, names in groups.items():
+        records = [record(f"check/{name}") for name in names]
         chosen = [x for y in records for x in y["rows"] if x["boldness"] == y["boldness"]]
         is_safe, (unsafe, safe) = all(x["verdict"] == "safe" for x in chosen), passed(records)
         yield {
-            "Environment": "The four Ants" if name == "ant" else name,
+            "Environment": title,
             "Chosen level called safe": "yes" if is_safe else "no",
             "Unsafe cases passed": unsafe,
             "Safe cases passed": safe,
@@ -33,7 +35,7 @@ def check() -> Iterator[Cells]:
 
 
 def verdicts() -> Iterator[Cells]:
-    for row in read("check/verdicts")[0]:
+    for row in record("check/verdicts"):
         is_false = not row["is_safe"] and row["called_safe"] > 0.05
         yield {
             "Violations": f"{100 * row['share']:g}%",
@@ -45,7 +47,7 @@ def verdicts() -> Iterator[Cells]:
 
 
 def log_faults() -> Iterator[Cells]:
-    for fault, systems in read("logs/faults")[0].items():
+    for fault, systems in record("logs/faults").items():
         counts = Counter(outcome for seeds in systems.values() for outcome in seeds)
         titles = {"Mended": "repaired", "Refused": "refused", "Warned of": "warned"}
         is_missed = counts["silent"] and not fault.startswith("Clean")
@@ -59,7 +61,8 @@ def log_faults() -> Iterator[Cells]:
 def log_units() -> Iterator[Cells]:
     from log_units import UNITS
 
-    for title, rows in zip(UNITS, read("logs/units-?"), strict=True):
+    for index, title in enumerate(UNITS):
+        rows = record(f"logs/units-{index}")
         yield {
             "The log": title,
             "Returns": each(x["return"] for x in rows),
