@@ -1,4 +1,4 @@
-"""Compile each default job for an H100, without one, and count its kernels and its memory.
+"""Compile default jobs for an H100, without one, and count its kernels and its memory.
 
 Run it with `make h100`, which installs the compiler. Nothing is launched, so nothing is timed.
 It takes up where it stopped; to count anew, delete its record.
@@ -97,13 +97,15 @@ class Job:
     def training(self) -> Counts:
         inputs = self._on_card((self.trainer, self.state, self.data))
         program, memory = _compile(Trainer.train_chunk.lower(*inputs))
-        loops = [x for x in program.loops() if x.trips is None]
+        loops = {x.origin: x for x in program.loops() if x.trips is None}
         kernels = {}
-        for phase, *nested in zip(self.trainer.phases, loops[::2], loops[1::2], strict=True):
+        for phase in self.trainer.phases:
             # The outer loop draws a block of steps, and the inner one takes them.
+            name = " and ".join(phase.stages)
+            outer = f"jit(train_chunk)/{name}/while"
+            nested = loops[outer], loops[f"{outer}/body/while"]
             block, step = (program.each_pass(x).total() for x in nested)
-            shared = (block - step) / self._steps_ahead(phase.stages)
-            kernels[" and ".join(phase.stages)] = round(step + shared)
+            kernels[name] = round(step + (block - step) / self._steps_ahead(phase.stages))
         return {"kernels": kernels, "bytes": memory}
 
     def adaptation(self) -> Counts:
@@ -124,7 +126,8 @@ class Job:
         program, memory = _compile(lowered)
         steps = [x for x in program.loops() if x.trips == self.env.spec.horizon]
         step = max(steps, key=lambda x: program.each_pass(x).total())
-        solver = next(x for x in program.loops(step) if x.trips is None)
+        # Of the loops of unknown length, only the solver has another inside, its line search.
+        solver = next(x for x in program.loops(step) if x.trips is None and any(program.loops(x)))
         kernels = {"step": program.each_pass(step), "solver pass": program.each_pass(solver)}
         return {"kernels": {name: x.total() for name, x in kernels.items()}, "bytes": memory}
 
@@ -150,7 +153,8 @@ PROGRAMS: dict[str, Callable[[Job], Counts]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=ENVIRONMENT_NAMES)
+    one_of_each = ["cheetah-walk-safe", "ant-dir-safe"]
+    parser.add_argument("--envs", nargs="+", choices=ENVIRONMENT_NAMES, default=one_of_each)
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=PROGRAMS)
     arguments = parser.parse_args()
     record: Counts = {"commit": commit(), "jax": version("jax")}

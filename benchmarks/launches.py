@@ -24,6 +24,12 @@ class Instruction(NamedTuple):
         return re.findall(r"%([\w.-]+)", " ".join(lists))
 
     @property
+    def origin(self) -> str:
+        """The path of JAX's functions, scopes and loops that it was traced in."""
+        name = re.search(r'op_name="(.*?)"', self.rest)
+        return name[1] if name else ""
+
+    @property
     def trips(self) -> int | None:
         known = re.search(r'"known_trip_count":\{"n":"(\d+)"', self.rest)
         return int(known[1]) if known else None

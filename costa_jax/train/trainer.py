@@ -263,7 +263,8 @@ class Trainer(struct.PyTreeNode):
         # A loop per phase, so that a step is one graph with no branches between its updates.
         for phase in self.phases:
             stop = jnp.maximum(jnp.minimum(phase.stop, last), state.step)
-            state, own = self._phase(state, sampler, phase.stages, stop)
+            with jax.named_scope(" and ".join(phase.stages)):  # Profiles show it.
+                state, own = self._phase(state, sampler, phase.stages, stop)
             sums |= {x: optax.tree.add(sums[x], own[x]) if x in sums else own[x] for x in own}
         means = {
             stage: optax.tree.scale(1 / jnp.maximum(window.overlap(first, last), 1), sums[stage])
