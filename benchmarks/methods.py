@@ -1,16 +1,17 @@
 """The six methods, each told its task, adapting by the published rule, and by its own.
 
 All have the `cpu` preset's learner and sizes, and the main job's data. COSTA's own rule is the main
-job. IDAQ trains as FOCAL does, so the two share a run.
+job. IDAQ trains as FOCAL does, so the two share a run. The encoder test reads the same runs.
 """
 
 from collections.abc import Iterator
 
-from jobs import task_rows, train
-from records import PUBLISHED, SEEDS, Measurement, Row
+from jobs import data_of, task_rows, train
+from records import PUBLISHED, SEED, SEEDS, Measurement, Row
 
 import costa_jax
 
+ENCODERS = "costa", "focal", "corro", "pearl"
 TRIALS: Row = {"trials": 5, "episodes": 50}
 TRAININGS: dict[str, Row] = {
     "costa": {},
@@ -32,8 +33,20 @@ def measure(env: str, training: str, seed: int) -> dict[str, list[Row]]:
     return {name: task_rows(x) for name, x in results.items()}
 
 
+def probe(env: str) -> dict[str, list[Row]]:
+    """The encoder test of each method, by seed."""
+
+    def shares(training: str, seed: int) -> Row:
+        results = costa_jax.probe_encoder(train(env, seed, TRAININGS[training]), data_of(seed))
+        return {name: results[name] for name in ("moved", "recognized", "most_possible")}
+
+    return {name: [shares(name, seed) for seed in SEEDS] for name in ENCODERS}
+
+
 def measurements() -> Iterator[Measurement]:
-    for seed in SEEDS:
-        for env in PUBLISHED:
-            for name in TRAININGS:
+    for env in PUBLISHED:
+        for name in TRAININGS:
+            for seed in (SEED,) if name == "anchored-cpq" else SEEDS:
                 yield Measurement(f"methods/{env}-{name}-seed{seed}", measure, (env, name, seed))
+    for env in PUBLISHED:
+        yield Measurement(f"methods/{env}-encoder-test", probe, (env,))

@@ -23,7 +23,7 @@ from costa_jax.datasets.normalizer import Standardizer
 from costa_jax.simulators.logs import read_logs, training_files
 from costa_jax.simulators.registry import get_family
 
-ENVS = "cheetah-walk-safe", "cheetah-vel-safe", "ant-dir-safe"
+ENVS = "cheetah-vel-safe", "ant-dir-safe"
 RIVALS = "bc-safe", "bc-best", "caps", "cdt", "cpq"
 FIRST_SECONDS = 4
 MOST_SECONDS = 2048  # About the 100,000 updates that OSRL gives its CPQ.
@@ -102,10 +102,10 @@ def measure_ours(env: str) -> Row:
 
 
 def measurements() -> Iterator[Measurement]:
+    for env in ("cheetah-vel-safe", "cheetah-walk-safe"):
+        yield Measurement(f"rivals/{env}-online", online_learners.from_our_policy, (env,))
     for env in ENVS:
         yield Measurement(f"rivals/{env}-ours", measure_ours, (env,))
-        if env.startswith("cheetah"):
-            yield Measurement(f"rivals/{env}-online", online_learners.from_our_policy, (env,))
         for name in RIVALS:
             for task in range(len(get_family(env).tasks)):
                 yield Measurement(f"rivals/{env}-{name}-{task}", measure_rival, (env, name, task))

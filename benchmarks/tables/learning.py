@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 from drivers import DRIVERS
-from records import PUBLISHED, SEEDS, Row, read
+from records import PUBLISHED, Row, read
 
 from costa_jax.verdict import RISK
-from tables.cells import Cells, column, count, each, interval, missed, short
+from tables.cells import Cells, column, count, each, interval, missed, short, span
 
 _RIVALS = {
     "bc-safe": "BC-Safe",
@@ -49,17 +49,15 @@ def main_job() -> Iterator[Cells]:
 def _outcome(seeds: list[list[Row]]) -> str:
     """The return, the tasks that keep the limit, and any cost to adapt."""
     is_kept = kept(seeds)
-    parts = [f"{column(seeds, 'return').mean():,.0f}", f"{is_kept.sum()}/{is_kept.size}"]
+    parts = [interval(column(seeds, "return").mean(axis=1)), f"{is_kept.sum()}/{is_kept.size}"]
     if "adaptation_cost" in seeds[0][0]:
         parts.append(f"{column(seeds, 'adaptation_cost').mean():,.0f}")
     return missed(" · ".join(parts), not is_kept.all())
 
 
 def _seeds(env: str, training: str, rule: str) -> list[list[Row]]:
-    """COSTA's own rule is the main job, on the seeds that the other rules have."""
     if (training, rule) == ("costa", "own"):
-        paired = [x for x in SEEDS if read(f"methods/{env}-costa-seed{x}")]
-        return [rows for x in paired for rows in read(f"main-job/{env}-seed{x}")]
+        return read(f"main-job/{env}-seed*")
     return [x[rule] for x in read(f"methods/{env}-{training}-seed*")]
 
 
@@ -83,10 +81,20 @@ def encoder() -> Iterator[Cells]:
     for rule, title in {"told": "Told the task", "published": "By the published rule"}.items():
         cells = {"COSTA's return ÷ FOCAL's": title}
         for env in PUBLISHED:
-            if all(sides := [_seeds(env, x, rule) for x in ("costa", "focal")]):
-                ours, theirs = (column(x, "return").mean() for x in sides)
-                cells[short(env)] = f"{ours / theirs:.0%}"
+            ours, theirs = (column(_seeds(env, x, rule), "return") for x in ("costa", "focal"))
+            cells[short(env)] = interval(ours.mean(axis=1) / theirs.mean(axis=1), ".2f")
         yield cells
+
+
+def encoder_test() -> Iterator[Cells]:
+    found = {short(env): x for env in PUBLISHED for x in read(f"methods/{env}-encoder-test")}
+    for title, name, figure in [
+        *((x.upper(), x, "moved") for x in ("costa", "focal", "corro", "pearl")),
+        ("The most possible", "costa", "most_possible"),
+    ]:
+        yield {"Contexts that follow the costs": title} | {
+            env: span([seed[figure] for seed in x[name]], ".0%") for env, x in found.items()
+        }
 
 
 def _chosen(points: list[Row], limit: float) -> Row:
