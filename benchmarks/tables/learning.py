@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from drivers import DRIVERS
-from records import PUBLISHED, Row, read
+from records import PUBLISHED, SEEDS, Row, read, record
 
 from costa_jax.verdict import RISK
 from tables.cells import Cells, column, count, each, interval, missed, short, span
@@ -81,7 +81,10 @@ def encoder() -> Iterator[Cells]:
     for rule, title in {"told": "Told the task", "published": "By the published rule"}.items():
         cells = {"COSTA's return ÷ FOCAL's": title}
         for env in PUBLISHED:
-            ours, theirs = (column(_seeds(env, x, rule), "return") for x in ("costa", "focal"))
+            ours, theirs = (
+                column([record(f"methods/{env}-{name}-seed{x}")[rule] for x in SEEDS], "return")
+                for name in ("costa", "focal")
+            )
             cells[short(env)] = interval(ours.mean(axis=1) / theirs.mean(axis=1), ".2f")
         yield cells
 
