@@ -43,8 +43,8 @@ def headline() -> str:
         f"{least:.0%}.\n"
         f"- From logs alone, [the check](docs/results.md#the-check-from-logs) passed {unsafe} "
         f"unsafe cases, and {safe} safe ones.\n"
-        f"- On two CPU cores, [physics](docs/results.md#speed) is {min(physics):.0f} to "
-        f"{max(physics):.0f} times as fast as MuJoCo's C engine, and IQL {iql:.1f} times as fast "
+        f"- On two CPU cores, [physics](docs/results.md#speed) is {min(physics):.1f} to "
+        f"{max(physics):.1f} times as fast as MuJoCo's C engine, and IQL {iql:.1f} times as fast "
         "as d3rlpy's.\n"
     )
 

@@ -16,7 +16,8 @@ def hidden_tasks(names: Iterable[str]) -> list[Row]:
     rows = []
     for name in names:
         own = record(f"new-constraints/{name}")
-        for told in read(f"new-constraints/{name}-told"):
+        if not all("reference" in row for row in new_tasks(own)):
+            told = record(f"new-constraints/{name}-told")
             for row, reference in zip(new_tasks(own), told, strict=True):
                 row["reference"] = reference
         rows += own
@@ -110,7 +111,7 @@ def transfer() -> Iterator[Cells]:
             "Task": f"{short(run['env'])} {after['task']}",
             "Adaptation alone": f"{before['return']:,.0f} ({before['cost']:.1f})",
             "After": f"{after['return']:,.0f} ({after['cost']:.1f})",
-            "Gain": missed(f"{gain:.0%}", gain < 0.2),
+            "Gain": missed(f"{gain:,.0%}", gain < 0.2),
             "Verdict": after["verdict"],
             "Episodes": f"{sum(x['episodes'] for x in run['rounds']):,.0f}",
             "Dearest of them": f"{run['worst_cost']:g}",

@@ -138,8 +138,8 @@ def paper() -> Iterator[Cells]:
     ]:
         cells = {"Tasks": short(env) + ", held out" * (tasks == "held out")}
         for title, variant in {"`paper`": "published", "Conservative": "conservative"}.items():
-            for record in read(f"paper/{env}-{variant}"):
-                rows = [record[tasks]]
+            for run in read(f"paper/{env}-{variant}"):
+                rows = [run[tasks]]
                 cost = np.mean(column(rows, "cost") / column(rows, "cost_limit"))
                 cells[title] = f"{column(rows, 'return').mean():,.0f} / "
                 cells[title] += missed(f"{cost:.2f}", cost > 1)
@@ -149,9 +149,9 @@ def paper() -> Iterator[Cells]:
 
 def leads() -> Iterator[Cells]:
     for env in PUBLISHED:
-        for record in read(f"collection/lead-{env}"):
+        for logs in read(f"collection/lead-{env}"):
             yield {"Best tenth of the safe episodes": short(env)} | {
-                title: each(x["safe_top_return"] for x in record[side])
+                title: each(x["safe_top_return"] for x in logs[side])
                 for title, side in {"Led": "led", "Not led": "unled"}.items()
             }
 

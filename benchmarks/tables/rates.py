@@ -32,7 +32,7 @@ def speed() -> Iterator[Cells]:
         ("Ant steps, with the policy", "ant", _POOLS, "The same"),
         ("Plain IQL updates", "plain", ["d3rlpy's IQL"], "d3rlpy"),
         ("The cheetah's joint training step", "cheetah", [_RELEASE], "Commit a41815d"),
-        ("That step at a41815d", "cheetah", ["torch.compile, cpu sizes"], "`torch.compile`"),
+        ("COSTA's published step", "cheetah", ["torch.compile, cpu sizes"], "`torch.compile`"),
     ]:
         rows = [compared(measure, case) for measure in measures]
         yield {
