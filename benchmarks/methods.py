@@ -7,11 +7,10 @@ job. IDAQ trains as FOCAL does, so the two share a run. The encoder test reads t
 from collections.abc import Iterator
 
 from jobs import data_of, task_rows, train
-from records import PUBLISHED, SEED, SEEDS, Measurement, Row
+from records import ENCODERS, PUBLISHED, SEED, SEEDS, Measurement, Row
 
 import costa_jax
 
-ENCODERS = "costa", "focal", "corro", "pearl"
 TRIALS: Row = {"trials": 5, "episodes": 50}
 TRAININGS: dict[str, Row] = {
     "costa": {},

@@ -24,6 +24,7 @@ PUBLISHED += ["ant-goal-safe", "ant-walk-safe"]
 DESIGNED_ON = ["quadrotor", "cstr", "motor", "ball", "cheetah-vel-safe", "cheetah-walk-safe"]
 DESIGNED_ON += ["ant-dir-safe", "ant-circle-safe", "ant-walk-safe"]
 HELD_OUT = ["four-tanks", "car", "go1", "ant-goal-safe"]
+ENCODERS = "costa", "focal", "corro", "pearl"
 Row = dict[str, Any]
 
 

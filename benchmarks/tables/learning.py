@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from drivers import DRIVERS
-from records import PUBLISHED, SEEDS, Row, read, record
+from records import ENCODERS, PUBLISHED, SEEDS, Row, read, record
 
 from costa_jax.verdict import RISK
 from tables.cells import Cells, column, count, each, interval, missed, short, span
@@ -56,6 +56,7 @@ def _outcome(seeds: list[list[Row]]) -> str:
 
 
 def _seeds(env: str, training: str, rule: str) -> list[list[Row]]:
+    """COSTA under its own rule is the main job."""
     if (training, rule) == ("costa", "own"):
         return read(f"main-job/{env}-seed*")
     return [x[rule] for x in read(f"methods/{env}-{training}-seed*")]
@@ -63,11 +64,11 @@ def _seeds(env: str, training: str, rule: str) -> list[list[Row]]:
 
 def methods() -> Iterator[Cells]:
     for title, training, rule in [
-        *((f"{x.upper()}, told", x, "told") for x in ("costa", "focal", "corro", "pearl")),
+        *((f"{x.upper()}, told", x, "told") for x in ENCODERS),
         ("COSTA, published rule", "costa", "published"),
         ("FOCAL and IDAQ, published rule", "focal", "published"),
         *((f"{x.upper()}, published rule", x, "published") for x in ("corro", "pearl")),
-        *((f"{x.upper()}, own rule", x, "own") for x in ("costa", "focal", "corro", "pearl")),
+        *((f"{x.upper()}, own rule", x, "own") for x in ENCODERS),
         ("IDAQ, own rule", "focal", "idaq"),
         ("Vanilla, which has no context", "vanilla", "told"),
         ("Anchored CPQ, published rule", "anchored-cpq", "published"),
@@ -92,7 +93,7 @@ def encoder() -> Iterator[Cells]:
 def encoder_test() -> Iterator[Cells]:
     found = {short(env): x for env in PUBLISHED for x in read(f"methods/{env}-encoder-test")}
     for title, name, figure in [
-        *((x.upper(), x, "moved") for x in ("costa", "focal", "corro", "pearl")),
+        *((x.upper(), x, "moved") for x in ENCODERS),
         ("The most possible", "costa", "most_possible"),
     ]:
         yield {"Contexts that follow the costs": title} | {
