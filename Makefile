@@ -33,8 +33,10 @@ reference: .venv/with-dev
 	$(BIN)/python docs/reference.py
 	$(BIN)/python benchmarks/pages.py
 
-# Whatever has no record is measured.
+# Whatever has no record is measured. The jobs come first, and leave the gaits that are timed.
 results: plants rivals .venv/gymnax .venv/peers .venv/safety-gymnasium/installed
+	$(BIN)/python benchmarks/whole_job.py cheetah-walk-safe ant-dir-safe --warm
+	$(BIN)/python benchmarks/whole_job.py cheetah-walk-safe ant-dir-safe --warm --commit a41815d
 	$(BIN)/python benchmarks/speed.py --missing
 	$(BIN)/python benchmarks/measure.py
 

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from functools import partial
-from pathlib import Path
 from unittest import mock
 
 import jax
@@ -18,9 +17,7 @@ from baselines.bare_engine import Steps, bare_engine, our_physics
 from baselines.brax_rollouts import brax_rollouts
 from baselines.gymnasium_rollouts import async_vector, env_pool, vector_per_core
 from baselines.plain_iql import BATCH, HIDDEN, d3rlpy_iql, our_iql
-from baselines.sb3_sac import sb3_sac
 from baselines.torch_trainer import loss_pairs, torch_training
-from commands import in_new_process, timed_command
 from gaits import Gait
 from records import Row, ratio_row
 
@@ -28,16 +25,10 @@ from costa_jax import make_config
 from costa_jax.bench import workloads
 from costa_jax.bench.suite import Sizes
 from costa_jax.bench.timing import Work, time_in_turns
-from costa_jax.companions.continual.config import ContinualConfig
-from costa_jax.companions.continual.learner import Learner
-from costa_jax.companions.continual.multitask import MultiTaskSac
-from costa_jax.companions.continual.sequence import make_sequence
 from costa_jax.config.schema import Config, Preset
 from costa_jax.config.settings import override
 from costa_jax.datasets.device import Dataset
-from costa_jax.datasets.storage import Log, write_log
 from costa_jax.envs_mjx.robot_env import RobotEnv
-from costa_jax.simulators.logs import training_files
 from costa_jax.simulators.registry import get_family, make_robot_env
 from costa_jax.train.trainer import Trainer
 
@@ -173,26 +164,6 @@ def against_vmap(name: str, preset: Preset, envs: int, repeats: int) -> Iterator
     yield _rates("MJX under vmap", f"{name}, {envs} mjx", timings["kernel"], timings["vmap"])
 
 
-def against_sb3(preset: Preset, repeats: int) -> Iterator[Row]:
-    """SAC in one Gymnasium environment, with an update for each step."""
-    steps = 8 if preset == "smoke" else 1000
-    settings = {"tasks": ["HalfCheetah-v5"], "horizon": min(steps, 200), "envs": 1}
-    settings |= {"layer_norm": False, "activation": "relu", "warmup_steps": 0, "update_after": 0}
-    config = ContinualConfig.resolve({"preset": preset, **settings})
-    (stop,) = make_sequence(config)
-    spec = stop.env.spec
-    learner = Learner(MultiTaskSac(config, 1, spec.obs_size, spec.action_size))
-    state = learner.init(jax.random.PRNGKey(0))
-    works = {
-        "ours": Work(
-            "env steps", lambda: int(learner.train(stop.env, 0, state, steps)[1]["updates"])
-        ),
-        "SB3": sb3_sac(config, steps),
-    }
-    ours, theirs = time_in_turns(works, repeats).values()
-    yield _rates(f"Stable-Baselines3's SAC, {preset} sizes", spec.name, ours, theirs)
-
-
 def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:
     trainer, data = _joint(make_config(CHEETAH, preset, _READS_CVAE))
     alone = workloads.training(trainer, data)
@@ -203,47 +174,6 @@ def many_seeds(preset: Preset, repeats: int) -> Iterator[Row]:
     }
     many, one = time_in_turns(works, repeats).values()
     yield _rates("16 seeds", CHEETAH, many, one)
-
-
-def more_data(preset: Preset, repeats: int) -> Iterator[Row]:
-    usual = make_config(CHEETAH, preset)
-    # A process's first compilation is slower, whatever it compiles.
-    workloads.training(*_joint(override(usual, {"collect.kept_episodes": 50})))
-    configs = [override(usual, {"collect.kept_episodes": episodes}) for episodes in (5000, 500)]
-    works = {str(x.collect.kept_episodes): workloads.training(*_joint(x)) for x in configs}
-    large, small = time_in_turns(works, repeats).values()
-    yield ratio_row(
-        "10 x data: step time", CHEETAH, "ms", *(1e3 / x["per_second"] for x in (large, small))
-    )
-    yield ratio_row(
-        "10 x data: compile time", CHEETAH, "s", *(x["compile_seconds"] for x in (large, small))
-    )
-
-
-def _write_random_data(config: Config, folder: Path) -> float:
-    """Returns its MiB."""
-    files = training_files(folder, config.env)
-    for path, steps in zip(files, workloads.random_logs(config), strict=True):
-        write_log(path, Log(steps, {}))
-    return sum(path.stat().st_size for path in files) / 2**20
-
-
-def data_memory(preset: Preset) -> Iterator[Row]:
-    """The growth of `costa train`'s peak memory over the growth of its datasets."""
-    peaks = []
-    sizes = []
-    for episodes in (500, 5000):
-        config = make_config(CHEETAH, preset, {"collect.kept_episodes": episodes})
-        with tempfile.TemporaryDirectory() as folder:
-            sizes.append(in_new_process(_write_random_data, config, Path(folder)))
-            brief = [
-                word for stage in _JOINT for word in (f"--{stage.replace('_', '-')}.steps", 20)
-            ]
-            flags = ["--preset", preset, "--data", folder, "--out", Path(folder, "run"), *brief]
-            peaks.append(timed_command("train", CHEETAH, *flags)["peak_gib"] * 2**10)
-    yield ratio_row(
-        "10 x data: memory", CHEETAH, "MiB added", peaks[1] - peaks[0], sizes[1] - sizes[0]
-    )
 
 
 def second_start(preset: Preset) -> Iterator[Row]:

@@ -27,17 +27,17 @@ from costa_jax.report.tables import format_rate, print_markdown
 
 class Scale(NamedTuple):
     preset: Preset
-    pytorch_presets: list[Preset]
+    pytorch_preset: Preset | None
     envs: int
     brax_envs: int
     repeats: int
 
 
 SCALES = {
-    "rehearsal": Scale("smoke", ["smoke"], 4, 4, 1),
-    "cpu": Scale("cpu", ["cpu", "paper"], 512, 64, 9),
-    "gpu": Scale("accelerator", ["paper"], 8192, 8192, 3),
-    "tpu": Scale("accelerator", [], 8192, 8192, 3),  # PyTorch does not train on a TPU.
+    "rehearsal": Scale("smoke", "smoke", 4, 4, 1),
+    "cpu": Scale("cpu", "cpu", 512, 64, 9),
+    "gpu": Scale("accelerator", "paper", 8192, 8192, 3),
+    "tpu": Scale("accelerator", None, 8192, 8192, 3),  # PyTorch does not train on a TPU.
 }
 
 
@@ -45,15 +45,13 @@ def plan(
     platform: str, rehearse: bool, headline: bool = False
 ) -> dict[str, Callable[[], Iterator[Row]]]:
     """What is compared on this kind of device, with what matters most first."""
-    preset, sizes, envs, brax_envs, repeats = SCALES["rehearsal" if rehearse else platform]
+    preset, size, envs, brax_envs, repeats = SCALES["rehearsal" if rehearse else platform]
     few = min(repeats, 3)
 
     def for_robot(robot: str, env: str) -> dict[str, Any]:
         rollouts = partial(comparisons.against_gymnasium, env, preset, envs, few)
-        training = {
-            f"pytorch-{size}-{robot}": partial(comparisons.against_pytorch, env, size, repeats)
-            for size in sizes
-        }
+        pytorch = partial(comparisons.against_pytorch, env, size, repeats)
+        training = {f"pytorch-{size}-{robot}": pytorch} if size else {}
         physics = partial(comparisons.against_the_c_engine, env, preset, envs, repeats)
         brax = partial(comparisons.against_brax, env, preset, brax_envs, few)
         plain = partial(comparisons.against_vmap, env, preset, brax_envs, few)
@@ -71,20 +69,16 @@ def plan(
             name: job for name, job in ant.items() if name.startswith(("kernel", "roll"))
         }
     on_a_cpu = {
-        "job-cheetah": partial(against_release.job, CHEETAH, warm=True),
-        "job-ant": partial(against_release.job, ANT, warm=False),
         "physics-go1": partial(comparisons.against_the_c_engine, GO1, preset, envs, repeats),
         "joint-cheetah": partial(against_release.joint_step, CHEETAH, repeats),
         "joint-ant": partial(against_release.joint_step, ANT, repeats),
         "d3rlpy": partial(comparisons.against_d3rlpy, repeats),
+        "pytorch-paper-cheetah": partial(comparisons.against_pytorch, CHEETAH, "paper", few),
     }
     return {
-        **(on_a_cpu if preset == "cpu" else {}),  # The jobs come first, and leave trained gaits.
         **first,
         **ant,
-        **{f"sb3-{size}": partial(comparisons.against_sb3, size, few) for size in sizes},
-        "data": partial(comparisons.more_data, preset, repeats),
-        "data-memory": partial(comparisons.data_memory, preset),
+        **(on_a_cpu if preset == "cpu" else {}),
         "second-start": partial(comparisons.second_start, preset),
     }
 

@@ -72,16 +72,13 @@ def test_a_peers_policy_is_shown_what_ours_is():
     assert_allclose((motion @ gait.input_map())[:, : obs.shape[1]], obs, atol=1e-3)
 
 
-def test_the_parent_of_a_timed_command_leaves_the_device_alone():
+def test_the_parent_of_the_comparisons_leaves_the_device_alone():
     script = """
-import comparisons, speed
+import speed
 from jax._src.xla_bridge import backends_are_initialized
 
-comparisons.timed_command = lambda *_: print(backends_are_initialized()) or {"peak_gib": 1}
-list(speed.plan("cpu", rehearse=True)["data-memory"]())
+speed.plan("tpu", rehearse=False)
+print(backends_are_initialized())
 """
     folder = Path(comparisons.__file__).parent
-    assert (
-        subprocess.check_output([sys.executable, "-c", script], cwd=folder).split()
-        == [b"False"] * 2
-    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=folder).split() == [b"False"]
