@@ -1,5 +1,6 @@
 """Physics alone: MuJoCo's C engine with nothing around it, and our step, from the same states."""
 
+import copy
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -22,7 +23,6 @@ class Steps(NamedTuple):
     before: PhysicsState
     controls: Any
     active: Any
-    after: PhysicsState
 
     @classmethod
     def of(cls, gait: Gait, robots: int) -> Self:
@@ -34,8 +34,7 @@ class Steps(NamedTuple):
             return jax.tree.map(lambda x: x[:, times].swapaxes(0, 1).copy(), tree)
 
         controls = family.robot.controls(at(episodes.steps.action, times).clip(-1, 1))
-        states = episodes.states
-        return cls(at(states, times - 1), controls, at(episodes.valid, times), at(states, times))
+        return cls(at(episodes.states, times - 1), controls, at(episodes.valid, times))
 
 
 def bare_engine(env: RobotEnv, steps: Steps) -> Work:
@@ -51,14 +50,25 @@ def bare_engine(env: RobotEnv, steps: Steps) -> Work:
     return Work("env steps", run)
 
 
+def _converged_velocities(env: RobotEnv, steps: Steps) -> np.ndarray:
+    """The C engine's. Where a model cuts its line search short, rounding alone moves them."""
+    model = copy.copy(Sensors(env.family.robot).model)
+    model.opt.ls_iterations = 50  # MuJoCo's default.
+    batch = Batch(model, steps.active.size)
+    rows = (x.reshape(steps.active.size, -1) for x in (*steps.before.dynamics, steps.controls))
+    batch.qpos, batch.qvel, batch.qacc_warmstart, batch.ctrl = rows
+    batch.step(steps.active.ravel(), nstep=env.family.robot.substeps)
+    return batch.qvel.reshape(*steps.active.shape, -1).copy()
+
+
 def our_physics(env: RobotEnv, steps: Steps) -> tuple[Work, list[float]]:
     """With the median, the 99th percentile and the worst of each step's largest velocity error."""
-    inputs = jax.device_put(tuple(steps[:3]))
+    inputs = jax.device_put(tuple(steps))
     step = jax.jit(lambda inputs: jax.lax.map(lambda x: env.physics.step(*x), inputs))
-    errors = np.abs(step(inputs).qvel - steps.after.qvel).max(axis=-1)[steps.active]
+    errors = np.abs(step(inputs).qvel - _converged_velocities(env, steps)).max(axis=-1)
 
     def run() -> int:
         jax.block_until_ready(step(inputs))
         return int(steps.active.sum())
 
-    return Work("env steps", run), np.percentile(errors, [50, 99, 100]).tolist()
+    return Work("env steps", run), np.percentile(errors[steps.active], [50, 99, 100]).tolist()
