@@ -8,6 +8,11 @@ from tables.cells import Cells, missed, short
 
 _POOLS = ["SyncVectorEnv per core", "EnvPool"]
 _RELEASE = "the joint step of a41815d"
+_BRAX = "Brax, our model"
+
+
+def _torch(sizes: str) -> list[str]:
+    return [f"{mode}, {sizes} sizes" for mode in ("torch.compile", "eager PyTorch")]
 
 
 def compared(measure: str, case: str) -> Row:
@@ -30,9 +35,15 @@ def speed() -> Iterator[Cells]:
             "`SyncVectorEnv` per core; EnvPool",
         ),
         ("Ant steps, with the policy", "ant", _POOLS, "The same"),
+        ("Steps of 64 cheetahs", "cheetah", [_BRAX], "Brax's MJX pipeline"),
+        ("Steps of 64 Ants", "ant", [_BRAX, "Brax, its own Ant"], "The same; with its own Ant"),
         ("Plain IQL updates", "plain", ["d3rlpy's IQL"], "d3rlpy"),
         ("The cheetah's joint training step", "cheetah", [_RELEASE], "Commit a41815d"),
-        ("COSTA's published step", "cheetah", ["torch.compile, cpu sizes"], "`torch.compile`"),
+        ("The Ant's", "ant", [_RELEASE], "The same"),
+        ("The joint steps of 16 seeds at once", "cheetah", ["16 seeds"], "Ours, one at a time"),
+        ("The cheetah's published step", "cheetah", _torch("cpu"), "PyTorch, compiled; eager"),
+        ("The Ant's", "ant", _torch("cpu"), "The same"),
+        ("The cheetah's, at the paper's sizes", "cheetah", _torch("paper"), "The same"),
     ]:
         rows = [compared(measure, case) for measure in measures]
         yield {
@@ -42,6 +53,13 @@ def speed() -> Iterator[Cells]:
             "Theirs": "; ".join(rate(x["other"]) for x in rows),
             "Ratio": "; ".join(f"{x['ratio']:.1f}" for x in rows),
         }
+
+
+def physics_errors() -> Iterator[Cells]:
+    for robot in ("Cheetah", "Ant", "Go1"):
+        errors = compared("bare engine", robot.lower())["errors"]
+        titles = "Largest error in a velocity", "Median", "99th percentile", "Worst"
+        yield dict(zip(titles, (robot, *(f"{x:.1g}" for x in errors)), strict=True))
 
 
 def whole_jobs() -> Iterator[Cells]:
