@@ -50,8 +50,8 @@ def plan(
 
     def for_robot(robot: str, env: str) -> dict[str, Any]:
         rollouts = partial(comparisons.against_gymnasium, env, preset, envs, few)
-        pytorch = partial(comparisons.against_pytorch, env, size, repeats)
-        training = {f"pytorch-{size}-{robot}": pytorch} if size else {}
+        pytorch = partial(comparisons.against_pytorch, env, repeats=repeats)
+        training = {f"pytorch-{size}-{robot}": partial(pytorch, size)} if size else {}
         physics = partial(comparisons.against_the_c_engine, env, preset, envs, repeats)
         brax = partial(comparisons.against_brax, env, preset, brax_envs, few)
         plain = partial(comparisons.against_vmap, env, preset, brax_envs, few)

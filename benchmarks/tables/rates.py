@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from records import Row, documents, record
 
 from tables.cells import Cells, missed, short
@@ -59,7 +60,8 @@ def physics_errors() -> Iterator[Cells]:
     for robot in ("Cheetah", "Ant", "Go1"):
         errors = compared("bare engine", robot.lower())["errors"]
         titles = "Largest error in a velocity", "Median", "99th percentile", "Worst"
-        yield dict(zip(titles, (robot, *(f"{x:.1g}" for x in errors)), strict=True))
+        cells = (np.format_float_positional(x, 1, fractional=False) for x in errors)
+        yield dict(zip(titles, (robot, *cells), strict=True))
 
 
 def whole_jobs() -> Iterator[Cells]:

@@ -13,6 +13,7 @@ from tables.cells import interval
 def test_every_record_names_a_commit_and_has_a_script_that_makes_it_again():
     planned = [x.path for x in measure.every_measurement()]
     assert len(set(planned)) == len(planned)
+    assert [x for x in planned if not x.exists()] == []  # A table would silently lose that seed.
     for path in records.RECORDS.rglob("*.json"):
         assert re.fullmatch("[0-9a-f]{7,}", json.loads(path.read_bytes())["commit"]), path
         assert path in planned or path.name.startswith(("speed-", "job-", "compiled-")), path
