@@ -35,8 +35,8 @@ reference: .venv/with-dev
 
 # Whatever has no record is measured. The jobs come first, and leave the gaits that are timed.
 results: plants rivals .venv/gymnax .venv/peers .venv/safety-gymnasium/installed
-	$(BIN)/python benchmarks/whole_job.py cheetah-walk-safe ant-dir-safe --warm
-	$(BIN)/python benchmarks/whole_job.py cheetah-walk-safe ant-dir-safe --warm --commit a41815d
+	$(BIN)/python benchmarks/whole_job.py cheetah-walk-safe ant-dir-safe --timed --warm
+	$(BIN)/python benchmarks/whole_job.py cheetah-walk-safe ant-dir-safe --timed --warm --commit a41815d
 	$(BIN)/python benchmarks/speed.py --missing
 	$(BIN)/python benchmarks/measure.py
 

@@ -5,6 +5,7 @@ An environment that has a record is skipped, and an unfinished run resumes, with
 
 import argparse
 import json
+import shutil
 import tempfile
 import typing
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -43,6 +44,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--at-once", type=int, default=1, help="jobs that share the machine")
     parser.add_argument("--warm", action="store_true", help="time the first again, once compiled")
+    parser.add_argument("--timed", action="store_true", help="start anew, where it would resume")
     parser.add_argument("--commit", help="run that commit's package, and not this checkout's")
     parser.add_argument("--out", type=Path, default=RECORDS)
     arguments = parser.parse_args()
@@ -56,6 +58,9 @@ def main() -> None:
     flags = ["--preset", arguments.preset, "--backend", arguments.backend, "--seed", arguments.seed]
 
     missing = [env for env in arguments.envs if env not in jobs]
+    if missing and arguments.timed:
+        for folder in ("data", *missing, *(f"cache/{env}" for env in missing)):
+            shutil.rmtree(work / folder, ignore_errors=True)
     at_once = min(arguments.at_once, len(missing))
     with ThreadPoolExecutor(arguments.at_once) as pool:
         started = {pool.submit(measure, env, flags, work, source): env for env in missing}
